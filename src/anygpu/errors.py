@@ -1,0 +1,33 @@
+"""The errors and the warning that anygpu raises."""
+
+import json
+
+
+class Error(Exception):
+    """Base of every error that anygpu raises on purpose."""
+
+
+class ModelError(Error):
+    """A model cannot be found, or is damaged or inconsistent."""
+
+
+class UnsupportedError(Error):
+    """A valid model needs something that anygpu does not have."""
+
+
+class InputError(Error):
+    """An input or an argument does not fit."""
+
+
+class DeviceError(Error):
+    """No suitable device exists, or the one in use failed."""
+
+
+class AnygpuWarning(UserWarning):
+    """The run goes on, but slower or less precisely than the caller may expect."""
+
+
+def quoted(text: object) -> str:
+    """A user's name in double quotes, with nothing left in it that a terminal would obey."""
+    escaped = json.dumps(str(text), ensure_ascii=False)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in escaped)

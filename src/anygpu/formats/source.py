@@ -1,0 +1,42 @@
+"""What a reader hands to the rest of anygpu."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from anygpu.dtypes import DType
+from anygpu.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. A size that is not fixed is a name, or "?"; an unknown rank or dtype is None."""
+
+    name: str
+    dtype: DType | None
+    shape: tuple[int | str, ...] | None
+
+
+class Source(Protocol):
+    """A parsed model, cut down to the wanted outputs."""
+
+    format: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    # Inputs that the file declares, but that the wanted outputs do not need. Feeding them is no error.
+    unused_inputs: tuple[TensorInfo, ...]
+    # Inputs that have a stored value, which a feed may replace.
+    optional_inputs: tuple[TensorInfo, ...]
+    # How often each operator occurs.
+    operators: Mapping[str, int]
+    # One line for each thing that keeps the model from running.
+    unsupported: tuple[str, ...]
+    # What the file says about itself, under the names of ONNX Runtime's ModelMetadata.
+    metadata: Mapping[str, object]
+
+    def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Build the graph for these inputs. Stored weights are the same Tensor objects in every trace.
+
+        Raises InputError, naming the node, where the shapes do not fit an operator.
+        """
+        ...

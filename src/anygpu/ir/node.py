@@ -1,0 +1,82 @@
+"""The graph's nodes. Each computes one tensor; docs/architecture.md lists the operations."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar
+
+from anygpu.dtypes import DType
+from anygpu.expr import Dim, Shape, product
+
+_serials = itertools.count()
+
+
+class Node:
+    """Immutable, apart from `sources`. A node is always made after its inputs, so serials order a graph."""
+
+    __slots__ = ("attrs", "dtype", "inputs", "is_constant", "op", "serial", "shape", "sources")
+
+    def __init__(
+        self, op: str, inputs: Iterable[Self], shape: Shape, dtype: DType, attrs: dict[str, Any], is_constant: bool
+    ) -> None:
+        self.op, self.shape, self.dtype, self.attrs = op, shape, dtype, attrs
+        self.inputs: tuple[Self, ...] = tuple(inputs)
+        # Large constants are folded only when their bytes are needed, which on a second trace they are not.
+        self.is_constant = is_constant
+        # The model's own nodes that this one stands for; None until a reader or a pass has said.
+        self.sources: tuple[str, ...] | None = None
+        self.serial = next(_serials)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    def decomposition(self, inputs: list[Self]) -> Self:
+        """A composite's meaning, in simpler operations on the given inputs."""
+        raise NotImplementedError(self.op)
+
+    def __repr__(self) -> str:
+        return f"{self.attrs.get('function', self.op)}#{self.serial}:{self.dtype}{list(self.shape)}"
+
+
+N = TypeVar("N", bound=Node)
+
+
+@dataclass(frozen=True)
+class Graph(Generic[N]):
+    outputs: dict[str, N]
+
+    def nodes(self) -> list[N]:
+        """The nodes that the outputs need, inputs first. Dead code is simply not reached."""
+        return ancestors(self.outputs.values())
+
+
+def ancestors(roots: Iterable[N], stop: Callable[[N], bool] = lambda node: False) -> list[N]:
+    """The roots and all that they read, inputs first. A node where `stop` holds is listed, but not entered."""
+    order: list[N] = []
+    seen: set[N] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if not stop(node):
+                stack.extend((operand, False) for operand in reversed(node.inputs))
+    return order
+
+
+def attribute(roots: Iterable[Node], sources: Iterable[str]) -> None:
+    """Name the sources of every node under the roots that has none yet."""
+    names = tuple(dict.fromkeys(sources))
+    for node in ancestors(roots, stop=lambda node: node.sources is not None):
+        if node.sources is None:
+            node.sources = () if node.is_constant else names

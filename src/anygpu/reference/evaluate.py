@@ -1,0 +1,41 @@
+"""Evaluates a graph, one node at a time."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from anygpu.dtypes import Array
+from anygpu.ir import Node, ancestors
+from anygpu.reference.primitives import PRIMITIVES
+
+
+def evaluate(roots: Iterable[Node], known: Mapping[Node, Array]) -> list[Array]:
+    """The roots' values, given those of the inputs. Symbolic sizes are specialised."""
+    roots = list(roots)
+    order = ancestors(roots, stop=known.__contains__)
+    readers = Counter(roots) + Counter(operand for node in order for operand in node.inputs)
+    values: dict[Node, Array] = {}
+    for node in order:
+        if node in known:
+            values[node] = known[node]
+            continue
+        values[node] = evaluate_node(node, [values[operand] for operand in node.inputs])
+        for operand in node.inputs:
+            readers[operand] -= 1
+            if not readers[operand]:
+                del values[operand]
+    return [values[root] for root in roots]
+
+
+def evaluate_node(node: Node, operands: Sequence[Array]) -> Array:
+    if node.op not in PRIMITIVES:
+        stand_ins = [type(node)("input", (), value.shape, value.dtype, {}, False) for value in operands]
+        body = node.decomposition(stand_ins)
+        for part in ancestors([body]):
+            part.sources = node.sources
+        return evaluate([body], dict(zip(stand_ins, operands)))[0]
+    symbolic = any(operand.dtype == object for operand in operands)
+    with np.errstate(all="ignore"):
+        result = PRIMITIVES[node.op](node, tuple(map(int, node.shape)), *operands)
+        return np.asarray(result, object if symbolic else node.dtype)

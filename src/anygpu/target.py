@@ -1,0 +1,14 @@
+"""What a plan is compiled for."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """Limits and features, as plain data. The defaults are what every browser grants."""
+
+    storage_buffers: int = 8
+    binding_bytes: int = 128 << 20
+    workgroup_bytes: int = 16 << 10
+    workgroup_threads: int = 256
+    features: frozenset[str] = frozenset()

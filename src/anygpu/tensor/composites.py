@@ -1,0 +1,145 @@
+"""Operations that have kernels of their own, and carry their meaning as a decomposition."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from anygpu.dtypes import BOOL, FLOAT16, FLOAT32, INT32, lowest
+from anygpu.errors import InputError
+from anygpu.expr import Dim, product
+from anygpu.tensor.core import DECOMPOSITIONS, Tensor, emit, normal_axes
+from anygpu.tensor.linear import Pads, Window, matmul
+from anygpu.tensor.maths import Axes, cast, elementwise, floor_divide, maximum, minimum, promote, reduce, where
+from anygpu.tensor.views import aligned, broadcast_shapes, iota, moveaxis, pad, reshape, slice_axis
+
+
+def decomposes(op: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
+    """Register a composite's meaning. Like the kernels, it computes on float16 in float32."""
+
+    def register(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def widened(node: Tensor, *inputs: Tensor) -> Tensor:
+            return cast(function(node, *(cast(x, FLOAT32) if x.dtype == FLOAT16 else x for x in inputs)), node.dtype)
+
+        DECOMPOSITIONS[op] = widened
+        return function
+
+    return register
+
+
+def _floating(name: str, x: Tensor) -> Tensor:
+    if x.dtype.kind != "f":
+        raise InputError(f"{name} needs floating-point values, not {x.dtype}.")
+    return x
+
+
+def softmax(x: Tensor, axes: Axes = -1, log: bool = False) -> Tensor:
+    return emit("softmax", (_floating("softmax", x),), x.shape, x.dtype, axes=normal_axes(axes, x.ndim), log=log)
+
+
+@decomposes("softmax")
+def _softmax(node: Tensor, x: Tensor) -> Tensor:
+    shifted = x - reduce("max", x, node.attrs["axes"], True)
+    powers = elementwise("exp", shifted)
+    total = reduce("sum", powers, node.attrs["axes"], True)
+    return shifted - elementwise("log", total) if node.attrs["log"] else powers / total
+
+
+def normalize(x: Tensor, axes: Axes, epsilon: float, centred: bool = True) -> Tensor:
+    """Layer, instance and group norm without their scale and bias; RMS norm when not `centred`."""
+    attrs = {"axes": normal_axes(axes, x.ndim), "epsilon": float(epsilon), "centred": centred}
+    return emit("normalize", (_floating("a norm", x),), x.shape, x.dtype, **attrs)
+
+
+@decomposes("normalize")
+def _normalize(node: Tensor, x: Tensor) -> Tensor:
+    if node.attrs["centred"]:
+        x = x - reduce("mean", x, node.attrs["axes"], True)
+    return x * elementwise("rsqrt", reduce("mean", x * x, node.attrs["axes"], True) + node.attrs["epsilon"])
+
+
+class Mask(NamedTuple):
+    """A change to attention's scores: floats are added; booleans keep a score where true, and else give `fill`."""
+
+    values: Tensor
+    fill: float = -np.inf
+
+
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, scale: float, masks: Sequence[Mask] = (), zero_empty: bool = False
+) -> Tensor:
+    """softmax(query @ key^T * scale, masked in order) @ value, on (..., positions, features).
+
+    A row with every score at minus infinity gives NaN, or zeros with `zero_empty`.
+    """
+    query, key, value = promote(_floating("attention", query), key, value)
+    if min(query.ndim, key.ndim, value.ndim) < 2 or (key.shape[-1], key.shape[-2]) != (
+        query.shape[-1],
+        value.shape[-2],
+    ):
+        raise InputError(f"attention: shapes {query.shape}, {key.shape} and {value.shape} do not fit together.")
+    rows, columns, depth, width = query.shape[-2], key.shape[-2], int(query.shape[-1]), int(value.shape[-1])
+    if columns == 0 or depth == 0:
+        return matmul(softmax(matmul(query, moveaxis(key, -1, -2))), value)
+    batch = broadcast_shapes(*(x.shape[:-2] for x in (query, key, value, *(mask.values for mask in masks))))
+    scores = (*batch, rows, columns)
+    if any(broadcast_shapes(mask.values.shape, scores) != scores for mask in masks):
+        raise InputError(f"attention: a mask does not broadcast to the scores' shape {scores}.")
+    inputs = [
+        aligned(query, (*batch, rows, depth)),
+        aligned(key, (*batch, columns, depth)),
+        aligned(value, (*batch, columns, width)),
+        *(aligned(mask.values, scores) for mask in masks),
+    ]
+    attrs = {"scale": float(scale), "fills": tuple(float(mask.fill) for mask in masks), "zero_empty": zero_empty}
+    return emit("attention", inputs, (*batch, rows, width), query.dtype, **attrs)
+
+
+@decomposes("attention")
+def _attention(node: Tensor, query: Tensor, key: Tensor, value: Tensor, *masks: Tensor) -> Tensor:
+    scores = matmul(query, moveaxis(key, -1, -2)) * node.attrs["scale"]
+    for mask, fill in zip(masks, node.attrs["fills"]):
+        scores = where(mask, scores, fill) if mask.dtype == BOOL else scores + mask
+    weights = softmax(scores)
+    return matmul(where(elementwise("isnan", weights), 0, weights) if node.attrs["zero_empty"] else weights, value)
+
+
+def pool(kind: str, x: Tensor, window: Window, pads: Pads, round_up: bool = False) -> Tensor:
+    """The `max` or `sum` of each window of a channels-last picture. Padding takes no part."""
+    sizes = window.positions(x.shape[1:-1], pads, round_up)
+    attrs = {"taps": tuple(window.taps), "strides": tuple(window.strides), "dilations": tuple(window.dilations)}
+    before = tuple(before for before, _ in pads)
+    return emit("pool", (x,), (x.shape[0], *sizes, x.shape[-1]), x.dtype, kind=kind, before=before, **attrs)
+
+
+@decomposes("pool")
+def _pool(node: Tensor, x: Tensor) -> Tensor:
+    is_max = node.attrs["kind"] == "max"
+    for axis, (taps, stride, dilation, before) in enumerate(
+        zip(*(node.attrs[name] for name in ("taps", "strides", "dilations", "before"))), 1
+    ):
+        reach = (node.shape[axis] - 1) * stride + 1
+        widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.ndim
+        widths[axis] = (before, reach + (taps - 1) * dilation - before - x.shape[axis])
+        x = pad(x, widths, fill=lowest(x.dtype) if is_max else 0)
+        parts = [slice_axis(x, axis, tap * dilation, tap * dilation + reach, stride) for tap in range(taps)]
+        x = functools.reduce(maximum if is_max else Tensor.__add__, parts)
+    return x
+
+
+def average_pool(x: Tensor, window: Window, pads: Pads, round_up: bool = False, count_pads: bool = False) -> Tensor:
+    """Divides by the cells inside the picture, and with `count_pads` by those in the padding too."""
+    total = pool("sum", _floating("average pooling", x), window, pads, round_up)
+    divisor: Tensor | Dim = 1
+    for axis, (taps, stride, dilation, (before, after)) in enumerate(
+        zip(window.taps, window.strides, window.dilations, pads), 1
+    ):
+        first, end = (-before, x.shape[axis] + after) if count_pads else (0, x.shape[axis])
+        if -before >= first and (total.shape[axis] - 1) * stride - before + (taps - 1) * dilation < end:
+            divisor = divisor * taps
+            continue
+        start = iota(total.shape[axis], INT32) * stride - before
+        count = minimum(-floor_divide(start - end, dilation), taps) - maximum(-floor_divide(start - first, dilation), 0)
+        divisor = reshape(count, (-1,) + (1,) * (x.ndim - axis - 1)) * divisor
+    return total / divisor if product(total.shape) != 0 else total

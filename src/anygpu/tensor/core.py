@@ -1,0 +1,259 @@
+"""`Tensor`, and `emit`, which makes every node and folds what is already known."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from anygpu import expr
+from anygpu.dtypes import FLOAT32, INT64, Array, DType
+from anygpu.errors import InputError, UnsupportedError, quoted
+from anygpu.expr import Dim, Int, Shape, same_shape
+from anygpu.ir import Node, ancestors
+from anygpu.reference import evaluate, evaluate_node
+
+# Results up to this many elements are folded at once, so that passes see them as plain constants.
+_FOLD_NOW = 4096
+# A broadcast larger than this costs less to compute on the GPU than to store.
+_FOLD_EXPANSION = 65536
+# Inputs up to this many elements may decide shapes and branches.
+PIN_LIMIT = 64
+
+DECOMPOSITIONS: dict[str, Callable[..., Tensor]] = {}
+
+
+def _forward(function: str, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    def method(self: Tensor, other: Operand) -> Tensor:
+        from anygpu.tensor.maths import elementwise
+
+        return elementwise(function, other, self) if swapped else elementwise(function, self, other)
+
+    return method
+
+
+class Tensor(Node):
+    """A node with NumPy's operators. `==` stays identity, and `/` on integers rounds towards zero."""
+
+    __slots__ = ()
+    __array_ufunc__ = None
+
+    __add__, __radd__ = _forward("add"), _forward("add", True)
+    __sub__, __rsub__ = _forward("subtract"), _forward("subtract", True)
+    __mul__, __rmul__ = _forward("multiply"), _forward("multiply", True)
+    __truediv__, __rtruediv__ = _forward("divide"), _forward("divide", True)
+    __pow__, __rpow__ = _forward("power"), _forward("power", True)
+    __mod__, __and__, __or__, __xor__ = _forward("mod"), _forward("and"), _forward("or"), _forward("xor")
+    __lt__, __gt__ = _forward("less"), _forward("less", True)
+    __le__, __ge__ = _forward("less_equal"), _forward("less_equal", True)
+
+    def __neg__(self) -> Tensor:
+        from anygpu.tensor.maths import elementwise
+
+        return elementwise("negative", self)
+
+    def __invert__(self) -> Tensor:
+        from anygpu.tensor.maths import elementwise
+
+        return elementwise("not", self)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        from anygpu.tensor.views import subscript
+
+        return subscript(self, key)
+
+    def decomposition(self, inputs: list[Self]) -> Any:
+        return DECOMPOSITIONS[self.op](self, *inputs)
+
+
+Operand: TypeAlias = Tensor | Int | float | Array
+
+
+@dataclass(eq=False)
+class Pin:
+    """An input's value in the run being traced. Once it is `used`, the plan holds for that value alone."""
+
+    value: Array | None
+    used: bool = False
+
+
+class ValueNeededError(UnsupportedError):
+    """The trace cannot go on without the value of an input."""
+
+
+def placeholder(name: str, shape: Shape, dtype: DType, pin: Pin) -> Tensor:
+    if 0 in shape:
+        return constant(np.zeros(tuple(map(int, shape)), dtype))
+    return Tensor("input", (), shape, dtype, {"name": name, "pin": pin}, False)
+
+
+def constant(value: Any, dtype: DType | None = None) -> Tensor:
+    array = np.asarray(value, dtype)
+    return Tensor("constant", (), array.shape, array.dtype, {"value": array}, True)
+
+
+def sizes(values: Any, dtype: DType = INT64) -> Tensor:
+    """A small integer tensor whose elements may be symbolic, such as a shape."""
+    array = np.array(values, object)
+    if not any(isinstance(size, Int) for size in array.flat):
+        return constant(array.astype(INT64).astype(dtype))
+    return Tensor("sizes", (), array.shape, dtype, {"value": array}, False)
+
+
+def as_tensor(value: Operand, like: DType | None = None) -> Tensor:
+    """Python numbers take the dtype `like` where it can hold their kind."""
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, Int):
+        return sizes(value, like if like is not None and like.kind in "iu" else INT64)
+    if isinstance(value, np.ndarray | np.generic):
+        return constant(value)
+    if like is not None and (like.kind == "f" or (like.kind in "iu" and not isinstance(value, float))):
+        return constant(value, like)
+    return constant(value, FLOAT32 if isinstance(value, float) else None)
+
+
+def emit(op: str, inputs: Sequence[Tensor], shape: Iterable[Dim], dtype: DType, **attrs: Any) -> Tensor:
+    """Make a node, or whatever simpler thing it comes to."""
+    shape = tuple(size if isinstance(size, Int) else int(size) for size in shape)
+    if not all(size > 0 for size in shape):
+        empty = np.zeros([int(size) for size in shape], dtype)
+        return constant(empty)
+    if op in _VIEWS and (simpler := _VIEWS[op](inputs[0], shape, attrs)) is not None:
+        return simpler
+    static = not any(isinstance(size, Int) for size in (*shape, *_flat(attrs.values())))
+    count = expr.product(shape)
+    expands = op in ("broadcast", "elementwise", "iota") and static
+    expands = expands and count > max([_FOLD_EXPANSION, *(expr.example(x.size) for x in inputs)])
+    node = Tensor(op, inputs, shape, dtype, attrs, static and not expands and all(x.is_constant for x in inputs))
+    if static and count <= _FOLD_NOW and all(x.op in ("constant", "sizes") for x in inputs):
+        if node.is_constant:
+            return constant(evaluate_node(node, [x.attrs["value"] for x in inputs]))
+        if (folded := _fold_sizes(node)) is not None:
+            return folded
+    return node
+
+
+def rebuild(node: Tensor, inputs: Sequence[Tensor], shape: Shape | None = None, **changed: Any) -> Tensor:
+    """The same operation on other inputs."""
+    return emit(node.op, inputs, node.shape if shape is None else shape, node.dtype, **(node.attrs | changed))
+
+
+def value_of(x: Tensor) -> Array:
+    """The value of a tensor that decides a shape or a branch. The plan is specialised on it."""
+    if x.op == "constant":
+        return np.asarray(x.attrs["value"])
+    known: dict[Node, Array] = {}
+    for node in ancestors([x], stop=lambda node: node.is_constant):
+        heavy = node.op in ("matmul", "conv", "conv_transpose") and not node.is_constant
+        if heavy or (node.op == "input" and expr.example(node.size) > PIN_LIMIT):
+            raise UnsupportedError("a size or a branch depends on values that the GPU computes, which is unsupported.")
+        if node.op == "input":
+            pin = node.attrs["pin"]
+            if pin.value is None:
+                raise ValueNeededError(
+                    f"a size or a branch depends on the value of input {quoted(node.attrs['name'])}."
+                )
+            known[node], pin.used = pin.value, True
+    return evaluate([x], known)[0]
+
+
+def sizes_of(x: Tensor) -> list[Dim]:
+    """An integer tensor's elements, symbolic where they can be."""
+    return list(x.attrs["value"].flat) if x.op == "sizes" else [int(size) for size in value_of(x).flat]
+
+
+def scalar_of(x: Tensor) -> float | None:
+    """The number in a constant of one element."""
+    if x.op == "constant" and x.attrs["value"].size == 1:
+        return x.attrs["value"].item()  # type: ignore[no-any-return]
+    return None
+
+
+def normal_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InputError(f"axis {axis} is out of range for a tensor of rank {rank}.")
+    return int(axis % rank)
+
+
+def normal_axes(axes: int | Iterable[int] | None, rank: int) -> tuple[int, ...]:
+    """Sorted and without repeats. None means all."""
+    if axes is None:
+        return tuple(range(rank))
+    return tuple(sorted({normal_axis(axis, rank) for axis in (axes if isinstance(axes, Iterable) else [axes])}))
+
+
+def _flat(values: Iterable[Any]) -> list[Any]:
+    return [item for value in values for item in (value if isinstance(value, tuple) else (value,))]
+
+
+def _simplify_reshape(x: Tensor, shape: Shape, attrs: dict[str, Any]) -> Tensor | None:
+    if same_shape(x.shape, shape):
+        return x
+    return emit("reshape", x.inputs, shape, x.dtype) if x.op == "reshape" else None
+
+
+def _simplify_transpose(x: Tensor, shape: Shape, attrs: dict[str, Any]) -> Tensor | None:
+    if attrs["order"] == tuple(range(x.ndim)):
+        return x
+    if x.op == "transpose":
+        return rebuild(x, x.inputs, shape, order=tuple(x.attrs["order"][axis] for axis in attrs["order"]))
+    return None
+
+
+_VIEWS: dict[str, Callable[[Tensor, Shape, dict[str, Any]], Tensor | None]] = {
+    "reshape": _simplify_reshape,
+    "transpose": _simplify_transpose,
+    "broadcast": lambda x, shape, attrs: x if same_shape(x.shape, shape) else None,
+    "pad": lambda x, shape, attrs: x if same_shape(x.shape, shape) else None,
+    "slice": lambda x, shape, attrs: x if same_shape(x.shape, shape) and min(attrs["steps"], default=1) > 0 else None,
+}
+
+
+def _truncated(a: Dim, b: Dim) -> Dim:
+    return a // b if (a >= 0) == (b > 0) else -(-a // b)
+
+
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": _truncated,
+    "mod": operator.mod,
+    "negative": operator.neg,
+    "abs": abs,
+    "maximum": expr.maximum,
+    "minimum": expr.minimum,
+    "equal": operator.eq,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "where": lambda condition, a, b: a if condition else b,
+    "sum": operator.add,
+    "prod": operator.mul,
+    "max": expr.maximum,
+    "min": expr.minimum,
+}
+
+
+def _fold_sizes(node: Tensor) -> Tensor | None:
+    """Shape arithmetic, carried out on expressions."""
+    values = [x.attrs["value"] for x in node.inputs]
+    if node.dtype.kind not in "iub":
+        return None
+    if node.op in ("reshape", "transpose", "broadcast", "slice", "concat"):
+        return sizes(evaluate_node(node, [value.astype(object) for value in values]), node.dtype)
+    if node.op == "gather" and all(index.op == "constant" for index in node.inputs[1:]):
+        return sizes(evaluate_node(node, values), node.dtype)
+    if node.op == "cast" and node.dtype.itemsize >= 4:
+        return sizes(values[0], node.dtype)
+    if node.op == "reduce" and node.attrs["kind"] in _ON_SIZES and node.size == 1:
+        total = functools.reduce(_ON_SIZES[node.attrs["kind"]], values[0].flat)
+        return sizes(np.full([1] * node.ndim, total, object), node.dtype)
+    if node.op == "elementwise" and node.attrs["function"] in _ON_SIZES:
+        function = np.frompyfunc(_ON_SIZES[node.attrs["function"]], len(values), 1)
+        return sizes(function(*(value.astype(object) for value in values)), node.dtype)
+    return None

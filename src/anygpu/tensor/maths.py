@@ -1,0 +1,146 @@
+"""Elementwise arithmetic and reductions."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from anygpu.dtypes import BOOL, FLOAT32, INT64, DType, highest, kind_of, lowest
+from anygpu.errors import InputError
+from anygpu.expr import SCALARS, Dim, product
+from anygpu.ir import is_one
+from anygpu.tensor.core import Operand, Tensor, as_tensor, emit, normal_axes, normal_axis, scalar_of
+from anygpu.tensor.views import aligned, broadcast_shapes, broadcast_to, full, moveaxis, squeeze
+
+Axes = int | Sequence[int] | None
+
+_NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "power": 1}
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else emit("cast", (x,), x.shape, dtype)
+
+
+def promote(*operands: Operand) -> list[Tensor]:
+    """Bring operands to one dtype. Floats win over integers without growing, and Python numbers give way."""
+    dtypes = [operand.dtype for operand in operands if isinstance(operand, Tensor | np.ndarray)]
+    tensors = [as_tensor(operand, _common(dtypes) if dtypes else None) for operand in operands]
+    dtype = _common([x.dtype for x in tensors])
+    return [cast(x, dtype) for x in tensors]
+
+
+def _common(dtypes: list[DType]) -> DType:
+    return np.result_type(*([dtype for dtype in dtypes if dtype.kind == "f"] or dtypes))
+
+
+def elementwise(function: str, *operands: Operand) -> Tensor:
+    """Apply a row of the scalar table, with NumPy's broadcasting."""
+    scalar = SCALARS[function]
+    if function == "where":
+        inputs = [cast(as_tensor(operands[0]), BOOL), *promote(*operands[1:])]
+    else:
+        inputs = promote(*operands)
+    dtype = inputs[-1].dtype
+    if scalar.template(kind_of(dtype)) is None:
+        if dtype.kind == "f" or scalar.floats is None or scalar.integers is not None:
+            raise InputError(f"{function} is not defined for {dtype}.")
+        return elementwise(function, *(cast(x, FLOAT32) for x in inputs))
+    shape = broadcast_shapes(*(x.shape for x in inputs))
+    if (simpler := _simplified(function, inputs)) is not None:
+        return broadcast_to(simpler, shape)
+    inputs = [aligned(x.inputs[0] if _implied(x, inputs) else x, shape) for x in inputs]
+    return emit("elementwise", inputs, shape, BOOL if scalar.compares else dtype, function=function)
+
+
+def _implied(x: Tensor, operands: list[Tensor]) -> bool:
+    """Whether a broadcast would happen anyway, because another operand has the full shape."""
+    return x.op == "broadcast" and any(other.op != "broadcast" and other.shape == x.shape for other in operands)
+
+
+def _simplified(function: str, inputs: list[Tensor]) -> Tensor | None:
+    first, last = scalar_of(inputs[0]), scalar_of(inputs[-1])
+    if function == "where" and first is not None:
+        return inputs[1 if first else 2]
+    if function in _NEUTRAL and last == _NEUTRAL[function]:
+        return inputs[0]
+    if function in ("add", "multiply") and first == _NEUTRAL[function]:
+        return inputs[1]
+    if function == "power" and last in (2, 3):
+        return inputs[0] * inputs[0] if last == 2 else inputs[0] * inputs[0] * inputs[0]
+    if function == "power" and last == 0.5:
+        return elementwise("sqrt", inputs[0])
+    return None
+
+
+def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
+    return elementwise("where", condition, a, b)
+
+
+def equal(a: Operand, b: Operand) -> Tensor:
+    return elementwise("equal", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    return elementwise("maximum", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    return elementwise("minimum", a, b)
+
+
+def clip(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+def floor_divide(a: Operand, b: Operand) -> Tensor:
+    a, b = promote(a, b)
+    return elementwise("floor", a / b) if a.dtype.kind == "f" else (a - a % b) / b
+
+
+def reduce(kind: str, x: Tensor, axes: Axes = None, keepdims: bool = False) -> Tensor:
+    """`kind` is sum, mean, prod, max or min. On booleans, max is "any" and min is "all"."""
+    reduced = normal_axes(axes, x.ndim)
+    shape = [1 if axis in reduced else size for axis, size in enumerate(x.shape)]
+    count: Dim = product(x.shape[axis] for axis in reduced)
+    if count == 0:
+        mean = math.nan if x.dtype.kind == "f" else 0
+        nothing = {"sum": 0, "mean": mean, "prod": 1, "max": lowest(x.dtype), "min": highest(x.dtype)}
+        result = full(shape, nothing[kind], x.dtype)
+    elif is_one(count):
+        result = x
+    elif x.dtype == BOOL:
+        result = cast(reduce(kind, cast(x, INT64), reduced, True), BOOL)
+    elif kind == "mean" and x.dtype.kind != "f":
+        result = reduce("sum", x, reduced, True) / count
+    else:
+        result = emit("reduce", (x,), shape, x.dtype, kind=kind, axes=reduced)
+    return result if keepdims else squeeze(result, reduced)
+
+
+def arg_reduce(kind: str, x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+    """Where the first largest (`max`) or smallest (`min`) value is."""
+    axis = normal_axis(axis, x.ndim)
+    if x.shape[axis] == 0:
+        raise InputError(f"arg{kind}: axis {axis} of shape {x.shape} is empty.")
+    shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    result = emit("arg_reduce", (_ordered(x),), shape, INT64, kind=kind, axes=(axis,))
+    return result if keepdims else squeeze(result, axis)
+
+
+def scan(kind: str, x: Tensor, axis: int) -> Tensor:
+    """The running `sum` or `prod`, each element included."""
+    rows = moveaxis(_ordered(x), axis, -1)
+    return moveaxis(emit("scan", (rows,), rows.shape, rows.dtype, kind=kind), -1, axis)
+
+
+def argsort(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> Tensor:
+    """Where the k largest or smallest values are, best first. Ties go to the lower index; NaN is largest."""
+    rows = moveaxis(_ordered(x), axis, -1)
+    if not 0 <= k <= rows.shape[-1]:
+        raise InputError(f"topk: k is {k}, but axis {axis} of shape {x.shape} has {rows.shape[-1]} entries.")
+    return moveaxis(emit("argsort", (rows,), (*rows.shape[:-1], k), INT64, largest=largest), -1, axis)
+
+
+def _ordered(x: Tensor) -> Tensor:
+    return cast(x, INT64) if x.dtype == BOOL else x
