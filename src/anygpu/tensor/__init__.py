@@ -1,5 +1,6 @@
 """NumPy-like operations that build the graph. Readers and passes all use these."""
 
+from anygpu.tensor.activations import elu, gelu, hard_sigmoid, hard_swish, leaky_relu
 from anygpu.tensor.composites import Mask, attention, average_pool, normalize, pool, softmax
 from anygpu.tensor.core import (
     PIN_LIMIT,
@@ -19,6 +20,7 @@ from anygpu.tensor.core import (
     sizes_of,
     value_of,
 )
+from anygpu.tensor.einsum import einsum
 from anygpu.tensor.indexing import gather, gather_nd, put_along_axis, scatter, scatter_nd, take, take_along_axis, topk
 from anygpu.tensor.linear import Window, conv, conv_transpose, matmul
 from anygpu.tensor.maths import (
@@ -36,6 +38,7 @@ from anygpu.tensor.maths import (
     scan,
     where,
 )
+from anygpu.tensor.rearrange import depth_to_space, one_hot, space_to_depth
 from anygpu.tensor.resize import Taps, filter_table, linear_table, periodic_taps, resample, table_taps
 from anygpu.tensor.views import (
     broadcast_shapes,
@@ -79,7 +82,10 @@ __all__ = [
     "constant",
     "conv",
     "conv_transpose",
+    "depth_to_space",
+    "einsum",
     "elementwise",
+    "elu",
     "emit",
     "equal",
     "expand_dims",
@@ -89,7 +95,11 @@ __all__ = [
     "full",
     "gather",
     "gather_nd",
+    "gelu",
+    "hard_sigmoid",
+    "hard_swish",
     "iota",
+    "leaky_relu",
     "linear_table",
     "matmul",
     "maximum",
@@ -98,6 +108,7 @@ __all__ = [
     "normal_axes",
     "normal_axis",
     "normalize",
+    "one_hot",
     "pad",
     "periodic_taps",
     "placeholder",
@@ -116,6 +127,7 @@ __all__ = [
     "sizes_of",
     "slice_axis",
     "softmax",
+    "space_to_depth",
     "split",
     "squeeze",
     "stack",

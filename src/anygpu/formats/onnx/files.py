@@ -1,0 +1,64 @@
+"""Parses a model file, or says what it seems to be instead."""
+
+import re
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
+from anygpu.errors import ModelError, quoted
+
+_FOREIGN = {
+    rb"version https://git-lfs": "a git-LFS pointer, which `git lfs pull` replaces with the real file",
+    rb"\x89PNG": "a PNG picture",
+    rb"\xff\xd8\xff": "a JPEG picture",
+    rb"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint, a Keras model or an .npz file",
+    rb"\x80[\x02-\x05]": "a Python pickle, such as a PyTorch checkpoint",
+    rb"\x1f\x8b": "a gzip archive",
+    rb"\x89HDF": "an HDF5 file, such as a Keras model",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"GGUF": "a GGUF model",
+    rb".{4}TFL3": "a TFLite model",
+    rb".{4}ORTM": "a model in ONNX Runtime's own .ort format",
+    rb'.{4}\0{4}\{"': "a safetensors file, which holds weights but no graph",
+    rb"\s*<(?i:!doctype html|html|head)": "an HTML page, perhaps saved in place of a download",
+    rb'\s*\{.*"(modelTopology|weightsManifest|graph-model|layers-model)"': "a TensorFlow.js model",
+    rb'\s*[{\[]\s*["{]': "a JSON file",
+    rb"[\t\n\r -~]+\Z": "a text file",
+}
+# Field 1, the IR version, which writers put first.
+_ONNX_START = b"\x08"
+
+
+def parse_model(model: Path | bytes) -> ModelProto:
+    subject = quoted(model) if isinstance(model, Path) else "the data given"
+    data = _contents(model) if isinstance(model, Path) else model
+    if not data:
+        raise ModelError(f"{subject} is empty; expected an ONNX model.")
+    proto = ModelProto()
+    try:
+        proto.ParseFromString(data)
+    except DecodeError:
+        proto.Clear()
+    # The opset is stored after the graph, so a file cut between the two still parses.
+    if proto.HasField("graph") and proto.opset_import:
+        return proto
+    for pattern, kind in _FOREIGN.items():
+        if re.match(pattern, data[:4096], re.DOTALL):
+            raise ModelError(f"{subject} seems to be {kind}; expected an ONNX model.")
+    if data.startswith(_ONNX_START):
+        raise ModelError(f"{subject} starts like an ONNX model, but is truncated or damaged ({len(data):,} bytes).")
+    raise ModelError(f"{subject} is in no format that anygpu knows; expected an ONNX model.")
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        if path.is_dir():
+            found = ", ".join(quoted(file.name) for file in sorted(path.glob("*.onnx"))[:5])
+            hint = f" It holds {found}." if found else ""
+            raise ModelError(f"{quoted(path)} is a folder; expected an ONNX model file.{hint}")
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise ModelError(f"{quoted(path)} does not exist; expected an ONNX model file.") from None
+    except OSError as error:
+        raise ModelError(f"{quoted(path)} cannot be read: {error.strerror}.") from None

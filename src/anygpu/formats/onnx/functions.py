@@ -1,0 +1,92 @@
+"""Replaces each call of a model's local functions with the function's body."""
+
+from collections.abc import Iterable, Mapping, MutableSequence
+
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
+
+from anygpu.errors import ModelError, quoted
+from anygpu.formats.onnx.structure import node_name, subgraphs
+
+_Key = tuple[str, str, str]
+
+
+def inline_functions(model: ModelProto) -> None:
+    if model.functions:
+        functions = {(function.domain, function.name, function.overload): function for function in model.functions}
+        _inline_in(model.graph, functions, ())
+
+
+def _inline_in(graph: GraphProto, functions: Mapping[_Key, FunctionProto], callers: tuple[_Key, ...]) -> None:
+    nodes = _inlined(graph.node, functions, callers)
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def _inlined(
+    nodes: Iterable[NodeProto], functions: Mapping[_Key, FunctionProto], callers: tuple[_Key, ...]
+) -> list[NodeProto]:
+    result = []
+    for node in nodes:
+        key = (node.domain, node.op_type, node.overload)
+        if key in callers:
+            raise ModelError(f"function {quoted(node.op_type)} calls itself.")
+        if key in functions:
+            result += _inlined(_Call(node, functions[key]).body(), functions, (*callers, key))
+            continue
+        for graph in subgraphs(node).values():
+            _inline_in(graph, functions, callers)
+        result.append(node)
+    return result
+
+
+class _Call:
+    """Copies a function's body, with the caller's tensors and attributes in place of the formal ones."""
+
+    def __init__(self, node: NodeProto, function: FunctionProto) -> None:
+        if len(node.input) > len(function.input) or len(node.output) > len(function.output):
+            raise ModelError(
+                f"node {quoted(node_name(node))} has more inputs or outputs than function {quoted(function.name)}."
+            )
+        self._node, self._function = node, function
+        self._attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
+        self._names = dict.fromkeys(["", *function.input], "") | dict(zip(function.input, node.input))
+        # Node names may repeat, but an output's name is unique.
+        self._prefix = next(filter(None, node.output), node.name)
+
+    def body(self) -> list[NodeProto]:
+        copy = FunctionProto()
+        copy.CopyFrom(self._function)
+        for node in copy.node:
+            self._adapt(node)
+        results = [
+            NodeProto(op_type="Identity", input=[self._renamed(formal)], output=[actual])
+            for formal, actual in zip(copy.output, self._node.output)
+        ]
+        return [*copy.node, *results]
+
+    def _renamed(self, name: str) -> str:
+        return self._names.get(name, f"{self._prefix}::{name}")
+
+    def _rename_all(self, names: MutableSequence[str]) -> None:
+        names[:] = [self._renamed(name) for name in names]
+
+    def _adapt(self, node: NodeProto) -> None:
+        node.name = node.name and f"{node_name(self._node)}/{node.name}"
+        self._rename_all(node.input)
+        self._rename_all(node.output)
+        for attribute in list(node.attribute):
+            if attribute.ref_attr_name in self._attributes:
+                name = attribute.name
+                attribute.CopyFrom(self._attributes[attribute.ref_attr_name])
+                attribute.name = name
+            elif attribute.ref_attr_name:
+                node.attribute.remove(attribute)
+            elif attribute.type == AttributeProto.GRAPH:
+                self._adapt_graph(attribute.g)
+
+    def _adapt_graph(self, graph: GraphProto) -> None:
+        sparse = [tensor.values for tensor in graph.sparse_initializer]
+        for value in (*graph.input, *graph.output, *graph.initializer, *sparse):
+            value.name = self._renamed(value.name)
+        for node in graph.node:
+            self._adapt(node)

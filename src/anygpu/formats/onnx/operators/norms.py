@@ -1,0 +1,127 @@
+"""Normalisations. All compute float16 in float32, so a `stash_type` sets only the dtype of the statistics."""
+
+import functools
+from collections.abc import Sequence
+from typing import Literal
+
+from anygpu import tensor as ops
+from anygpu.dtypes import FLOAT32, DType
+from anygpu.errors import InputError
+from anygpu.expr import Dim
+from anygpu.formats.onnx.operators.operands import at_least_rank, widened
+from anygpu.formats.onnx.registry import operator
+from anygpu.tensor import Tensor
+
+
+def _by_channel(values: Tensor, x: Tensor) -> Tensor:
+    """One value a channel, shaped to broadcast over a channels-first x."""
+    channels = x.shape[1] if x.ndim > 1 else 1
+    if values.shape != (channels,):
+        raise InputError(f"the input has {channels} channels, but a parameter has shape {values.shape}.")
+    return ops.reshape(values, (channels,) + (1,) * (x.ndim - 2))
+
+
+def _affine(x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
+    result = x * scale if bias is None else x * scale + bias
+    if result.shape != x.shape:
+        raise InputError(f"the scale of shape {scale.shape}, or the bias, does not broadcast to {x.shape}.")
+    return ops.cast(result, x.dtype)
+
+
+@operator("BatchNormalization")
+def batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: bool = True,
+    training_mode: Literal[0] = 0,
+    output_count: Literal[1] = 1,
+) -> Tensor:
+    """`momentum` matters only in training, which `training_mode` or more outputs ask for."""
+    parameters = [widened(_by_channel(values, x) if spatial else values) for values in (scale, bias, mean, variance)]
+    scale, bias, mean, variance = parameters
+    factor = scale / ops.elementwise("sqrt", variance + epsilon)
+    return _affine(x, factor, bias - mean * factor)
+
+
+@operator("InstanceNormalization")
+def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    at_least_rank(x, 3)
+    return _affine(ops.normalize(x, range(2, x.ndim), epsilon), _by_channel(scale, x), _by_channel(bias, x))
+
+
+@operator("GroupNormalization")
+def group_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: DType = FLOAT32
+) -> Tensor:
+    at_least_rank(x, 2)
+    if num_groups < 1 or x.shape[1] % num_groups != 0:
+        raise InputError(f"{x.shape[1]} channels do not divide into {num_groups} groups.")
+    groups = ops.reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
+    groups = ops.normalize(groups, range(2, groups.ndim), epsilon)
+    # Opset 18 has one scale and bias a group, and later ones have one a channel.
+    if scale.shape == (num_groups,):
+        return ops.reshape(_affine(groups, _by_channel(scale, groups), _by_channel(bias, groups)), x.shape)
+    return _affine(ops.reshape(groups, x.shape), _by_channel(scale, x), _by_channel(bias, x))
+
+
+@operator("LayerNormalization")
+def layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: DType = FLOAT32,
+    output_count: int,
+) -> list[Tensor]:
+    axes = range(ops.normal_axis(axis, x.ndim), x.ndim)
+    result = _affine(ops.normalize(x, axes, epsilon), scale, bias)
+    if output_count == 1:
+        return [result]
+    mean, variance = _moments(widened(x), axes)
+    return [result, ops.cast(mean, stash_type), ops.cast(ops.elementwise("rsqrt", variance + epsilon), stash_type)]
+
+
+@operator("RMSNormalization")
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: DType = FLOAT32
+) -> Tensor:
+    normal = ops.normalize(x, range(ops.normal_axis(axis, x.ndim), x.ndim), epsilon, centred=False)
+    return _affine(ops.cast(normal, scale.dtype), scale)
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    mean, variance = _moments(widened(x), axes)
+    return ops.cast((x - mean) / (ops.elementwise("sqrt", variance) + epsilon), x.dtype)
+
+
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    mean = ops.reduce("mean", x, axes, keepdims=True)
+    return mean, ops.reduce("mean", (x - mean) ** 2, axes, keepdims=True)
+
+
+@operator("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
+    wide = widened(x)
+    norm = ops.reduce("sum", ops.elementwise("abs", wide) if p == 1 else wide**2, axis, keepdims=True) ** (1 / p)
+    return ops.cast(ops.where(ops.equal(norm, 0), 0, wide / norm), x.dtype)
+
+
+@operator("LRN")
+def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    at_least_rank(x, 2)
+    if size < 1:
+        raise InputError(f"size is {size}, but must be positive.")
+    widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.ndim
+    widths[1] = ((size - 1) // 2, size // 2)
+    padded = ops.pad(widened(x), widths)
+    total = functools.reduce(Tensor.__add__, (padded[:, first : first + x.shape[1]] ** 2 for first in range(size)))
+    return ops.cast(x / (bias + alpha / size * total) ** beta, x.dtype)

@@ -1,0 +1,208 @@
+"""Convolutions and pools. ONNX puts channels first, so each is wrapped in transposes, which a pass cancels."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from anygpu import tensor as ops
+from anygpu.dtypes import INT32, INT32_MAX, INT64
+from anygpu.errors import InputError
+from anygpu.expr import Dim, maximum, product
+from anygpu.formats.onnx.operators.operands import at_least_rank, widened
+from anygpu.formats.onnx.registry import operator
+from anygpu.tensor import Tensor, Window
+
+AutoPad: TypeAlias = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
+Pads: TypeAlias = list[tuple[Dim, Dim]]
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    return ops.moveaxis(x, 1, -1)
+
+
+def _channels_first(x: Tensor) -> Tensor:
+    return ops.moveaxis(x, -1, 1)
+
+
+def _window(x: Tensor, taps: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Window:
+    if x.ndim != len(taps) + 2:
+        raise InputError(f"a filter of size {tuple(taps)} needs an input of rank {len(taps) + 2}, not shape {x.shape}.")
+    return Window(taps, strides or (1,) * len(taps), dilations or (1,) * len(taps))
+
+
+def _filter_taps(w: Tensor, kernel_shape: Sequence[int]) -> tuple[int, ...]:
+    taps = tuple(map(int, w.shape[2:]))
+    if kernel_shape and tuple(kernel_shape) != taps:
+        raise InputError(f"kernel_shape is {tuple(kernel_shape)}, but the filter has shape {w.shape}.")
+    return taps
+
+
+def _pads(x: Tensor, window: Window, auto_pad: AutoPad, pads: Sequence[int]) -> Pads:
+    rank = len(window.taps)
+    if auto_pad.startswith("SAME"):
+        return window.same_pads(x.shape[2:], extra_first=auto_pad == "SAME_LOWER")
+    if auto_pad == "VALID" or not pads:
+        return [(0, 0)] * rank
+    if len(pads) != 2 * rank or min(pads) < 0:
+        raise InputError(f"pads {tuple(pads)} must be {2 * rank} numbers, none of them negative.")
+    return list(zip(pads[:rank], pads[rank:]))
+
+
+def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is not None and bias.shape != y.shape[-1:]:
+        raise InputError(f"the bias has shape {bias.shape}, but the filter gives {y.shape[-1]} channels.")
+    return _channels_first(y if bias is None else y + bias)
+
+
+@operator("Conv")
+def conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    window = _window(x, _filter_taps(w, kernel_shape), strides, dilations)
+    w = ops.transpose(w, (*range(2, w.ndim), 1, 0))
+    widths = _pads(x, window, auto_pad, pads)
+    return _biased(ops.conv(_channels_last(x), w, window.strides, widths, window.dilations, group), bias)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    window = _window(x, _filter_taps(w, kernel_shape), strides, dilations)
+    rank = len(window.taps)
+    extras = output_padding or (0,) * rank
+    if len(extras) != rank or len(output_shape) not in (0, rank, rank + 2):
+        raise InputError(f"output_padding and output_shape need one entry for each of {rank} spatial axes.")
+    if output_shape or auto_pad.startswith("SAME"):
+        targets = output_shape[-rank:] or [size * stride for size, stride in zip(x.shape[2:], window.strides)]
+        crops: Pads = []
+        for size, stride, span, extra, target in zip(x.shape[2:], window.strides, window.spans, extras, targets):
+            surplus = (size - 1) * stride + span - target
+            total = maximum(surplus + extra, 0)
+            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+            crops.append((before, surplus - before))
+    else:
+        crops = [(before, after - extra) for (before, after), extra in zip(_pads(x, window, auto_pad, pads), extras)]
+    if group < 1 or w.shape[0] % group != 0:
+        raise InputError(f"a filter of shape {w.shape} does not divide into {group} groups.")
+    inputs, outputs = w.shape[0] // group, w.shape[1]
+    w = ops.transpose(ops.reshape(w, (group, inputs, outputs, *window.taps)), (*range(3, rank + 3), 1, 0, 2))
+    w = ops.reshape(w, (*window.taps, inputs, group * outputs))
+    return _biased(ops.conv_transpose(_channels_last(x), w, window.strides, crops, window.dilations, group), bias)
+
+
+@operator("MaxPool")
+def max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    storage_order: Literal[0, 1] = 0,
+    strides: Sequence[int] = (),
+    output_count: int,
+) -> list[Tensor]:
+    window = _window(x, kernel_shape, strides, dilations)
+    widths = _pads(x, window, auto_pad, pads)
+    y = _channels_first(ops.pool("max", _channels_last(x), window, widths, ceil_mode))
+    return [y] if output_count == 1 else [y, _max_offsets(x, y, window, widths, storage_order == 1)]
+
+
+def _max_offsets(x: Tensor, y: Tensor, window: Window, pads: Pads, column_major: bool) -> Tensor:
+    """Where in the flattened x the first cell of each window that equals its maximum y is."""
+    sizes, area = x.shape[2:], product(x.shape[2:])
+    if column_major:
+        cells = ops.transpose(ops.reshape(ops.iota(area, INT32), sizes[::-1]))
+    else:
+        cells = ops.reshape(ops.iota(area, INT32), sizes)
+    # A stride more, for the last window of ceil_mode.
+    widths = [(before, after + stride) for (before, after), stride in zip(pads, window.strides)]
+    values, cells = ops.pad(x, [(0, 0), (0, 0), *widths]), ops.pad(cells, widths, fill=INT32_MAX)
+    found = []
+    for tap in itertools.product(*map(range, window.taps)):
+        spans = zip(tap, window.dilations, window.strides, y.shape[2:])
+        key = (..., *(slice(i * gap, i * gap + (count - 1) * step + 1, step) for i, gap, step, count in spans))
+        value = values[key]
+        found.append(ops.where(ops.equal(value, y) | ops.elementwise("isnan", value), cells[key], INT32_MAX))
+    first = functools.reduce(lambda early, late: ops.where(early < INT32_MAX, early, late), found)
+    planes = ops.reshape(ops.iota(x.shape[0] * x.shape[1]), x.shape[:2] + (1,) * len(sizes))
+    return planes * area + ops.cast(first, INT64)
+
+
+@operator("AveragePool")
+def average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    window = _window(x, kernel_shape, strides, dilations)
+    widths = _pads(x, window, auto_pad, pads)
+    mean = ops.average_pool(widened(_channels_last(x)), window, widths, ceil_mode, count_include_pad)
+    return _channels_first(ops.cast(mean, x.dtype))
+
+
+@operator("LpPool", since=2)
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+    dilations: Sequence[int] = (),
+    p: int = 2,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    window = _window(x, kernel_shape, strides, dilations)
+    powers = ops.elementwise("abs", widened(_channels_last(x))) ** p
+    total = ops.pool("sum", powers, window, _pads(x, window, auto_pad, pads), ceil_mode)
+    return _channels_first(ops.cast(total ** (1 / p), x.dtype))
+
+
+def _over_picture(kind: str, x: Tensor) -> Tensor:
+    at_least_rank(x, 2)
+    return ops.reduce(kind, x, range(2, x.ndim), keepdims=True)
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Tensor:
+    return _over_picture("mean", x)
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return _over_picture("max", x)
+
+
+@operator("GlobalLpPool", since=2)
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return ops.cast(_over_picture("sum", ops.elementwise("abs", widened(x)) ** p) ** (1 / p), x.dtype)

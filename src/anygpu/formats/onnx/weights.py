@@ -1,0 +1,101 @@
+"""ONNX's element types, and its ways of storing a tensor."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto
+
+from anygpu.dtypes import FLOAT16, INT64, Array, DType
+from anygpu.errors import ModelError, UnsupportedError, quoted
+
+# Each element type, and the field that holds its values when they are not raw bytes.
+_TYPES: dict[int, tuple[str, str]] = {
+    TensorProto.BOOL: ("bool", "int32_data"),
+    TensorProto.INT8: ("int8", "int32_data"),
+    TensorProto.INT16: ("int16", "int32_data"),
+    TensorProto.INT32: ("int32", "int32_data"),
+    TensorProto.INT64: ("int64", "int64_data"),
+    TensorProto.UINT8: ("uint8", "int32_data"),
+    TensorProto.UINT16: ("uint16", "int32_data"),
+    TensorProto.UINT32: ("uint32", "uint64_data"),
+    TensorProto.UINT64: ("uint64", "uint64_data"),
+    TensorProto.FLOAT16: ("float16", "int32_data"),
+    TensorProto.FLOAT: ("float32", "float_data"),
+    TensorProto.DOUBLE: ("float64", "double_data"),
+}
+
+
+def dtype_of(element_type: int) -> DType:
+    if element_type not in _TYPES:
+        known = element_type in TensorProto.DataType.values()
+        raise UnsupportedError(f"dtype {TensorProto.DataType.Name(element_type).lower() if known else element_type}")
+    return np.dtype(_TYPES[element_type][0])
+
+
+def read_array(proto: TensorProto | SparseTensorProto, name: str, folder: Path | None) -> Array:
+    """A stored tensor, read-only. `folder` holds the model file, if there is one."""
+    subject = f"tensor {quoted(name)}"
+    if any(size < 0 for size in proto.dims):
+        raise ModelError(f"{subject} has a negative size in its shape {tuple(proto.dims)}.")
+    if isinstance(proto, SparseTensorProto):
+        values, indices = (read_array(part, name, folder) for part in (proto.values, proto.indices))
+        array = _densified(values, indices, tuple(proto.dims), subject)
+    else:
+        array = _flat_values(proto, subject, folder).reshape(proto.dims)
+    array.flags.writeable = False
+    return array
+
+
+def _flat_values(proto: TensorProto, subject: str, folder: Path | None) -> Array:
+    dtype, count = dtype_of(proto.data_type), math.prod(proto.dims)
+    if proto.data_location == TensorProto.EXTERNAL:
+        return _external({entry.key: entry.value for entry in proto.external_data}, dtype, count, subject, folder)
+    if raw := proto.raw_data:
+        _check_length(len(raw), count * dtype.itemsize, "bytes", subject)
+        return np.frombuffer(raw, dtype)
+    values = np.array(getattr(proto, _TYPES[proto.data_type][1]))
+    _check_length(len(values), count, "values", subject)
+    return values.astype(np.uint16).view(FLOAT16) if dtype == FLOAT16 else values.astype(dtype, copy=False)
+
+
+def _check_length(stored: int, needed: int, unit: str, subject: str) -> None:
+    if stored != needed:
+        raise ModelError(f"{subject} holds {stored:,} {unit}, but its shape needs {needed:,}.")
+
+
+def _external(entries: dict[str, str], dtype: DType, count: int, subject: str, folder: Path | None) -> Array:
+    location = entries.get("location", "")
+    stored = f"{subject} is stored in the external file {quoted(location)}"
+    if folder is None:
+        raise ModelError(f"{stored}, which cannot be found for a model given as bytes. Load the model from its path.")
+    # Links are not resolved: in the Hugging Face cache, every file is one that leaves its folder.
+    relative = Path(os.path.normpath(location))
+    if relative.anchor or not relative.parts or relative.parts[0] == ".." or "\0" in location:
+        raise ModelError(f"{stored}, which is not inside the model's folder.")
+    needed = count * dtype.itemsize
+    offset, length = entries.get("offset", "0"), entries.get("length", str(needed))
+    if not (offset.isdecimal() and length.isdecimal()):
+        raise ModelError(f"{stored}, at an invalid offset {quoted(offset)} or length {quoted(length)}.")
+    _check_length(int(length), needed, "bytes", subject)
+    path, end = folder / relative, int(offset) + needed
+    try:
+        if not path.is_file():
+            raise ModelError(f"{stored}, which is missing from {quoted(folder)}.")
+        if (size := path.stat().st_size) < end:
+            raise ModelError(f"{stored}, which is truncated: it has {size:,} bytes, and needs at least {end:,}.")
+        return np.fromfile(path, dtype, count, offset=int(offset))
+    except OSError as error:
+        raise ModelError(f"{stored}, which cannot be read: {error.strerror}.") from None
+
+
+def _densified(values: Array, indices: Array, shape: tuple[int, ...], subject: str) -> Array:
+    """Indices are flat offsets, or one row of coordinates a value."""
+    dense = np.zeros(shape, values.dtype)
+    target, rows = (dense.reshape(-1), indices[:, None]) if indices.ndim == 1 else (dense, indices)
+    fits = indices.dtype == INT64 and values.ndim == 1 and rows.shape == (values.size, target.ndim)
+    if not fits or ((rows < 0) | (rows >= target.shape)).any():
+        raise ModelError(f"sparse {subject} has indices that do not fit its values or its shape {shape}.")
+    target[tuple(rows.T)] = values
+    return dense
