@@ -1,0 +1,117 @@
+"""What is measured. Each case has a full size, and a small one that only proves the benchmark itself."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """One ONNX operator. The input is channels-last; the weight has ONNX's layout."""
+
+    name: str
+    op_type: Literal["Conv", "ConvTranspose", "MatMul", "TopK"]
+    shape: Shape
+    weight_shape: Shape = ()
+    stride: int = 1
+    padding: int = 0
+    k: int = 0
+
+    @property
+    def is_convolution(self) -> bool:
+        return self.op_type in ("Conv", "ConvTranspose")
+
+    @property
+    def description(self) -> str:
+        if self.op_type == "TopK":
+            return f"{self.k} of {list(self.shape)}"
+        stride = f", stride {self.stride}" if self.stride > 1 else ""
+        return f"{list(self.shape)} by {list(self.weight_shape)}{stride}"
+
+    def input(self) -> Array:
+        return np.random.default_rng(0).standard_normal(self.shape, dtype=np.float32)
+
+    def weight(self) -> Array:
+        return np.random.default_rng(1).standard_normal(self.weight_shape, dtype=np.float32) * np.float32(0.05)
+
+    def shrunk(self) -> "Operator":
+        if self.op_type == "TopK":
+            return replace(self, shape=(min(self.shape[0], 2), 1000))
+        if self.op_type == "MatMul":
+            return replace(self, shape=(48, 64), weight_shape=(64, 32))
+        batch, *spatial, channels = self.shape
+        return replace(self, shape=(batch, *(min(size, 12) for size in spatial), channels))
+
+
+@dataclass(frozen=True)
+class Network:
+    """A whole model with one input. A twin has a well-known architecture and random weights."""
+
+    name: str
+    origin: Literal["twin", "built", "pretrained"]
+    shape: Shape
+    small_shape: Shape
+
+    @property
+    def description(self) -> str:
+        return str(list(self.shape))
+
+    def path(self, folder: Path) -> Path:
+        if self.origin == "pretrained":
+            return folder / "PP-OCRv6_det_small.onnx"
+        return folder / f"{self.name}-{'x'.join(map(str, self.shape))}.onnx"
+
+    def input(self) -> Array:
+        random = np.random.default_rng(0)
+        if self.name == "minilm":
+            return random.integers(30000, size=self.shape, dtype=np.int64)
+        if self.name == "style":
+            return random.random(self.shape, dtype=np.float32) * np.float32(255)
+        if self.name == "ppocr_det":
+            return _page_of_text(*self.shape[2:])
+        return random.standard_normal(self.shape, dtype=np.float32)
+
+    def shrunk(self) -> "Network":
+        return replace(self, shape=self.small_shape)
+
+
+Case = Operator | Network
+
+
+def _page_of_text(height: int, width: int) -> Array:
+    """On noise a text detector answers zero everywhere, which would check nothing."""
+    from PIL import Image, ImageDraw, ImageFont
+
+    page = Image.new("RGB", (width, height), "white")
+    lines = "\n".join(["Pack my box with five dozen liquor jugs, then weigh it twice."] * 9)
+    ImageDraw.Draw(page).multiline_text((12, 12), lines, "black", ImageFont.load_default(24), spacing=16)
+    pixels = np.asarray(page, np.float32) / np.float32(127.5) - np.float32(1)
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None])
+
+
+CASES: tuple[Case, ...] = (
+    Operator("convT_hand_16", "ConvTranspose", (1, 16, 16, 256), (256, 128, 2, 2), stride=2),
+    Operator("convT_hand_8", "ConvTranspose", (1, 8, 8, 256), (256, 256, 2, 2), stride=2),
+    Operator("convT_pose_7", "ConvTranspose", (1, 7, 7, 1152), (1152, 192, 2, 2), stride=2),
+    Operator("conv9_4to3", "Conv", (1, 548, 548, 4), (3, 4, 9, 9)),
+    Operator("conv9_3to4", "Conv", (1, 548, 548, 3), (4, 3, 9, 9)),
+    Operator("conv1d_80", "Conv", (1, 3000, 80), (384, 80, 3), padding=1),
+    Operator("conv1d_384", "Conv", (1, 3000, 384), (384, 384, 3), stride=2, padding=1),
+    Operator("matmul_mlp", "MatMul", (1500, 384), (384, 1536)),
+    Operator("matmul_4096", "MatMul", (4096, 4096), (4096, 4096)),
+    Operator("topk_1m_100", "TopK", (1, 2**20), k=100),
+    Operator("topk_64x50k_50", "TopK", (64, 50257), k=50),
+    # The twins come last, so that they have the most time to be exported.
+    Network("style", "built", (1, 3, 540, 540), (1, 3, 32, 32)),
+    Network("ppocr_det", "pretrained", (1, 3, 384, 768), (1, 3, 64, 128)),
+    Network("resnet50", "twin", (1, 3, 224, 224), (1, 3, 64, 64)),
+    Network("mobilenet_v2", "twin", (1, 3, 224, 224), (1, 3, 64, 64)),
+    Network("whisper_tiny_encoder", "twin", (1, 80, 3000), (1, 80, 64)),
+    Network("minilm", "twin", (1, 128), (1, 16)),
+)

@@ -1,0 +1,85 @@
+"""One module for each engine. They are imported only inside worker processes."""
+
+import importlib
+import os
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from benchmarks.cases import Array, Case, Network, Operator
+
+# ONNX Runtime's modes need a process each: the first session's validation setting holds for the whole device.
+ENGINES = {"anygpu": "anygpu", "ort-default": "onnxruntime", "ort-captured": "onnxruntime", "torch": "torch"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    models: Path
+    quick: bool
+    device: str | None
+    # Whether Vulkan, Metal or Direct3D has a real GPU here. ONNX Runtime does not say which adapter it took.
+    has_native_gpu: bool = False
+
+    def median_seconds(self, work: Callable[[], object]) -> float:
+        """Warm up, which also raises the GPU's clock, and then time `work` for a while."""
+        warm_up_seconds, timing_seconds, fewest = (0.0, 0.0, 2) if self.quick else (0.1, 0.25, 7)
+        _repeat(work, warm_up_seconds, 2)
+        return statistics.median(_repeat(work, timing_seconds, fewest))
+
+
+def _repeat(work: Callable[[], object], seconds: float, fewest: int) -> list[float]:
+    durations: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or len(durations) < fewest:
+        work()
+        durations.append(time.perf_counter() - start)
+    return durations
+
+
+@dataclass
+class Measurement:
+    """Figures by name, and the outputs of each mode that was timed. "seconds" is the main figure."""
+
+    figures: dict[str, float]
+    outputs: list[list[Array]]
+    notes: list[str] = field(default_factory=list)
+
+
+class Engine(Protocol):
+    def describe(self, settings: Settings) -> dict[str, str]: ...
+
+    def measure_operator(self, case: Operator, settings: Settings) -> Measurement: ...
+
+    def measure_network(self, case: Network, settings: Settings, mode: str) -> Measurement: ...
+
+
+def _engine(name: str) -> Engine:
+    module: Engine = importlib.import_module(f"{__name__}.{ENGINES[name]}_engine")
+    return module
+
+
+def applies(name: str, case: Case) -> bool:
+    if isinstance(case, Operator):
+        return name != "ort-default"
+    return name != "torch" or case.origin == "twin"
+
+
+def times_first_result(name: str, case: Case) -> bool:
+    """Whether this measurement needs a process that has compiled nothing yet."""
+    return isinstance(case, Network) and name in ("anygpu", "ort-default")
+
+
+def describe(name: str, settings: Settings) -> dict[str, str]:
+    return _engine(name).describe(settings)
+
+
+def measure(name: str, case: Case, settings: Settings) -> Measurement:
+    if times_first_result(name, case):
+        # Otherwise the drivers' caches on disk would make the time depend on what ran before.
+        os.environ.update({"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"})
+    if isinstance(case, Operator):
+        return _engine(name).measure_operator(case, settings)
+    return _engine(name).measure_network(case, settings, name)

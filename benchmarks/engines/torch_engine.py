@@ -1,0 +1,133 @@
+"""PyTorch on CUDA, in strict float32."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from benchmarks import twins
+from benchmarks.cases import Array, Network, Operator
+from benchmarks.engines import Measurement, Settings
+
+_CALLS_IN_A_GRAPH = 20
+
+torch.backends.cuda.matmul.allow_tf32 = False
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.benchmark = True
+torch.set_grad_enabled(False)
+
+
+def _device(settings: Settings) -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    if settings.quick:
+        return "cpu"
+    raise RuntimeError("PyTorch finds no CUDA device")
+
+
+def describe(settings: Settings) -> dict[str, str]:
+    if _device(settings) == "cpu":
+        return {"torch": str(torch.__version__), "torch device": "CPU"}
+    return {
+        "torch": str(torch.__version__),
+        "cuDNN": str(torch.backends.cudnn.version()),
+        "torch device": torch.cuda.get_device_name(),
+    }
+
+
+def _capture(work: Callable[[], Any], calls: int) -> tuple[Any, Any]:
+    """A CUDA graph of `work`, and the result that each replay overwrites."""
+    for _ in range(3):
+        work()
+    # A capture that fails spoils the process, so first have any wait for the host raise harmlessly.
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        work()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(calls - 1):
+            work()
+        result = work()
+    return graph, result
+
+
+def _seconds_and_result(work: Callable[[], Any], settings: Settings) -> tuple[float, Any]:
+    if _device(settings) == "cpu":
+        return settings.median_seconds(work), work()
+    graph, result = _capture(work, _CALLS_IN_A_GRAPH)
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    milliseconds: list[float] = []
+
+    def replay() -> None:
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        milliseconds.append(start.elapsed_time(end))
+
+    settings.median_seconds(replay)
+    warm = sorted(milliseconds[len(milliseconds) // 3 :])
+    return warm[len(warm) // 2] / 1e3 / _CALLS_IN_A_GRAPH, result
+
+
+def _variants(case: Operator, device: str) -> list[Callable[[], Any]]:
+    """The operator in each layout that PyTorch has for it."""
+    x = torch.from_numpy(case.input()).to(device)
+    if case.op_type == "TopK":
+        return [partial(torch.topk, x, case.k)]
+    weight = torch.from_numpy(case.weight()).to(device)
+    if case.op_type == "MatMul":
+        return [partial(torch.matmul, x, weight)]
+    x = x.movedim(-1, 1).contiguous()
+    if x.ndim == 3:
+        return [partial(torch.conv1d, x, weight, stride=case.stride, padding=case.padding)]
+    function = torch.conv2d if case.op_type == "Conv" else torch.conv_transpose2d
+    convolve = partial(function, stride=case.stride, padding=case.padding)
+    return [
+        partial(convolve, x.contiguous(memory_format=layout), weight.contiguous(memory_format=layout))
+        for layout in (torch.contiguous_format, torch.channels_last)
+    ]
+
+
+def measure_operator(case: Operator, settings: Settings) -> Measurement:
+    best = math.inf
+    outputs: list[list[Array]] = []
+    for work in _variants(case, _device(settings)):
+        seconds, result = _seconds_and_result(work, settings)
+        best = min(best, seconds)
+        tensors = result if case.op_type == "TopK" else [result.movedim(1, -1) if case.is_convolution else result]
+        outputs.append([tensor.cpu().numpy() for tensor in tensors])
+    return Measurement({"seconds": best}, outputs)
+
+
+def measure_network(case: Network, settings: Settings, mode: str) -> Measurement:
+    device, x = _device(settings), torch.from_numpy(case.input())
+    module = twins.load(case, settings.models).to(device)
+
+    def run_eagerly() -> list[Array]:
+        return [module(x.to(device)).cpu().numpy()]
+
+    eager_seconds = settings.median_seconds(run_eagerly)
+    measurement = Measurement({"seconds": eager_seconds, "eager_seconds": eager_seconds}, [run_eagerly()])
+    if device == "cpu":
+        return measurement
+    graph_input = torch.zeros_like(x, device=device)
+    try:
+        graph, graph_output = _capture(lambda: module(graph_input), 1)
+    except RuntimeError as error:
+        measurement.notes.append(f"no CUDA graph: {str(error).splitlines()[0][:120]}")
+        return measurement
+
+    def run_graph() -> list[Array]:
+        graph_input.copy_(x)
+        graph.replay()
+        return [graph_output.cpu().numpy()]
+
+    graph_seconds = settings.median_seconds(run_graph)
+    measurement.figures.update(graph_seconds=graph_seconds, seconds=min(eager_seconds, graph_seconds))
+    measurement.outputs.append(run_graph())
+    return measurement
