@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import ModelProto
 
 from anygpu.errors import ModelError, quoted

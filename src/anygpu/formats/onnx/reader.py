@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx import GraphProto, ModelProto, TensorShapeProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, ModelProto, TensorShapeProto, ValueInfoProto
 
 from anygpu import ir
 from anygpu.dtypes import DType
@@ -14,7 +14,7 @@ from anygpu.formats.onnx.files import parse_model
 from anygpu.formats.onnx.functions import inline_functions
 from anygpu.formats.onnx.parser import Parser
 from anygpu.formats.onnx.program import Program
-from anygpu.formats.onnx.registry import DEFAULT_DOMAINS, NEWEST_OPSET
+from anygpu.formats.onnx.registry import DEFAULT_DOMAINS, NEWEST_OPSET, find_operator
 from anygpu.formats.onnx.structure import defined_names, stored_tensors
 from anygpu.formats.onnx.weights import dtype_of
 from anygpu.formats.source import Source, TensorInfo
@@ -78,8 +78,21 @@ def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None) -> Sour
 
 def _opset(model: ModelProto) -> int:
     """The version of the standard operators. A model may leave it to its functions to import them."""
-    imports = [*model.opset_import, *(entry for function in model.functions for entry in function.opset_import)]
-    return next((int(entry.version) for entry in imports if entry.domain in DEFAULT_DOMAINS), NEWEST_OPSET)
+    imports = [
+        (owner, int(entry.version))
+        for owner in (model, *model.functions)
+        for entry in owner.opset_import
+        if entry.domain in DEFAULT_DOMAINS
+    ]
+    opset = imports[0][1] if imports else NEWEST_OPSET
+    for owner, version in imports:
+        for node in owner.node if isinstance(owner, FunctionProto) else ():
+            if find_operator(node.op_type, version) is not find_operator(node.op_type, opset):
+                raise ModelError(
+                    f"function {quoted(owner.name)} has opset {version} and the model {opset}, "
+                    f"between which {node.op_type} changes its meaning."
+                )
+    return opset
 
 
 def _wanted(graph: GraphProto, outputs: Sequence[str] | None) -> list[str]:

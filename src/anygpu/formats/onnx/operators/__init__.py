@@ -3,6 +3,7 @@
 from anygpu.formats.onnx.operators import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     control,
     indexing,
     linear,

@@ -4,6 +4,7 @@ from typing import Literal
 
 from anygpu import tensor as ops
 from anygpu.expr import product
+from anygpu.formats.onnx.operators.operands import widened
 from anygpu.formats.onnx.registry import operator
 from anygpu.tensor import Tensor
 
@@ -61,6 +62,16 @@ def mish(x: Tensor) -> Tensor:
 @operator("Gelu")
 def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     return ops.gelu(x, approximate == "tanh")
+
+
+@operator("SwiGLU")
+def swiglu(gate: Tensor, value: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return swish(gate, alpha=alpha) * value
+
+
+@operator("GeGLU")
+def geglu(gate: Tensor, value: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    return ops.cast(gelu(widened(gate), approximate=approximate) * value, gate.dtype)
 
 
 @operator("Softsign")

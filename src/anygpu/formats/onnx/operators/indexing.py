@@ -1,15 +1,16 @@
 """Gathers, scatters and selections."""
 
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 from anygpu import tensor as ops
-from anygpu.dtypes import INT64
+from anygpu.dtypes import INT32, INT64
 from anygpu.errors import InputError
-from anygpu.formats.onnx.operators.operands import one_size
+from anygpu.formats.onnx.operators.operands import one_size, widened
 from anygpu.formats.onnx.registry import operator
 from anygpu.tensor import Tensor
 
-Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]
+Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 
 _SCATTER_KINDS = {"none": "set", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
@@ -34,12 +35,23 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Tensor:
-    return ops.put_along_axis(x, indices, updates, axis, _SCATTER_KINDS[reduction])
+    return _scattered(lambda data, new, kind: ops.put_along_axis(data, indices, new, axis, kind), x, updates, reduction)
 
 
 @operator("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
-    return ops.scatter_nd(x, indices, updates, _SCATTER_KINDS[reduction])
+    return _scattered(lambda data, new, kind: ops.scatter_nd(data, indices, new, kind), x, updates, reduction)
+
+
+def _scattered(
+    scatter: Callable[[Tensor, Tensor, str], Tensor], x: Tensor, updates: Tensor, reduction: Reduction
+) -> Tensor:
+    if reduction != "mean":
+        return scatter(x, updates, _SCATTER_KINDS[reduction])
+    floating = x.dtype.kind == "f"
+    total = scatter(widened(x) if floating else ops.cast(x, INT64), updates, "sum")
+    count = scatter(ops.full(x.shape, 1, INT32), ops.full(updates.shape, 1, INT32), "sum")
+    return ops.cast(total / count if floating else ops.floor_divide(total, count), x.dtype)
 
 
 @operator("OneHot")

@@ -22,9 +22,10 @@ def gemm(
     transA: bool = False,
     transB: bool = False,
 ) -> Tensor:
-    if a.ndim != 2 or b.ndim != 2:
-        raise InputError(f"needs two matrices, but got shapes {a.shape} and {b.shape}.")
-    result = _scaled(ops.matmul(ops.transpose(a) if transA else a, ops.transpose(b) if transB else b), alpha)
+    if b.ndim != 2:
+        raise InputError(f"the second input must be a matrix, but has shape {b.shape}.")
+    a = ops.moveaxis(a, -1, -2) if transA and a.ndim > 1 else a
+    result = _scaled(ops.matmul(a, ops.transpose(b) if transB else b), alpha)
     if c is not None and beta != 0:
         if ops.broadcast_shapes(c.shape, result.shape) != result.shape:
             raise InputError(f"the addend's shape {c.shape} does not broadcast to {result.shape}.")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from anygpu import tensor as ops
 from anygpu.dtypes import FLOAT32, Array, highest, lowest
@@ -60,7 +61,7 @@ class _Axis(NamedTuple):
     def coordinates(self, transform: Transform) -> Array:
         """Where in the input each output lies."""
         size, target, scale = int(self.size), int(self.target), self.ratio
-        outputs = np.arange(target, dtype=FLOAT32)
+        outputs: NDArray[np.floating] = np.arange(target, dtype=np.float32)
         if transform == "asymmetric":
             return outputs / scale
         if transform == "tf_half_pixel_for_nn":

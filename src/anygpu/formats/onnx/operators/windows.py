@@ -95,7 +95,8 @@ def conv_transpose(
     if len(extras) != rank or len(output_shape) not in (0, rank, rank + 2):
         raise InputError(f"output_padding and output_shape need one entry for each of {rank} spatial axes.")
     if output_shape or auto_pad.startswith("SAME"):
-        targets = output_shape[-rank:] or [size * stride for size, stride in zip(x.shape[2:], window.strides)]
+        enlarged = [size * stride for size, stride in zip(x.shape[2:], window.strides)]
+        targets = output_shape[-rank:] or enlarged
         crops: Pads = []
         for size, stride, span, extra, target in zip(x.shape[2:], window.strides, window.spans, extras, targets):
             surplus = (size - 1) * stride + span - target
