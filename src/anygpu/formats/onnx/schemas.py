@@ -1,6 +1,7 @@
 """Checks a node's inputs, outputs and attribute types against ONNX's specification."""
 
 import functools
+from typing import cast
 
 from onnx import AttributeProto, NodeProto, defs
 
@@ -15,7 +16,7 @@ class Schema:
     """What ONNX's specification asks of a node, copied out because each look into it is slow."""
 
     def __init__(self, schema: defs.OpSchema) -> None:
-        self.attributes = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+        self.attributes = {name: int(cast(int, attribute.type)) for name, attribute in schema.attributes.items()}
         self._required = [name for name, attribute in schema.attributes.items() if attribute.required]
         self._optional = [formal.option == defs.OpSchema.FormalParameterOption.Optional for formal in schema.inputs]
         self._counts = {

@@ -70,7 +70,7 @@ class _Axis(NamedTuple):
             if target == 1:
                 return outputs + 0.5 * (self.start + self.end) * (size - 1)
             inside = outputs * (self.end - self.start) * (size - 1) / (target - 1)
-            return np.float32(self.start) * (size - 1) + inside
+            return np.asarray(inside + self.start * np.float32(size - 1))
         if target == 1 and transform in ("align_corners", "pytorch_half_pixel"):
             return outputs
         if transform == "align_corners":
