@@ -42,6 +42,7 @@ LAST, FIRST = np.iinfo(np.int64).max, np.iinfo(np.int64).min
         ("Slice", [X, [0, 1], [1, 3]], {}),
         ("Slice", [X, Stored([-1, 0]), Stored([FIRST, LAST]), [-1, 1], [-2, 2]], {}),
         ("Slice", [X, [-9], [-9], [1], [-1]], {}),
+        ("Slice", [X, [-1], [LAST], [2], [-1]], {}),
         ("Slice", [X, [2], [1], [2]], {}),
         ("Pad", [X], {"pads": [0, 1, 2, 1, 0, 1], "value": 1.5, "opset": 7}),
         ("Pad", [X, [0, -1, 2, 0, 1, -2], 7.0], {}),

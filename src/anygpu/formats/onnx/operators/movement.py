@@ -11,6 +11,9 @@ from anygpu.formats.onnx.operators.operands import at_least_rank, integers, scal
 from anygpu.formats.onnx.registry import operator
 from anygpu.tensor import Tensor
 
+# Slice ends that ONNX Runtime reads as "all the rest", whichever way the step goes.
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+
 
 @operator("Reshape")
 def reshape(x: Tensor, shape: Tensor, *, allowzero: bool = False) -> Tensor:
@@ -83,8 +86,9 @@ def slice_(x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, 
     if not len(firsts) == len(lasts) == len(chosen) == len(set(chosen)) == len(strides):
         raise InputError(f"starts {firsts}, ends {lasts} and steps {strides} need one entry for each of axes {chosen}.")
     for axis, start, end, step in zip(chosen, firsts, lasts, strides):
-        # Going backwards from before the first element takes that element, where Python takes nothing.
-        x = ops.slice_axis(x, axis, 0 if step < 0 and start < -x.shape[axis] else start, end, step)
+        # Unlike in Python, going backwards from before the first element takes that element.
+        first = 0 if step < 0 and start < -x.shape[axis] else start
+        x = ops.slice_axis(x, axis, first, None if isinstance(end, int) and end in _OPEN_ENDS else end, step)
     return x
 
 

@@ -75,7 +75,9 @@ class _Axis(NamedTuple):
             return outputs
         if transform == "align_corners":
             return outputs * (size - 1) / (target - 1)
-        offset = size / 2 * (1 - target / (scale * size)) if transform == "half_pixel_symmetric" else 0
+        # A scale that gives no whole number of outputs leaves a margin, which the symmetric form shares out.
+        margin = 1 - float(target / (np.float32(scale) * size))
+        offset = size / 2 * margin if transform == "half_pixel_symmetric" else 0
         return offset + (outputs + 0.5) / scale - 0.5
 
 
