@@ -1,0 +1,219 @@
+"""Decides which nodes each kernel computes, and so which tensors are stored.
+
+First each heavy node takes the elementwise nodes after it as an epilogue. Then, from the outputs back, each light
+node that is left is either inlined into the kernels that read it, or stored by a kernel of its own.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from anygpu.expr import Dim, Shape, same_shape, typical, variable
+from anygpu.ir import Node, ancestors, is_one
+from anygpu.kernels import Group
+from anygpu.kernels.inline import LIGHT, VIEWS, carried, is_literal
+from anygpu.target import Target
+
+# Bounds on a shader's size, and so on its compile time.
+_MOST_NODES = 64
+_MOST_PLACES = 16
+_MOST_SELECTED_PARTS = 4
+_CHEAP = ("add", "subtract", "multiply", "relu")
+_STATUS = "status"
+
+
+class _Accepts(IntEnum):
+    """What may be computed inside a load. Products read an element many times, so they take little."""
+
+    VIEWS = 0
+    CHEAP = 1
+    ANYTHING = 2
+
+
+@dataclass(eq=False)
+class _Kernel:
+    group: Group
+    position: int
+    buffers: set[Hashable] = field(default_factory=set)
+
+
+# One way in which a node is read: by which kernel, through which chain of views, and what that load accepts.
+_Read = tuple[_Kernel, Hashable, _Accepts]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Groups in an order in which they can run. An alias is a reshape that shares its input's buffer."""
+
+    groups: list[Group]
+    aliases: dict[Node, Node]
+
+
+def schedule(outputs: Iterable[Node], target: Target) -> Schedule:
+    return _Scheduler(list(outputs), target).run()
+
+
+class _Scheduler:
+    def __init__(self, outputs: list[Node], target: Target) -> None:
+        self.outputs = set(outputs)
+        found = ancestors(outputs, stop=lambda node: node.is_constant)
+        self.nodes = [node for node in found if not node.is_constant and node.op != "input"]
+        self.position = {node: place for place, node in enumerate(self.nodes)}
+        self.readers: defaultdict[Node, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for operand in node.inputs:
+                self.readers[operand].append(node)
+        # One binding is for the result, and one for scratch memory.
+        self.budget = target.storage_buffers - 2
+        self.kernels: list[_Kernel] = []
+        self.computed_by: dict[Node, _Kernel] = {}
+        self.reads: defaultdict[Node, set[_Read]] = defaultdict(set)
+        self.aliases: dict[Node, Node] = {}
+
+    def run(self) -> Schedule:
+        for node in self.nodes:
+            if node.op not in LIGHT:
+                self._add_heavy(node)
+        for node in reversed(self.nodes):
+            if node not in self.computed_by:
+                self._place_light(node)
+        return Schedule([kernel.group for kernel in sorted(self.kernels, key=lambda k: k.position)], self.aliases)
+
+    def _add_heavy(self, root: Node) -> None:
+        epilogue = [] if root.op == "scatter" else self._epilogue(root)
+        members = [root, *epilogue]
+        kernel = self._new_kernel(Group(root, members[-1], True, epilogue=epilogue), members[-1])
+        self.computed_by.update(dict.fromkeys(members, kernel))
+        kernel.buffers = self._buffers(members)
+        for place, operand in enumerate(root.inputs):
+            self.reads[operand].add((kernel, place, _accepted(root, place)))
+        for node in epilogue:
+            for operand in node.inputs:
+                if operand not in members:
+                    self.reads[operand].add((kernel, "epilogue", _Accepts.ANYTHING))
+
+    def _epilogue(self, root: Node) -> list[Node]:
+        """The longest run of followers that keeps one element to one, and of which only the last is needed outside."""
+        places: dict[Node, Shape] = {root: tuple(variable(f"i{axis}", size) for axis, size in enumerate(root.shape))}
+        unread = {root: len(self.readers[root]) + (root in self.outputs)}
+        pending = [self.position[node] for node in self.readers[root]]
+        heapq.heapify(pending)
+        run: list[Node] = []
+        best, scattered = 0, False
+        while pending and len(run) < _MOST_NODES // 2:
+            node = self.nodes[heapq.heappop(pending)]
+            if node in places:
+                continue
+            inner = [operand for operand in node.inputs if operand in places]
+            follows = node.op in ("reshape", "transpose") or (
+                node.op in ("elementwise", "cast")
+                and all(same_shape(x.shape, node.shape) and same_shape(places[x], places[inner[0]]) for x in inner)
+            )
+            if not follows or node in self.computed_by or len(self._buffers([root, *run, node])) > self.budget:
+                break
+            places[node] = carried(node, places[inner[0]])
+            run.append(node)
+            for operand in inner:
+                unread[operand] -= 1
+            scattered = scattered or _turns_rows(node)
+            final = node in self.outputs or all(reader.op == "concat" for reader in self.readers[node])
+            if not any(unread.values()) and (final or not scattered):
+                best = len(run)
+            unread[node] = len(self.readers[node]) + (node in self.outputs)
+            for reader in self.readers[node]:
+                heapq.heappush(pending, self.position[reader])
+        return run[:best]
+
+    def _place_light(self, node: Node) -> None:
+        needed = node in self.outputs
+        if is_literal(node) and not needed:
+            return
+        inlinable = not needed and self._fits(node)
+        if node.op == "concat" and self._best_in_place(node, inlinable):
+            self._concat_in_place(node)
+        elif inlinable:
+            self._inline(node, self.reads[node])
+        elif node.op == "reshape" and node.inputs[0] in self.computed_by:
+            self.aliases[node] = node.inputs[0]
+        else:
+            kernel = self._new_kernel(Group(node, node), node)
+            self._inline(node, {(kernel, (), _Accepts.ANYTHING)})
+
+    def _fits(self, node: Node) -> bool:
+        reads = self.reads[node]
+        kernels = {kernel for kernel, _, _ in reads}
+        for kernel in kernels:
+            buffers = (kernel.buffers - {node}) | self._buffers([node])
+            if len(buffers) > max(self.budget, len(kernel.buffers)) or len(kernel.group.inlined) >= _MOST_NODES:
+                return False
+        accepts = min(level for _, _, level in reads)
+        if node.op in VIEWS:
+            # Reading across rows again and again is slower than turning them once.
+            slow = accepts < _Accepts.ANYTHING and _turns_rows(node) and typical(node.shape[-1]) > 4
+            return len(reads) <= _MOST_PLACES * len(kernels) and not (slow and typical(node.size) > 32768)
+        if len({read[:2] for read in reads}) > 1:
+            return False
+        if accepts == _Accepts.CHEAP:
+            computed = sum(other.op not in VIEWS for other in next(iter(kernels)).group.inlined)
+            return computed < 2 and (node.op == "concat" or node.attrs.get("function") in _CHEAP)
+        return accepts == _Accepts.ANYTHING
+
+    def _inline(self, node: Node, reads: set[_Read]) -> None:
+        for kernel, path, accepts in reads:
+            kernel.group.inlined.add(node)
+            kernel.buffers = (kernel.buffers - {node}) | self._buffers([node])
+            for place, operand in enumerate(node.inputs):
+                same_place = node.op in ("elementwise", "cast")
+                self.reads[operand].add((kernel, path if same_place else (path, node, place), accepts))
+
+    def _writes_itself(self, part: Node) -> bool:
+        """Whether a part's own kernel can write it straight into the concatenation."""
+        kernel = self.computed_by.get(part)
+        alone = len(self.readers[part]) == 1 and part not in self.outputs
+        return kernel is not None and alone and kernel.group.root.op != "scatter"
+
+    def _best_in_place(self, node: Node, inlinable: bool) -> bool:
+        copies = sum(not self._writes_itself(part) for part in node.inputs)
+        return len(node.inputs) > _MOST_SELECTED_PARTS or copies <= (0 if inlinable else 1)
+
+    def _concat_in_place(self, node: Node) -> None:
+        axis = node.attrs["axis"]
+        start: Dim = 0
+        for part in node.inputs:
+            if self._writes_itself(part):
+                group = self.computed_by[part].group
+            else:
+                kernel = self._new_kernel(group := Group(part, node), node)
+                kernel.buffers = {part}
+                self.reads[part].add((kernel, (), _Accepts.ANYTHING))
+            group.destination = node
+            group.offsets = tuple(start if other == axis else 0 for other in range(node.ndim))
+            start += part.shape[axis]
+
+    def _new_kernel(self, group: Group, last: Node) -> _Kernel:
+        self.kernels.append(_Kernel(group, self.position[last]))
+        return self.kernels[-1]
+
+    @staticmethod
+    def _buffers(members: list[Node]) -> set[Hashable]:
+        found: set[Hashable] = {x for node in members for x in node.inputs if not is_literal(x) and x not in members}
+        if any(node.op in ("gather", "scatter") and not node.attrs["trusted"] for node in members):
+            found.add(_STATUS)
+        return found
+
+
+def _accepted(root: Node, place: int) -> _Accepts:
+    if root.op == "matmul" or (root.op == "conv" and math.prod(root.inputs[1].shape[:-2]) == 1):
+        return _Accepts.CHEAP if place == 0 else _Accepts.VIEWS
+    return _Accepts.VIEWS if root.op in ("conv", "conv_transpose", "attention", "pool") else _Accepts.ANYTHING
+
+
+def _turns_rows(node: Node) -> bool:
+    """Whether a transposition changes which axis is contiguous."""
+    if node.op != "transpose":
+        return False
+    moved = [axis for axis in node.attrs["order"] if not is_one(node.inputs[0].shape[axis])]
+    return bool(moved) and moved[-1] != max(moved)

@@ -1,0 +1,49 @@
+"""Gives each stored tensor a buffer. Whole buffers are reused, as one cannot be bound to read and write at once."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from anygpu.expr import Dim, ceil_div, maximum, typical
+from anygpu.ir import Node
+from anygpu.kernels import stored_dtype
+
+
+@dataclass(eq=False)
+class Slot:
+    """`largest` is the tensor that decides the size, for error messages."""
+
+    bytes: Dim
+    largest: Node
+
+
+def byte_size(node: Node) -> Dim:
+    """Rounded up to a whole vector."""
+    return ceil_div(node.size * stored_dtype(node).itemsize, 16) * 16
+
+
+def assign_slots(steps: Sequence[Sequence[Node]], kept: Iterable[Node]) -> dict[Node, Slot]:
+    """`steps` lists the tensors that each dispatch touches; those in `kept` live to the end."""
+    last_use = {node: number for number, nodes in enumerate(steps) for node in nodes}
+    last_use.update(dict.fromkeys(kept, len(steps)))
+    slots: dict[Node, Slot] = {}
+    free: list[Slot] = []
+    for number, nodes in enumerate(steps):
+        for node in nodes:
+            if node not in slots:
+                slots[node] = _take(free, node)
+        free += [slots[node] for node in dict.fromkeys(nodes) if last_use[node] == number]
+    return slots
+
+
+def _take(free: list[Slot], node: Node) -> Slot:
+    """The smallest free slot that is large enough, or else the largest, grown."""
+    needed = byte_size(node)
+    if not free:
+        return Slot(needed, node)
+    wanted = typical(needed)
+    slot = min(free, key=lambda slot: (typical(slot.bytes) < wanted, abs(typical(slot.bytes) - wanted)))
+    free.remove(slot)
+    if typical(slot.bytes) < wanted:
+        slot.largest = node
+    slot.bytes = maximum(slot.bytes, needed)
+    return slot

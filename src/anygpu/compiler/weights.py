@@ -1,0 +1,29 @@
+"""Names constants by how they were made, so that every plan of a model finds the same weights on the GPU."""
+
+import hashlib
+
+from anygpu.dtypes import Array, saturate
+from anygpu.ir import Node, ancestors
+from anygpu.kernels import stored_dtype
+from anygpu.reference import evaluate
+
+# Smaller constants may be made anew by each trace. Larger ones are the file's own, which readers keep.
+_HASHED_BYTES = 1 << 20
+
+
+def weight_key(weight: Node) -> str:
+    keys: dict[Node, str] = {}
+    for node in ancestors([weight]):
+        digest = hashlib.sha256(f"{node.op} {node.dtype} {node.shape}".encode())
+        if node.op != "constant":
+            digest.update(repr((sorted(node.attrs.items()), [keys[operand] for operand in node.inputs])).encode())
+        elif node.attrs["value"].nbytes <= _HASHED_BYTES:
+            digest.update(node.attrs["value"].tobytes())
+        else:
+            digest.update(str(node.serial).encode())
+        keys[node] = digest.hexdigest()[:32]
+    return keys[weight]
+
+
+def weight_data(weight: Node) -> Array:
+    return saturate(evaluate([weight], {})[0], stored_dtype(weight))

@@ -1,0 +1,6 @@
+"""Runs a source for whatever sizes arrive, on a GPU or on NumPy."""
+
+from anygpu.engine.gpu_engine import GpuEngine, Statistics
+from anygpu.engine.numpy_engine import NumpyEngine
+
+__all__ = ["GpuEngine", "NumpyEngine", "Statistics"]

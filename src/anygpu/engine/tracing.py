@@ -1,0 +1,79 @@
+"""Traces a source for one run's inputs, deciding which of their sizes are symbolic."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from anygpu import tensor
+from anygpu.compiler import Signature
+from anygpu.dtypes import Array, DType
+from anygpu.expr import Dim, Guards, Int, symbol
+from anygpu.formats import Source
+from anygpu.ir import Graph
+from anygpu.tensor import Pin, Tensor
+
+# Kernels for a symbolic length are chosen as if it were at least this: short runs are quick on any of them.
+_TYPICAL_LENGTH = 128
+
+
+@dataclass(frozen=True)
+class Example:
+    """An input. Its value is unknown when a model is compiled ahead of its first run."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    value: Array | None = None
+
+
+@dataclass(frozen=True)
+class Trace:
+    """`pinned` holds the inputs whose values the graph was specialised on."""
+
+    graph: Graph[Tensor]
+    signature: Signature
+    inputs: dict[str, Tensor]
+    pinned: dict[str, bytes]
+    typical: dict[str, int]
+
+
+def examples_of(feeds: Mapping[str, Array]) -> dict[str, Example]:
+    return {name: Example(array.shape, array.dtype, array) for name, array in feeds.items()}
+
+
+def trace(
+    source: Source,
+    examples: Mapping[str, Example],
+    outputs: Sequence[str],
+    earlier: Sequence[Mapping[str, tuple[int, ...]]] = (),
+) -> Trace:
+    """A size that differs in the `earlier` shapes becomes a symbol. Sizes that have always agreed share one."""
+    guards = Guards()
+    symbols: dict[tuple[int, ...], Int] = {}
+
+    def size_of(name: str, axis: int) -> Dim:
+        shape = examples[name].shape
+        before = [shapes[name] for shapes in earlier if name in shapes and len(shapes[name]) == len(shape)]
+        history = tuple(seen[axis] for seen in (*before, shape))
+        if len(set(history)) == 1 or shape[axis] == 0:
+            return shape[axis]
+        if history not in symbols:
+            typical = max(shape[axis], _TYPICAL_LENGTH if axis else 1)
+            symbols[history] = symbol(f"n{len(symbols)}", shape[axis], typical, guards)
+        return symbols[history]
+
+    shapes = {name: tuple(size_of(name, axis) for axis in range(len(e.shape))) for name, e in examples.items()}
+    pins = {name: Pin(example.value) for name, example in examples.items()}
+    inputs = {name: tensor.placeholder(name, shapes[name], e.dtype, pins[name]) for name, e in examples.items()}
+    for placeholder in inputs.values():
+        placeholder.sources = ()
+    results = source.trace(inputs)
+    pinned = {name: pin.value.tobytes() for name, pin in pins.items() if pin.used and pin.value is not None}
+    for pin in pins.values():
+        # The graph outlives this run, and must not keep the caller's arrays.
+        pin.value = None
+    return Trace(
+        Graph({name: results[name] for name in outputs}),
+        Signature({name: (shapes[name], example.dtype) for name, example in examples.items()}, guards),
+        inputs,
+        pinned,
+        {size.payload.name: size.payload.typical for size in symbols.values()},
+    )

@@ -1,0 +1,97 @@
+"""Checks a caller's inputs against a model's, and converts them."""
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from anygpu.dtypes import Array, DType
+from anygpu.errors import InputError, quoted
+from anygpu.formats import Source, TensorInfo
+
+_KINDS = {"f": "floating-point numbers", "i": "integers", "u": "integers", "b": "booleans"}
+
+
+def checked_feeds(source: Source, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    if not isinstance(feeds, Mapping):
+        raise InputError(f"run takes a dict from input names to arrays, not {type(feeds).__name__}. Try model(x).")
+    arrays = {info.name: _converted(info, feeds[info.name]) for info in source.inputs if info.name in feeds}
+    if len(arrays) < len(feeds):
+        accepted = [info.name for info in (*source.inputs, *source.optional_inputs, *source.unused_inputs)]
+        for name in feeds:
+            if name not in accepted:
+                raise InputError(unknown_name("input", name, [info.name for info in source.inputs]))
+        arrays |= {
+            info.name: _converted(info, feeds[info.name]) for info in source.optional_inputs if info.name in feeds
+        }
+    if missing := [info for info in source.inputs if info.name not in arrays]:
+        listing = ", ".join(f"{quoted(info.name)} ({info.dtype}, shape {_shape(info.shape)})" for info in missing)
+        raise InputError(f"the model needs a value for input {listing}.")
+    return arrays
+
+
+def unknown_name(what: str, name: object, names: Sequence[str]) -> str:
+    close = difflib.get_close_matches(str(name), names, 1)
+    hint = f" Did you mean {quoted(close[0])}?" if close else ""
+    return f"the model has no {what} {quoted(name)}. Its {what}s are {', '.join(map(quoted, names)) or 'none'}.{hint}"
+
+
+def require_range(name: str, array: Array, dtype: DType, reason: str = "") -> None:
+    if array.size and not np.can_cast(array.dtype, dtype):
+        for value in (int(array.min()), int(array.max())):
+            if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+                raise InputError(f"input {quoted(name)} holds {value}, which does not fit in {dtype}{reason}.")
+
+
+def _converted(info: TensorInfo, value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"input {quoted(info.name)} is not an array of numbers: {error}") from error
+    dtype = array.dtype.newbyteorder("=") if info.dtype is None else info.dtype
+    if array.dtype != dtype or dtype.kind not in _KINDS:
+        # Python's numbers carry no dtype, so [1, 2] is as good as [1.0, 2.0].
+        untyped = not hasattr(value, "dtype") and ((array.dtype.kind in "iu" and dtype.kind == "f") or not array.size)
+        if array.dtype.kind not in _KINDS:
+            found = (
+                f"holds {array.dtype} values"
+                if hasattr(value, "dtype")
+                else f"is a {type(value).__name__} of non-numbers"
+            )
+            raise InputError(f"input {quoted(info.name)} {found}, but the model takes {info.dtype or 'numbers'}.")
+        if _KINDS[array.dtype.kind] != _KINDS[dtype.kind] and not untyped:
+            raise InputError(
+                f"input {quoted(info.name)} has dtype {array.dtype}, but the model takes {dtype}. "
+                f'If the values are right as they are, pass array.astype("{dtype}").'
+            )
+        if dtype.kind in "iu":
+            require_range(info.name, array, dtype)
+        array = array.astype(dtype)
+    if info.shape is not None and not _fits(array.shape, info.shape):
+        raise InputError(
+            f"input {quoted(info.name)} has shape {array.shape}, but the model takes {_shape(info.shape)}."
+            + _shape_hint(array.shape, info.shape)
+        )
+    return array
+
+
+def _fits(shape: Sequence[int], declared: Sequence[int | str]) -> bool:
+    return len(shape) == len(declared) and all(isinstance(b, str) or a == b for a, b in zip(shape, declared))
+
+
+def _shape(declared: Sequence[int | str] | None) -> str:
+    if declared is None:
+        return "unknown"
+    sizes = [quoted(size)[1:-1] for size in declared]
+    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+
+
+def _shape_hint(shape: tuple[int, ...], declared: Sequence[int | str]) -> str:
+    if _fits((1, *shape), declared):
+        return "\nIt lacks the batch axis: try array[None]."
+    if len(shape) == 4:
+        for order, layout in (((0, 3, 1, 2), "last"), ((0, 2, 3, 1), "first")):
+            if _fits([shape[axis] for axis in order], declared):
+                return f"\nIt looks channels-{layout}: try array.transpose{order}."
+    return ""

@@ -1,0 +1,47 @@
+"""The kernels, one family a file. Given a node, a family offers candidates."""
+
+import math
+from collections.abc import Callable
+
+from anygpu.ir import Node
+from anygpu.kernels import attention, pointwise, products, reductions, scan, sorting, windows
+from anygpu.kernels.inline import LIGHT
+from anygpu.kernels.task import Candidate, Group, Task, stored_dtype
+from anygpu.target import Target
+
+
+def _convolution(node: Node, target: Target) -> list[Candidate]:
+    *taps, inputs, channels = map(int, node.inputs[1].shape)
+    direct, gemm = windows.direct(node, target), products.implicit_gemm(node, target)
+    thin = math.prod(taps) > 1 and min(inputs, channels // node.attrs["groups"]) <= 16
+    return windows.depthwise(node, target) + (direct + gemm if thin else gemm + direct)
+
+
+_FAMILIES: dict[str, Callable[[Node, Target], list[Candidate]]] = {
+    "matmul": products.matmul,
+    "conv": _convolution,
+    "conv_transpose": products.by_phase,
+    "attention": attention.attention,
+    "pool": windows.pool,
+    "reduce": reductions.reduction,
+    "arg_reduce": reductions.reduction,
+    "softmax": reductions.reduction,
+    "normalize": reductions.reduction,
+    "scan": scan.scan,
+    "argsort": sorting.argsort,
+    "scatter": pointwise.scatter,
+}
+
+
+def candidates(group: Group, target: Target) -> list[Candidate]:
+    """The ways to compute a group, likely fastest first."""
+    family = _FAMILIES[group.root.op] if group.is_heavy else pointwise.pointwise
+    return family(group.root, target)
+
+
+def has_kernel(node: Node, target: Target) -> bool:
+    """A composite that has none for this shape and target runs as its decomposition."""
+    return node.op in LIGHT or (node.op in _FAMILIES and bool(_FAMILIES[node.op](node, target)))
+
+
+__all__ = ["Candidate", "Group", "Task", "candidates", "has_kernel", "stored_dtype"]

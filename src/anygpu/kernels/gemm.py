@@ -1,0 +1,245 @@
+"""The matrix product behind matmul and the convolutions, in two forms.
+
+Each thread holds a tile of results in registers. The staged form passes operands through workgroup memory and
+suits large products. The direct form reads them straight from the cache and suits small ones, down to a matrix
+times a vector. Both can split the depth among a workgroup's threads (`slices`), and among workgroups (`splits`).
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from anygpu.dtypes import Kind, widened
+from anygpu.expr import Dim, Expr, Shape, apply, as_expr, at_most, ceil_div, clamp_index, divisible, less, minimum
+from anygpu.kernels.gemm_tiles import Tiling
+from anygpu.kernels.inline import guarded
+from anygpu.kernels.pointwise import each_element
+from anygpu.kernels.task import Task
+from anygpu.shader import LANES, Launch, Shader, Write
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """out[batch, row, column] = the sum over k of a(batch, row, k) * b(batch, k, column).
+
+    `b` may be asked for columns up to the next multiple of 4. `write` takes the index, the value and a condition.
+    `depth_of` shortens the sum for some batches.
+    """
+
+    batch: Dim
+    rows: Dim
+    columns: Dim
+    depth: Dim
+    kind: Kind
+    a: Callable[[Dim, Dim, Dim], Expr]
+    b: Callable[[Dim, Dim, Dim], Expr]
+    write: Callable[[Dim, Dim, Dim, Expr, Expr], Write]
+    depth_of: Callable[[Dim], Dim] | None = None
+
+
+def multiply(task: Task, product: Product, tiling: Tiling) -> list[Launch]:
+    quads = ceil_div(product.columns, 4)
+
+    def write(batch: Dim, row: Dim, column: Dim, value: Expr) -> Write:
+        return product.write(batch, row, clamp_index(column, product.columns), value, less(column, product.columns))
+
+    if tiling.splits == 1:
+        return [_Kernel(product, tiling, lambda split, *rest: write(*rest)).launch()]
+
+    shape = (product.batch, product.rows, quads * 4)
+    partial = task.scratch((tiling.splits, *shape), widened(task.node.dtype))
+
+    def total(index: Shape) -> Write:
+        parts = [partial.load((split, *index)) for split in range(tiling.splits)]
+        return write(index[0], index[1], index[2], functools.reduce(lambda a, b: apply("add", a, b), parts))
+
+    kernel = _Kernel(product, tiling, lambda *index: Write(partial, index[:-1], index[-1]))
+    return [kernel.launch(), each_element(shape, total)]
+
+
+class _Kernel:
+    """Depth and columns are counted in quads, which are vectors of four."""
+
+    def __init__(self, product: Product, tiling: Tiling, write: Callable[..., Write]) -> None:
+        self.product, self.tiling, self.write = product, tiling, write
+        self.quads = ceil_div(product.columns, 4)
+        self.grid = {
+            "batch": product.batch,
+            "split": tiling.splits,
+            "tile_y": ceil_div(product.rows, tiling.tile_rows),
+            "tile_x": ceil_div(self.quads, tiling.tile_quads),
+        }
+        self.steps = ceil_div(ceil_div(product.depth, 4), tiling.step_quads * tiling.splits)
+        self.vector = f"vec4<{product.kind}>"
+        self.sums = [(i, j) for i in range(tiling.rows) for j in range(tiling.quads)]
+        workgroups = product.batch * tiling.splits * self.grid["tile_y"] * self.grid["tile_x"]
+        self.shader = Shader(tiling.threads, workgroups)
+
+    def launch(self) -> Launch:
+        shader, tiling = self.shader, self.tiling
+        self._hooks()
+        shader.split("group", self.grid)
+        if tiling.staged:
+            # In Z order, neighbouring threads share an address in both operands, which halves shared-memory traffic.
+            halves = {"y_high": tiling.down // 2, "x_high": tiling.across // 2, "y_low": 2, "x_low": 2}
+            shader.split("thread", {"part": tiling.slices, **halves})
+            shader.line("let y = 2 * y_high + y_low;", "let x = 2 * x_high + x_low;")
+        else:
+            shader.split("thread", {"part": tiling.slices, "y": tiling.down, "x": tiling.across})
+        shader.line(f"let row = tile_y * {tiling.tile_rows};", f"let quad = tile_x * {tiling.tile_quads};")
+        shader.line(f"let start = split * {shader.text(self.steps * tiling.step_quads)};")
+        if (depth_of := self.product.depth_of) is not None and tiling.splits == 1:
+            step = 4 * tiling.step_quads
+            shader.loader("step_count", {"batch": self.product.batch}, lambda b: [as_expr(ceil_div(depth_of(b), step))])
+            shader.line("let steps = step_count(batch);")
+        else:
+            shader.line(f"let steps = {shader.text(self.steps)};")
+        shader.line(*(f"var sum{i}_{j} = {self.vector}();" for i, j in self.sums))
+        if tiling.shared_quads:
+            shader.shared("tile", self.vector, tiling.shared_quads)
+        if tiling.staged:
+            self._staged()
+        else:
+            self._direct()
+        if tiling.slices == 1:
+            for i, j in self.sums:
+                self._store(f"row + y + {i * tiling.down}", f"quad + x + {j * tiling.across}", f"sum{i}_{j}")
+        else:
+            self._add_slices()
+        return shader.finish()
+
+    def _hooks(self) -> None:
+        product, tiling = self.product, self.tiling
+        depth_limit = self.steps * tiling.step_quads * tiling.splits
+
+        def within_depth(batch: Dim, k: Dim, load: Callable[[Dim], Expr]) -> Expr:
+            depth = product.depth if product.depth_of is None else product.depth_of(batch)
+            return guarded(lambda index: load(clamp_index(index[0], product.depth)), [k], [depth])
+
+        def load_a(batch: Dim, row: Dim, k: Dim) -> list[Expr]:
+            row = minimum(row, product.rows - 1)
+            return [within_depth(batch, 4 * k + lane, lambda at: product.a(batch, row, at)) for lane in range(4)]
+
+        def load_b(batch: Dim, k: Dim, quad: Dim) -> list[Expr]:
+            columns = [4 * minimum(quad, self.quads - 1) + lane for lane in range(4)]
+            return [within_depth(batch, k, functools.partial(_b_at, product, batch, column)) for column in columns]
+
+        def store(split: Dim, batch: Dim, row: Dim, quad: Dim, lanes: list[Expr]) -> list[Write]:
+            return [self.write(split, batch, row, 4 * quad + lane, value) for lane, value in enumerate(lanes)]
+
+        rows, quads = self.grid["tile_y"] * tiling.tile_rows, self.grid["tile_x"] * tiling.tile_quads
+        self.shader.loader("load_a", {"batch": product.batch, "row": rows, "k": depth_limit}, load_a)
+        self.shader.loader("load_b", {"batch": product.batch, "k": 4 * depth_limit, "quad": quads}, load_b)
+        limits = {"split": tiling.splits, "batch": product.batch, "row": product.rows, "quad": self.quads}
+        self.shader.storer("store", limits, store, product.kind)
+
+    def _accumulate(self, a: Callable[[int, int], str], b: Callable[[int, int, int], str]) -> None:
+        """One step. Each turn covers a quad of depth, from `a(turn, row)` and `b(turn, lane, quad)`."""
+        shader, tiling = self.shader, self.tiling
+        for turn in range(tiling.unroll):
+            with shader.block():
+                shader.line(*(f"let a{i} = {a(turn, i)};" for i in range(tiling.rows)))
+                for lane, name in enumerate(LANES):
+                    shader.line(*(f"let b{lane}_{j} = {b(turn, lane, j)};" for j in range(tiling.quads)))
+                    for i, j in self.sums:
+                        shader.line(multiply_add(f"sum{i}_{j}", f"a{i}.{name}", f"b{lane}_{j}", self.product.kind))
+
+    def _direct(self) -> None:
+        shader, tiling = self.shader, self.tiling
+        with shader.loop("step", "steps"):
+            shader.line(f"let k = start + step * {tiling.step_quads} + part;")
+            self._accumulate(
+                lambda turn, i: f"load_a(batch, row + y + {i * tiling.down}, k + {turn * tiling.slices})",
+                lambda turn, lane, j: (
+                    f"load_b(batch, 4 * k + {4 * turn * tiling.slices + lane}, quad + x + {j * tiling.across})"
+                ),
+            )
+
+    def _staged(self) -> None:
+        """The next step's operands wait in registers while this step's are multiplied."""
+        shader, tiling = self.shader, self.tiling
+        depth, width, pitch = tiling.step_quads, tiling.tile_quads, tiling.a_pitch
+        b_start = depth * pitch
+        # For each vector that a thread copies: its name, the test that it exists, its load and its place.
+        copies: list[tuple[str, str | None, str, str]] = []
+        for operand, count in (("a", tiling.tile_rows * depth), ("b", 4 * depth * width)):
+            for first in range(0, count, tiling.threads):
+                name, item = f"next_{operand}{first // tiling.threads}", f"(local_index + {first}u)"
+                exists = f"thread < {count - first}" if count - first < tiling.threads else None
+                if operand == "a":
+                    m, k = f"i32({item} / {depth}u)", f"i32({item} % {depth}u)"
+                    copies.append((name, exists, f"load_a(batch, row + {m}, k + {k})", f"{k} * {pitch} + {m}"))
+                else:
+                    load = f"load_b(batch, 4 * k + i32({item} / {width}u), quad + i32({item} % {width}u))"
+                    copies.append((name, exists, load, f"thread + {b_start + first}"))
+
+        def copy(statement: Callable[[str, str, str], str]) -> None:
+            for name, exists, load, place in copies:
+                text = statement(name, load, place)
+                shader.line(f"if ({exists}) {{ {text} }}" if exists else text)
+
+        shader.line("var k = start;", *(f"var {name} = {self.vector}();" for name, *_ in copies))
+        copy(lambda name, load, place: f"{name} = {load};")
+        with shader.loop("step", "steps"):
+            shader.line(f"let stage = {f'(step & 1) * {tiling.stage_quads}' if tiling.stages == 2 else 0};")
+            copy(lambda name, load, place: f"tile[stage + {place}] = {name};")
+            shader.barrier()
+            if not at_most(self.steps, 1):
+                with shader.when("step + 1 < steps"):
+                    shader.line(f"k += {depth};")
+                    copy(lambda name, load, place: f"{name} = {load};")
+            shader.line(f"let at_a = stage + part * {tiling.unroll * pitch} + y;")
+            shader.line(f"let at_b = stage + part * {tiling.unroll * 4 * width} + x + {b_start};")
+            self._accumulate(
+                lambda turn, i: f"tile[at_a + {turn * pitch + i * tiling.down}]",
+                lambda turn, lane, j: f"tile[at_b + {(4 * turn + lane) * width + j * tiling.across}]",
+            )
+            if tiling.stages == 1:
+                shader.barrier()
+        if tiling.stages == 2 and tiling.slices > 1:
+            shader.barrier()
+
+    def _add_slices(self) -> None:
+        """Sum the slices through workgroup memory, in as many rounds as it takes to fit, with all threads helping."""
+        shader, tiling = self.shader, self.tiling
+        rows = tiling.exchanged_rows
+        count = rows * tiling.down * tiling.tile_quads
+        for first in range(0, tiling.rows, rows):
+            if first:
+                shader.barrier()
+            for i, j in self.sums:
+                if first <= i < first + rows:
+                    place = (i - first) * tiling.down * tiling.tile_quads + j * tiling.across
+                    shader.line(f"tile[part * {count} + y * {tiling.tile_quads} + x + {place}] = sum{i}_{j};")
+            shader.barrier()
+            slices = tiling.slices
+            while slices > 16 and count * 8 <= tiling.threads:
+                slices //= 8
+                with shader.when(f"thread < {slices * count}"):
+                    terms = (f"tile[thread + {other * slices * count}]" for other in range(8))
+                    shader.line(f"tile[thread] = {' + '.join(terms)};")
+                shader.barrier()
+            with shader.loop("item", count, "thread", tiling.threads):
+                shader.split("item", {"m": rows * tiling.down, "n": tiling.tile_quads})
+                shader.line("var total = tile[item];")
+                shader.line(*(f"total += tile[item + {other * count}];" for other in range(1, slices)))
+                self._store(f"row + m + {first * tiling.down}", "quad + n", "total")
+
+    def _store(self, row: str, quad: str, value: str) -> None:
+        tests = []
+        if not divisible(self.product.rows, self.tiling.tile_rows):
+            tests.append(f"{row} < {self.shader.text(self.product.rows)}")
+        if not divisible(self.quads, self.tiling.tile_quads):
+            tests.append(f"{quad} < {self.shader.text(self.quads)}")
+        call = f"store(split, batch, {row}, {quad}, {value});"
+        self.shader.line(f"if ({' && '.join(tests)}) {{ {call} }}" if tests else call)
+
+
+def multiply_add(total: str, scalar: str, vector: str, kind: Kind) -> str:
+    return (
+        f"{total} = fma(vec4f({scalar}), {vector}, {total});" if kind == "f32" else f"{total} += {scalar} * {vector};"
+    )
+
+
+def _b_at(product: Product, batch: Dim, column: Dim, k: Dim) -> Expr:
+    return product.b(batch, k, column)

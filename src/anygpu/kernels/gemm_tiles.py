@@ -1,0 +1,151 @@
+"""The tilings that the matrix product can take, and a model of which is fastest for a shape."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+from anygpu.target import Target
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A thread holds `rows` by `quads` vectors; a workgroup has `down` by `across` by `slices` threads.
+
+    A step covers `unroll` quads of depth in each slice. `stages` is 0 for the direct form, and otherwise the number
+    of operand tiles in workgroup memory.
+    """
+
+    rows: int
+    quads: int
+    down: int
+    across: int
+    slices: int
+    unroll: int
+    stages: int
+    splits: int = 1
+
+    @property
+    def staged(self) -> bool:
+        return self.stages > 0
+
+    @property
+    def threads(self) -> int:
+        return self.down * self.across * self.slices
+
+    @property
+    def tile_rows(self) -> int:
+        return self.rows * self.down
+
+    @property
+    def tile_quads(self) -> int:
+        return self.quads * self.across
+
+    @property
+    def step_quads(self) -> int:
+        return self.unroll * self.slices
+
+    @property
+    def a_pitch(self) -> int:
+        """Padded, so that the threads which copy one row of A reach different banks."""
+        return self.tile_rows + max(1, 8 // self.step_quads)
+
+    @property
+    def stage_quads(self) -> int:
+        return self.step_quads * (self.a_pitch + 4 * self.tile_quads)
+
+    @property
+    def exchanged_rows(self) -> int:
+        """How many of a thread's rows go through workgroup memory at once when the slices are added."""
+        room = max(self.stages * self.stage_quads, 1024) // (self.threads * self.quads)
+        return max((rows for rows in range(1, self.rows + 1) if self.rows % rows == 0 and rows <= room), default=1)
+
+    @property
+    def shared_quads(self) -> int:
+        exchange = self.threads * self.quads * self.exchanged_rows if self.slices > 1 else 0
+        return max(self.stages * self.stage_quads, exchange)
+
+    @property
+    def name(self) -> str:
+        form = ("direct", "staged", "staged twice")[self.stages]
+        tile = f"{self.tile_rows}x{4 * self.tile_quads}x{4 * self.step_quads}"
+        parts = [f"{form} {tile}", f"{self.rows}x{4 * self.quads} a thread"]
+        parts += [f"{self.slices} slices"] * (self.slices > 1) + [f"{self.splits} splits"] * (self.splits > 1)
+        return ", ".join(parts)
+
+
+# fmt: off
+_TILINGS = [Tiling(*fields) for fields in [
+    # rows, quads, down, across, slices, unroll, stages
+    (8, 2, 16, 16, 1, 4, 1), (8, 2, 16, 16, 1, 2, 2), (8, 2, 16, 16, 1, 2, 1), (8, 2, 16, 16, 1, 4, 2),
+    (8, 2, 16, 8, 1, 4, 1), (8, 2, 16, 8, 1, 2, 2), (8, 2, 8, 16, 1, 4, 1), (8, 2, 8, 16, 1, 2, 2),
+    (8, 4, 16, 8, 1, 2, 2), (8, 3, 16, 8, 1, 2, 2), (6, 2, 16, 8, 1, 4, 1), (6, 3, 8, 8, 2, 2, 1),
+    (8, 2, 8, 8, 1, 4, 1), (8, 2, 8, 8, 2, 2, 1), (8, 2, 8, 8, 4, 2, 1), (8, 2, 4, 8, 4, 2, 1),
+    (8, 1, 8, 16, 1, 4, 1), (8, 1, 8, 16, 2, 4, 1), (8, 1, 16, 8, 1, 4, 1), (8, 1, 8, 8, 2, 4, 1),
+    (8, 1, 8, 8, 4, 2, 1), (8, 1, 4, 16, 2, 4, 1), (8, 1, 4, 16, 4, 2, 1), (8, 1, 4, 8, 8, 2, 1),
+    (4, 1, 16, 16, 1, 4, 1), (4, 1, 8, 16, 1, 4, 1), (4, 1, 16, 8, 1, 4, 1), (4, 1, 8, 16, 2, 4, 1),
+    (4, 1, 8, 8, 2, 4, 1), (4, 1, 8, 8, 4, 4, 1), (4, 1, 8, 8, 4, 2, 1), (4, 1, 4, 8, 8, 2, 1),
+    (4, 1, 32, 4, 1, 4, 1), (4, 1, 16, 4, 4, 2, 1), (4, 1, 4, 4, 16, 2, 1), (4, 1, 8, 4, 8, 2, 1),
+    (4, 1, 16, 8, 1, 2, 0), (4, 1, 32, 4, 1, 2, 0), (4, 1, 64, 2, 1, 1, 0), (2, 1, 128, 1, 1, 2, 0),
+    (2, 1, 16, 8, 1, 4, 0), (2, 1, 32, 4, 1, 4, 0), (1, 1, 16, 8, 1, 4, 0), (2, 1, 64, 2, 1, 2, 0),
+    (4, 1, 4, 8, 4, 2, 0), (4, 1, 4, 8, 8, 2, 0), (2, 1, 4, 8, 4, 2, 0), (2, 1, 4, 8, 8, 2, 0),
+    (4, 1, 2, 8, 16, 2, 0), (4, 1, 1, 8, 32, 2, 0), (8, 1, 1, 8, 16, 2, 0), (8, 1, 1, 8, 32, 1, 0),
+    (8, 1, 2, 8, 16, 1, 0), (8, 1, 4, 8, 8, 1, 0), (4, 1, 2, 4, 32, 2, 0), (2, 1, 4, 4, 16, 2, 0),
+    (1, 1, 1, 32, 4, 4, 0), (1, 1, 1, 8, 32, 2, 0), (1, 1, 1, 2, 128, 2, 0), (1, 1, 4, 1, 32, 2, 0),
+    (1, 1, 1, 8, 8, 2, 0),
+]]
+# fmt: on
+
+_UNITS = 132
+# Some software drivers end a loop after 65,535 turns.
+_MOST_STEPS = 4096
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A product's typical size. `gathers` says that A's addresses take work, as in a convolution."""
+
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+    gathers: bool
+
+
+@functools.lru_cache(1024)
+def ranked(extent: Extent, target: Target) -> list[Tiling]:
+    """Every tiling that fits the target and is of use, likely fastest first."""
+    depth = math.ceil(extent.depth / 4)
+    options = set()
+    for tiling in _TILINGS:
+        if not tiling.staged:
+            tiling = replace(tiling, unroll=min(tiling.unroll, math.ceil(depth / tiling.slices)))
+        if tiling.threads > target.workgroup_threads or 16 * tiling.shared_quads > target.workgroup_bytes:
+            continue
+        steps = math.ceil(depth / tiling.step_quads)
+        for splits in (1, 2, 3, 4, 6, 8, 16, 64):
+            crowded = splits > 1 and _workgroups(extent, tiling) * splits > 8 * _UNITS and steps <= _MOST_STEPS
+            if not crowded and (splits == 1 or steps >= 2 * splits) and (steps <= _MOST_STEPS * splits or splits == 64):
+                options.add(replace(tiling, splits=splits))
+    return sorted(options, key=lambda tiling: (estimate(extent, tiling), tiling.name))
+
+
+def _workgroups(extent: Extent, tiling: Tiling) -> int:
+    across = math.ceil(extent.columns / (4 * tiling.tile_quads))
+    return extent.batch * math.ceil(extent.rows / tiling.tile_rows) * across * tiling.splits
+
+
+def estimate(extent: Extent, tiling: Tiling) -> float:
+    """Microseconds on a large GPU."""
+    steps = math.ceil(extent.depth / (4 * tiling.step_quads * tiling.splits))
+    per_unit = math.ceil(_workgroups(extent, tiling) / _UNITS)
+    warps = tiling.threads / 32
+    reads = tiling.unroll * (tiling.rows + 4 * tiling.quads)
+    loads = tiling.stage_quads / tiling.threads if tiling.staged else reads
+    issue = 16 * tiling.unroll * tiling.rows * tiling.quads + loads * (24 if extent.gathers else 12) + 4 * reads
+    resident = min(per_unit, max(1, 65536 // (tiling.threads * (48 + 8 * tiling.rows * tiling.quads))))
+    busy = per_unit * warps / 4 * issue
+    waiting = math.ceil(per_unit / resident) * (500 + issue)
+    cycles = steps * math.hypot(busy, waiting) + per_unit * warps * tiling.rows * tiling.quads * 20
+    return cycles / 1700 + (3.5 + extent.batch * extent.rows * extent.columns * tiling.splits / 3e5) * (
+        tiling.splits > 1
+    )

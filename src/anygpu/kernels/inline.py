@@ -1,0 +1,184 @@
+"""One element of a light node, as an expression on elements of its inputs. This is all that fusion is."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from anygpu.dtypes import FLOAT16, FLOAT32, DType, kind_of, saturate
+from anygpu.expr import (
+    Dim,
+    Expr,
+    Shape,
+    apply,
+    as_dim,
+    as_expr,
+    clamp_index,
+    const,
+    convert,
+    intern,
+    less,
+    maximum,
+    minimum,
+    ravel,
+    same,
+    unravel,
+)
+from anygpu.expr.index import high
+from anygpu.ir import Node, inverse, is_one, reshape_groups
+
+Load = Callable[[Node, Shape], Expr]
+Check = Callable[[Node, Dim], int]
+
+VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "pad", "cast"})
+LIGHT = VIEWS | {"elementwise", "concat", "gather", "iota", "sizes"}
+
+
+def is_literal(node: Node) -> bool:
+    """Whether a node's elements need no buffer."""
+    return (node.op == "constant" and is_one(node.size)) or (node.op in ("iota", "sizes") and not node.is_constant)
+
+
+def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
+    kind = kind_of(node.dtype)
+    match node.op:
+        case "constant":
+            value = node.attrs["value"]
+            return const((saturate(value, FLOAT32) if kind == "f32" else value).item(), kind)
+        case "iota":
+            return convert(as_expr(index[0]), kind)
+        case "sizes":
+            return convert(choose(ravel(index, node.shape), node.attrs["value"].flat), kind)
+        case "elementwise":
+            operands = [load(x, broadcast_index(index, x)) for x in node.inputs]
+            return wrapped(apply(node.attrs["function"], *operands), node.dtype)
+        case "cast":
+            result = wrapped(convert(load(node.inputs[0], index), kind), node.dtype)
+            return intern("call", kind, (result,), "round_to_half") if node.dtype == FLOAT16 else result
+        case "pad":
+            return _padded(node, index, load)
+        case "concat":
+            return _joined(node, index, load)
+        case "gather":
+            return load(node.inputs[0], indexed_position(node, node.inputs[1:], index, load, check))
+    return load(node.inputs[0], _source_index(node, index))
+
+
+def carried(node: Node, index: Shape) -> Shape:
+    """Where an input's element ends up in an epilogue node."""
+    if node.op == "transpose":
+        return tuple(index[axis] for axis in node.attrs["order"])
+    return _reshaped(index, node.inputs[0].shape, node.shape) if node.op == "reshape" else index
+
+
+def broadcast_index(index: Sequence[Dim], operand: Node) -> Shape:
+    return tuple(0 if is_one(size) else position for position, size in zip(index, operand.shape))
+
+
+def inside(index: Iterable[Dim], shape: Iterable[Dim]) -> Expr:
+    condition = const(True, "bool")
+    for position, size in zip(index, shape):
+        condition = apply("and", condition, apply("and", less(-1, position), less(position, size)))
+    return condition
+
+
+def clamped(index: Iterable[Dim], shape: Iterable[Dim]) -> Shape:
+    return tuple(map(clamp_index, index, shape))
+
+
+def guarded(load: Callable[[Shape], Expr], index: Sequence[Dim], shape: Sequence[Dim], fill: float = 0) -> Expr:
+    """An element, or `fill` outside the shape. Both arms of a select run, so the load stays in range regardless."""
+    value = load(clamped(index, shape))
+    return apply("where", inside(index, shape), value, const(fill, value.kind))
+
+
+def choose(position: Dim, table: Iterable[Dim]) -> Expr:
+    """table[position], for a short table."""
+    entries = [as_expr(entry) for entry in table]
+    result = entries[-1]
+    for place in reversed(range(len(entries) - 1)):
+        result = apply("where", less(position, place + 1), entries[place], result)
+    return result
+
+
+def wrapped(value: Expr, dtype: DType) -> Expr:
+    """Make 32-bit arithmetic overflow as a narrower integer does."""
+    if dtype.kind not in "iu" or dtype.itemsize >= 4 or value.op == "load":
+        return value
+    mask, half = const(256**dtype.itemsize - 1, "i32"), const(256**dtype.itemsize // 2, "i32")
+    if dtype.kind == "u":
+        return apply("and", value, mask)
+    return apply("subtract", apply("and", apply("add", value, half), mask), half)
+
+
+def indexed_position(node: Node, indices: Sequence[Node], index: Shape, load: Load, check: Check) -> Shape:
+    """The element of its first input that a gather or a scatter refers to at `index`."""
+    given = iter(indices)
+    position: list[Dim] = []
+    for size, follows in zip(node.inputs[0].shape, node.attrs["follows"]):
+        if follows is not None:
+            position.append(index[follows])
+            continue
+        source = next(given)
+        value = load(source, broadcast_index(index, source))
+        if value.kind == "u32":
+            value = convert(apply("minimum", value, const(2**31 - 1, "u32")), "i32")
+        if not node.attrs["trusted"]:
+            value = intern("checked", "i32", (value, as_expr(size)), check(node, size), (0, high(size) - 1))
+        position.append(minimum(maximum(as_dim(value), 0), size - 1))
+    return tuple(position)
+
+
+def _source_index(node: Node, index: Shape) -> Shape:
+    source = node.inputs[0]
+    if node.op == "reshape":
+        return _reshaped(index, node.shape, source.shape)
+    if node.op == "transpose":
+        return tuple(index[axis] for axis in inverse(node.attrs["order"]))
+    if node.op == "slice":
+        return tuple(start + at * step for at, start, step in zip(index, node.attrs["starts"], node.attrs["steps"]))
+    return broadcast_index(index, source)
+
+
+def _reshaped(index: Shape, before: Shape, after: Shape) -> Shape:
+    result: list[Dim] = [0] * len(after)
+    for old, new in reshape_groups(before, after):
+        offset = ravel([index[axis] for axis in old], [before[axis] for axis in old])
+        for axis, position in zip(new, unravel(offset, [after[axis] for axis in new])):
+            result[axis] = position
+    return tuple(result)
+
+
+def _padded(node: Node, index: Shape, load: Load) -> Expr:
+    source, mode = node.inputs[0], node.attrs["mode"]
+    shifted = [position - before for position, before in zip(index, node.attrs["before"])]
+    if mode == "constant":
+        return guarded(lambda place: load(source, place), shifted, source.shape, node.attrs["fill"])
+    axes = zip(shifted, source.shape, node.shape)
+    return load(source, tuple(at if same(size, padded) else _folded(at, size, mode) for at, size, padded in axes))
+
+
+def _folded(position: Dim, size: Dim, mode: str) -> Dim:
+    """Bring a position in the padding back into 0..size-1."""
+    if mode == "wrap":
+        return position % size
+    if mode != "edge":
+        # Reflecting leaves the edge cell out, and symmetric padding repeats it.
+        repeat = int(mode == "symmetric")
+        period = maximum(2 * (size - 1 + repeat), 1)
+        if less(-size, position).payload and less(position, period).payload:
+            phase = maximum(position, -position - repeat)
+        else:
+            phase = position % period
+        position = minimum(phase, period - repeat - phase)
+    return minimum(maximum(position, 0), size - 1)
+
+
+def _joined(node: Node, index: Shape, load: Load) -> Expr:
+    axis = node.attrs["axis"]
+    start = node.shape[axis]
+    result: Expr | None = None
+    for part in reversed(node.inputs):
+        end, start = start, start - part.shape[axis]
+        place = clamp_index(index[axis] - start, part.shape[axis])
+        value = load(part, (*index[:axis], place, *index[axis + 1 :]))
+        result = value if result is None else apply("where", less(index[axis], end), value, result)
+    assert result is not None
+    return result

@@ -1,0 +1,48 @@
+"""One thread for each element, or for four: elementwise arithmetic, views, gathers, resizes and scatters."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from anygpu.expr import Dim, Shape, ceil_div, divisible, product, unravel
+from anygpu.ir import Node
+from anygpu.kernels import inline
+from anygpu.kernels.task import Candidate, Task
+from anygpu.shader import Launch, Shader, Write
+from anygpu.target import Target
+
+_THREADS = 128
+_MERGES = {"set": None, "sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+
+def each_element(shape: Sequence[Dim], write: Callable[[Shape], Write], vectors: bool = True) -> Launch:
+    lanes = 4 if vectors and divisible(product(shape), 4) else 1
+    count = product(shape) // lanes
+    shader = Shader(_THREADS, ceil_div(count, _THREADS))
+    shader.storer("compute", {"i": count}, lambda i: [write(unravel(i * lanes + k, shape)) for k in range(lanes)], None)
+    shader.line(f"let i = group * {_THREADS} + thread;")
+    with shader.when(f"i < {shader.text(count)}"):
+        shader.line("compute(i);")
+    return shader.finish()
+
+
+def pointwise(node: Node, target: Target) -> list[Candidate]:
+    def build(task: Task) -> list[Launch]:
+        return [each_element(node.shape, lambda index: task.store(index, task.load(node, index)))]
+
+    return [Candidate("pointwise", build)]
+
+
+def scatter(node: Node, target: Target) -> list[Candidate]:
+    """Copy, then write the updates over the copy. So a scatter has no epilogue."""
+    data, updates, *indices = node.inputs
+
+    def build(task: Task) -> list[Launch]:
+        def update(index: Shape) -> Write:
+            position = inline.indexed_position(node, indices, index, task.load, task.check)
+            write = task.store(position, task.load(updates, index))
+            return dataclasses.replace(write, merge=_MERGES[node.attrs["kind"]])
+
+        copy = each_element(node.shape, lambda index: task.store(index, task.load(data, index)))
+        return [copy, each_element(updates.shape, update, vectors=node.attrs["kind"] == "set")]
+
+    return [Candidate("scatter", build)]

@@ -1,0 +1,39 @@
+"""Running sums and products along the last axis."""
+
+from anygpu.dtypes import kind_of
+from anygpu.expr import ceil_div, product, typical, unravel
+from anygpu.ir import Node
+from anygpu.kernels.task import Candidate, Task, power_of_two
+from anygpu.shader import Launch, Shader
+from anygpu.target import Target
+
+
+def scan(node: Node, target: Target) -> list[Candidate]:
+    """Each thread totals a stretch of a row, adds up the stretches before it, and then writes its own."""
+    x, kind = node.inputs[0], kind_of(node.dtype)
+    count, length = product(node.shape[:-1]), node.shape[-1]
+    sign, neutral = ("+", 0) if node.attrs["kind"] == "sum" else ("*", 1)
+    team = min(power_of_two(typical(length) // 16), 256)
+    shared = max(64 // team, 1)
+
+    def build(task: Task) -> list[Launch]:
+        shader = Shader(team * shared, ceil_div(count, shared))
+        limits = {"row": count, "i": length}
+        shader.loader("load", limits, lambda row, i: [task.load(x, (*unravel(row, x.shape[:-1]), i))])
+        shader.storer("store", limits, lambda row, i, v: [task.store((*unravel(row, x.shape[:-1]), i), v[0])], kind, 1)
+        shader.shared("totals", kind, shader.threads)
+        shader.split("thread", {"own": shared, "member": team})
+        stretch, start = shader.text(ceil_div(length, team)), f"{kind}({neutral})"
+        shader.line(f"let row = group * {shared} + own;", f"let start = member * {stretch};")
+        shader.line(f"let end = select(0, min(start + {stretch}, {shader.text(length)}), row < {shader.text(count)});")
+        shader.line(f"var total = {start};")
+        with shader.loop("i", "end", "start"):
+            shader.line(f"total {sign}= load(row, i);")
+        shader.line("totals[thread] = total;", "workgroupBarrier();", f"total = {start};")
+        with shader.loop("other", "thread", "thread - member"):
+            shader.line(f"total {sign}= totals[other];")
+        with shader.loop("i", "end", "start"):
+            shader.line(f"total {sign}= load(row, i);", "store(row, i, total);")
+        return [shader.finish()]
+
+    return [Candidate(f"scan: {team} threads a row", build)]

@@ -1,0 +1,228 @@
+"""Kernels in which a thread slides a window itself: depthwise and direct convolution, and pooling.
+
+A thread makes several neighbouring pixels of a row, so each input that it reads serves several taps.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from anygpu.dtypes import kind_of, lowest
+from anygpu.expr import Dim, Expr, ceil_div, clamp_index, const, less, product, typical, unravel
+from anygpu.ir import Node
+from anygpu.kernels.gemm import multiply_add
+from anygpu.kernels.inline import guarded
+from anygpu.kernels.products import in_quads, window_position
+from anygpu.kernels.task import Candidate, Task
+from anygpu.shader import LANES, Launch, Shader, Write, literal
+from anygpu.target import Target
+
+_THREADS = 128
+# A filter row up to this wide is unrolled; a wider one is walked in pieces.
+_WIDEST = 11
+# Threads that it takes to keep a large GPU busy.
+_ENOUGH_THREADS = 65536
+
+
+@dataclass(frozen=True, eq=False)
+class _Slide:
+    """The part that the three kernels share. A thread makes `pixels` by `quads` vectors of one `group`."""
+
+    node: Node
+    taps: Sequence[int]
+    pixels: int
+    quads: int = 1
+    groups: int = 1
+
+    @property
+    def outputs(self) -> Dim:
+        return self.node.shape[-1] // self.groups
+
+    @property
+    def piece(self) -> int:
+        """The taps of a row that are unrolled together."""
+        return max(width for width in range(1, _WIDEST + 1) if self.taps[-1] % width == 0)
+
+    @property
+    def work(self) -> dict[str, Dim]:
+        return {
+            "line": product(self.node.shape[:-2]),
+            "run": ceil_div(self.node.shape[-2], self.pixels),
+            "cluster": self.groups,
+            "block": ceil_div(self.outputs, 4 * self.quads),
+        }
+
+    def begin(self, task: Task, start: str, channel: Callable[..., Dim], chunks: Dim, fill: float = 0) -> Shader:
+        """Define `load_x` and `store`. `channel(cluster, chunk, lane)` says which input channel a lane reads."""
+        node, x, work = self.node, self.node.inputs[0], self.work
+        count = product(work.values())
+        shader = Shader(_THREADS, ceil_div(count, _THREADS))
+        stride, dilation = node.attrs["strides"][-1], node.attrs["dilations"][-1]
+        reach = (work["run"] * self.pixels - 1) * stride + (self.taps[-1] - 1) * dilation + 1
+
+        def load_x(line: Dim, tap_row: Dim, column: Dim, cluster: Dim, chunk: Dim) -> list[Expr]:
+            image, *pixel = unravel(line, node.shape[:-2])
+            place = (image, *window_position(node, pixel, unravel(tap_row, self.taps[:-1])))
+            index = (*place, column - node.attrs["before"][-1])
+            load = functools.partial(task.load, x)
+            return [guarded(load, (*index, channel(cluster, chunk, lane)), x.shape, fill) for lane in range(4)]
+
+        def store(line: Dim, pixel: Dim, cluster: Dim, quad: Dim, lanes: list[Expr]) -> list[Write]:
+            place = (*unravel(line, node.shape[:-2]), pixel)
+            channels = [4 * quad + lane for lane in range(4)]
+            return [
+                task.store((*place, cluster * self.outputs + clamp_index(c, self.outputs)), v, less(c, self.outputs))
+                for c, v in zip(channels, lanes)
+            ]
+
+        rows = math.prod(self.taps[:-1])
+        limits = {"line": work["line"], "tap_row": rows, "column": reach, "cluster": self.groups, "chunk": chunks}
+        shader.loader("load_x", limits, load_x)
+        quads = work["block"] * self.quads
+        limits = {"line": work["line"], "pixel": node.shape[-2], "cluster": self.groups, "quad": quads}
+        shader.storer("store", limits, store, kind_of(node.dtype))
+        shader.line(f"let i = group * {_THREADS} + thread;", f"if (i >= {shader.text(count)}) {{ return; }}")
+        shader.split("i", work)
+        shader.line(*(f"var sum{p}_{q} = {start};" for p in range(self.pixels) for q in range(self.quads)))
+        return shader
+
+    def rows(self, shader: Shader, unrolled: bool) -> Iterator[None]:
+        """Runs the caller's loop body with `tap_row` and `tap` (the first of a piece) defined."""
+        count = math.prod(self.taps[:-1])
+        for row in range(count if unrolled else 1):
+            with contextlib.ExitStack() as scopes:
+                scopes.enter_context(shader.block() if unrolled else shader.loop("tap_row", count))
+                if unrolled:
+                    shader.line(f"let tap_row = {row};")
+                if self.piece == self.taps[-1]:
+                    shader.line("let tap = 0;")
+                else:
+                    scopes.enter_context(shader.loop("tap", self.taps[-1], step=self.piece))
+                yield
+
+    def read(self, shader: Shader, chunk: str) -> Callable[[int, int], str]:
+        """Load the inputs of one piece, and return the name of the one for (pixel, tap)."""
+        stride, dilation = self.node.attrs["strides"][-1], self.node.attrs["dilations"][-1]
+        shader.line(f"let column = run * {self.pixels * stride} + tap * {dilation};")
+        for offset in sorted({p * stride + t * dilation for p in range(self.pixels) for t in range(self.piece)}):
+            shader.line(f"let x{offset} = load_x(line, tap_row, column + {offset}, cluster, {chunk});")
+        return lambda pixel, tap: f"x{pixel * stride + tap * dilation}"
+
+    def end(self, shader: Shader) -> list[Launch]:
+        for p in range(self.pixels):
+            pixel = f"run * {self.pixels} + {p}"
+            with shader.when(f"{pixel} < {shader.text(self.node.shape[-2])}", needed=p > 0):
+                for q in range(self.quads):
+                    shader.line(f"store(line, {pixel}, cluster, block * {self.quads} + {q}, sum{p}_{q});")
+        return [shader.finish()]
+
+
+def _by_occupancy(slides: list[_Slide], wanted: int = _ENOUGH_THREADS) -> list[_Slide]:
+    """Given from the most work a thread to the least: first the one with the most that still fills the GPU."""
+    enough = [slide for slide in slides if typical(product(slide.work.values())) >= wanted]
+    return enough + [slide for slide in reversed(slides) if slide not in enough]
+
+
+def pool(node: Node, target: Target) -> list[Candidate]:
+    kind, channels = kind_of(node.dtype), node.shape[-1]
+    if kind == "bool":
+        return []
+    is_max = node.attrs["kind"] == "max"
+    fill = lowest(node.dtype) if is_max else 0
+    join = ("maximum4({}, {})" if kind == "f32" else "max({}, {})") if is_max else "{} + {}"
+
+    def build(slide: _Slide, task: Task) -> list[Launch]:
+        start = f"vec4<{kind}>({literal(const(fill, kind).payload, kind)})"
+        shader = slide.begin(
+            task, start, lambda _, c, lane: clamp_index(4 * c + lane, channels), slide.work["block"], fill
+        )
+        for _ in slide.rows(shader, math.prod(slide.taps) <= 9):
+            x = slide.read(shader, "block")
+            for t in range(slide.piece):
+                shader.line(*(f"sum{p}_0 = {join.format(f'sum{p}_0', x(p, t))};" for p in range(slide.pixels)))
+        return slide.end(shader)
+
+    slides = _by_occupancy([_Slide(node, node.attrs["taps"], pixels) for pixels in (2, 1)])
+    return [Candidate(f"pool: {slide.pixels} a thread", functools.partial(build, slide)) for slide in slides]
+
+
+def depthwise(node: Node, target: Target) -> list[Candidate]:
+    w = node.inputs[1]
+    if w.shape[-2] != 1 or node.attrs["groups"] == 1:
+        return []
+    kind, channels, multiplier = kind_of(node.dtype), w.shape[-1], w.shape[-1] // node.attrs["groups"]
+    taps = [int(size) for size in w.shape[:-2]]
+
+    def build(slide: _Slide, task: Task) -> list[Launch]:
+        weights, blocks = in_quads(w), slide.work["block"]
+
+        def load_w(tap_row: Dim, tap: Dim, block: Dim) -> list[Expr]:
+            place = (*unravel(tap_row, taps[:-1]), tap, 0)
+            return [task.load(weights, (*place, clamp_index(4 * block + k, weights.shape[-1]))) for k in range(4)]
+
+        def channel(cluster: Dim, chunk: Dim, lane: int) -> Dim:
+            return clamp_index(4 * chunk + lane, channels) // multiplier
+
+        shader = slide.begin(task, f"vec4<{kind}>()", channel, blocks)
+        shader.loader("load_w", {"tap_row": math.prod(taps[:-1]), "tap": taps[-1], "block": blocks}, load_w)
+        for _ in slide.rows(shader, math.prod(taps) <= 25):
+            read = slide.read(shader, "block")
+            for t in range(slide.piece):
+                shader.line(f"let w{t} = load_w(tap_row, tap + {t}, block);")
+                shader.line(*(multiply_add(f"sum{p}_0", read(p, t), f"w{t}", kind) for p in range(slide.pixels)))
+        return slide.end(shader)
+
+    slides = _by_occupancy([_Slide(node, taps, pixels) for pixels in (4, 2, 1)])
+    return [Candidate(f"depthwise: {slide.pixels} a thread", functools.partial(build, slide)) for slide in slides]
+
+
+def direct(node: Node, target: Target) -> list[Candidate]:
+    """For few channels, where a matrix tile would be mostly padding. A pixel is one or a few vectors."""
+    x, w = node.inputs
+    kind, groups = kind_of(node.dtype), node.attrs["groups"]
+    *taps, inputs, channels = map(int, w.shape)
+    outputs, chunks = channels // groups, math.ceil(inputs / 4)
+    if inputs > 32 or math.prod(taps) * chunks > 16384:
+        return []
+
+    def build(slide: _Slide, task: Task) -> list[Launch]:
+        weights = in_quads(w) if groups == 1 else w
+        width = weights.shape[-1] // groups
+
+        def load_w(tap_row: Dim, tap: Dim, source: Dim, cluster: Dim, quad: Dim) -> list[Expr]:
+            place = (*unravel(tap_row, taps[:-1]), tap)
+            columns = [cluster * width + clamp_index(4 * quad + lane, width) for lane in range(4)]
+            return [
+                guarded(lambda at: task.load(weights, (*place, *at)), (source, c), weights.shape[-2:]) for c in columns
+            ]
+
+        def channel(cluster: Dim, chunk: Dim, lane: int) -> Dim:
+            # A lane past the group's channels must read zero, which an index past the whole tensor does.
+            past = (4 * chunk + lane) // inputs if inputs % 4 else 0
+            return cluster * inputs + 4 * chunk + lane + past * x.shape[-1] * (groups > 1)
+
+        shader = slide.begin(task, f"vec4<{kind}>()", channel, chunks)
+        limits = {"tap_row": math.prod(taps[:-1]), "tap": taps[-1], "source": inputs if chunks == 1 else 4 * chunks}
+        shader.loader("load_w", {**limits, "cluster": groups, "quad": slide.work["block"] * slide.quads}, load_w)
+        for _ in slide.rows(shader, math.prod(taps) * chunks * slide.quads * slide.pixels <= 36 and chunks == 1):
+            with shader.loop("chunk", chunks):
+                read = slide.read(shader, "chunk")
+                for t in range(slide.piece):
+                    for lane, name in enumerate(LANES[:inputs]):
+                        for q in range(slide.quads):
+                            weight, quad = f"w{t}_{lane}_{q}", f"block * {slide.quads} + {q}"
+                            shader.line(
+                                f"let {weight} = load_w(tap_row, tap + {t}, 4 * chunk + {lane}, cluster, {quad});"
+                            )
+                            for p in range(slide.pixels):
+                                shader.line(multiply_add(f"sum{p}_{q}", f"{read(p, t)}.{name}", weight, kind))
+        return slide.end(shader)
+
+    shapes = [(4, 2), (6, 1), (4, 1), (2, 2), (2, 1), (1, 1)]
+    slides = [_Slide(node, taps, pixels, quads, groups) for pixels, quads in shapes if 4 * (quads - 1) < outputs]
+    return [
+        Candidate(f"direct: {slide.pixels}x{4 * slide.quads} a thread", functools.partial(build, slide))
+        for slide in _by_occupancy(slides, _ENOUGH_THREADS // 2)
+    ]

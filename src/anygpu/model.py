@@ -1,0 +1,146 @@
+"""`load`, and the model that it returns."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from types import TracebackType
+from typing import Any, Literal, Self
+
+from anygpu import formats, sources
+from anygpu.dtypes import Array
+from anygpu.engine import GpuEngine, NumpyEngine, Statistics
+from anygpu.engine.tracing import Example
+from anygpu.errors import DeviceError, InputError, ModelError, UnsupportedError, quoted
+from anygpu.feeds import checked_feeds, unknown_name
+from anygpu.formats import Source, TensorInfo
+from anygpu.runtime import NUMPY, Device, DeviceChoice, select
+from anygpu.tensor import ValueNeededError
+
+Precision = Literal["f32", "f16"]
+
+
+class Model:
+    """A loaded model. Make one with `anygpu.load`."""
+
+    def __init__(self, source: Source, device: Device, engine: GpuEngine | NumpyEngine) -> None:
+        self.device = device
+        self.inputs: tuple[TensorInfo, ...] = source.inputs
+        self.optional_inputs: tuple[TensorInfo, ...] = source.optional_inputs
+        self.outputs: tuple[TensorInfo, ...] = source.outputs
+        self.metadata: Mapping[str, object] = source.metadata
+        self._output_names = tuple(info.name for info in source.outputs)
+        self._state: tuple[Source, GpuEngine | NumpyEngine] | None = source, engine
+        self._lock = threading.RLock()
+
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Array]:
+        """Run on a dict of inputs. With `outputs`, only those are computed. The caller owns the results."""
+        with self._lock:
+            source, engine = self._open()
+            return engine.run(checked_feeds(source, feeds), self._wanted(outputs))
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Run on inputs in order. Returns the one output, or a tuple."""
+        if len(inputs) != len(self.inputs):
+            names = ", ".join(quoted(info.name) for info in self.inputs)
+            raise InputError(f"the model takes {len(self.inputs)} input(s) ({names}), but got {len(inputs)}.")
+        results = tuple(self.run({info.name: value for info, value in zip(self.inputs, inputs)}).values())
+        return results[0] if len(results) == 1 else results
+
+    def statistics(self, feeds: Mapping[str, Any]) -> Statistics:
+        """The dispatches, shaders and GPU memory that a run on these inputs takes."""
+        with self._lock:
+            source, engine = self._open()
+            arrays = checked_feeds(source, feeds)
+            if isinstance(engine, NumpyEngine):
+                return Statistics(0, 0, 0, 0)
+            return engine.statistics(arrays, self._output_names)
+
+    def gpu_time(self, feeds: Mapping[str, Any], repeats: int = 20) -> float:
+        """Seconds that the GPU spends on one run, without upload or download, measured over `repeats` runs."""
+        if repeats < 1:
+            raise InputError(f"repeats must be at least 1, not {repeats}.")
+        with self._lock:
+            source, engine = self._open()
+            if isinstance(engine, NumpyEngine):
+                raise DeviceError("the model runs on NumPy, so there is no GPU time to measure.")
+            return engine.gpu_time(checked_feeds(source, feeds), self._output_names, repeats)
+
+    def reset(self) -> None:
+        """Clear the state kept between runs. ONNX models pass theirs through inputs and outputs, and keep none."""
+        self._open()
+
+    def close(self) -> None:
+        """Give back the model's memory. Closing twice is harmless."""
+        with self._lock:
+            state, self._state = self._state, None
+            if state is not None:
+                state[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(quoted(info.name) for info in side) for side in (self.inputs, self.outputs))
+        return f"<anygpu.Model {inputs} -> {outputs} on {self.device}{' (closed)' * (self._state is None)}>"
+
+    def _open(self) -> tuple[Source, GpuEngine | NumpyEngine]:
+        if self._state is None:
+            raise DeviceError("the model is closed. Load it again to run it.")
+        return self._state
+
+    def _wanted(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
+        if outputs is None:
+            return self._output_names
+        names = (outputs,) if isinstance(outputs, str) else tuple(dict.fromkeys(outputs))
+        for name in names:
+            if name not in self._output_names:
+                raise InputError(unknown_name("output", name, self._output_names))
+        return names
+
+
+def load(
+    source: str | os.PathLike[str] | bytes,
+    device: DeviceChoice = None,
+    outputs: Sequence[str] | None = None,
+    precision: Precision = "f32",
+) -> Model:
+    """Load a model from a path, bytes, an https URL or "hf://owner/repo/file".
+
+    `device` is None for the best there is, "gpu", "webgpu", "numpy", an index, part of a name, or a Device.
+    `outputs` names the tensors wanted, inner ones too; the rest of the graph is dropped.
+    `precision="f16"` keeps weights in float16 where their range allows.
+    """
+    if precision not in ("f32", "f16"):
+        raise InputError(f'precision must be "f32" or "f16", not {quoted(precision)}.')
+    parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs)
+    if parsed.unsupported:
+        raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))
+    chosen = select(device)
+    engine = NumpyEngine(parsed) if chosen == NUMPY else GpuEngine(parsed, chosen, half=precision == "f16")
+    _compile_ahead(parsed, engine)
+    return Model(parsed, chosen, engine)
+
+
+def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:
+    """Fetch and parse a model, with no device."""
+    return formats.read(sources.resolve(source), outputs)
+
+
+def _compile_ahead(source: Source, engine: GpuEngine | NumpyEngine) -> None:
+    """With every size fixed, what would go wrong in the first run shows now."""
+    examples = {}
+    for info in source.inputs:
+        if info.dtype is None or info.shape is None or any(isinstance(size, str) for size in info.shape):
+            return
+        examples[info.name] = Example(tuple(map(int, info.shape)), info.dtype)
+    try:
+        with contextlib.suppress(ValueNeededError):
+            engine.prepare(examples, tuple(info.name for info in source.outputs))
+    except InputError as error:
+        raise ModelError(f"the model is inconsistent: {error}") from error

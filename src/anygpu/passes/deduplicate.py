@@ -1,0 +1,37 @@
+"""Computes a repeated expression once."""
+
+from collections.abc import Hashable
+
+from anygpu.expr import Expr
+from anygpu.ir import Graph
+from anygpu.passes.rewrite import Readers, rewrite
+from anygpu.tensor import Tensor
+
+_SMALL = 64
+
+
+def deduplicate(graph: Graph[Tensor]) -> Graph[Tensor]:
+    seen: dict[Hashable, Tensor] = {}
+
+    def rule(node: Tensor, readers: Readers) -> Tensor | None:
+        if node.op == "input":
+            return None
+        attrs = tuple(node.attrs["value"].flat) if node.op == "sizes" else tuple(sorted(node.attrs.items()))
+        key = (node.op, tuple(map(_identity, node.inputs)), _plain(node.shape), node.dtype, _plain(attrs))
+        first = seen.setdefault(key, node)
+        return None if first is node else first
+
+    return rewrite(graph, rule)
+
+
+def _identity(node: Tensor) -> Hashable:
+    if node.op == "constant" and node.size <= _SMALL:
+        return (node.dtype, node.shape, node.attrs["value"].tobytes())
+    return node
+
+
+def _plain(value: Hashable) -> Hashable:
+    """Comparing symbolic sizes would record guards, so they stand in by number."""
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    return ("expr", value.serial) if isinstance(value, Expr) else value

@@ -1,0 +1,57 @@
+"""Folds padding, and scales such as batch norm's, into convolutions and matrix products."""
+
+import numpy as np
+
+from anygpu import tensor as ops
+from anygpu.dtypes import FLOAT32
+from anygpu.expr import same
+from anygpu.ir import Graph, is_one
+from anygpu.passes.rewrite import Readers, applies, either_way, rewrite
+from anygpu.tensor import Tensor
+
+
+def fold_into_weights(graph: Graph[Tensor]) -> Graph[Tensor]:
+    return rewrite(graph, _padding, _affine)
+
+
+def _padding(node: Tensor, readers: Readers) -> Tensor | None:
+    if node.op != "conv":
+        return None
+    x, w = node.inputs
+    if x.op != "pad" or x.attrs["mode"] != "constant" or x.attrs["fill"] != 0:
+        return None
+    if not all(same(x.shape[axis], x.inputs[0].shape[axis]) for axis in (0, -1)):
+        return None
+    before = tuple(own + more for own, more in zip(node.attrs["before"], x.attrs["before"][1:]))
+    return ops.rebuild(node, [x.inputs[0], w], before=before)
+
+
+def _by_channel(node: Tensor) -> bool:
+    return node.op == "constant" and all(map(is_one, node.shape[:-1])) and bool(np.isfinite(node.attrs["value"]).all())
+
+
+def _linear(node: Tensor, readers: Readers) -> tuple[Tensor, Tensor | None] | None:
+    """The product and the bias of a node that is their sum, where nothing else reads them."""
+    if readers(node) != 1:
+        return None
+    for product, bias in [(node, None), *either_way(node, "add")]:
+        linear = product.op in ("conv", "conv_transpose", "matmul") and product.inputs[1].is_constant
+        if linear and readers(product) == 1 and same(product.size, node.size) and (bias is None or _by_channel(bias)):
+            return product, bias
+    return None
+
+
+def _affine(node: Tensor, readers: Readers) -> Tensor | None:
+    # Rounding scaled weights to float16 would cost accuracy.
+    if node.dtype != FLOAT32 or not applies(node, "add", "subtract", "multiply"):
+        return None
+    function = node.attrs["function"]
+    for x, amount in [node.inputs] if function == "subtract" else either_way(node, function):
+        if not _by_channel(amount) or not same(x.size, node.size) or (found := _linear(x, readers)) is None:
+            continue
+        product, bias = found
+        if function != "multiply":
+            return None if bias is None else product + ops.elementwise(function, bias, amount)
+        scaled = ops.rebuild(product, [product.inputs[0], product.inputs[1] * amount])
+        return scaled if bias is None else scaled + bias * amount
+    return None

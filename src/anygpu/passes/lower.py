@@ -1,0 +1,76 @@
+"""Restates nodes in the forms that kernels handle well, or at all."""
+
+import math
+from collections.abc import Callable
+
+from anygpu import tensor as ops
+from anygpu.dtypes import FLOAT16, FLOAT32, INT32
+from anygpu.expr import at_most
+from anygpu.ir import Graph, attribute, is_one, keeps_order
+from anygpu.passes.rewrite import Readers, rewrite
+from anygpu.tensor import Tensor
+
+# A window with more taps than this is pooled one axis at a time.
+_LARGE_WINDOW = 64
+
+
+def lower(graph: Graph[Tensor], has_kernel: Callable[[Tensor], bool]) -> Graph[Tensor]:
+    def decompose(node: Tensor, readers: Readers) -> Tensor | None:
+        return None if node.op == "input" or has_kernel(node) else node.decomposition(list(node.inputs))
+
+    return rewrite(graph, _trivial_transpose, _whole_pool, _large_pool, _narrow_scatter, decompose)
+
+
+def halve_weights(graph: Graph[Tensor]) -> Graph[Tensor]:
+    """Keep the weights of products, and tables, in float16 where their range allows. Sums stay float32."""
+
+    def rule(node: Tensor, readers: Readers) -> Tensor | None:
+        place = {"matmul": 1, "conv": 1, "conv_transpose": 1, "gather": 0}.get(node.op)
+        if place is None or not (weights := node.inputs[place]).is_constant or weights.dtype != FLOAT32:
+            return None
+        if weights.size < 1024 or not 1e-2 <= abs(ops.value_of(weights)).max() <= 65504:
+            return None
+        inputs = list(node.inputs)
+        inputs[place] = ops.cast(weights, FLOAT16)
+        attribute([inputs[place]], ())
+        return ops.rebuild(node, inputs)
+
+    return rewrite(graph, rule)
+
+
+def _trivial_transpose(node: Tensor, readers: Readers) -> Tensor | None:
+    if node.op == "transpose" and keeps_order(node.inputs[0].shape, node.attrs["order"]):
+        return ops.emit("reshape", node.inputs, node.shape, node.dtype)
+    return None
+
+
+def _whole_pool(node: Tensor, readers: Readers) -> Tensor | None:
+    """One window over the whole picture is a reduction, which many threads can share."""
+    if node.op != "pool" or not all(map(is_one, node.shape[1:-1])) or max(node.attrs["dilations"]) > 1:
+        return None
+    x = node.inputs[0]
+    geometry = zip(x.shape[1:-1], node.attrs["taps"], node.attrs["before"])
+    if all(at_most(0, before) and at_most(size + before, taps) for size, taps, before in geometry):
+        return ops.reduce(node.attrs["kind"], x, range(1, x.ndim - 1), keepdims=True)
+    return None
+
+
+def _large_pool(node: Tensor, readers: Readers) -> Tensor | None:
+    if node.op != "pool" or math.prod(taps := node.attrs["taps"]) <= max(_LARGE_WINDOW, *taps):
+        return None
+    x = node.inputs[0]
+    for axis in range(len(taps)):
+        only = {
+            name: tuple(value if other == axis else neutral for other, value in enumerate(node.attrs[name]))
+            for name, neutral in (("taps", 1), ("strides", 1), ("dilations", 1), ("before", 0))
+        }
+        x = ops.rebuild(node, [x], node.shape[: axis + 2] + x.shape[axis + 2 :], **only)
+    return x
+
+
+def _narrow_scatter(node: Tensor, readers: Readers) -> Tensor | None:
+    """Atomics work on whole words, so narrow values are merged as int32 and narrowed afterwards."""
+    if node.op != "scatter" or node.attrs["kind"] == "set" or node.dtype.kind == "f" or node.dtype.itemsize >= 4:
+        return None
+    inputs = [ops.cast(node.inputs[0], INT32), ops.cast(node.inputs[1], INT32), *node.inputs[2:]]
+    return ops.cast(ops.emit("scatter", inputs, node.shape, INT32, **node.attrs), node.dtype)

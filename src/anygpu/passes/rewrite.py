@@ -1,0 +1,93 @@
+"""The driver that every pass runs on, and helpers for matching patterns."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+
+from anygpu.ir import Graph, ancestors, attribute
+from anygpu.tensor import Tensor, rebuild, scalar_of
+
+Readers = Callable[[Tensor], int]
+Rule = Callable[[Tensor, Readers], Tensor | None]
+
+# How far back a rewrite is searched for the nodes that it replaced.
+_SOURCE_SEARCH = 48
+
+
+def replace(
+    graph: Graph[Tensor], substitute: Callable[[Tensor, Mapping[Tensor, Tensor]], Tensor | None]
+) -> Graph[Tensor]:
+    """Visit each node once, inputs first. `substitute` sees it and what has become of the nodes before it."""
+    replaced: dict[Tensor, Tensor] = {}
+    for node in _live(graph):
+        replaced[node] = node if node.is_constant else substitute(node, replaced) or _updated(node, replaced)
+    return Graph({name: replaced[node] for name, node in graph.outputs.items()})
+
+
+def rewrite(graph: Graph[Tensor], *rules: Rule) -> Graph[Tensor]:
+    """Replace each node by what the first rule that applies to it returns.
+
+    A rule is also told how many readers a node has. New nodes inherit the sources of those that they replace.
+    """
+    old_readers = Counter(graph.outputs.values())
+    old_readers.update(operand for node in _live(graph) if not node.is_constant for operand in node.inputs)
+    readers: Counter[Tensor] = Counter()
+
+    def substitute(node: Tensor, replaced: Mapping[Tensor, Tensor]) -> Tensor:
+        current = _updated(node, replaced)
+        for rule in () if current.is_constant else rules:
+            if (result := rule(current, lambda other: readers[other] or 1)) is not None:
+                attribute([result], _absorbed(current, result))
+                current = result
+                break
+        readers[current] += old_readers[node]
+        return current
+
+    return replace(graph, substitute)
+
+
+def _live(graph: Graph[Tensor]) -> list[Tensor]:
+    return ancestors(graph.outputs.values(), stop=lambda node: node.is_constant)
+
+
+def _updated(node: Tensor, replaced: Mapping[Tensor, Tensor]) -> Tensor:
+    inputs = [replaced[operand] for operand in node.inputs]
+    if all(new is old for new, old in zip(inputs, node.inputs)):
+        return node
+    result = rebuild(node, inputs)
+    attribute([result], node.sources or ())
+    return result
+
+
+def _absorbed(old: Tensor, new: Tensor) -> list[str]:
+    kept = {node for node in ancestors([new], stop=lambda node: node.sources is not None) if node.sources is not None}
+    found = [old]
+    for node in found:
+        if len(found) < _SOURCE_SEARCH and node not in kept:
+            found += [operand for operand in node.inputs if not operand.is_constant and operand not in found]
+    return [name for node in reversed(found) if node not in kept for name in node.sources or ()]
+
+
+def applies(node: Tensor, *functions: str) -> bool:
+    """Whether a node is one of these elementwise functions."""
+    return node.op == "elementwise" and node.attrs["function"] in functions and not node.is_constant
+
+
+def either_way(node: Tensor, function: str) -> Iterable[tuple[Tensor, Tensor]]:
+    """The operands of a commutative function in both orders, or nothing for another node."""
+    if applies(node, function):
+        yield node.inputs[0], node.inputs[1]
+        yield node.inputs[1], node.inputs[0]
+
+
+def without_scale(node: Tensor) -> tuple[Tensor, float]:
+    """Peel off multiplications and divisions by numbers."""
+    scale = 1.0
+    while node.dtype.kind == "f" and applies(node, "multiply", "divide"):
+        first, last = map(scalar_of, node.inputs)
+        if last:
+            node, scale = node.inputs[0], scale * last if applies(node, "multiply") else scale / last
+        elif first and applies(node, "multiply"):
+            node, scale = node.inputs[1], scale * first
+        else:
+            break
+    return node, scale

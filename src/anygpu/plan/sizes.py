@@ -1,0 +1,27 @@
+"""Sizes as plain data: an integer, a symbol's name, or (operation, operand, ...)."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from anygpu.expr import Dim, Expr
+from anygpu.expr.index import OPERATIONS
+
+Size: TypeAlias = int | str | tuple[Any, ...]
+
+
+def to_size(value: Dim | Expr) -> Size:
+    if not isinstance(value, Expr):
+        return int(value)
+    if value.op == "const":
+        return int(value.payload)
+    if value.op == "symbol":
+        return str(value.payload.name)
+    return (value.op, *map(to_size, value.args))
+
+
+def resolve(size: Size, symbols: Mapping[str, int]) -> int:
+    if isinstance(size, int):
+        return size
+    if isinstance(size, str):
+        return symbols[size]
+    return OPERATIONS[size[0]](*(resolve(operand, symbols) for operand in size[1:]))

@@ -1,0 +1,146 @@
+"""Lists the adapters, and picks one."""
+
+import dataclasses
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from anygpu.errors import AnygpuWarning, DeviceError, quoted
+from anygpu.target import Target
+
+_BROWSER_LIMITS = {
+    "max-storage-buffers-per-shader-stage": Target.storage_buffers,
+    "max-storage-buffer-binding-size": Target.binding_bytes,
+    "max-buffer-size": 256 << 20,
+    "max-compute-workgroup-storage-size": Target.workgroup_bytes,
+    "max-compute-invocations-per-workgroup": Target.workgroup_threads,
+    "max-compute-workgroups-per-dimension": 65535,
+    "min-uniform-buffer-offset-alignment": 256,
+}
+_KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
+_SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "basic render")
+
+
+@dataclass(frozen=True)
+class Device:
+    """A WebGPU adapter, or the NumPy evaluator. One card is listed once for each backend that can drive it."""
+
+    index: int
+    name: str
+    vendor: str
+    driver: str
+    backend: str
+    is_hardware: bool
+    features: frozenset[str] = field(default=frozenset(), repr=False)
+    limits: Mapping[str, int] = field(default_factory=dict, repr=False, hash=False)
+
+    def with_browser_limits(self) -> "Device":
+        """The same adapter, held to the limits that every browser grants, with no optional feature."""
+        limits = {**self.limits, **{name: value for name, value in _BROWSER_LIMITS.items() if name in self.limits}}
+        return dataclasses.replace(self, features=frozenset(), limits=limits)
+
+    def __str__(self) -> str:
+        return self.name if self.backend == "NumPy" else f"{self.name} ({self.backend})"
+
+
+DeviceChoice: TypeAlias = Device | str | int | None
+
+NUMPY = Device(-1, "NumPy", "", "", "NumPy", is_hardware=False)
+
+
+@functools.cache
+def adapters() -> list[Any]:
+    """wgpu's adapters, best first."""
+    if sys.platform == "linux":
+        # Without it, Mesa prints errors about a Wayland display that nobody asked for.
+        os.environ.setdefault("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}")
+    import wgpu
+
+    def rank(adapter: Any) -> tuple[bool, bool, int]:
+        kind = adapter.info["adapter_type"]
+        place = _KINDS.index(kind) if kind in _KINDS else _KINDS.index("Unknown")
+        return not _is_hardware(adapter.info), adapter.info["backend_type"].startswith("OpenGL"), place
+
+    found = sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank)
+    # Old OpenGL drivers have no compute shaders.
+    return [adapter for adapter in found if adapter.limits["max-storage-buffers-per-shader-stage"] >= 8]
+
+
+def _is_hardware(info: Mapping[str, Any]) -> bool:
+    return info["adapter_type"] != "CPU" and not any(name in info["device"].lower() for name in _SOFTWARE_NAMES)
+
+
+def devices() -> list[Device]:
+    """The WebGPU adapters of this machine, best first."""
+    return [
+        Device(
+            index,
+            *(adapter.info[key] for key in ("device", "vendor", "description", "backend_type")),
+            is_hardware=_is_hardware(adapter.info),
+            features=frozenset(adapter.features),
+            limits=dict(adapter.limits),
+        )
+        for index, adapter in enumerate(adapters())
+    ]
+
+
+def driver_advice() -> str:
+    """How to get a GPU driver on this system."""
+    if sys.platform == "darwin":
+        return "Metal is part of macOS: update the system, and note that a virtual machine may hide the GPU."
+    if sys.platform == "win32":
+        return "Install your graphics card's current driver from NVIDIA, AMD or Intel."
+    try:
+        import platform
+
+        release = platform.freedesktop_os_release()
+    except OSError:
+        release = {}
+    family = f"{release.get('ID', '')} {release.get('ID_LIKE', '')}"
+    commands = {
+        "debian": "sudo apt install mesa-vulkan-drivers libvulkan1",
+        "fedora": "sudo dnf install mesa-vulkan-drivers vulkan-loader",
+        "arch": "sudo pacman -S vulkan-icd-loader vulkan-intel vulkan-radeon",
+        "suse": "sudo zypper install libvulkan1 libvulkan_intel libvulkan_radeon",
+    }
+    how = next((f"`{command}`" for name, command in commands.items() if name in family), "Mesa's Vulkan packages")
+    return (
+        f"Install a Vulkan driver: {how} for Intel and AMD, or NVIDIA's own driver and the Vulkan loader "
+        "(in a container, with NVIDIA_DRIVER_CAPABILITIES=all)."
+    )
+
+
+def select(choice: DeviceChoice) -> Device:
+    if isinstance(choice, Device):
+        return choice
+    wanted = choice.strip().lower() if isinstance(choice, str) else choice
+    if wanted == "numpy":
+        return NUMPY
+    found = devices()
+    if wanted is None:
+        best = found[0] if found else NUMPY
+        if not best.is_hardware:
+            fallback = f"the software adapter {best}" if found else "NumPy"
+            message = f"No GPU was found, so anygpu runs on {fallback}, which is slow. {driver_advice()}"
+            warnings.warn(message, AnygpuWarning, stacklevel=3)
+        return best
+    for device in found:
+        if _matches(device, wanted):
+            return device
+    listing = "; ".join(f"{device.index}: {device}" for device in found) or "none"
+    if wanted in ("gpu", "webgpu"):
+        missing = "hardware GPU" if wanted == "gpu" else "WebGPU adapter"
+        raise DeviceError(f"no {missing} was found (adapters: {listing}). {driver_advice()}")
+    raise DeviceError(f'no device matches {quoted(choice)}. Adapters: {listing}. There is also "numpy".')
+
+
+def _matches(device: Device, wanted: object) -> bool:
+    if wanted in ("gpu", "webgpu"):
+        return device.is_hardware or wanted == "webgpu"
+    if isinstance(wanted, str) and wanted and not wanted.isdecimal():
+        return wanted in f"{device} {device.vendor}".lower()
+    return str(wanted) == str(device.index)

@@ -1,0 +1,7 @@
+"""Turns expressions and kernel bodies into shader text."""
+
+from anygpu.shader.builder import Launch, Shader
+from anygpu.shader.storage import Storage, Write
+from anygpu.shader.wgsl import LANES, literal
+
+__all__ = ["LANES", "Launch", "Shader", "Storage", "Write", "literal"]

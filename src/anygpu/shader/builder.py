@@ -1,0 +1,188 @@
+"""Builds a compute shader from a kernel's own text and its load and store hooks.
+
+Hooks are kept as expressions until the end, because a buffer is bound as vectors only if every access suits that.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from anygpu.dtypes import Kind
+from anygpu.expr import Dim, Expr, as_expr, intern, variable, walk
+from anygpu.expr.index import high
+from anygpu.plan import GRID_WIDTH
+from anygpu.shader import library
+from anygpu.shader.storage import Storage, Write, is_one_vector, load_offset
+from anygpu.shader.wgsl import LANES, Printer, loads_in, vector
+
+# A hook's integer parameters, each with the bound that the kernel keeps it below.
+Limits = Mapping[str, Dim]
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A finished shader. It binds `reads`, `writes`, the status buffer and the symbols' uniform, in that order."""
+
+    code: str
+    reads: tuple[Storage, ...]
+    writes: tuple[Storage, ...]
+    checks_indices: bool
+    symbols: tuple[str, ...]
+    workgroups: Dim
+
+
+@dataclass(frozen=True, eq=False)
+class _Hook:
+    signature: str
+    results: Sequence[Expr] = ()
+    writes: Sequence[Write] = ()
+
+    def roots(self) -> list[Expr]:
+        parts = [(write.value, write.when, as_expr(write.offset)) for write in self.writes]
+        return [*self.results, *(expr for part in parts for expr in part)]
+
+
+class Shader:
+    """The body runs with `group` (the workgroup's number) and `thread` (its place in it) defined, both i32."""
+
+    def __init__(self, threads: int, workgroups: Dim) -> None:
+        self.threads, self.workgroups = threads, workgroups
+        self._declarations: list[str] = []
+        self._hooks: list[_Hook] = []
+        self._body: list[str] = []
+        self._depth = 1
+        self._symbols: dict[Expr, str] = {}
+
+    def line(self, *lines: str) -> None:
+        self._body += ["    " * self._depth + line for line in lines]
+
+    @contextlib.contextmanager
+    def block(self, header: str = "") -> Iterator[None]:
+        self.line(f"{header} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    def when(self, condition: str, needed: bool = True) -> contextlib.AbstractContextManager[None]:
+        return self.block(f"if ({condition})" if needed else "")
+
+    def loop(
+        self, name: str, stop: Dim | str, start: str = "0", step: int = 1
+    ) -> contextlib.AbstractContextManager[None]:
+        end = stop if isinstance(stop, str) else self.text(stop)
+        return self.block(f"for (var {name} = {start}; {name} < {end}; {name} += {step})")
+
+    def barrier(self) -> None:
+        self.line("workgroupBarrier();")
+
+    def shared(self, name: str, element: str, count: int) -> None:
+        self.declare(f"var<workgroup> {name}: array<{element}, {count}>;")
+
+    def declare(self, text: str) -> None:
+        self._declarations.append(text)
+
+    def text(self, value: Dim) -> str:
+        """An index expression, for use in the body."""
+        return Printer({}, set(), self._symbol_name).text(as_expr(value))
+
+    def split(self, source: str, parts: Limits) -> None:
+        """Define the parts of a row-major number that is below the product of their limits."""
+        names = list(parts)
+        rest = f"u32({source})"
+        for name in reversed(names):
+            limit = f"u32({self.text(parts[name])})"
+            self.line(f"let {name} = i32({rest}{'' if name == names[0] else f' % {limit}'});")
+            rest = f"{rest} / {limit}"
+
+    def loader(
+        self, name: str, limits: Limits, values: Callable[..., Sequence[Expr]], takes: Kind | None = None
+    ) -> None:
+        """Define `name(parameters)`, which gives one value or a vector of four. It may also take a vector."""
+        arguments, parameters = self._parameters(limits, takes, 4)
+        results = values(*arguments)
+        kind = results[0].kind
+        self._hooks.append(_Hook(f"{name}({parameters}) -> {kind if len(results) == 1 else f'vec4<{kind}>'}", results))
+
+    def storer(
+        self, name: str, limits: Limits, writes: Callable[..., Sequence[Write]], takes: Kind | None, lanes: int = 4
+    ) -> None:
+        """Define `name(parameters, value)`. `writes` gets the value as a list of lanes."""
+        arguments, parameters = self._parameters(limits, takes, lanes)
+        self._hooks.append(_Hook(f"{name}({parameters})", writes=writes(*arguments)))
+
+    def finish(self) -> Launch:
+        everything = [root for hook in self._hooks for root in hook.roots()]
+        loads = loads_in(everything)
+        writes = [write for hook in self._hooks for write in hook.writes]
+        written = {write.storage: write for write in writes}
+        read = tuple(dict.fromkeys(load.payload for load in loads))
+        storages = [*read, *written]
+        names = {storage: f"{'output' if storage in written else 'input'}{i}" for i, storage in enumerate(storages)}
+        vectors = set(storages) - {load.payload for load in loads if not isinstance(load_offset(load) % 4, int)}
+        vectors -= {write.storage for hook in self._hooks if not is_one_vector(hook.writes) for write in hook.writes}
+
+        functions = [self._function(hook, names, vectors) for hook in self._hooks]
+        main = self._main()
+        bindings = [_binding(names[storage], storage, written.get(storage), storage in vectors) for storage in storages]
+        checks = any(expr.op == "checked" for expr in walk(everything))
+        if checks:
+            bindings.append("var<storage, read_write> status: array<i32>;")
+        declarations = list(self._declarations)
+        if self._symbols:
+            bindings.append("var<uniform> sizes: Sizes;")
+            declarations.append(f"struct Sizes {{ {', '.join(f'{name}: i32' for name in self._symbols.values())} }}")
+        head = "\n".join(f"@group(0) @binding({i}) {binding}" for i, binding in enumerate(bindings))
+        own = [*declarations, *functions, main]
+        code = "\n\n".join([head, *library.needed_by("\n".join(own)), *own]) + "\n"
+        return Launch(code, read, tuple(written), checks, tuple(s.payload.name for s in self._symbols), self.workgroups)
+
+    def _symbol_name(self, symbol: Expr) -> str:
+        # Numbered within the shader, so that the text does not depend on the plan.
+        return "sizes." + self._symbols.setdefault(symbol, f"s{len(self._symbols)}")
+
+    @staticmethod
+    def _parameters(limits: Limits, takes: Kind | None, lanes: int) -> tuple[list[Dim | list[Expr]], str]:
+        arguments: list[Dim | list[Expr]] = [variable(name, limit) for name, limit in limits.items()]
+        parameters = [f"{name}: i32" for name in limits]
+        if takes is not None:
+            names = ["value"] if lanes == 1 else [f"value.{lane}" for lane in LANES]
+            arguments.append([intern("value", takes, payload=name) for name in names])
+            parameters.append(f"value: {takes if lanes == 1 else f'vec4<{takes}>'}")
+        return arguments, ", ".join(parameters)
+
+    def _function(self, hook: _Hook, names: Mapping[Storage, str], vectors: set[Storage]) -> str:
+        printer = Printer(names, vectors, self._symbol_name)
+        printer.prepare(hook.roots())
+        if hook.results:
+            lanes = [printer.text(result) for result in hook.results]
+            printer.lines.append(f"return {lanes[0] if len(lanes) == 1 else vector(hook.results[0].kind, lanes)};")
+        elif hook.writes[0].storage in vectors:
+            printer.write(hook.writes)
+        else:
+            for write in hook.writes:
+                printer.write([write])
+        return "\n".join([f"fn {hook.signature} {{", *(f"    {line}" for line in printer.lines), "}"])
+
+    def _main(self) -> str:
+        start = ["let thread = i32(local_index);"]
+        if high(self.workgroups) <= GRID_WIDTH:
+            start.append("let group = i32(group_id.x);")
+        else:
+            start.append(f"let group = i32(group_id.y * {GRID_WIDTH}u + group_id.x);")
+            start.append(f"if (group >= {self.text(self.workgroups)}) {{ return; }}")
+        return "\n".join(
+            [
+                f"@compute @workgroup_size({self.threads})",
+                "fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) local_index: u32) {",
+                *(f"    {line}" for line in start),
+                *self._body,
+                "}",
+            ]
+        )
+
+
+def _binding(name: str, storage: Storage, write: Write | None, as_vectors: bool) -> str:
+    words = 4 // storage.per_word if as_vectors else 1
+    element = "atomic<u32>" if write and write.merge else storage.word if words == 1 else f"vec{words}<{storage.word}>"
+    return f"var<storage, {'read_write' if write else 'read'}> {name}: array<{element}>;"

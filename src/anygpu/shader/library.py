@@ -1,0 +1,24 @@
+"""Picks from library.wgsl the functions that a shader calls."""
+
+import functools
+import re
+from importlib import resources
+
+_CALL = re.compile(r"(\w+)\(")
+
+
+@functools.cache
+def _functions() -> dict[str, str]:
+    text = resources.files(__package__).joinpath("library.wgsl").read_text(encoding="utf-8")
+    return {match[1]: match[0] for match in re.finditer(r"^fn (\w+)\(.*?^}", text, re.MULTILINE | re.DOTALL)}
+
+
+def needed_by(code: str) -> list[str]:
+    functions = _functions()
+    found: set[str] = set()
+    pending = [code]
+    while pending:
+        called = (set(_CALL.findall(pending.pop())) & functions.keys()) - found
+        found |= called
+        pending += [functions[name] for name in called]
+    return [text for name, text in functions.items() if name in found]

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["numpy", "webgpu"])
+def device(request):
+    return request.param
