@@ -5,7 +5,18 @@ import itertools
 import numpy as np
 import pytest
 from onnx import AttributeProto, TensorProto, helper
-from onnx_models import assert_same, build, check_model, floats, graph, model_proto, node, run, run_operator
+from onnx_models import (
+    assert_same,
+    build,
+    check_model,
+    floats,
+    graph,
+    model_proto,
+    node,
+    run,
+    run_operator,
+    single_operator,
+)
 
 import anygpu
 from anygpu import ir, tensor
@@ -140,8 +151,9 @@ def test_inconsistent_graphs(nodes, message):
     ],
 )
 def test_a_misfit_names_its_node(op_type, inputs, attributes, message):
+    model, feeds = single_operator(op_type, *inputs, name="culprit", **attributes)
     with pytest.raises(anygpu.InputError, match=rf'node "culprit" \({op_type}\): .*{message}'):
-        run_operator("numpy", op_type, *inputs, name="culprit", **attributes)
+        read(model).trace({name: tensor.constant(value) for name, value in feeds.items()})
 
 
 def test_a_needed_value_keeps_its_error_class():

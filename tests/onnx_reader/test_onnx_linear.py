@@ -62,7 +62,7 @@ def test_einsum(device, equation, shapes):
 
 @pytest.mark.parametrize("equation", ["i", "ijk", "ij,jk", "ij->ii", "ij->k", "i.j", "ii"])
 def test_einsum_refuses_an_equation_that_does_not_fit(equation):
-    with pytest.raises(anygpu.InputError, match="einsum"):
+    with pytest.raises(anygpu.ModelError, match="einsum"):
         run_operator("numpy", "Einsum", floats(2, 3), equation=equation)
 
 

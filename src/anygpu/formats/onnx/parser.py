@@ -14,7 +14,7 @@ from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.formats.onnx.program import Program, Step
 from anygpu.formats.onnx.registry import DEFAULT_DOMAINS, Operator, find_operator
 from anygpu.formats.onnx.schemas import Schema, find_schema
-from anygpu.formats.onnx.structure import defined_names, node_name, running_order, stored_tensors, subgraphs
+from anygpu.formats.onnx.structure import defined_names, node_name, running_order, stored_tensors, subgraphs, text
 from anygpu.formats.onnx.weights import dtype_of, read_array
 from anygpu.tensor import Tensor, constant
 
@@ -135,5 +135,5 @@ def _wanted_of(body: GraphProto, node: NodeProto, outputs: list[str]) -> list[st
 def _plain_value(attribute: AttributeProto) -> Any:
     value = None if attribute.ref_attr_name else helper.get_attribute_value(attribute)
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
+        return text(value)
     return tuple(value) if isinstance(value, list) else value

@@ -15,7 +15,7 @@ from anygpu.formats.onnx.functions import inline_functions
 from anygpu.formats.onnx.parser import Parser
 from anygpu.formats.onnx.program import Program
 from anygpu.formats.onnx.registry import DEFAULT_DOMAINS, NEWEST_OPSET, find_operator
-from anygpu.formats.onnx.structure import defined_names, stored_tensors
+from anygpu.formats.onnx.structure import defined_names, stored_tensors, text
 from anygpu.formats.onnx.weights import dtype_of
 from anygpu.formats.source import Source, TensorInfo
 from anygpu.tensor import Tensor
@@ -132,16 +132,16 @@ def _info(value: ValueInfoProto) -> TensorInfo:
 
 
 def _size(dim: TensorShapeProto.Dimension) -> int | str:
-    return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
+    return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else text(dim.dim_param) or "?"
 
 
 def _metadata(model: ModelProto) -> dict[str, object]:
     return {
-        "producer_name": model.producer_name,
-        "graph_name": model.graph.name,
-        "graph_description": model.graph.doc_string,
-        "domain": model.domain,
-        "description": model.doc_string,
+        "producer_name": text(model.producer_name),
+        "graph_name": text(model.graph.name),
+        "graph_description": text(model.graph.doc_string),
+        "domain": text(model.domain),
+        "description": text(model.doc_string),
         "version": model.model_version,
-        "custom_metadata_map": {entry.key: entry.value for entry in model.metadata_props},
+        "custom_metadata_map": {text(entry.key): text(entry.value) for entry in model.metadata_props},
     }

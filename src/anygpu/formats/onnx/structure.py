@@ -7,8 +7,13 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 from anygpu.errors import ModelError, quoted
 
 
+def text(value: str | bytes) -> str:
+    """Protobuf hands over a string that is not valid UTF-8 as bytes."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
 def node_name(node: NodeProto) -> str:
-    return node.name or f"{node.op_type} ({next(filter(None, node.output), '')})"
+    return text(node.name) or f"{node.op_type} ({next(filter(None, node.output), '')})"
 
 
 def subgraphs(node: NodeProto) -> dict[str, GraphProto]:
@@ -22,7 +27,11 @@ def stored_tensors(graph: GraphProto) -> dict[str, TensorProto | SparseTensorPro
 
 def defined_names(graph: GraphProto) -> set[str]:
     computed = (name for node in graph.node for name in node.output if name)
-    return {*(value.name for value in graph.input), *stored_tensors(graph), *computed}
+    names = {*(value.name for value in graph.input), *stored_tensors(graph), *computed}
+    for name in names:
+        if isinstance(name, bytes):
+            raise ModelError(f"the name of tensor {quoted(text(name))} is damaged: it is not valid UTF-8.")
+    return names
 
 
 def running_order(graph: GraphProto, wanted: Iterable[str], outer: Container[str]) -> list[NodeProto]:

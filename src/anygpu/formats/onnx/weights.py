@@ -9,6 +9,7 @@ from onnx import SparseTensorProto, TensorProto
 
 from anygpu.dtypes import FLOAT16, INT64, Array, DType
 from anygpu.errors import ModelError, UnsupportedError, quoted
+from anygpu.formats.onnx.structure import text
 
 # Each element type, and the field that holds its values when they are not raw bytes.
 _TYPES: dict[int, tuple[str, str]] = {
@@ -51,7 +52,7 @@ def read_array(proto: TensorProto | SparseTensorProto, name: str, folder: Path |
 def _flat_values(proto: TensorProto, subject: str, folder: Path | None) -> Array:
     dtype, count = dtype_of(proto.data_type), math.prod(proto.dims)
     if proto.data_location == TensorProto.EXTERNAL:
-        return _external({entry.key: entry.value for entry in proto.external_data}, dtype, count, subject, folder)
+        return _external({entry.key: text(entry.value) for entry in proto.external_data}, dtype, count, subject, folder)
     if raw := proto.raw_data:
         _check_length(len(raw), count * dtype.itemsize, "bytes", subject)
         return np.frombuffer(raw, dtype)
