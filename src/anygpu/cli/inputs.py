@@ -1,0 +1,136 @@
+"""Turns the files named on the command line into a model's feeds."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from anygpu.cli.console import say
+from anygpu.cli.pictures import PictureOptions, fit_picture
+from anygpu.dtypes import Array
+from anygpu.errors import InputError, quoted
+from anygpu.formats.source import TensorInfo
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_NPY_MAGIC, _ZIP_MAGIC = b"\x93NUMPY", b"PK"
+# What `numpy.savez` calls arrays that it is given without names.
+_UNNAMED_ARRAY = re.compile(r"arr_\d+")
+
+
+@dataclass
+class Feeds:
+    arrays: dict[str, Array] = field(default_factory=dict)
+    # How each array came to be, for those that were not simply read.
+    notes: dict[str, str] = field(default_factory=dict)
+
+    def records(self) -> list[dict[str, object]]:
+        return [
+            {"name": name, "dtype": array.dtype.name, "shape": array.shape, "note": self.notes.get(name)}
+            for name, array in self.arrays.items()
+        ]
+
+    def print_notes(self) -> None:
+        for name, note in self.notes.items():
+            say(f"Input {quoted(name)}: {note}")
+
+
+@dataclass(frozen=True)
+class _Given:
+    name: str | None
+    file: str
+    content: "Array | Image"
+
+
+def read_feeds(arguments: Sequence[str], inputs: Sequence[TensorInfo], options: PictureOptions) -> Feeds:
+    """Names that are not among `inputs` are passed on, for the model to judge."""
+    by_name = {info.name: info for info in inputs}
+    given = [entry for argument in arguments for entry in _entries(argument, list(by_name))]
+    named = {entry.name for entry in given}
+    unfilled = (name for name in by_name if name not in named)
+    feeds = Feeds()
+    for entry in given:
+        name = next(unfilled, None) if entry.name is None else entry.name
+        if name is None:
+            raise InputError(f"no input is left for {quoted(entry.file)}. {_listing(inputs)}")
+        if name in feeds.arrays:
+            raise InputError(f"input {quoted(name)} is given twice.")
+        if isinstance(entry.content, np.ndarray):
+            feeds.arrays[name] = entry.content
+        elif name in by_name:
+            feeds.arrays[name], steps = fit_picture(entry.content, by_name[name], options)
+            feeds.notes[name] = f"{entry.file}, {steps}"
+        else:
+            raise InputError(f"the model has no input {quoted(name)} for {quoted(entry.file)}. {_listing(inputs)}")
+    if options != PictureOptions() and not feeds.notes:
+        raise InputError(
+            "--range, --mean, --std, --size, --layout, --crop and --bgr are for pictures, but none is given."
+        )
+    return feeds
+
+
+def _listing(inputs: Sequence[TensorInfo]) -> str:
+    return f"The model takes {', '.join(quoted(info.name) for info in inputs) or 'none'}."
+
+
+def _split(argument: str, names: Sequence[str]) -> tuple[str | None, str]:
+    """Both a name and a path may hold an equals sign."""
+    for name in sorted(names, key=len, reverse=True):
+        if argument.startswith(f"{name}="):
+            return name, argument[len(name) + 1 :]
+    with reading(argument):
+        if "=" not in argument or Path(argument).exists():
+            return None, argument
+    name, _, file = argument.partition("=")
+    return name, file
+
+
+def _entries(argument: str, names: Sequence[str]) -> list[_Given]:
+    name, file = _split(argument, names)
+    with reading(file):
+        # Read whole, so that a pipe works too.
+        data = Path(file).expanduser().read_bytes()
+        if data.startswith(_NPY_MAGIC):
+            return [_Given(name, file, np.load(BytesIO(data)))]
+        if not data.startswith(_ZIP_MAGIC):
+            return [_Given(name, file, _picture(data))]
+        with np.load(BytesIO(data)) as archive:
+            arrays = {key: array for key, array in archive.items() if isinstance(array, np.ndarray)}
+    if not arrays:
+        raise InputError(f"{quoted(file)} holds no arrays.")
+    if name is None:
+        return [
+            _Given(None if _UNNAMED_ARRAY.fullmatch(key) and key not in names else key, file, array)
+            for key, array in arrays.items()
+        ]
+    if name not in arrays and len(arrays) > 1:
+        raise InputError(f"{quoted(file)} has no array {quoted(name)}. It holds {', '.join(map(quoted, arrays))}.")
+    return [_Given(name, file, arrays.get(name, next(iter(arrays.values()))))]
+
+
+def _picture(data: bytes) -> "Image":
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        picture = Image.open(BytesIO(data))
+    except UnidentifiedImageError:
+        raise ValueError("it is not a .npy file, a .npz file or a picture") from None
+    picture.load()
+    return picture
+
+
+@contextmanager
+def reading(file: str) -> Iterator[None]:
+    """Report a failure to read a user's file as one message."""
+    try:
+        yield
+    # On damaged data, NumPy, zipfile and Pillow's decoders raise a dozen unrelated classes.
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or type(error).__name__
+        raise InputError(f"cannot read {quoted(file)}: {cause.rstrip('.')}.") from error

@@ -1,0 +1,43 @@
+"""Arguments and options that several commands share."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from anygpu.model import Model, load
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A file, an https URL, or hf://owner/repo/file.", show_default=False)
+]
+InputsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[INPUT]...",
+        help="A .npy, .npz or picture file, as FILE or NAME=FILE. Files without a name fill the inputs in order.",
+        show_default=False,
+    ),
+]
+DeviceOption = Annotated[
+    str | None,
+    typer.Option(
+        "--device",
+        "-d",
+        metavar="DEVICE",
+        help="gpu, webgpu, numpy, a backend, an index from `anygpu devices`, or part of a name. Default: the best.",
+    ),
+]
+OutputsOption = Annotated[
+    list[str] | None,
+    typer.Option("--outputs", metavar="NAME,...", help="Only these tensors, inner ones too. Can be repeated."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+
+
+def output_names(option: Sequence[str] | None) -> list[str] | None:
+    return [name for group in option for name in group.split(",")] if option else None
+
+
+def load_model(source: str, device: str | None, outputs: Sequence[str] | None) -> Model:
+    chosen = int(device) if device is not None and device.isdecimal() else device
+    return load(source, device=chosen, outputs=output_names(outputs))
