@@ -23,20 +23,29 @@ class Settings:
     # Whether Vulkan, Metal or Direct3D has a real GPU here. ONNX Runtime does not say which adapter it took.
     has_native_gpu: bool = False
 
+    def median(self, sample: Callable[[], float]) -> float:
+        """Warm up, which also raises the GPU's clock, and then take samples for a while."""
+        warm_up_seconds, timing_seconds, fewest = (0.0, 0.0, 1) if self.quick else (0.1, 0.25, 5)
+        _repeat(sample, warm_up_seconds, 1)
+        return statistics.median(_repeat(sample, timing_seconds, fewest))
+
     def median_seconds(self, work: Callable[[], object]) -> float:
-        """Warm up, which also raises the GPU's clock, and then time `work` for a while."""
-        warm_up_seconds, timing_seconds, fewest = (0.0, 0.0, 2) if self.quick else (0.1, 0.25, 7)
-        _repeat(work, warm_up_seconds, 2)
-        return statistics.median(_repeat(work, timing_seconds, fewest))
+        """How long `work` takes on the host's clock."""
+
+        def sample() -> float:
+            start = time.perf_counter()
+            work()
+            return time.perf_counter() - start
+
+        return self.median(sample)
 
 
-def _repeat(work: Callable[[], object], seconds: float, fewest: int) -> list[float]:
-    durations: list[float] = []
+def _repeat(sample: Callable[[], float], seconds: float, fewest: int) -> list[float]:
+    samples: list[float] = []
     deadline = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < deadline or len(durations) < fewest:
-        work()
-        durations.append(time.perf_counter() - start)
-    return durations
+    while time.perf_counter() < deadline or len(samples) < fewest:
+        samples.append(sample())
+    return samples
 
 
 @dataclass

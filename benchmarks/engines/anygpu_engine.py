@@ -31,7 +31,7 @@ def measure_operator(case: Operator, settings: Settings) -> Measurement:
     feeds = {"x0": case.input()}
     with _load(operator_graph(case), settings) as model:
         model.run(feeds)
-        seconds = model.gpu_time(feeds, repeats=2 if settings.quick else 50)
+        seconds = settings.median(lambda: model.gpu_time(feeds, repeats=1 if settings.quick else 20))
         figures = {"seconds": seconds, "dispatches": model.statistics(feeds).dispatches}
         return Measurement(figures, [list(model.run(feeds).values())])
 
@@ -53,7 +53,7 @@ def measure_network(case: Network, settings: Settings, mode: str) -> Measurement
         }
         measurement = Measurement(figures, [list(model.run(feeds).values())])
         try:
-            figures["gpu_seconds"] = model.gpu_time(feeds, repeats=1 if settings.quick else 20)
+            figures["gpu_seconds"] = model.gpu_time(feeds, repeats=1 if settings.quick else 10)
         except anygpu.DeviceError as error:
             measurement.notes.append(f"no GPU time: {error}")
         return measurement

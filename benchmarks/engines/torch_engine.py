@@ -60,18 +60,15 @@ def _seconds_and_result(work: Callable[[], Any], settings: Settings) -> tuple[fl
         return settings.median_seconds(work), work()
     graph, result = _capture(work, _CALLS_IN_A_GRAPH)
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    milliseconds: list[float] = []
 
-    def replay() -> None:
+    def seconds_for_a_call() -> float:
         start.record()
         graph.replay()
         end.record()
         end.synchronize()
-        milliseconds.append(start.elapsed_time(end))
+        return float(start.elapsed_time(end)) / 1e3 / _CALLS_IN_A_GRAPH
 
-    settings.median_seconds(replay)
-    warm = sorted(milliseconds[len(milliseconds) // 3 :])
-    return warm[len(warm) // 2] / 1e3 / _CALLS_IN_A_GRAPH, result
+    return settings.median(seconds_for_a_call), result
 
 
 def _variants(case: Operator, device: str) -> list[Callable[[], Any]]:
