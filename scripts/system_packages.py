@@ -1,0 +1,57 @@
+"""Installs what the tests need beside Python: Mesa's software drivers, and Chromium."""
+
+import os
+import shutil
+import subprocess
+import sys
+from ctypes.util import find_library
+from pathlib import Path
+
+from environment import announce
+
+_MESA_PACKAGES = ("mesa-vulkan-drivers", "libvulkan1", "libegl1", "libgl1-mesa-dri")
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+_COMMANDS_ELSEWHERE = {
+    "dnf": "sudo dnf install mesa-vulkan-drivers vulkan-loader mesa-libEGL mesa-dri-drivers chromium",
+    "pacman": "sudo pacman -S vulkan-swrast vulkan-icd-loader mesa chromium",
+    "zypper": "sudo zypper install libvulkan_lvp libvulkan1 Mesa-libEGL1 Mesa-dri chromium",
+}
+
+
+def ensure() -> None:
+    """Without a package the checks still start, and the tests that need it fail."""
+    has_browser = any(map(shutil.which, _BROWSERS))
+    if sys.platform == "linux" and shutil.which("apt-get") and shutil.which("dpkg-query"):
+        missing = [package for package in _MESA_PACKAGES if not _is_installed(package)]
+        if missing or not has_browser:
+            _install(missing if has_browser else [*missing, "chromium"])
+    elif sys.platform == "linux":
+        has_lavapipe = any(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
+        if not (has_browser and has_lavapipe and find_library("vulkan") and find_library("EGL")):
+            commands = [command for manager, command in _COMMANDS_ELSEWHERE.items() if shutil.which(manager)]
+            advice = f"Run: {commands[0]}" if commands else "Install them with this system's package manager."
+            announce(f"The tests need Mesa's Vulkan (lavapipe) and EGL drivers, and Chromium. {advice}")
+    else:
+        announce("The tests are written for Linux with Mesa. Here they use your GPU, and those of OpenGL may fail.")
+        if not has_browser:
+            announce("The browser tests need Chromium. Install it, and put it on PATH as `chromium`.")
+
+
+def _is_installed(package: str) -> bool:
+    query = ["dpkg-query", "--show", "--showformat=${db:Status-Status}\n", package]
+    return "installed" in subprocess.run(query, capture_output=True, text=True).stdout.split()
+
+
+def _install(packages: list[str]) -> None:
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    by_hand = f"apt-get install --no-install-recommends {' '.join(packages)}"
+    if not is_root and not shutil.which("sudo"):
+        announce(f"The tests need system packages, and there is no sudo. As root, run: {by_hand}")
+        return
+    announce(f"The tests need these system packages: {', '.join(packages)}")
+    announce(f"Installing them with {'apt-get' if is_root else 'sudo apt-get'}")
+    apt = [*([] if is_root else ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "--quiet", "--yes"]
+    # One unreachable source fails the update, but rarely the installation.
+    subprocess.call([*apt, "update"])
+    if subprocess.call([*apt, "install", "--no-install-recommends", *packages]):
+        announce(f"That failed, so some tests will too. As root, run: {by_hand}")
