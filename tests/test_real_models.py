@@ -1,0 +1,53 @@
+"""A pretrained model from Hugging Face, downloaded on the first run."""
+
+import hashlib
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import anygpu
+from anygpu.sources import resolve
+
+MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+MINILM_SHA256 = "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e"
+EXAMPLE = Path(__file__).resolve().parent.parent / "examples" / "sentence_similarity.py"
+
+
+@pytest.fixture(scope="module")
+def minilm_path():
+    path = resolve(MINILM)
+    assert hashlib.sha256(path.read_bytes()).hexdigest() == MINILM_SHA256, "the published model has changed"
+    return path
+
+
+def padded_sentences(*lengths):
+    mask = (np.arange(max(lengths)) < np.array(lengths)[:, None]).astype(np.int64)
+    ids = np.random.default_rng(0).integers(1000, 30000, mask.shape) * mask
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+def test_minilm_agrees_with_onnxruntime(minilm_path):
+    reference = onnxruntime.InferenceSession(minilm_path, providers=["CPUExecutionProvider"])
+    with anygpu.load(MINILM, device="webgpu") as model:
+        for feeds in (padded_sentences(12, 9), padded_sentences(5), padded_sentences(33, 1, 20)):
+            (expected,) = reference.run(None, feeds)
+            result = model.run(feeds)["last_hidden_state"]
+            np.testing.assert_allclose(result, expected, rtol=0, atol=1e-4, strict=True)
+
+
+@pytest.mark.usefixtures("minilm_path")
+@pytest.mark.parametrize("device", ["webgpu", "numpy"])
+def test_the_example_ranks_sentences_by_meaning(device):
+    done = subprocess.run([sys.executable, EXAMPLE, "--device", device], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    scores, sentences = zip(*(line.split(maxsplit=1) for line in done.stdout.splitlines()[-5:]))
+    assert sentences[:2] == (
+        "Profile the code, then optimise the slowest loop.",
+        "A graphics card can speed up heavy computations.",
+    )
+    # What ONNX Runtime's CPU provider gives.
+    assert [float(score) for score in scores] == pytest.approx([0.683, 0.378, 0.272, 0.193, 0.020], abs=0.006)

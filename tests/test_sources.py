@@ -1,0 +1,316 @@
+"""Finding models on disk, at URLs and on Hugging Face. The servers here are local."""
+
+import hashlib
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import anygpu
+from anygpu import sources
+from anygpu.sources import fetch_sibling, resolve
+
+CONTENT = bytes(range(256)) * 3000
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Answers as a file server does, with the headers that Hugging Face's client needs."""
+
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        mishaps = self.server.mishaps[self.path]
+        mishap = mishaps.pop(0) if mishaps else None
+        content = self.server.files.get(self.path)
+        if mishap == "stall":
+            self.server.closing.wait(10)
+        elif isinstance(mishap, int):
+            self.reply(mishap)
+        elif content is None:
+            self.reply(404, {"X-Error-Code": "EntryNotFound"})
+        elif isinstance(content, str):
+            self.reply(302, {"Location": content})
+        else:
+            headers = {
+                "Content-Length": len(content),
+                "Content-Type": "text/html" if content.startswith(b"<html") else "application/octet-stream",
+                "ETag": f'"{hashlib.sha256(content).hexdigest()}"',
+                "X-Repo-Commit": "a" * 40,
+            }
+            self.reply(200, headers)
+            if self.command == "GET":
+                self.wfile.write(content[:1000] if mishap == "cut" else content)
+
+    do_HEAD = do_GET
+
+    def reply(self, status, headers=None):
+        self.send_response(status)
+        for name, value in (headers or {}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.files = {"/model.onnx": CONTENT}
+        self.mishaps = defaultdict(list)
+        self.requests = []
+        self.closing = threading.Event()
+
+
+@pytest.fixture
+def server():
+    with Server() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.closing.set()
+        server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "download_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(sources, "RETRY_PAUSES_SECONDS", (0, 0))
+    return tmp_path / "cache"
+
+
+def files_in(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def model_with_external_data(folder):
+    """The bytes of y = x + [0, 1, ...], and of its weights, which it looks for in data/weights.bin."""
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 17]> add (float[8] x) => (float[8] y) { y = Add(x, w) }'
+    )
+    model.graph.initializer.append(numpy_helper.from_array(np.arange(8, dtype=np.float32), "w"))
+    (folder / "data").mkdir()
+    onnx.save(model, folder / "add.onnx", save_as_external_data=True, location="data/weights.bin", size_threshold=0)
+    return (folder / "add.onnx").read_bytes(), (folder / "data/weights.bin").read_bytes()
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+def test_bytes_pass_through(kind):
+    result = resolve(kind(b"model"))
+    assert type(result) is bytes
+    assert result == b"model"
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    (tmp_path / "model.onnx").touch()
+    assert resolve("~/model.onnx") == resolve(Path("~/model.onnx")) == tmp_path / "model.onnx"
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("absent.onnx", '"absent.onnx": no such file'),
+        ("", "empty"),
+        ("a\0b", "null"),
+        ("x" * 5000, "too long"),
+        ("hf://owner/repo", "Expected hf://owner/repo/path/file"),
+        ("hf://owner/repo/../model.onnx", "Expected hf://owner/repo/path/file"),
+        ("https:///model.onnx", "expected https://host/file"),
+        ("https://127.0.0.1:port/model.onnx", "expected https://host/file"),
+        ("file:///model.onnx", "expected https://host/file"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_source_is_explained(source, message):
+    with pytest.raises(anygpu.ModelError, match=message):
+        resolve(source)
+
+
+def test_other_types_are_refused():
+    with pytest.raises(anygpu.InputError, match="not int"):
+        resolve(3)
+
+
+def test_a_url_is_downloaded_once(server, cache):
+    path = resolve(f"{server.url}/model.onnx")
+    assert path.read_bytes() == CONTENT
+    assert resolve(f"{server.url}/model.onnx#part") == path
+    assert files_in(cache) == [path]
+    assert server.requests == ["/model.onnx"]
+
+
+def test_files_of_the_same_name_stay_apart(server):
+    server.files["/other/model.onnx"] = b"other"
+    first, second = resolve(f"{server.url}/model.onnx"), resolve(f"{server.url}/other/model.onnx")
+    assert (first.read_bytes(), second.read_bytes()) == (CONTENT, b"other")
+
+
+@pytest.mark.parametrize("name", ["..%2F..%2Fup.onnx", "%2E%2E", "", "a%20b%1B.onnx", "x" * 400], ids=len)
+def test_odd_names_stay_in_the_cache(server, cache, name):
+    server.files[f"/{name}"] = b"model"
+    path = resolve(f"{server.url}/{name}")
+    assert path.resolve().parent.parent == cache.resolve()
+    assert path.name.isprintable()
+    assert path.read_bytes() == b"model"
+
+
+def test_simultaneous_downloads_agree(server, cache):
+    with ThreadPoolExecutor(4) as pool:
+        contents = list(pool.map(lambda url: resolve(url).read_bytes(), [f"{server.url}/model.onnx"] * 4))
+    assert contents == [CONTENT] * 4
+    assert len(files_in(cache)) == 1
+
+
+def test_passing_failures_are_retried(server):
+    server.mishaps["/model.onnx"] = [503, "cut"]
+    assert resolve(f"{server.url}/model.onnx").read_bytes() == CONTENT
+    assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("mishap", "message"), [("cut", "ended after 1,000 of 768,000 bytes"), ("stall", "timed out"), (503, "503")]
+)
+def test_a_failed_download_leaves_nothing(server, cache, monkeypatch, mishap, message):
+    if mishap == "stall":
+        monkeypatch.setattr(sources, "TIMEOUT_SECONDS", 0.1)
+    server.mishaps["/model.onnx"] = [mishap] * 3
+    with pytest.raises(anygpu.ModelError, match=f"model.onnx.*{message}"):
+        resolve(f"{server.url}/model.onnx")
+    assert files_in(cache) == []
+
+
+def test_a_missing_file_is_not_retried_and_the_query_is_not_shown(server):
+    with pytest.raises(anygpu.ModelError, match=r'absent\.onnx": the server answered 404'):
+        resolve(f"{server.url}/absent.onnx?token=secret")
+    assert server.requests == ["/absent.onnx?token=secret"]
+
+
+@pytest.mark.parametrize(("content", "message"), [(b"<html>Sign in</html>", "web page"), (b"", "empty")])
+def test_what_cannot_be_a_model_is_not_kept(server, cache, content, message):
+    server.files["/model.onnx"] = content
+    with pytest.raises(anygpu.ModelError, match=message):
+        resolve(f"{server.url}/model.onnx")
+    assert files_in(cache) == []
+
+
+def test_a_refused_connection_is_explained():
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        with pytest.raises(anygpu.ModelError, match="cannot download"):
+            resolve(f"http://127.0.0.1:{not_listening.getsockname()[1]}/model.onnx")
+
+
+def test_an_unwritable_cache_is_named(server, cache):
+    cache.touch()
+    with pytest.raises(anygpu.ModelError, match=r' to ".*cache'):
+        resolve(f"{server.url}/model.onnx")
+
+
+def test_plain_http_is_only_for_loopback(server, monkeypatch):
+    monkeypatch.setattr(sources, "_is_loopback", lambda url: False)
+    with pytest.raises(anygpu.ModelError, match="Use https"):
+        resolve(f"{server.url}/model.onnx")
+    assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    ("host", "expected"),
+    [("localhost", True), ("127.0.0.1", True), ("[::1]", True), ("localhost.invalid", False), ("192.0.2.1", False)],
+)
+def test_loopback_is_recognised(host, expected):
+    assert sources._is_loopback(f"http://{host}:8000/model.onnx") is expected
+
+
+def test_redirects_are_followed_but_not_to_plain_http_elsewhere(server, monkeypatch):
+    server.files.update({"/near": "/model.onnx", "/far": "/elsewhere", "/elsewhere": b"model"})
+    monkeypatch.setattr(sources, "_is_loopback", lambda url: not url.endswith("/elsewhere"))
+    assert resolve(f"{server.url}/near").read_bytes() == CONTENT
+    with pytest.raises(anygpu.ModelError, match="not https"):
+        resolve(f"{server.url}/far")
+    assert "/elsewhere" not in server.requests
+
+
+def test_progress_is_shown_on_a_terminal(server, monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "120")
+    resolve(f"{server.url}/model.onnx")
+    printed = capsys.readouterr()
+    assert 'Downloading "model.onnx"' in printed.err
+    assert printed.out == ""
+
+
+def test_a_sibling_lands_beside_the_model(server):
+    server.files.update({"/v1/model.onnx?key=1": b"model", "/v1/data/a%20b.bin?key=1": b"weights"})
+    url = f"{server.url}/v1/model.onnx?key=1"
+    fetch_sibling(url, "data/a b.bin")
+    assert (resolve(url).parent / "data" / "a b.bin").read_bytes() == b"weights"
+
+
+@pytest.mark.parametrize("path", ["../up.bin", "a/../../up.bin", "/root.bin", "..\\up.bin", "C:weights.bin", "", "."])
+def test_a_sibling_may_not_leave_the_folder(server, path):
+    with pytest.raises(anygpu.ModelError, match="not inside the model's folder"):
+        fetch_sibling(f"{server.url}/model.onnx", path)
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("source", ["model.onnx", Path("model.onnx"), b"model"])
+def test_local_models_have_nothing_to_fetch(source, cache):
+    fetch_sibling(source, "weights.bin")
+    assert not cache.exists()
+
+
+def test_a_remote_model_with_external_data_runs(server, tmp_path):
+    server.files["/add.onnx"], server.files["/data/weights.bin"] = model_with_external_data(tmp_path)
+    with anygpu.load(f"{server.url}/add.onnx", device="numpy") as model:
+        np.testing.assert_array_equal(model(np.ones(8, np.float32)), np.arange(1, 9))
+
+
+@pytest.fixture
+def command_with_local_hub(server, tmp_path):
+    """Hugging Face's client reads its settings once, on import, so it needs a process of its own."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
+    variables.update(HF_ENDPOINT=server.url, HF_HOME=str(tmp_path / "hub"), no_proxy="127.0.0.1")
+
+    def command(*arguments, **more_variables):
+        words = [sys.executable, "-m", "anygpu", *arguments]
+        return subprocess.run(words, env={**variables, **more_variables}, capture_output=True, text=True)
+
+    return command
+
+
+def test_a_hub_model_with_external_data_runs_and_is_then_there_offline(server, command_with_local_hub, tmp_path):
+    folder = "/owner/repo/resolve/v2/onnx"
+    server.files[f"{folder}/add.onnx"], server.files[f"{folder}/data/weights.bin"] = model_with_external_data(tmp_path)
+    np.save(tmp_path / "x.npy", np.ones(8, np.float32))
+    source = "hf://owner/repo@v2/onnx/add.onnx"
+
+    inspected = command_with_local_hub("inspect", source)
+    assert inspected.returncode == 0, inspected.stderr
+    for offline in ("0", "1"):
+        server.requests.clear()
+        saved = tmp_path / f"{offline}.npy"
+        arguments = ["run", source, tmp_path / "x.npy", "--device", "numpy", "-o", saved]
+        done = command_with_local_hub(*arguments, HF_HUB_OFFLINE=offline)
+        assert done.returncode == 0, done.stderr
+        np.testing.assert_array_equal(np.load(saved), np.arange(1, 9))
+    assert server.requests == []
+
+
+@pytest.mark.parametrize(("offline", "message"), [("0", "has no such file"), ("1", "is not cached")])
+def test_a_missing_hub_file_is_explained(command_with_local_hub, offline, message):
+    done = command_with_local_hub("inspect", "hf://owner/repo/absent.onnx", HF_HUB_OFFLINE=offline)
+    assert done.returncode == 1
+    assert done.stderr.startswith('error: cannot download "hf://owner/repo/absent.onnx"')
+    assert message in done.stderr
