@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -43,6 +44,7 @@ def main() -> None:
     parser.add_argument("sentences", nargs="*", default=SENTENCES)
     parser.add_argument("--device", help="gpu, webgpu, numpy, or part of an adapter's name (default: the best)")
     arguments = parser.parse_args()
+    warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
 
     with anygpu.load(f"{REPOSITORY}/onnx/model.onnx", device=arguments.device) as model:
         vectors = embed(model, [arguments.question, *arguments.sentences])

@@ -1,5 +1,7 @@
 """InferenceSession answers as ONNX Runtime's class does."""
 
+from unittest import mock
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -78,14 +80,10 @@ def test_an_unused_input_may_be_fed_or_left_out():
     assert session.run(None, {"x": [2]})[0].tolist() == [-2]
 
 
-def test_only_what_is_asked_for_is_computed():
-    text = """<ir_version: 9, opset_import: ["": 17]>
-        both (float[n] a, float[m] b) => (float[n] negated, float[n] sum) { negated = Neg(a)  sum = Add(a, b) }"""
-    session = anygpu.InferenceSession(onnx.parser.parse_model(text).SerializeToString(), device="numpy")
-    cannot_be_added = {"a": [1, 2], "b": [1, 2, 3]}
-    assert session.run(["negated"], cannot_be_added)[0].tolist() == [-1, -2]
-    with pytest.raises(anygpu.InputError, match="Add"):
-        session.run(None, cannot_be_added)
+def test_the_model_is_asked_for_no_more_than_the_caller_wants(ours):
+    with mock.patch.object(ours.model, "run", wraps=ours.model.run) as run:
+        ours.run(["doubled"], FEEDS)
+    run.assert_called_once_with(FEEDS, outputs=["doubled"])
 
 
 def test_the_options_of_onnxruntime_are_accepted(tmp_path):
