@@ -48,7 +48,7 @@ def main() -> None:
 
     with anygpu.load(f"{REPOSITORY}/onnx/model.onnx", device=arguments.device) as model:
         vectors = embed(model, [arguments.question, *arguments.sentences])
-        print(f"Ran all-MiniLM-L6-v2 on {model.device.name} ({model.device.backend}).\n")
+        print(f"Ran all-MiniLM-L6-v2 on {model.device}.\n")
 
     print(f'Closest in meaning to "{arguments.question}"\n')
     for similarity, sentence in sorted(zip(vectors[1:] @ vectors[0], arguments.sentences), reverse=True):
