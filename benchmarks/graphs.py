@@ -8,7 +8,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from benchmarks.cases import Array, Operator, Shape
 
 
-class _Builder:
+class Builder:
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
@@ -40,7 +40,7 @@ class _Builder:
 
 def operator_graph(case: Operator, copies: int = 1) -> bytes:
     """The operator on inputs x0, x1 and so on. Copies of it with one input would be merged into one."""
-    graph, rank = _Builder(), len(case.shape)
+    graph, rank = Builder(), len(case.shape)
     operand = graph.constant(np.array([case.k], np.int64) if case.op_type == "TopK" else case.weight())
     for copy in range(copies):
         x = graph.input(f"x{copy}", case.shape)
@@ -60,7 +60,7 @@ def operator_graph(case: Operator, copies: int = 1) -> bytes:
 
 def style_graph(shape: Shape) -> bytes:
     """A narrow fast-style-transfer network with random weights. Its two 9x9 convolutions dominate."""
-    graph, random = _Builder(), np.random.default_rng(0)
+    graph, random = Builder(), np.random.default_rng(0)
 
     def filters(first: int, second: int, size: int) -> str:
         values = random.normal(0, (second * size * size) ** -0.5, (first, second, size, size))

@@ -8,12 +8,15 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from plans import plan_of
 
 import anygpu
+from anygpu.runtime.gpu import open_gpu
 from anygpu.sources import resolve
 
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 MINILM_SHA256 = "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e"
+WHISPER_SHA256 = "39e81b6c86a5b2b4beda1bb3145486a769d594801f780a66cad1ae72c7ad2c5e"
 EXAMPLE = Path(__file__).resolve().parent.parent / "examples" / "sentence_similarity.py"
 
 
@@ -37,6 +40,27 @@ def test_minilm_agrees_with_onnxruntime(minilm_path):
             (expected,) = reference.run(None, feeds)
             result = model.run(feeds)["last_hidden_state"]
             np.testing.assert_allclose(result, expected, rtol=0, atol=1e-4, strict=True)
+
+
+def test_new_sentence_lengths_compile_few_shaders(minilm_path):
+    reference = onnxruntime.InferenceSession(minilm_path, providers=["CPUExecutionProvider"])
+    with anygpu.load(MINILM, device="webgpu") as model:
+        gpu, compiled = open_gpu(model.device), []
+        for length in (7, 12, 3, 1, 2, 16, 31, 64, 129):
+            feeds = padded_sentences(length)
+            result = model.run(feeds)["last_hidden_state"]
+            np.testing.assert_allclose(result, reference.run(None, feeds)[0], rtol=0, atol=1e-4, strict=True)
+            compiled.append(gpu.shaders_compiled)
+        assert compiled[-1] == compiled[2]
+
+
+def test_the_whisper_encoder_is_few_dispatches_and_stores_no_attention_matrix():
+    path = resolve("hf://Xenova/whisper-tiny/onnx/encoder_model.onnx")
+    assert hashlib.sha256(path.read_bytes()).hexdigest() == WHISPER_SHA256, "the published model has changed"
+    plan = plan_of(path, {"input_features": np.zeros((1, 80, 3000), np.float32)}, outputs=["last_hidden_state"])
+    assert len(plan.steps) <= 50
+    # One layer's attention matrix alone would take 54 MB.
+    assert plan.bytes("activation", {}) < 40e6
 
 
 @pytest.mark.usefixtures("minilm_path")

@@ -1,6 +1,7 @@
 """`load`, and the model that it returns."""
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -25,7 +26,7 @@ class Model:
 
     def __init__(self, source: Source, device: Device, engine: GpuEngine | NumpyEngine) -> None:
         self.device = device
-        self.inputs: tuple[TensorInfo, ...] = source.inputs
+        self.inputs: tuple[TensorInfo, ...] = source.signature
         self.optional_inputs: tuple[TensorInfo, ...] = source.optional_inputs
         self.outputs: tuple[TensorInfo, ...] = source.outputs
         self.metadata: Mapping[str, object] = source.metadata
@@ -129,7 +130,7 @@ def load(
 
 def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:
     """Fetch and parse a model, with no device."""
-    return formats.read(sources.resolve(source), outputs)
+    return formats.read(sources.resolve(source), outputs, functools.partial(sources.fetch_sibling, source))
 
 
 def _compile_ahead(source: Source, engine: GpuEngine | NumpyEngine) -> None:

@@ -12,3 +12,5 @@ class Target:
     workgroup_bytes: int = 16 << 10
     workgroup_threads: int = 256
     features: frozenset[str] = frozenset()
+    # A software adapter pays for each load and gains nothing from more threads, so it ranks kernels differently.
+    is_software: bool = False

@@ -84,12 +84,7 @@ def compile_graph(
         )
         for (launch, name, sources), nodes in zip(launches, touched)
     ]
-    outputs = [
-        _port(name, node.shape, node.dtype, kernels.stored_dtype(node), buffers.number(results[name]))
-        if node.size != 0
-        else _port(name, node.shape, node.dtype, node.dtype, None)
-        for name, node in graph.outputs.items()
-    ]
+    outputs = [buffers.output(name, node, results[name]) for name, node in graph.outputs.items()]
     inputs = [
         _port(name, shape, dtype, packed(dtype), buffers.numbers.get(("input", name)))
         for name, (shape, dtype) in signature.inputs.items()
@@ -118,18 +113,28 @@ class _Buffers:
         self.weights: dict[str, Callable[[], Array]] = {}
         self.status = self._add("status", plan.Buffer("status", "status", 16 * -(-checks // 2))) if checks else -1
 
+    def output(self, name: str, node: Node, holder: Node) -> plan.Port:
+        if not node.is_constant:
+            return _port(name, node.shape, node.dtype, kernels.stored_dtype(node), self.number(holder))
+        # No shader reads this copy, so it keeps all 64 bits.
+        return _port(name, node.shape, node.dtype, node.dtype, self._weight(node, node.dtype) if node.size else None)
+
     def number(self, node: Node) -> int:
+        stored = kernels.stored_dtype(node)
         if node.is_constant:
-            key = weight_key(node)
-            self.weights[key] = functools.partial(weight_data, node)
-            return self._add(key, plan.Buffer("weight", key, to_size(byte_size(node))))
+            return self._weight(node, stored)
         if node.op == "input":
-            name = node.attrs["name"]
-            return self._add(("input", name), plan.Buffer("input", f"input {quoted(name)}", to_size(byte_size(node))))
+            name, size = node.attrs["name"], to_size(byte_size(node, stored))
+            return self._add(("input", name), plan.Buffer("input", f"input {quoted(name)}", size))
         slot = self._slots[node]
         if slot not in self.numbers:
             self._add(slot, plan.Buffer("activation", f"the result of {_label(slot.largest)}", to_size(slot.bytes)))
         return self.numbers[slot]
+
+    def _weight(self, node: Node, stored: DType) -> int:
+        key = f"{weight_key(node)}.{stored}"
+        self.weights[key] = functools.partial(weight_data, node, stored)
+        return self._add(key, plan.Buffer("weight", key, to_size(byte_size(node, stored))))
 
     def _add(self, key: Hashable, buffer: plan.Buffer) -> int:
         if key not in self.numbers:

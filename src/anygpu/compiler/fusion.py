@@ -21,7 +21,7 @@ from anygpu.target import Target
 _MOST_NODES = 64
 _MOST_PLACES = 16
 _MOST_SELECTED_PARTS = 4
-_CHEAP = ("add", "subtract", "multiply", "relu")
+_CHEAP = ("add", "subtract", "multiply", "relu", "not")
 _STATUS = "status"
 
 
@@ -206,6 +206,8 @@ class _Scheduler:
 
 
 def _accepted(root: Node, place: int) -> _Accepts:
+    if root.op == "attention" and place >= 3:
+        return _Accepts.CHEAP
     if root.op == "matmul" or (root.op == "conv" and math.prod(root.inputs[1].shape[:-2]) == 1):
         return _Accepts.CHEAP if place == 0 else _Accepts.VIEWS
     return _Accepts.VIEWS if root.op in ("conv", "conv_transpose", "attention", "pool") else _Accepts.ANYTHING

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from anygpu.dtypes import DType
 from anygpu.expr import Dim, ceil_div, maximum, typical
 from anygpu.ir import Node
 from anygpu.kernels import stored_dtype
@@ -16,9 +17,9 @@ class Slot:
     largest: Node
 
 
-def byte_size(node: Node) -> Dim:
+def byte_size(node: Node, stored: DType) -> Dim:
     """Rounded up to a whole vector."""
-    return ceil_div(node.size * stored_dtype(node).itemsize, 16) * 16
+    return ceil_div(node.size * stored.itemsize, 16) * 16
 
 
 def assign_slots(steps: Sequence[Sequence[Node]], kept: Iterable[Node]) -> dict[Node, Slot]:
@@ -37,7 +38,7 @@ def assign_slots(steps: Sequence[Sequence[Node]], kept: Iterable[Node]) -> dict[
 
 def _take(free: list[Slot], node: Node) -> Slot:
     """The smallest free slot that is large enough, or else the largest, grown."""
-    needed = byte_size(node)
+    needed = byte_size(node, stored_dtype(node))
     if not free:
         return Slot(needed, node)
     wanted = typical(needed)

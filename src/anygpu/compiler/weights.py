@@ -2,9 +2,10 @@
 
 import hashlib
 
-from anygpu.dtypes import Array, saturate
+import numpy as np
+
+from anygpu.dtypes import Array, DType, saturate
 from anygpu.ir import Node, ancestors
-from anygpu.kernels import stored_dtype
 from anygpu.reference import evaluate
 
 # Smaller constants may be made anew by each trace. Larger ones are the file's own, which readers keep.
@@ -25,5 +26,6 @@ def weight_key(weight: Node) -> str:
     return keys[weight]
 
 
-def weight_data(weight: Node) -> Array:
-    return saturate(evaluate([weight], {})[0], stored_dtype(weight))
+def weight_data(weight: Node, stored: DType) -> Array:
+    value = evaluate([weight], {})[0]
+    return np.asarray(value, order="C") if value.dtype == stored else saturate(value, stored)

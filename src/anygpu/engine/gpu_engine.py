@@ -61,6 +61,7 @@ class GpuEngine:
         from anygpu.runtime.gpu import open_gpu
 
         self.gpu = open_gpu(device)
+        self.target = self.gpu.target
         self._source, self._half, self._choose = source, half, choose
         self._variants: list[Variant] = []
         self._traced_shapes: list[dict[str, tuple[int, ...]]] = []
@@ -75,7 +76,7 @@ class GpuEngine:
         if not self._warned_of_float64 and any(x.dtype == FLOAT64 and not x.is_constant for x in traced.graph.nodes()):
             self._warned_of_float64 = True
             warnings.warn("The model uses float64, which the GPU computes in float32.", AnygpuWarning, stacklevel=2)
-        compiled = compile_graph(traced.graph, traced.signature, self.gpu.target, self._choose, self._half)
+        compiled = compile_graph(traced.graph, traced.signature, self.target, self._choose, self._half)
         player = Player(self.gpu, compiled.plan, self._weights, compiled.weights)
         dtypes = {name: example.dtype for name, example in examples.items()}
         variant = Variant(compiled.plan, player, outputs, dtypes, traced.pinned, traced.typical)

@@ -436,8 +436,10 @@ def _divide(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
 
 
 def _quotient(value: Dim, divisor: Dim) -> Dim:
-    if isinstance(value, Int) and value.op == "quotient":
-        return as_dim(value.args[0]) // (as_dim(value.args[1]) * divisor)
+    shift = _terms(value).get((), 0)
+    if isinstance(inner := value - shift, Int) and inner.op == "quotient":
+        x, first = map(as_dim, inner.args)
+        return (x + shift * first) // (first * divisor)
     corners = [a // b for a in (low(value), high(value)) for b in (max(low(divisor), 1), max(high(divisor), 1))]
     if min(corners) == max(corners):
         return corners[0]

@@ -59,7 +59,7 @@ SCALARS: dict[str, Scalar] = {
     "maximum": Scalar(np.maximum, "maximum({0}, {1})", "max({0}, {1})", "{0} || {1}"),
     "minimum": Scalar(np.minimum, "minimum({0}, {1})", "min({0}, {1})", "{0} && {1}"),
     "negative": Scalar(np.negative, "-{0}", "{kind}(0) - {0}"),
-    "abs": Scalar(np.abs, "abs({0})", "abs({0})"),
+    "abs": Scalar(np.abs, "abs({0})", "select({0}, {kind}(0) - {0}, {0} < {kind}(0))"),
     "sign": Scalar(np.sign, "select(sign({0}), {0}, is_nan({0}))", "{kind}({0} > 0) - {kind}({0} < 0)"),
     "floor": Scalar(np.floor, "floor({0})", "{0}"),
     "ceil": Scalar(np.ceil, "ceil({0})", "{0}"),

@@ -23,6 +23,8 @@ class Source(Protocol):
     format: str
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
+    # The inputs as users see them, in order. With no outputs chosen, it includes those that nothing reads.
+    signature: tuple[TensorInfo, ...]
     # Inputs that the file declares, but that the wanted outputs do not need. Feeding them is no error.
     unused_inputs: tuple[TensorInfo, ...]
     # Inputs that have a stored value, which a feed may replace.

@@ -329,6 +329,8 @@ def attention(node: Node, target: Target) -> list[Candidate]:
         and (keys <= 32768 * splits or splits == 64)
     ]
     options.sort(key=lambda tiles: _estimate(tiles, batch, rows, keys, depth, width))
+    if target.is_software and batch * rows * keys > 1 << 20:
+        options.sort(key=lambda tiles: (-tiles.quads * tiles.keys, -tiles.quads, tiles.across, tiles.splits))
     return [
         Candidate(
             f"streaming attention: {4 * tiles.tile_quads}x{tiles.tile_keys}, {4 * tiles.quads}x{tiles.keys} a thread"

@@ -8,6 +8,7 @@ times a vector. Both can split the depth among a workgroup's threads (`slices`),
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from anygpu.dtypes import Kind, widened
 from anygpu.expr import Dim, Expr, Shape, apply, as_expr, at_most, ceil_div, clamp_index, divisible, less, minimum
@@ -55,6 +56,14 @@ def multiply(task: Task, product: Product, tiling: Tiling) -> list[Launch]:
 
     kernel = _Kernel(product, tiling, lambda *index: Write(partial, index[:-1], index[-1]))
     return [kernel.launch(), each_element(shape, total)]
+
+
+class _Copy(NamedTuple):
+    """`test` is an `if` for threads that have no share. `loads` fill variables, and `places` in the tile take them."""
+
+    test: str
+    loads: dict[str, str]
+    places: dict[str, str]
 
 
 class _Kernel:
@@ -134,15 +143,18 @@ class _Kernel:
         self.shader.storer("store", limits, store, product.kind)
 
     def _accumulate(self, a: Callable[[int, int], str], b: Callable[[int, int, int], str]) -> None:
-        """One step. Each turn covers a quad of depth, from `a(turn, row)` and `b(turn, lane, quad)`."""
+        """One step. Each turn covers a quad of depth, from `a(turn, vector)` and `b(turn, lane, quad)`."""
         shader, tiling = self.shader, self.tiling
         for turn in range(tiling.unroll):
             with shader.block():
-                shader.line(*(f"let a{i} = {a(turn, i)};" for i in range(tiling.rows)))
                 for lane, name in enumerate(LANES):
+                    # Turned, vector 4g + lane holds rows 4g to 4g + 3; otherwise vector i holds row i.
+                    vectors = range(lane, tiling.rows, 4) if tiling.turned else range(0 if lane else tiling.rows)
+                    shader.line(*(f"let a{i} = {a(turn, i)};" for i in vectors))
                     shader.line(*(f"let b{lane}_{j} = {b(turn, lane, j)};" for j in range(tiling.quads)))
                     for i, j in self.sums:
-                        shader.line(multiply_add(f"sum{i}_{j}", f"a{i}.{name}", f"b{lane}_{j}", self.product.kind))
+                        factor = f"a{i - i % 4 + lane}.{LANES[i % 4]}" if tiling.turned else f"a{i}.{name}"
+                        shader.line(multiply_add(f"sum{i}_{j}", factor, f"b{lane}_{j}", self.product.kind))
 
     def _direct(self) -> None:
         shader, tiling = self.shader, self.tiling
@@ -155,39 +167,53 @@ class _Kernel:
                 ),
             )
 
-    def _staged(self) -> None:
-        """The next step's operands wait in registers while this step's are multiplied."""
-        shader, tiling = self.shader, self.tiling
-        depth, width, pitch = tiling.step_quads, tiling.tile_quads, tiling.a_pitch
-        b_start = depth * pitch
-        # For each vector that a thread copies: its name, the test that it exists, its load and its place.
-        copies: list[tuple[str, str | None, str, str]] = []
-        for operand, count in (("a", tiling.tile_rows * depth), ("b", 4 * depth * width)):
+    def _copies(self) -> list[_Copy]:
+        """A thread's share in filling the tiles."""
+        tiling = self.tiling
+        depth, width, down = tiling.step_quads, tiling.tile_quads, tiling.down
+        together = 4 if tiling.turned else 1
+        copies = []
+        for operand, count in (("a", tiling.tile_rows * depth // together), ("b", 4 * depth * width)):
             for first in range(0, count, tiling.threads):
                 name, item = f"next_{operand}{first // tiling.threads}", f"(local_index + {first}u)"
-                exists = f"thread < {count - first}" if count - first < tiling.threads else None
-                if operand == "a":
-                    m, k = f"i32({item} / {depth}u)", f"i32({item} % {depth}u)"
-                    copies.append((name, exists, f"load_a(batch, row + {m}, k + {k})", f"{k} * {pitch} + {m}"))
-                else:
+                test = f"if (thread < {count - first}) " if count - first < tiling.threads else ""
+                if operand == "b":
                     load = f"load_b(batch, 4 * k + i32({item} / {width}u), quad + i32({item} % {width}u))"
-                    copies.append((name, exists, load, f"thread + {b_start + first}"))
+                    copies.append(_Copy(test, {name: load}, {f"thread + {depth * tiling.a_pitch + first}": name}))
+                    continue
+                m, k = f"i32({item} / {depth}u)", f"i32({item} % {depth}u)"
+                if tiling.turned:
+                    m = f"i32({item} / {depth}u + {item} / {depth * down}u * {3 * down}u)"
+                loads = {f"{name}_{i}": f"load_a(batch, row + {m} + {i * down}, k + {k})" for i in range(together)}
+                turned = [f"{self.vector}({', '.join(f'{row}.{lane}' for row in loads)})" for lane in LANES]
+                values = turned if tiling.turned else list(loads)
+                places = {f"{k} * {tiling.a_pitch} + {m} + {i * down}": value for i, value in enumerate(values)}
+                copies.append(_Copy(test, loads, places))
+        return copies
 
-        def copy(statement: Callable[[str, str, str], str]) -> None:
-            for name, exists, load, place in copies:
-                text = statement(name, load, place)
-                shader.line(f"if ({exists}) {{ {text} }}" if exists else text)
+    def _staged(self) -> None:
+        shader, tiling, copies = self.shader, self.tiling, self._copies()
+        width, pitch = tiling.tile_quads, tiling.a_pitch
+        b_start = tiling.step_quads * pitch
 
-        shader.line("var k = start;", *(f"var {name} = {self.vector}();" for name, *_ in copies))
-        copy(lambda name, load, place: f"{name} = {load};")
+        def fetch() -> None:
+            for test, loads, _ in copies:
+                shader.line(f"{test}{{ {' '.join(f'{name} = {load};' for name, load in loads.items())} }}")
+            shader.line(f"k += {tiling.step_quads};")
+
+        shader.line("var k = start;", *(f"var {name} = {self.vector}();" for copy in copies for name in copy.loads))
+        if tiling.prefetch:
+            fetch()
         with shader.loop("step", "steps"):
+            if not tiling.prefetch:
+                fetch()
             shader.line(f"let stage = {f'(step & 1) * {tiling.stage_quads}' if tiling.stages == 2 else 0};")
-            copy(lambda name, load, place: f"tile[stage + {place}] = {name};")
+            for test, _, places in copies:
+                shader.line(f"{test}{{ {' '.join(f'tile[stage + {at}] = {value};' for at, value in places.items())} }}")
             shader.barrier()
-            if not at_most(self.steps, 1):
+            if tiling.prefetch and not at_most(self.steps, 1):
                 with shader.when("step + 1 < steps"):
-                    shader.line(f"k += {depth};")
-                    copy(lambda name, load, place: f"{name} = {load};")
+                    fetch()
             shader.line(f"let at_a = stage + part * {tiling.unroll * pitch} + y;")
             shader.line(f"let at_b = stage + part * {tiling.unroll * 4 * width} + x + {b_start};")
             self._accumulate(

@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from anygpu.target import Target
 
@@ -12,7 +13,8 @@ class Tiling:
     """A thread holds `rows` by `quads` vectors; a workgroup has `down` by `across` by `slices` threads.
 
     A step covers `unroll` quads of depth in each slice. `stages` is 0 for the direct form, and otherwise the number
-    of operand tiles in workgroup memory.
+    of operand tiles in workgroup memory. There a vector of A holds four steps of depth, or four rows if `turned`,
+    which needs fewer registers. With `prefetch`, the next step's operands are loaded during this one's arithmetic.
     """
 
     rows: int
@@ -22,6 +24,8 @@ class Tiling:
     slices: int
     unroll: int
     stages: int
+    turned: bool = False
+    prefetch: bool = True
     splits: int = 1
 
     @property
@@ -69,12 +73,13 @@ class Tiling:
         form = ("direct", "staged", "staged twice")[self.stages]
         tile = f"{self.tile_rows}x{4 * self.tile_quads}x{4 * self.step_quads}"
         parts = [f"{form} {tile}", f"{self.rows}x{4 * self.quads} a thread"]
+        parts += ["turned"] * self.turned + ["no prefetch"] * (not self.prefetch)
         parts += [f"{self.slices} slices"] * (self.slices > 1) + [f"{self.splits} splits"] * (self.splits > 1)
         return ", ".join(parts)
 
 
 # fmt: off
-_TILINGS = [Tiling(*fields) for fields in [
+_TILINGS = [Tiling(*fields) for fields in cast("list[Any]", [
     # rows, quads, down, across, slices, unroll, stages
     (8, 2, 16, 16, 1, 4, 1), (8, 2, 16, 16, 1, 2, 2), (8, 2, 16, 16, 1, 2, 1), (8, 2, 16, 16, 1, 4, 2),
     (8, 2, 16, 8, 1, 4, 1), (8, 2, 16, 8, 1, 2, 2), (8, 2, 8, 16, 1, 4, 1), (8, 2, 8, 16, 1, 2, 2),
@@ -92,7 +97,16 @@ _TILINGS = [Tiling(*fields) for fields in [
     (8, 1, 2, 8, 16, 1, 0), (8, 1, 4, 8, 8, 1, 0), (4, 1, 2, 4, 32, 2, 0), (2, 1, 4, 4, 16, 2, 0),
     (1, 1, 1, 32, 4, 4, 0), (1, 1, 1, 8, 32, 2, 0), (1, 1, 1, 2, 128, 2, 0), (1, 1, 4, 1, 32, 2, 0),
     (1, 1, 1, 8, 8, 2, 0),
-]]
+    # and turned, prefetch
+    (8, 2, 16, 16, 1, 4, 1, True), (8, 2, 16, 16, 1, 2, 2, True), (8, 2, 16, 16, 1, 4, 1, True, False),
+    (8, 2, 16, 16, 1, 2, 1, True, False), (8, 2, 16, 16, 1, 4, 1, False, False), (8, 2, 16, 16, 1, 8, 1, True, False),
+    (8, 2, 16, 8, 1, 4, 1, True), (8, 2, 16, 8, 1, 4, 1, True, False), (8, 2, 16, 8, 1, 4, 1, False, False),
+    (8, 2, 8, 16, 1, 4, 1, True, False), (8, 2, 8, 8, 1, 4, 1, True), (8, 2, 8, 8, 1, 4, 1, True, False),
+    (16, 2, 8, 16, 1, 4, 1, True), (16, 2, 8, 16, 1, 4, 2, True), (16, 2, 8, 16, 1, 4, 1, True, False),
+    (8, 4, 16, 8, 1, 4, 1, True), (12, 2, 8, 16, 1, 4, 1, True), (8, 2, 8, 8, 2, 4, 1, True), (6, 2, 16, 8, 1, 2, 2),
+    (6, 2, 16, 16, 1, 4, 1), (6, 2, 8, 16, 1, 4, 1), (6, 2, 8, 8, 2, 2, 1), (6, 1, 16, 8, 1, 4, 1),
+])]
+_SOFTWARE_TILINGS = [Tiling(*fields, 1, 1, 0) for fields in [(16, 4, 2, 4), (16, 2, 4, 2), (8, 1, 8, 1), (2, 2, 1, 8)]]
 # fmt: on
 
 _UNITS = 132
@@ -116,7 +130,7 @@ def ranked(extent: Extent, target: Target) -> list[Tiling]:
     """Every tiling that fits the target and is of use, likely fastest first."""
     depth = math.ceil(extent.depth / 4)
     options = set()
-    for tiling in _TILINGS:
+    for tiling in _TILINGS + _SOFTWARE_TILINGS * target.is_software:
         if not tiling.staged:
             tiling = replace(tiling, unroll=min(tiling.unroll, math.ceil(depth / tiling.slices)))
         if tiling.threads > target.workgroup_threads or 16 * tiling.shared_quads > target.workgroup_bytes:
@@ -126,7 +140,18 @@ def ranked(extent: Extent, target: Target) -> list[Tiling]:
             crowded = splits > 1 and _workgroups(extent, tiling) * splits > 8 * _UNITS and steps <= _MOST_STEPS
             if not crowded and (splits == 1 or steps >= 2 * splits) and (steps <= _MOST_STEPS * splits or splits == 64):
                 options.add(replace(tiling, splits=splits))
-    return sorted(options, key=lambda tiling: (estimate(extent, tiling), tiling.name))
+    cost = _software_cost if target.is_software else estimate
+    return sorted(options, key=lambda tiling: (cost(extent, tiling), tiling.name))
+
+
+def _software_cost(extent: Extent, tiling: Tiling) -> float:
+    """Vectors moved in all. Compiling one load takes as long as running it many thousands of times."""
+    steps = math.ceil(extent.depth / (4 * tiling.step_quads * tiling.splits))
+    reads = tiling.unroll * (tiling.rows + 4 * tiling.quads) + 2 * tiling.stage_quads * tiling.staged / tiling.threads
+    writes = 2 * tiling.rows * tiling.quads * (1 + 2 * (tiling.slices > 1 or tiling.splits > 1))
+    return (_workgroups(extent, tiling) * tiling.threads * steps + 200_000) * (
+        reads + writes / steps
+    ) + 200_000 * writes
 
 
 def _workgroups(extent: Extent, tiling: Tiling) -> int:

@@ -309,7 +309,7 @@ def _estimate(rows: _Rows, teams: _Teams) -> float:
     busy_units = min(132, threads / (teams.units * teams.team))
     traffic = units * steps * 16 / (busy_units * 20_000) * (4 / contiguous) ** 0.5
     waiting = waves * (turns * (0.05 if turns <= _CACHED else 0.25) + 0.15 * teams.team.bit_length() ** 0.7)
-    return traffic + waiting + (3.5 + 0.2 * teams.splits / teams.team) * (teams.splits > 1)
+    return float(traffic + waiting + (3.5 + 0.2 * teams.splits / teams.team) * (teams.splits > 1))
 
 
 def reduction(node: Node, target: Target) -> list[Candidate]:

@@ -152,7 +152,8 @@ def depthwise(node: Node, target: Target) -> list[Candidate]:
     w = node.inputs[1]
     if w.shape[-2] != 1 or node.attrs["groups"] == 1:
         return []
-    kind, channels, multiplier = kind_of(node.dtype), w.shape[-1], w.shape[-1] // node.attrs["groups"]
+    kind, channels = kind_of(node.dtype), w.shape[-1]
+    multiplier = channels // int(node.attrs["groups"])
     taps = [int(size) for size in w.shape[:-2]]
 
     def build(slide: _Slide, task: Task) -> list[Launch]:
@@ -181,7 +182,7 @@ def depthwise(node: Node, target: Target) -> list[Candidate]:
 def direct(node: Node, target: Target) -> list[Candidate]:
     """For few channels, where a matrix tile would be mostly padding. A pixel is one or a few vectors."""
     x, w = node.inputs
-    kind, groups = kind_of(node.dtype), node.attrs["groups"]
+    kind, groups = kind_of(node.dtype), int(node.attrs["groups"])
     *taps, inputs, channels = map(int, w.shape)
     outputs, chunks = channels // groups, math.ceil(inputs / 4)
     if inputs > 32 or math.prod(taps) * chunks > 16384:

@@ -1,12 +1,17 @@
 """Lists the adapters, and picks one."""
 
+import atexit
 import dataclasses
 import functools
 import os
+import platform
+import shutil
 import sys
+import tempfile
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from anygpu.errors import AnygpuWarning, DeviceError, quoted
@@ -55,9 +60,10 @@ NUMPY = Device(-1, "NumPy", "", "", "NumPy", is_hardware=False)
 @functools.cache
 def adapters() -> list[Any]:
     """wgpu's adapters, best first."""
-    if sys.platform == "linux":
-        # Without it, Mesa prints errors about a Wayland display that nobody asked for.
-        os.environ.setdefault("XDG_RUNTIME_DIR", f"/run/user/{os.getuid()}")
+    if sys.platform == "linux" and not Path(os.environ.get("XDG_RUNTIME_DIR") or "/none").is_dir():
+        # Servers and containers lack it. Old versions of Mesa then print errors, and new ones crash.
+        os.environ["XDG_RUNTIME_DIR"] = tempfile.mkdtemp(prefix="anygpu-")
+        atexit.register(_remove_if_own, os.environ["XDG_RUNTIME_DIR"], os.getpid())
     import wgpu
 
     def rank(adapter: Any) -> tuple[bool, bool, int]:
@@ -70,6 +76,11 @@ def adapters() -> list[Any]:
     return [adapter for adapter in found if adapter.limits["max-storage-buffers-per-shader-stage"] >= 8]
 
 
+def _remove_if_own(folder: str, process: int) -> None:
+    if os.getpid() == process:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def _is_hardware(info: Mapping[str, Any]) -> bool:
     return info["adapter_type"] != "CPU" and not any(name in info["device"].lower() for name in _SOFTWARE_NAMES)
 
@@ -79,7 +90,10 @@ def devices() -> list[Device]:
     return [
         Device(
             index,
-            *(adapter.info[key] for key in ("device", "vendor", "description", "backend_type")),
+            name=adapter.info["device"],
+            vendor=adapter.info["vendor"],
+            driver=adapter.info["description"],
+            backend=adapter.info["backend_type"],
             is_hardware=_is_hardware(adapter.info),
             features=frozenset(adapter.features),
             limits=dict(adapter.limits),
@@ -95,8 +109,6 @@ def driver_advice() -> str:
     if sys.platform == "win32":
         return "Install your graphics card's current driver from NVIDIA, AMD or Intel."
     try:
-        import platform
-
         release = platform.freedesktop_os_release()
     except OSError:
         release = {}

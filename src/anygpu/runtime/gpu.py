@@ -40,6 +40,7 @@ class Gpu:
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             workgroup_threads=limits["max-compute-invocations-per-workgroup"],
             features=description.features & {"shader-f16", "subgroup"},
+            is_software=not description.is_hardware,
         )
         features = sorted(description.features & {"timestamp-query"})
         try:

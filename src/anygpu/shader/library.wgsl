@@ -151,7 +151,8 @@ fn power_f32(base: f32, exponent: f32) -> f32 {
     }
     var size = select(exp(exponent * logarithm(abs(base))), 1.0, abs(base) == 1.0 && !is_nan(base));
     size = select(size, select(0.0, from_bits(0x7f800000u), exponent < 0.0), base == 0.0 && !is_nan(base));
-    let signed_size = select(size, -size, whole && fract(exponent * 0.5) != 0.0);
+    size = select(size, exponent, is_nan(exponent) && base != 1.0);
+    let signed_size = select(size, -size, whole && abs(exponent) < 16777216.0 && (i32(exponent) & 1) == 1);
     return select(size, select(from_bits(0x7fc00000u), signed_size, whole || is_infinite(base)), base < 0.0);
 }
 

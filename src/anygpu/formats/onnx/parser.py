@@ -3,7 +3,6 @@
 import typing
 from collections import Counter
 from collections.abc import Sequence, Set
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +10,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 
 from anygpu.dtypes import FLOAT32, INT64, DType
 from anygpu.errors import ModelError, UnsupportedError, quoted
+from anygpu.formats.folder import Folder
 from anygpu.formats.onnx.program import Program, Step
 from anygpu.formats.onnx.registry import DEFAULT_DOMAINS, Operator, find_operator
 from anygpu.formats.onnx.schemas import Schema, find_schema
@@ -22,7 +22,7 @@ from anygpu.tensor import Tensor, constant
 class Parser:
     """What anygpu lacks is collected, so that all of it can be reported at once. A damaged model raises."""
 
-    def __init__(self, opset: int, folder: Path | None) -> None:
+    def __init__(self, opset: int, folder: Folder) -> None:
         self._opset, self._folder = opset, folder
         self.operators: Counter[str] = Counter()
         self._lacking: dict[tuple[str, str], list[str]] = {}

@@ -10,6 +10,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, TensorShapeProto, ValueI
 from anygpu import ir
 from anygpu.dtypes import DType
 from anygpu.errors import InputError, ModelError, UnsupportedError, quoted
+from anygpu.formats.folder import Fetch, Folder
 from anygpu.formats.onnx.files import parse_model
 from anygpu.formats.onnx.functions import inline_functions
 from anygpu.formats.onnx.parser import Parser
@@ -25,6 +26,7 @@ from anygpu.tensor import Tensor
 class OnnxSource:
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
+    signature: tuple[TensorInfo, ...]
     unused_inputs: tuple[TensorInfo, ...]
     optional_inputs: tuple[TensorInfo, ...]
     operators: Mapping[str, int]
@@ -44,13 +46,13 @@ class OnnxSource:
         return dict(zip(self.program.outputs, self.program.trace(inputs)))
 
 
-def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None) -> Source:
+def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: Fetch | None = None) -> Source:
     """Parse a model, keeping what `outputs` need. What anygpu lacks is listed in the result, and not raised."""
     proto = parse_model(model)
     inline_functions(proto)
     graph = proto.graph
     opset = _opset(proto)
-    parser = Parser(opset, model.parent if isinstance(model, Path) else None)
+    parser = Parser(opset, Folder(model.parent if isinstance(model, Path) else None, fetch))
     program = parser.program(graph, _wanted(graph, outputs))
 
     declared = {value.name: value for value in (*graph.value_info, *graph.output, *graph.input)}
@@ -67,6 +69,7 @@ def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None) -> Sour
     return OnnxSource(
         inputs=tuple(_info(declared[name]) for name in inputs),
         outputs=tuple(_info(declared.get(name, ValueInfoProto(name=name))) for name in program.outputs),
+        signature=tuple(_info(declared[name]) for name in (names if outputs is None else inputs) if name not in stored),
         unused_inputs=tuple(_info(declared[name]) for name in names if name not in needed),
         optional_inputs=tuple(_info(declared[name]) for name in names if name in needed and name in stored),
         operators=dict(parser.operators.most_common()),

@@ -1,14 +1,13 @@
 """ONNX's element types, and its ways of storing a tensor."""
 
 import math
-import os
-from pathlib import Path
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
 from anygpu.dtypes import FLOAT16, INT64, Array, DType
 from anygpu.errors import ModelError, UnsupportedError, quoted
+from anygpu.formats.folder import Folder
 from anygpu.formats.onnx.structure import text
 
 # Each element type, and the field that holds its values when they are not raw bytes.
@@ -35,8 +34,8 @@ def dtype_of(element_type: int) -> DType:
     return np.dtype(_TYPES[element_type][0])
 
 
-def read_array(proto: TensorProto | SparseTensorProto, name: str, folder: Path | None) -> Array:
-    """A stored tensor, read-only. `folder` holds the model file, if there is one."""
+def read_array(proto: TensorProto | SparseTensorProto, name: str, folder: Folder) -> Array:
+    """A stored tensor, read-only."""
     subject = f"tensor {quoted(name)}"
     if any(size < 0 for size in proto.dims):
         raise ModelError(f"{subject} has a negative size in its shape {tuple(proto.dims)}.")
@@ -49,7 +48,7 @@ def read_array(proto: TensorProto | SparseTensorProto, name: str, folder: Path |
     return array
 
 
-def _flat_values(proto: TensorProto, subject: str, folder: Path | None) -> Array:
+def _flat_values(proto: TensorProto, subject: str, folder: Folder) -> Array:
     dtype, count = dtype_of(proto.data_type), math.prod(proto.dims)
     if proto.data_location == TensorProto.EXTERNAL:
         return _external({entry.key: text(entry.value) for entry in proto.external_data}, dtype, count, subject, folder)
@@ -66,29 +65,15 @@ def _check_length(stored: int, needed: int, unit: str, subject: str) -> None:
         raise ModelError(f"{subject} holds {stored:,} {unit}, but its shape needs {needed:,}.")
 
 
-def _external(entries: dict[str, str], dtype: DType, count: int, subject: str, folder: Path | None) -> Array:
+def _external(entries: dict[str, str], dtype: DType, count: int, subject: str, folder: Folder) -> Array:
     location = entries.get("location", "")
     stored = f"{subject} is stored in the external file {quoted(location)}"
-    if folder is None:
-        raise ModelError(f"{stored}, which cannot be found for a model given as bytes. Load the model from its path.")
-    # Links are not resolved: in the Hugging Face cache, every file is one that leaves its folder.
-    relative = Path(os.path.normpath(location))
-    if relative.anchor or not relative.parts or relative.parts[0] == ".." or "\0" in location:
-        raise ModelError(f"{stored}, which is not inside the model's folder.")
     needed = count * dtype.itemsize
     offset, length = entries.get("offset", "0"), entries.get("length", str(needed))
     if not (offset.isdecimal() and length.isdecimal()):
         raise ModelError(f"{stored}, at an invalid offset {quoted(offset)} or length {quoted(length)}.")
     _check_length(int(length), needed, "bytes", subject)
-    path, end = folder / relative, int(offset) + needed
-    try:
-        if not path.is_file():
-            raise ModelError(f"{stored}, which is missing from {quoted(folder)}.")
-        if (size := path.stat().st_size) < end:
-            raise ModelError(f"{stored}, which is truncated: it has {size:,} bytes, and needs at least {end:,}.")
-        return np.fromfile(path, dtype, count, offset=int(offset))
-    except OSError as error:
-        raise ModelError(f"{stored}, which cannot be read: {error.strerror}.") from None
+    return folder.read(location, stored, int(offset), needed).view(dtype)
 
 
 def _densified(values: Array, indices: Array, shape: tuple[int, ...], subject: str) -> Array:

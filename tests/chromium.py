@@ -1,0 +1,40 @@
+"""Compiles shaders in headless Chromium, which refuses much that wgpu lets through."""
+
+_COMPILE = """async (shaders) => {
+    globalThis.device ??= await (await navigator.gpu.requestAdapter()).requestDevice();
+    const problems = [];
+    for (const code of shaders) {
+        device.pushErrorScope("validation");
+        const module = device.createShaderModule({ code });
+        device.createComputePipeline({ layout: "auto", compute: { module } });
+        const error = await device.popErrorScope();
+        if (error) problems.push(`${code.split("\\n")[0]}: ${error.message}`);
+    }
+    return problems;
+}"""
+
+_FLAGS = ["--enable-unsafe-webgpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+class Chromium:
+    def __init__(self, program):
+        self._program = program
+
+    def __enter__(self):
+        from playwright.sync_api import sync_playwright
+
+        self._playwright = sync_playwright().start()
+        self._browser = self._playwright.chromium.launch(executable_path=self._program, args=_FLAGS)
+        self._page = self._browser.new_page()
+        # WebGPU needs a secure origin. The request is answered here, and reaches no socket.
+        self._page.route("**/*", lambda route: route.fulfill(body="<!doctype html>", content_type="text/html"))
+        self._page.goto("http://localhost/")
+        return self
+
+    def __exit__(self, *error):
+        self._browser.close()
+        self._playwright.stop()
+
+    def problems(self, shaders):
+        """What Chromium says against these shaders, at its default limits and with no optional feature."""
+        return self._page.evaluate(_COMPILE, list(dict.fromkeys(shaders)))

@@ -1,0 +1,131 @@
+"""Every kernel candidate, whichever one an adapter would pick: right in wgpu, and accepted by Chromium."""
+
+# ruff: noqa: E501
+
+import dataclasses
+import re
+
+import numpy as np
+import pytest
+from onnx_models import Stored, build, floats, integers, node, run_onnxruntime, single_operator
+from plans import Runner, plan_of
+
+import anygpu
+from anygpu.target import Target
+
+
+def attention(heads, queries, keys, depth, width, masked):
+    feeds = {"q": floats(heads, queries, depth), "k": floats(heads, depth, keys), "v": floats(heads, keys, width)}
+    nodes = [node("MatMul", "q k", "raw"), node("Mul", "raw scale", "scaled")]
+    if masked:
+        feeds |= {"keep": integers(0, 4, queries, keys) > 0, "bias": floats(heads, 1, keys)}
+        nodes += [node("Where", "keep scaled low", "kept"), node("Add", "kept bias", "scores")]
+    nodes += [node("Softmax", "scores" if masked else "scaled", "weights"), node("MatMul", "weights v", "y")]
+    return build(nodes, feeds, ["y"], {"scale": 0.3, "low": -np.inf}), feeds
+
+
+def conv(op_type, x, w, **attributes):
+    return single_operator(op_type, floats(*x), Stored(floats(*w) / 4), **attributes)
+
+
+def ties(*shape):
+    return integers(-20, 20, *shape).astype(np.float32)
+
+
+# Sizes are odd, so that every edge test matters. A number n means: of the matrix tilings, each nth only.
+CASES = {
+    "matmul": (lambda: single_operator("MatMul", floats(37, 139), Stored(floats(139, 22) / 8)), 1),
+    "matmul, deep": (lambda: single_operator("MatMul", floats(2, 3, 2100), floats(2, 2100, 8) / 32), 23),
+    "matmul, integers": (lambda: single_operator("MatMul", integers(-9, 9, 9, 33), integers(-9, 9, 33, 5)), 19),
+    "conv": (lambda: conv("Conv", (2, 8, 9, 7), (12, 8, 3, 2), strides=[2, 1], pads=[1, 0, 1, 1]), 17),
+    "conv, grouped": (lambda: conv("Conv", (1, 6, 7, 9), (10, 3, 2, 3), group=2, dilations=[2, 1], pads=[1] * 4), 29),
+    "conv, wide": (lambda: conv("Conv", (1, 3, 40), (2, 3, 26), pads=[4, 3]), 41),
+    "conv, 3-D": (lambda: conv("Conv", (1, 5, 4, 5, 6), (4, 5, 2, 3, 2), pads=[1, 0, 1] * 2), 41),
+    "depthwise": (lambda: conv("Conv", (2, 8, 7, 9), (8, 1, 3, 3), group=8, strides=[1, 2], pads=[1] * 4), 41),
+    "depthwise, multiplied": (lambda: conv("Conv", (1, 3, 8, 15), (6, 1, 3, 13), group=3), 41),
+    "transposed": (lambda: conv("ConvTranspose", (1, 12, 4, 5), (12, 6, 3, 4), strides=[2, 3], pads=[1, 0, 0, 2]), 17),
+    "transposed, sparse": (lambda: conv("ConvTranspose", (2, 6, 5), (6, 2, 2), strides=[4], dilations=[2], group=2), 29),
+    "max pool": (lambda: single_operator("MaxPool", floats(1, 5, 9, 8), kernel_shape=[3, 2], strides=[2, 1]), 1),
+    "average pool": (lambda: single_operator("AveragePool", floats(1, 4, 20, 19), kernel_shape=[9, 13], pads=[2] * 4), 1),
+    "attention": (lambda: attention(2, 37, 70, 16, 16, masked=False), 1),
+    "attention, masked": (lambda: attention(2, 5, 131, 6, 7, masked=True), 5),
+    "softmax, rows": (lambda: single_operator("Softmax", floats(3, 4099) * 4), 1),
+    "softmax, columns": (lambda: single_operator("LogSoftmax", floats(2, 1100, 7), axis=1), 1),
+    "layer norm": (lambda: single_operator("LayerNormalization", floats(5, 4400) + 9, Stored(floats(4400))), 1),
+    "RMS norm": (lambda: single_operator("RMSNormalization", floats(7, 30), Stored(floats(30)), opset=23), 1),
+    "mean": (lambda: single_operator("ReduceMean", floats(33, 3, 41, 5), Stored([0, 2])), 1),
+    "max": (lambda: single_operator("ReduceMax", integers(-9999, 0, 2, 4101), Stored([1])), 1),
+    "argmin": (lambda: single_operator("ArgMin", ties(3, 4203), axis=1), 1),
+    "argmax, columns": (lambda: single_operator("ArgMax", ties(1203, 3), axis=0), 1),
+    "scan": (lambda: single_operator("CumSum", integers(-5, 6, 3, 5001), Stored(1)), 1),
+    "top-k": (lambda: single_operator("TopK", ties(2, 9001), Stored([37]), outputs=2), 1),
+    "top-k, large k": (lambda: single_operator("TopK", ties(2, 5003), Stored([2500]), outputs=2, largest=0), 1),
+    "scatter": (lambda: single_operator("ScatterND", floats(4, 3), integers(-4, 4, 9, 1), floats(9, 3), reduction="add"), 1),
+}  # fmt: skip
+
+
+def candidate_names(case, target):
+    """One name for each shape of kernel. A split one stands for the other numbers of splits."""
+    make, every = CASES[case]
+    offered = []
+    plan_of(*make(), target, lambda node, candidates: offered.append(candidates) or candidates[0])
+    names = [candidate.name for candidate in max(offered, key=len)]
+    is_tiling = re.compile(r"(matmul|implicit GEMM|by phase|streaming attention):").match
+    plain, tilings = [name for name in names if not is_tiling(name)], sorted(filter(is_tiling, names))
+    whole, split = ([name for name in tilings if ("splits" in name) == wanted] for wanted in (False, True))
+    return plain + whole[::every] + split[:: max(every, 11)]
+
+
+def chooser(name):
+    return lambda node, candidates: next((found for found in candidates if found.name == name), candidates[0])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_candidate_agrees_with_onnxruntime(case):
+    model, feeds = CASES[case][0]()
+    expected = run_onnxruntime(model, feeds)
+    for name in candidate_names(case, Runner(model).engine.target):
+        runner = Runner(model, choose=chooser(name))
+        assert name in [step.kernel for step in runner.plan(feeds).steps]
+        for got, wanted in zip(runner.run(feeds), expected):
+            np.testing.assert_allclose(got, wanted, rtol=2e-5, atol=2e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_candidate_compiles_in_chromium(case, chromium):
+    model, feeds = CASES[case][0]()
+    symbolic = [{name: (array.shape[0] + 1, *array.shape[1:]) for name, array in feeds.items()}]
+    shaders = list(plan_of(model, feeds, earlier=symbolic).shaders)
+    for name in candidate_names(case, Target(is_software=True)):
+        shaders += plan_of(model, feeds, Target(is_software=True), chooser(name)).shaders
+    assert chromium.problems(shaders) == []
+
+
+def test_tilings_beyond_browser_limits_are_valid_wgsl_in_chromium(chromium):
+    """A browser grants more workgroup memory on request, so that is all that it may object to."""
+    roomy = dataclasses.replace(Target(), workgroup_bytes=48 << 10)
+    shaders = []
+    for case in ("matmul", "attention"):
+        for name in set(candidate_names(case, roomy)) - set(candidate_names(case, Target())):
+            shaders += plan_of(*CASES[case][0](), roomy, chooser(name)).shaders
+    assert [problem for problem in chromium.problems(shaders) if "workgroup storage" not in problem] == []
+
+
+def test_chromium_does_refuse_what_wgpu_accepts(chromium):
+    infinite = "// sample\n@compute @workgroup_size(1) fn main() { let x = bitcast<f32>(0x7f800000u); }"
+    assert len(chromium.problems([infinite])) == 1
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("where", ["opengl", "browser limits"])
+def test_default_kernels_on_other_targets(case, where, browser_limits):
+    model, feeds = CASES[case][0]()
+    runner = Runner(model, browser_limits if where == "browser limits" else where)
+    for got, wanted in zip(runner.run(feeds), run_onnxruntime(model, feeds)):
+        np.testing.assert_allclose(got, wanted, rtol=2e-5, atol=2e-5)
+
+
+def test_the_software_adapters_large_tiles():
+    model, feeds = single_operator("MatMul", floats(515, 1023), Stored(floats(1023, 517) / 32))
+    with anygpu.load(model, device="webgpu") as loaded:
+        np.testing.assert_allclose(loaded(feeds["x0"]), run_onnxruntime(model, feeds)[0], rtol=2e-5, atol=2e-5)

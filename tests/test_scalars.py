@@ -1,0 +1,98 @@
+"""Every row of the scalar table on the GPU, against NumPy in double precision, and in Chromium."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from anygpu import tensor
+from anygpu.compiler import Signature, compile_graph
+from anygpu.dtypes import kind_of
+from anygpu.expr import SCALARS, Guards
+from anygpu.ir import Graph
+from anygpu.runtime import select
+from anygpu.runtime.gpu import open_gpu
+from anygpu.runtime.player import Player
+from anygpu.target import Target
+
+VALUES = {
+    "float32": [
+        0,
+        1e-7,
+        1e-3,
+        0.3,
+        0.5,
+        0.999,
+        1,
+        1.001,
+        1.5,
+        2,
+        2.5,
+        3,
+        7,
+        20,
+        50,
+        1000,
+        12345.678,
+        3e9,
+        np.inf,
+        np.nan,
+    ],
+    "int32": [0, 1, 2, 3, 7, 31, 100, 2**31 - 1],
+    "uint32": [0, 1, 2, 7, 33, 2**31, 2**32 - 1],
+    "int8": [0, 1, 3, 100, 127],
+    "bool": [False, True],
+}
+BINARY = {"add", "subtract", "multiply", "divide", "mod", "fmod", "power", "maximum", "minimum", "arctan2", "equal"}
+BINARY |= {"less", "less_equal", "and", "or", "xor", "left_shift", "right_shift"}
+
+
+def operands(function, dtype):
+    values = VALUES[dtype] + [-value for value in VALUES[dtype] if value and np.dtype(dtype).kind in "fi"]
+    columns = np.array(list(itertools.product(values, repeat=2)), dtype).T
+    if function == "where":
+        return [columns[0] > columns[1], *columns]
+    if function in ("divide", "mod", "fmod") and dtype != "float32":
+        columns = columns[:, columns[1] != 0]
+    return list(columns) if function in BINARY else [np.array(values, dtype)]
+
+
+def cases(dtype):
+    rows = [name for name, scalar in SCALARS.items() if scalar.template(kind_of(np.dtype(dtype)))]
+    return {name: operands(name, dtype) for name in rows}
+
+
+def compiled(dtype, target):
+    outputs, feeds = {}, {}
+    for function, arrays in cases(dtype).items():
+        named = {f"{function} {place}": array for place, array in enumerate(arrays)}
+        inputs = [tensor.placeholder(name, x.shape, x.dtype, tensor.Pin(None)) for name, x in named.items()]
+        outputs[function] = tensor.elementwise(function, *inputs)
+        feeds |= named
+    signature = Signature({name: (x.shape, x.dtype) for name, x in feeds.items()}, Guards())
+    return compile_graph(Graph(outputs), signature, target), feeds
+
+
+@pytest.mark.parametrize("backend", ["webgpu", "opengl"])
+@pytest.mark.parametrize("dtype", VALUES)
+def test_scalar_operations(dtype, backend):
+    gpu = open_gpu(select(backend))
+    result, feeds = compiled(dtype, gpu.target)
+    actual = Player(gpu, result.plan, {}, result.weights).run(feeds, {})
+    wrong = []
+    for function, arrays in cases(dtype).items():
+        got = actual[function]
+        with np.errstate(all="ignore"):
+            wide = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in arrays]
+            expected = np.asarray(SCALARS[function].numpy(*wide)).astype(got.dtype)
+            # Tails that fall towards zero are right only to within the rounding of 1.
+            floor = 1e-6 if function in ("gelu", "sin", "cos", "tan") else 1e-30
+            close = np.isclose(got, expected, 2e-5, floor, equal_nan=True) if got.dtype.kind == "f" else got == expected
+        for i in np.flatnonzero(~close)[:4]:
+            wrong.append(f"{function}{[x[i].item() for x in arrays]} is {got[i]}, not {expected[i]}")
+    assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize("dtype", VALUES)
+def test_scalar_operations_compile_in_chromium(dtype, chromium):
+    assert chromium.problems(compiled(dtype, Target())[0].plan.shaders) == []
