@@ -32,19 +32,19 @@ def ties(*shape):
     return integers(-20, 20, *shape).astype(np.float32)
 
 
-# Sizes are odd, so that every edge test matters. A number n means: of the matrix tilings, each nth only.
+# Sizes are odd, so that every edge test matters. Of the tilings, which families share, a case takes each nth.
 CASES = {
     "matmul": (lambda: single_operator("MatMul", floats(37, 139), Stored(floats(139, 22) / 8)), 1),
-    "matmul, deep": (lambda: single_operator("MatMul", floats(2, 3, 2100), floats(2, 2100, 8) / 32), 23),
-    "matmul, integers": (lambda: single_operator("MatMul", integers(-9, 9, 9, 33), integers(-9, 9, 33, 5)), 19),
-    "conv": (lambda: conv("Conv", (2, 8, 9, 7), (12, 8, 3, 2), strides=[2, 1], pads=[1, 0, 1, 1]), 17),
-    "conv, grouped": (lambda: conv("Conv", (1, 6, 7, 9), (10, 3, 2, 3), group=2, dilations=[2, 1], pads=[1] * 4), 29),
+    "matmul, deep": (lambda: single_operator("MatMul", floats(2, 3, 2100), floats(2, 2100, 8) / 32), 11),
+    "matmul, integers": (lambda: single_operator("MatMul", integers(-9, 9, 9, 33), integers(-9, 9, 33, 5)), 13),
+    "conv": (lambda: conv("Conv", (2, 8, 9, 7), (12, 8, 3, 2), strides=[2, 1], pads=[1, 0, 1, 1]), 9),
+    "conv, grouped": (lambda: conv("Conv", (1, 6, 7, 9), (10, 3, 2, 3), group=2, dilations=[2, 1], pads=[1] * 4), 15),
     "conv, wide": (lambda: conv("Conv", (1, 3, 40), (2, 3, 26), pads=[4, 3]), 41),
     "conv, 3-D": (lambda: conv("Conv", (1, 5, 4, 5, 6), (4, 5, 2, 3, 2), pads=[1, 0, 1] * 2), 41),
     "depthwise": (lambda: conv("Conv", (2, 8, 7, 9), (8, 1, 3, 3), group=8, strides=[1, 2], pads=[1] * 4), 41),
     "depthwise, multiplied": (lambda: conv("Conv", (1, 3, 8, 15), (6, 1, 3, 13), group=3), 41),
-    "transposed": (lambda: conv("ConvTranspose", (1, 12, 4, 5), (12, 6, 3, 4), strides=[2, 3], pads=[1, 0, 0, 2]), 17),
-    "transposed, sparse": (lambda: conv("ConvTranspose", (2, 6, 5), (6, 2, 2), strides=[4], dilations=[2], group=2), 29),
+    "transposed": (lambda: conv("ConvTranspose", (1, 12, 4, 5), (12, 6, 3, 4), strides=[2, 3], pads=[1, 0, 0, 2]), 9),
+    "transposed, sparse": (lambda: conv("ConvTranspose", (2, 6, 5), (6, 2, 2), strides=[4], dilations=[2], group=2), 15),
     "max pool": (lambda: single_operator("MaxPool", floats(1, 5, 9, 8), kernel_shape=[3, 2], strides=[2, 1]), 1),
     "average pool": (lambda: single_operator("AveragePool", floats(1, 4, 20, 19), kernel_shape=[9, 13], pads=[2] * 4), 1),
     "attention": (lambda: attention(2, 37, 70, 16, 16, masked=False), 1),
@@ -73,7 +73,7 @@ def candidate_names(case, target):
     is_tiling = re.compile(r"(matmul|implicit GEMM|by phase|streaming attention):").match
     plain, tilings = [name for name in names if not is_tiling(name)], sorted(filter(is_tiling, names))
     whole, split = ([name for name in tilings if ("splits" in name) == wanted] for wanted in (False, True))
-    return plain + whole[::every] + split[:: max(every, 11)]
+    return plain + whole[::every] + split[:: max(2 * every, 7)]
 
 
 def chooser(name):

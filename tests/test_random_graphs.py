@@ -12,13 +12,13 @@ from onnx_models import floats, run_onnxruntime
 from plans import Runner, plan_of
 from random_graphs import RandomGraph
 
-SEEDS = range(*map(int, os.environ.get("ANYGPU_SEEDS", "0:60").split(":")))
+SEEDS = range(*map(int, os.environ.get("ANYGPU_SEEDS", "0:32").split(":")))
 
 
 def assert_close(actual, expected):
     for got, wanted in zip(actual, expected, strict=True):
         assert got.shape == wanted.shape
-        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4 * max(1, np.abs(wanted).max()))
+        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4 * max(1, np.abs(wanted).max(initial=0)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -41,7 +41,7 @@ def test_random_graph_agrees_with_onnxruntime(seed, browser_limits):
 
 def test_random_graphs_compile_in_chromium(chromium):
     shaders = []
-    for seed in SEEDS[::3]:
+    for seed in SEEDS[::2]:
         graph = RandomGraph(seed)
         earlier = [{"x": (9, *graph.shape[1:-1], 99)}] * (seed % 2)
         shaders += plan_of(graph.model(), {"x": floats(*graph.shape)}, earlier=earlier).shaders

@@ -13,7 +13,8 @@ from anygpu.target import Target
 def _convolution(node: Node, target: Target) -> list[Candidate]:
     *taps, inputs, channels = map(int, node.inputs[1].shape)
     direct, gemm = windows.direct(node, target), products.implicit_gemm(node, target)
-    thin = math.prod(taps) > 1 and min(inputs, channels // node.attrs["groups"]) <= 16
+    outputs = channels // node.attrs["groups"]
+    thin = math.prod(taps) > 1 and (outputs <= 4 or max(inputs, outputs) <= 8)
     return windows.depthwise(node, target) + (direct + gemm if thin else gemm + direct)
 
 

@@ -192,6 +192,7 @@ class _Kernel:
         return copies
 
     def _staged(self) -> None:
+        """The next step's operands wait in registers while this step's are multiplied."""
         shader, tiling, copies = self.shader, self.tiling, self._copies()
         width, pitch = tiling.tile_quads, tiling.a_pitch
         b_start = tiling.step_quads * pitch
@@ -202,16 +203,13 @@ class _Kernel:
             shader.line(f"k += {tiling.step_quads};")
 
         shader.line("var k = start;", *(f"var {name} = {self.vector}();" for copy in copies for name in copy.loads))
-        if tiling.prefetch:
-            fetch()
+        fetch()
         with shader.loop("step", "steps"):
-            if not tiling.prefetch:
-                fetch()
             shader.line(f"let stage = {f'(step & 1) * {tiling.stage_quads}' if tiling.stages == 2 else 0};")
             for test, _, places in copies:
                 shader.line(f"{test}{{ {' '.join(f'tile[stage + {at}] = {value};' for at, value in places.items())} }}")
             shader.barrier()
-            if tiling.prefetch and not at_most(self.steps, 1):
+            if not at_most(self.steps, 1):
                 with shader.when("step + 1 < steps"):
                     fetch()
             shader.line(f"let at_a = stage + part * {tiling.unroll * pitch} + y;")

@@ -3,7 +3,6 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Any, cast
 
 from anygpu.target import Target
 
@@ -14,7 +13,7 @@ class Tiling:
 
     A step covers `unroll` quads of depth in each slice. `stages` is 0 for the direct form, and otherwise the number
     of operand tiles in workgroup memory. There a vector of A holds four steps of depth, or four rows if `turned`,
-    which needs fewer registers. With `prefetch`, the next step's operands are loaded during this one's arithmetic.
+    which needs fewer registers.
     """
 
     rows: int
@@ -25,7 +24,6 @@ class Tiling:
     unroll: int
     stages: int
     turned: bool = False
-    prefetch: bool = True
     splits: int = 1
 
     @property
@@ -73,39 +71,28 @@ class Tiling:
         form = ("direct", "staged", "staged twice")[self.stages]
         tile = f"{self.tile_rows}x{4 * self.tile_quads}x{4 * self.step_quads}"
         parts = [f"{form} {tile}", f"{self.rows}x{4 * self.quads} a thread"]
-        parts += ["turned"] * self.turned + ["no prefetch"] * (not self.prefetch)
+        parts += ["turned"] * self.turned
         parts += [f"{self.slices} slices"] * (self.slices > 1) + [f"{self.splits} splits"] * (self.splits > 1)
         return ", ".join(parts)
 
 
+# Each earns its place on some layer of benchmarks/candidates.py. Fields: rows, quads, down, across, slices, unroll.
 # fmt: off
-_TILINGS = [Tiling(*fields) for fields in cast("list[Any]", [
-    # rows, quads, down, across, slices, unroll, stages
-    (8, 2, 16, 16, 1, 4, 1), (8, 2, 16, 16, 1, 2, 2), (8, 2, 16, 16, 1, 2, 1), (8, 2, 16, 16, 1, 4, 2),
-    (8, 2, 16, 8, 1, 4, 1), (8, 2, 16, 8, 1, 2, 2), (8, 2, 8, 16, 1, 4, 1), (8, 2, 8, 16, 1, 2, 2),
-    (8, 4, 16, 8, 1, 2, 2), (8, 3, 16, 8, 1, 2, 2), (6, 2, 16, 8, 1, 4, 1), (6, 3, 8, 8, 2, 2, 1),
-    (8, 2, 8, 8, 1, 4, 1), (8, 2, 8, 8, 2, 2, 1), (8, 2, 8, 8, 4, 2, 1), (8, 2, 4, 8, 4, 2, 1),
-    (8, 1, 8, 16, 1, 4, 1), (8, 1, 8, 16, 2, 4, 1), (8, 1, 16, 8, 1, 4, 1), (8, 1, 8, 8, 2, 4, 1),
-    (8, 1, 8, 8, 4, 2, 1), (8, 1, 4, 16, 2, 4, 1), (8, 1, 4, 16, 4, 2, 1), (8, 1, 4, 8, 8, 2, 1),
-    (4, 1, 16, 16, 1, 4, 1), (4, 1, 8, 16, 1, 4, 1), (4, 1, 16, 8, 1, 4, 1), (4, 1, 8, 16, 2, 4, 1),
-    (4, 1, 8, 8, 2, 4, 1), (4, 1, 8, 8, 4, 4, 1), (4, 1, 8, 8, 4, 2, 1), (4, 1, 4, 8, 8, 2, 1),
-    (4, 1, 32, 4, 1, 4, 1), (4, 1, 16, 4, 4, 2, 1), (4, 1, 4, 4, 16, 2, 1), (4, 1, 8, 4, 8, 2, 1),
-    (4, 1, 16, 8, 1, 2, 0), (4, 1, 32, 4, 1, 2, 0), (4, 1, 64, 2, 1, 1, 0), (2, 1, 128, 1, 1, 2, 0),
-    (2, 1, 16, 8, 1, 4, 0), (2, 1, 32, 4, 1, 4, 0), (1, 1, 16, 8, 1, 4, 0), (2, 1, 64, 2, 1, 2, 0),
-    (4, 1, 4, 8, 4, 2, 0), (4, 1, 4, 8, 8, 2, 0), (2, 1, 4, 8, 4, 2, 0), (2, 1, 4, 8, 8, 2, 0),
-    (4, 1, 2, 8, 16, 2, 0), (4, 1, 1, 8, 32, 2, 0), (8, 1, 1, 8, 16, 2, 0), (8, 1, 1, 8, 32, 1, 0),
-    (8, 1, 2, 8, 16, 1, 0), (8, 1, 4, 8, 8, 1, 0), (4, 1, 2, 4, 32, 2, 0), (2, 1, 4, 4, 16, 2, 0),
-    (1, 1, 1, 32, 4, 4, 0), (1, 1, 1, 8, 32, 2, 0), (1, 1, 1, 2, 128, 2, 0), (1, 1, 4, 1, 32, 2, 0),
-    (1, 1, 1, 8, 8, 2, 0),
-    # and turned, prefetch
-    (8, 2, 16, 16, 1, 4, 1, True), (8, 2, 16, 16, 1, 2, 2, True), (8, 2, 16, 16, 1, 4, 1, True, False),
-    (8, 2, 16, 16, 1, 2, 1, True, False), (8, 2, 16, 16, 1, 4, 1, False, False), (8, 2, 16, 16, 1, 8, 1, True, False),
-    (8, 2, 16, 8, 1, 4, 1, True), (8, 2, 16, 8, 1, 4, 1, True, False), (8, 2, 16, 8, 1, 4, 1, False, False),
-    (8, 2, 8, 16, 1, 4, 1, True, False), (8, 2, 8, 8, 1, 4, 1, True), (8, 2, 8, 8, 1, 4, 1, True, False),
-    (16, 2, 8, 16, 1, 4, 1, True), (16, 2, 8, 16, 1, 4, 2, True), (16, 2, 8, 16, 1, 4, 1, True, False),
-    (8, 4, 16, 8, 1, 4, 1, True), (12, 2, 8, 16, 1, 4, 1, True), (8, 2, 8, 8, 2, 4, 1, True), (6, 2, 16, 8, 1, 2, 2),
-    (6, 2, 16, 16, 1, 4, 1), (6, 2, 8, 16, 1, 4, 1), (6, 2, 8, 8, 2, 2, 1), (6, 1, 16, 8, 1, 4, 1),
-])]
+_TILINGS = [
+    *(Tiling(*fields, stages=1, turned=True) for fields in [
+        (8, 4, 16, 8, 1, 4), (8, 2, 16, 8, 1, 4), (8, 2, 8, 8, 2, 4),
+    ]),
+    *(Tiling(*fields, stages=2) for fields in [(8, 2, 16, 16, 1, 4), (6, 2, 16, 8, 1, 2)]),
+    *(Tiling(*fields, stages=1) for fields in [
+        (8, 2, 8, 8, 4, 2), (6, 2, 8, 16, 1, 4), (6, 2, 16, 8, 1, 4), (6, 1, 16, 8, 1, 4), (8, 1, 4, 16, 2, 4),
+        (8, 1, 8, 8, 2, 4), (4, 1, 8, 16, 1, 4), (4, 1, 8, 8, 2, 4), (4, 1, 8, 8, 4, 4), (4, 1, 4, 8, 8, 2),
+        (4, 1, 32, 4, 1, 4), (4, 1, 16, 4, 4, 2), (4, 1, 8, 4, 8, 2), (4, 1, 4, 4, 16, 2),
+    ]),
+    *(Tiling(*fields, stages=0) for fields in [
+        (2, 1, 128, 1, 1, 2), (4, 1, 32, 4, 1, 2), (4, 1, 4, 8, 4, 2), (4, 1, 2, 8, 16, 2), (4, 1, 1, 8, 32, 2),
+        (8, 1, 1, 8, 16, 2), (1, 1, 1, 8, 8, 2), (1, 1, 1, 8, 32, 2), (1, 1, 1, 2, 128, 2), (1, 1, 4, 1, 32, 2),
+    ]),
+]
 _SOFTWARE_TILINGS = [Tiling(*fields, 1, 1, 0) for fields in [(16, 4, 2, 4), (16, 2, 4, 2), (8, 1, 8, 1), (2, 2, 1, 8)]]
 # fmt: on
 
@@ -160,17 +147,25 @@ def _workgroups(extent: Extent, tiling: Tiling) -> int:
 
 
 def estimate(extent: Extent, tiling: Tiling) -> float:
-    """Microseconds on a large GPU."""
+    """Microseconds on a large GPU: the time to issue every instruction, blended with the time that one wave waits.
+
+    The constants are cycles, fitted to the times that benchmarks/candidates.py measured on an NVIDIA H200.
+    """
     steps = math.ceil(extent.depth / (4 * tiling.step_quads * tiling.splits))
+    vectors = tiling.rows * tiling.quads
+    addressing = 20 * extent.gathers
+    issue = 16.0 * tiling.unroll * vectors
+    if tiling.staged:
+        issue += (2.5 if tiling.turned else 2.95) * tiling.unroll * (tiling.rows + 4 * tiling.quads)
+        issue += tiling.stage_quads / tiling.threads * (35 + addressing)
+    else:
+        # The fewer threads share a load, the more it costs.
+        sharing = tiling.across * tiling.down
+        issue += tiling.unroll * tiling.rows * (addressing + 25 / sharing + 19 / tiling.across)
+        issue += tiling.unroll * 4 * tiling.quads * (18 + 114 / sharing)
     per_unit = math.ceil(_workgroups(extent, tiling) / _UNITS)
-    warps = tiling.threads / 32
-    reads = tiling.unroll * (tiling.rows + 4 * tiling.quads)
-    loads = tiling.stage_quads / tiling.threads if tiling.staged else reads
-    issue = 16 * tiling.unroll * tiling.rows * tiling.quads + loads * (24 if extent.gathers else 12) + 4 * reads
-    resident = min(per_unit, max(1, 65536 // (tiling.threads * (48 + 8 * tiling.rows * tiling.quads))))
-    busy = per_unit * warps / 4 * issue
-    waiting = math.ceil(per_unit / resident) * (500 + issue)
-    cycles = steps * math.hypot(busy, waiting) + per_unit * warps * tiling.rows * tiling.quads * 20
-    return cycles / 1700 + (3.5 + extent.batch * extent.rows * extent.columns * tiling.splits / 3e5) * (
-        tiling.splits > 1
-    )
+    resident = max(1, 65536 // (tiling.threads * (48 + (6 if tiling.turned else 8) * vectors)))
+    busy = per_unit * tiling.threads / 128 * (steps * issue + vectors * (57 if tiling.slices > 1 else 27))
+    waiting = math.ceil(per_unit / resident) * steps * (205 + 0.82 * issue)
+    joining = 2.1 + 1.45e-6 * extent.batch * extent.rows * extent.columns * tiling.splits
+    return 2.6 + math.hypot(busy, waiting) / 1750 + joining * (tiling.splits > 1)

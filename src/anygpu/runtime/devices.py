@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import platform
+import re
 import shutil
 import sys
 import tempfile
@@ -72,8 +73,15 @@ def adapters() -> list[Any]:
         return not _is_hardware(adapter.info), adapter.info["backend_type"].startswith("OpenGL"), place
 
     found = sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank)
-    # Old OpenGL drivers have no compute shaders.
-    return [adapter for adapter in found if adapter.limits["max-storage-buffers-per-shader-stage"] >= 8]
+    return [adapter for adapter in found if _can_compute(adapter)]
+
+
+def _can_compute(adapter: Any) -> bool:
+    """Compute shaders came with OpenGL 4.3. NVIDIA's driver gives wgpu a 3.3 context, whatever the card."""
+    version = re.match(r"(\d)\.(\d)", adapter.info["description"])
+    if adapter.info["backend_type"] == "OpenGL" and version and version.groups() < ("4", "3"):
+        return False
+    return bool(adapter.limits["max-storage-buffers-per-shader-stage"] >= Target.storage_buffers)
 
 
 def _remove_if_own(folder: str, process: int) -> None:
