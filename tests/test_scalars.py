@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from anygpu import tensor
+from anygpu import operations as ops
 from anygpu.compiler import Signature, compile_graph
 from anygpu.dtypes import kind_of
 from anygpu.expr import SCALARS, Guards
@@ -66,8 +66,8 @@ def compiled(dtype, target):
     outputs, feeds = {}, {}
     for function, arrays in cases(dtype).items():
         named = {f"{function} {place}": array for place, array in enumerate(arrays)}
-        inputs = [tensor.placeholder(name, x.shape, x.dtype, tensor.Pin(None)) for name, x in named.items()]
-        outputs[function] = tensor.elementwise(function, *inputs)
+        inputs = [ops.placeholder(name, x.shape, x.dtype, ops.Pin(None)) for name, x in named.items()]
+        outputs[function] = ops.elementwise(function, *inputs)
         feeds |= named
     signature = Signature({name: (x.shape, x.dtype) for name, x in feeds.items()}, Guards())
     return compile_graph(Graph(outputs), signature, target), feeds

@@ -15,8 +15,8 @@ from anygpu.engine.tracing import Example
 from anygpu.errors import DeviceError, InputError, ModelError, UnsupportedError, quoted
 from anygpu.feeds import checked_feeds, unknown_name
 from anygpu.formats import Source, TensorInfo
+from anygpu.operations import ValueNeededError
 from anygpu.runtime import NUMPY, Device, DeviceChoice, select
-from anygpu.tensor import ValueNeededError
 
 Precision = Literal["f32", "f16"]
 

@@ -16,10 +16,10 @@ from anygpu.errors import UnsupportedError, quoted
 from anygpu.expr import Dim, Guards, Shape
 from anygpu.ir import Graph, Node
 from anygpu.kernels import Candidate, Group
+from anygpu.operations import Tensor
 from anygpu.plan import to_size
 from anygpu.shader import Launch
 from anygpu.target import Target
-from anygpu.tensor import Tensor
 
 Chooser = Callable[[Node, Sequence[Candidate]], Candidate]
 

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from anygpu import tensor
+from anygpu import operations as ops
 from anygpu.compiler import Signature
 from anygpu.dtypes import Array, DType
 from anygpu.expr import Dim, Guards, Int, symbol
 from anygpu.formats import Source
 from anygpu.ir import Graph
-from anygpu.tensor import Pin, Tensor
+from anygpu.operations import Pin, Tensor
 
 # Kernels for a symbolic length are chosen as if it were at least this: short runs are quick on any of them.
 _TYPICAL_LENGTH = 128
@@ -62,7 +62,7 @@ def trace(
 
     shapes = {name: tuple(size_of(name, axis) for axis in range(len(e.shape))) for name, e in examples.items()}
     pins = {name: Pin(example.value) for name, example in examples.items()}
-    inputs = {name: tensor.placeholder(name, shapes[name], e.dtype, pins[name]) for name, e in examples.items()}
+    inputs = {name: ops.placeholder(name, shapes[name], e.dtype, pins[name]) for name, e in examples.items()}
     for placeholder in inputs.values():
         placeholder.sources = ()
     results = source.trace(inputs)

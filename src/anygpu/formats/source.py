@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from anygpu.dtypes import DType
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 
 @dataclass(frozen=True)

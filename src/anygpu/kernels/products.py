@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import cast
 
-from anygpu import tensor
+from anygpu import operations as ops
 from anygpu.dtypes import kind_of
 from anygpu.expr import (
     Dim,
@@ -165,7 +165,7 @@ def in_quads(weights: Node) -> Node:
     if not weights.is_constant or is_one(weights.size):
         return weights
     widths = [(0, 0)] * (weights.ndim - 1) + [(0, -int(weights.shape[-1]) % 4)]
-    return tensor.pad(cast(tensor.Tensor, weights), widths)
+    return ops.pad(cast(ops.Tensor, weights), widths)
 
 
 def _channel(weights: Node, groups: int, group: Dim, column: Dim) -> Dim:

@@ -1,13 +1,13 @@
 """Rewrites of the graph, one pass a file. Constants and shapes fold earlier, as the nodes are made."""
 
 from anygpu.ir import Graph
+from anygpu.operations import Tensor
 from anygpu.passes.deduplicate import deduplicate
 from anygpu.passes.fold import fold_into_weights
 from anygpu.passes.layout import sink_transposes
 from anygpu.passes.lower import halve_weights, lower
 from anygpu.passes.merge import merge_products
 from anygpu.passes.recognise import recognise
-from anygpu.tensor import Tensor
 
 
 def optimise(graph: Graph[Tensor]) -> Graph[Tensor]:

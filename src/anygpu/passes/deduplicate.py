@@ -4,8 +4,8 @@ from collections.abc import Hashable
 
 from anygpu.expr import Expr
 from anygpu.ir import Graph
+from anygpu.operations import Tensor
 from anygpu.passes.rewrite import Readers, rewrite
-from anygpu.tensor import Tensor
 
 _SMALL = 64
 

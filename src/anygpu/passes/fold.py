@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import FLOAT32
 from anygpu.expr import same
 from anygpu.ir import Graph, is_one
+from anygpu.operations import Tensor
 from anygpu.passes.rewrite import Readers, applies, either_way, rewrite
-from anygpu.tensor import Tensor
 
 
 def fold_into_weights(graph: Graph[Tensor]) -> Graph[Tensor]:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.expr import Dim, same_shape
 from anygpu.ir import Graph, inverse, is_one, keeps_order, reshape_groups
+from anygpu.operations import Tensor
 from anygpu.passes.rewrite import Readers, rewrite
-from anygpu.tensor import Tensor
 
 T = TypeVar("T")
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import FLOAT16, FLOAT32, INT32
 from anygpu.expr import at_most
 from anygpu.ir import Graph, attribute, is_one, keeps_order
+from anygpu.operations import Tensor
 from anygpu.passes.rewrite import Readers, rewrite
-from anygpu.tensor import Tensor
 
 # A window with more taps than this is pooled one axis at a time.
 _LARGE_WINDOW = 64

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.expr import divisible, same_shape
 from anygpu.ir import Graph, attribute, is_one
+from anygpu.operations import Tensor
 from anygpu.passes.rewrite import either_way, replace
-from anygpu.tensor import Tensor
 
 # Well under the smallest limit on a binding.
 _MOST_WEIGHTS = 8 << 20

@@ -2,11 +2,11 @@
 
 import math
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.expr import same_shape
 from anygpu.ir import Graph, is_one
+from anygpu.operations import Mask, Tensor, scalar_of
 from anygpu.passes.rewrite import Readers, applies, either_way, rewrite, without_scale
-from anygpu.tensor import Mask, Tensor, scalar_of
 
 _LAYOUTS = ("reshape", "transpose")
 

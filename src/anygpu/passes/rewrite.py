@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from anygpu.ir import Graph, ancestors, attribute
-from anygpu.tensor import Tensor, rebuild, scalar_of
+from anygpu.operations import Tensor, rebuild, scalar_of
 
 Readers = Callable[[Tensor], int]
 Rule = Callable[[Tensor, Readers], Tensor | None]

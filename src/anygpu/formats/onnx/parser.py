@@ -16,7 +16,7 @@ from anygpu.formats.onnx.registry import DEFAULT_DOMAINS, Operator, find_operato
 from anygpu.formats.onnx.schemas import Schema, find_schema
 from anygpu.formats.onnx.structure import defined_names, node_name, running_order, stored_tensors, subgraphs, text
 from anygpu.formats.onnx.weights import dtype_of, read_array
-from anygpu.tensor import Tensor, constant
+from anygpu.operations import Tensor, constant
 
 
 class Parser:

@@ -10,7 +10,7 @@ from typing import Any
 from anygpu import ir
 from anygpu.errors import Error, InputError, ModelError, quoted
 from anygpu.formats.onnx.registry import Function
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from anygpu.formats.onnx.registry import DEFAULT_DOMAINS, NEWEST_OPSET, find_ope
 from anygpu.formats.onnx.structure import defined_names, stored_tensors, text
 from anygpu.formats.onnx.weights import dtype_of
 from anygpu.formats.source import Source, TensorInfo
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 # An operator may mean something else in a later opset, so those are refused until they have been read.
 NEWEST_OPSET = 29

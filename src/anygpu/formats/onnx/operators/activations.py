@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.expr import product
 from anygpu.formats.onnx.operators.operands import widened
 from anygpu.formats.onnx.registry import operator
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 
 @operator("LeakyRelu")

@@ -3,11 +3,11 @@
 import functools
 from typing import Literal
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import DType
 from anygpu.formats.onnx.operators.operands import scalar, widened
 from anygpu.formats.onnx.registry import Function, operator
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 # Operators that are one row of the scalar table. Those with more than two inputs apply it from the left.
 _UNARY = {

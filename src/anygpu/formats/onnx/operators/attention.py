@@ -4,14 +4,14 @@ import functools
 import math
 from typing import Literal
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import BOOL, FLOAT32, INT32, DType, lowest
 from anygpu.errors import InputError
 from anygpu.expr import Dim
 from anygpu.formats.onnx.operators.operands import widened
 from anygpu.formats.onnx.registry import operator
 from anygpu.ir import is_one
-from anygpu.tensor import Mask, Tensor
+from anygpu.operations import Mask, Tensor
 
 
 def _by_head(x: Tensor, heads: int, attribute: str) -> Tensor:

@@ -1,11 +1,11 @@
 """Operators that pass tensors on, or choose between them while tracing."""
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import BOOL
 from anygpu.errors import UnsupportedError
 from anygpu.formats.onnx.operators.operands import scalar
 from anygpu.formats.onnx.registry import Branch, operator
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 
 @operator("Identity")

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import INT32, INT64
 from anygpu.errors import InputError
 from anygpu.formats.onnx.operators.operands import one_size, widened
 from anygpu.formats.onnx.registry import operator
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 

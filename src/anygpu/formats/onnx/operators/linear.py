@@ -1,9 +1,9 @@
 """Matrix products."""
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.errors import InputError
 from anygpu.formats.onnx.registry import operator
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 
 @operator("MatMul")

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import BOOL
 from anygpu.errors import InputError
 from anygpu.expr import Dim, ceil_div, product, same
 from anygpu.formats.onnx.operators.operands import at_least_rank, integers, scalar
 from anygpu.formats.onnx.registry import operator
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 # Slice ends that ONNX Runtime reads as "all the rest", whichever way the step goes.
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)

@@ -4,13 +4,13 @@ import functools
 from collections.abc import Sequence
 from typing import Literal
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import FLOAT32, DType
 from anygpu.errors import InputError
 from anygpu.expr import Dim
 from anygpu.formats.onnx.operators.operands import at_least_rank, widened
 from anygpu.formats.onnx.registry import operator
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 
 def _by_channel(values: Tensor, x: Tensor) -> Tensor:

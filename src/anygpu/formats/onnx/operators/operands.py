@@ -1,10 +1,10 @@
 """Small readings of inputs that several families of operators share."""
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import FLOAT16, FLOAT32
 from anygpu.errors import InputError
 from anygpu.expr import Dim
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 
 def integers(x: Tensor | None) -> list[int]:

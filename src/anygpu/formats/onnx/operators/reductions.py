@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import FLOAT32
 from anygpu.expr import Dim
 from anygpu.formats.onnx.operators.operands import integers, one_size, widened
 from anygpu.formats.onnx.registry import operator
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 Reducer: TypeAlias = Callable[[Tensor, Sequence[int]], Tensor]
 

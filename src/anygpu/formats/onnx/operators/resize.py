@@ -11,13 +11,13 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import FLOAT32, Array, highest, lowest
 from anygpu.errors import InputError
 from anygpu.expr import Dim, example, same
 from anygpu.formats.onnx.operators.operands import widened
 from anygpu.formats.onnx.registry import operator
-from anygpu.tensor import Taps, Tensor
+from anygpu.operations import Taps, Tensor
 
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]

@@ -2,13 +2,13 @@
 
 import math
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import FLOAT32, INT32, DType
 from anygpu.errors import InputError, ModelError
 from anygpu.expr import Dim, ceil_div
 from anygpu.formats.onnx.operators.operands import scalar, widened
 from anygpu.formats.onnx.registry import operator
-from anygpu.tensor import Tensor
+from anygpu.operations import Tensor
 
 
 @operator("Shape")

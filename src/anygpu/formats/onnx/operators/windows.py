@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from anygpu import tensor as ops
+from anygpu import operations as ops
 from anygpu.dtypes import INT32, INT32_MAX, INT64
 from anygpu.errors import InputError
 from anygpu.expr import Dim, maximum, product
 from anygpu.formats.onnx.operators.operands import at_least_rank, widened
 from anygpu.formats.onnx.registry import operator
-from anygpu.tensor import Tensor, Window
+from anygpu.operations import Tensor, Window
 
 AutoPad: TypeAlias = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Pads: TypeAlias = list[tuple[Dim, Dim]]

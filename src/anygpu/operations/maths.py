@@ -9,8 +9,8 @@ from anygpu.dtypes import BOOL, FLOAT32, INT64, DType, highest, kind_of, lowest
 from anygpu.errors import InputError
 from anygpu.expr import SCALARS, Dim, product
 from anygpu.ir import is_one
-from anygpu.tensor.core import Operand, Tensor, as_tensor, emit, normal_axes, normal_axis, scalar_of
-from anygpu.tensor.views import aligned, broadcast_shapes, broadcast_to, full, moveaxis, squeeze
+from anygpu.operations.core import Operand, Tensor, as_tensor, emit, normal_axes, normal_axis, scalar_of
+from anygpu.operations.views import aligned, broadcast_shapes, broadcast_to, full, moveaxis, squeeze
 
 Axes = int | Sequence[int] | None
 

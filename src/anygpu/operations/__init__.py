@@ -1,8 +1,8 @@
 """NumPy-like operations that build the graph. Readers and passes all use these."""
 
-from anygpu.tensor.activations import elu, gelu, hard_sigmoid, hard_swish, leaky_relu
-from anygpu.tensor.composites import Mask, attention, average_pool, normalize, pool, softmax
-from anygpu.tensor.core import (
+from anygpu.operations.activations import elu, gelu, hard_sigmoid, hard_swish, leaky_relu
+from anygpu.operations.composites import Mask, attention, average_pool, normalize, pool, softmax
+from anygpu.operations.core import (
     PIN_LIMIT,
     Operand,
     Pin,
@@ -20,10 +20,19 @@ from anygpu.tensor.core import (
     sizes_of,
     value_of,
 )
-from anygpu.tensor.einsum import einsum
-from anygpu.tensor.indexing import gather, gather_nd, put_along_axis, scatter, scatter_nd, take, take_along_axis, topk
-from anygpu.tensor.linear import Window, conv, conv_transpose, matmul
-from anygpu.tensor.maths import (
+from anygpu.operations.einsum import einsum
+from anygpu.operations.indexing import (
+    gather,
+    gather_nd,
+    put_along_axis,
+    scatter,
+    scatter_nd,
+    take,
+    take_along_axis,
+    topk,
+)
+from anygpu.operations.linear import Window, conv, conv_transpose, matmul
+from anygpu.operations.maths import (
     arg_reduce,
     argsort,
     cast,
@@ -38,9 +47,9 @@ from anygpu.tensor.maths import (
     scan,
     where,
 )
-from anygpu.tensor.rearrange import depth_to_space, one_hot, space_to_depth
-from anygpu.tensor.resize import Taps, filter_table, linear_table, periodic_taps, resample, table_taps
-from anygpu.tensor.views import (
+from anygpu.operations.rearrange import depth_to_space, one_hot, space_to_depth
+from anygpu.operations.resize import Taps, filter_table, linear_table, periodic_taps, resample, table_taps
+from anygpu.operations.views import (
     broadcast_shapes,
     broadcast_to,
     concat,

@@ -9,7 +9,7 @@ from anygpu.dtypes import INT64, DType
 from anygpu.errors import InputError
 from anygpu.expr import Dim, Shape, ceil_div, product, same
 from anygpu.ir import is_one
-from anygpu.tensor.core import Tensor, constant, emit, normal_axes, normal_axis
+from anygpu.operations.core import Tensor, constant, emit, normal_axes, normal_axis
 
 PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 

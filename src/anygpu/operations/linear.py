@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from anygpu.dtypes import BOOL
 from anygpu.errors import InputError
 from anygpu.expr import Dim, Shape, ceil_div, maximum
-from anygpu.tensor.core import Tensor, emit
-from anygpu.tensor.maths import promote
-from anygpu.tensor.views import aligned, broadcast_shapes, expand_dims, full, reshape, squeeze
+from anygpu.operations.core import Tensor, emit
+from anygpu.operations.maths import promote
+from anygpu.operations.views import aligned, broadcast_shapes, expand_dims, full, reshape, squeeze
 
 Pads = Sequence[tuple[Dim, Dim]]
 

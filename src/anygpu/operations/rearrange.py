@@ -2,9 +2,9 @@
 
 from anygpu.errors import InputError
 from anygpu.expr import Dim
-from anygpu.tensor.core import Tensor, normal_axis
-from anygpu.tensor.maths import equal
-from anygpu.tensor.views import expand_dims, iota, reshape, transpose
+from anygpu.operations.core import Tensor, normal_axis
+from anygpu.operations.maths import equal
+from anygpu.operations.views import expand_dims, iota, reshape, transpose
 
 
 def depth_to_space(x: Tensor, block: int, channel_major: bool = False) -> Tensor:

@@ -11,10 +11,10 @@ import numpy as np
 
 from anygpu.dtypes import FLOAT32, INT32, Array
 from anygpu.expr import Dim
-from anygpu.tensor.core import Tensor, constant
-from anygpu.tensor.indexing import gather, take
-from anygpu.tensor.maths import cast, clip
-from anygpu.tensor.views import iota, reshape
+from anygpu.operations.core import Tensor, constant
+from anygpu.operations.indexing import gather, take
+from anygpu.operations.maths import cast, clip
+from anygpu.operations.views import iota, reshape
 
 # Beyond this many gathers an output, one pass an axis is less work.
 _MOST_TERMS = 8

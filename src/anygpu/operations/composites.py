@@ -9,10 +9,10 @@ import numpy as np
 from anygpu.dtypes import BOOL, FLOAT16, FLOAT32, INT32, lowest
 from anygpu.errors import InputError
 from anygpu.expr import Dim, product
-from anygpu.tensor.core import DECOMPOSITIONS, Tensor, emit, normal_axes
-from anygpu.tensor.linear import Pads, Window, matmul
-from anygpu.tensor.maths import Axes, cast, elementwise, floor_divide, maximum, minimum, promote, reduce, where
-from anygpu.tensor.views import aligned, broadcast_shapes, iota, moveaxis, pad, reshape, slice_axis
+from anygpu.operations.core import DECOMPOSITIONS, Tensor, emit, normal_axes
+from anygpu.operations.linear import Pads, Window, matmul
+from anygpu.operations.maths import Axes, cast, elementwise, floor_divide, maximum, minimum, promote, reduce, where
+from anygpu.operations.views import aligned, broadcast_shapes, iota, moveaxis, pad, reshape, slice_axis
 
 
 def decomposes(op: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from anygpu.errors import InputError, quoted
 from anygpu.expr import Dim, product
 from anygpu.ir import is_one
-from anygpu.tensor.core import Tensor
-from anygpu.tensor.linear import matmul
-from anygpu.tensor.maths import reduce
-from anygpu.tensor.views import broadcast_shapes, reshape, transpose
+from anygpu.operations.core import Tensor
+from anygpu.operations.linear import matmul
+from anygpu.operations.maths import reduce
+from anygpu.operations.views import broadcast_shapes, reshape, transpose
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 

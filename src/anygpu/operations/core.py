@@ -29,7 +29,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Tensor]] = {}
 
 def _forward(function: str, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
     def method(self: Tensor, other: Operand) -> Tensor:
-        from anygpu.tensor.maths import elementwise
+        from anygpu.operations.maths import elementwise
 
         return elementwise(function, other, self) if swapped else elementwise(function, self, other)
 
@@ -52,17 +52,17 @@ class Tensor(Node):
     __le__, __ge__ = _forward("less_equal"), _forward("less_equal", True)
 
     def __neg__(self) -> Tensor:
-        from anygpu.tensor.maths import elementwise
+        from anygpu.operations.maths import elementwise
 
         return elementwise("negative", self)
 
     def __invert__(self) -> Tensor:
-        from anygpu.tensor.maths import elementwise
+        from anygpu.operations.maths import elementwise
 
         return elementwise("not", self)
 
     def __getitem__(self, key: Any) -> Tensor:
-        from anygpu.tensor.views import subscript
+        from anygpu.operations.views import subscript
 
         return subscript(self, key)
 

@@ -2,8 +2,8 @@
 
 import math
 
-from anygpu.tensor.core import Operand, Tensor
-from anygpu.tensor.maths import clip, elementwise, where
+from anygpu.operations.core import Operand, Tensor
+from anygpu.operations.maths import clip, elementwise, where
 
 
 def leaky_relu(x: Tensor, slope: Operand) -> Tensor:
