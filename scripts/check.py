@@ -1,12 +1,14 @@
-"""Set up everything that the checks need, and run ruff, mypy, import-linter and the tests.
+"""Set up everything that the checks need, and run ruff, mypy, import-linter, eslint, tsc and the tests.
 
 Arguments go to pytest, as in `python scripts/check.py -k convolution`.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 
+import node_packages
 import system_packages
 from environment import PROGRAMS, ROOT, announce, install
 
@@ -16,7 +18,8 @@ LINTERS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-im
 def passes(command: list[str]) -> bool:
     announce(" ".join(command))
     variables = {**os.environ, "PATH": os.pathsep.join([str(PROGRAMS), os.environ.get("PATH", os.defpath)])}
-    return subprocess.call([str(PROGRAMS / command[0]), *command[1:]], cwd=ROOT, env=variables) == 0
+    program = shutil.which(command[0], path=variables["PATH"])
+    return program is not None and subprocess.call([program, *command[1:]], cwd=ROOT, env=variables) == 0
 
 
 def main() -> int:
@@ -25,7 +28,8 @@ def main() -> int:
         return 0
     install("checks", "--requirement", "requirements-dev.txt", "--editable", ".")
     system_packages.ensure()
-    commands = [*LINTERS, ["pytest", "--numprocesses=2", *sys.argv[1:]]]
+    node_packages.ensure()
+    commands = [*LINTERS, *node_packages.LINTERS, ["pytest", "--numprocesses=2", *sys.argv[1:]]]
     failed = [" ".join(command) for command in commands if not passes(command)]
     announce(f"Failed: {'; '.join(failed)}" if failed else "All checks passed")
     return 1 if failed else 0
