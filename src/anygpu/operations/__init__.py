@@ -21,6 +21,7 @@ from anygpu.operations.core import (
     value_of,
 )
 from anygpu.operations.einsum import einsum
+from anygpu.operations.images import crop_and_resize, flip_left_right, resize_image, rotate_with_offset, transform_image
 from anygpu.operations.indexing import (
     gather,
     gather_nd,
@@ -49,6 +50,8 @@ from anygpu.operations.maths import (
 )
 from anygpu.operations.rearrange import depth_to_space, one_hot, space_to_depth
 from anygpu.operations.resize import Taps, filter_table, linear_table, periodic_taps, resample, table_taps
+from anygpu.operations.selection import non_max_suppression, nonzero, segment_reduce
+from anygpu.operations.slicing import batch_to_space, space_to_batch, strided_slice
 from anygpu.operations.views import (
     broadcast_shapes,
     broadcast_to,
@@ -83,6 +86,7 @@ __all__ = [
     "as_tensor",
     "attention",
     "average_pool",
+    "batch_to_space",
     "broadcast_shapes",
     "broadcast_to",
     "cast",
@@ -91,6 +95,7 @@ __all__ = [
     "constant",
     "conv",
     "conv_transpose",
+    "crop_and_resize",
     "depth_to_space",
     "einsum",
     "elementwise",
@@ -100,6 +105,7 @@ __all__ = [
     "expand_dims",
     "filter_table",
     "flip",
+    "flip_left_right",
     "floor_divide",
     "full",
     "gather",
@@ -114,6 +120,8 @@ __all__ = [
     "maximum",
     "minimum",
     "moveaxis",
+    "non_max_suppression",
+    "nonzero",
     "normal_axes",
     "normal_axis",
     "normalize",
@@ -128,23 +136,29 @@ __all__ = [
     "reduce",
     "resample",
     "reshape",
+    "resize_image",
+    "rotate_with_offset",
     "scalar_of",
     "scan",
     "scatter",
     "scatter_nd",
+    "segment_reduce",
     "sizes",
     "sizes_of",
     "slice_axis",
     "softmax",
+    "space_to_batch",
     "space_to_depth",
     "split",
     "squeeze",
     "stack",
+    "strided_slice",
     "table_taps",
     "take",
     "take_along_axis",
     "tile",
     "topk",
+    "transform_image",
     "transpose",
     "value_of",
     "where",
