@@ -19,7 +19,8 @@ from onnx_models import (
 )
 
 import anygpu
-from anygpu import ir, tensor
+from anygpu import ir
+from anygpu import operations as ops
 from anygpu.formats import TensorInfo, read
 
 X = floats(2, 3)
@@ -27,7 +28,7 @@ FLOAT32 = np.dtype(np.float32)
 
 
 def traced(source, x=X, value=None):
-    return source.trace({"x": tensor.placeholder("x", x.shape, x.dtype, tensor.Pin(value))})
+    return source.trace({"x": ops.placeholder("x", x.shape, x.dtype, ops.Pin(value))})
 
 
 def test_description_of_a_model():
@@ -153,12 +154,12 @@ def test_inconsistent_graphs(nodes, message):
 def test_a_misfit_names_its_node(op_type, inputs, attributes, message):
     model, feeds = single_operator(op_type, *inputs, name="culprit", **attributes)
     with pytest.raises(anygpu.InputError, match=rf'node "culprit" \({op_type}\): .*{message}'):
-        read(model).trace({name: tensor.constant(value) for name, value in feeds.items()})
+        read(model).trace({name: ops.constant(value) for name, value in feeds.items()})
 
 
 def test_a_needed_value_keeps_its_error_class():
     source = read(build([node("ConstantOfShape", "x", "y")], {"x": np.int64([2])}, ["y"]))
-    with pytest.raises(tensor.ValueNeededError, match=r'ConstantOfShape.*input "x"'):
+    with pytest.raises(ops.ValueNeededError, match=r'ConstantOfShape.*input "x"'):
         traced(source, np.int64([2]))
 
 

@@ -5,7 +5,8 @@ import pytest
 from onnx_models import assert_same, build, floats, node, run_onnxruntime
 
 import anygpu
-from anygpu import expr, tensor
+from anygpu import expr
+from anygpu import operations as ops
 from anygpu.expr.index import OPERATIONS
 from anygpu.formats import read
 
@@ -95,7 +96,7 @@ def value_at(size, symbols):
 def test_a_trace_holds_for_other_sizes(name):
     guards = expr.Guards()
     batch, length = expr.symbol("batch", 2, 2, guards), expr.symbol("length", 6, 6, guards)
-    x = tensor.placeholder("x", (batch, 4, length, 4), np.dtype(np.float32), tensor.Pin(None))
+    x = ops.placeholder("x", (batch, 4, length, 4), np.dtype(np.float32), ops.Pin(None))
     assert read(model_of(name)).trace({"x": x})["y"].op != "constant"
     for size, relation in guards.assumed:
         for sizes in SIZES:

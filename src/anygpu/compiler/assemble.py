@@ -1,37 +1,38 @@
 """Graph + Target + choices -> Plan. No device is involved."""
 
-import functools
-import json
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import cast
 
 from anygpu import kernels, passes, plan
-from anygpu.compiler.fusion import schedule
+from anygpu import operations as ops
+from anygpu.compiler.fusion import CONTROL, schedule
 from anygpu.compiler.memory import assign_slots, byte_size
-from anygpu.compiler.weights import weight_data, weight_key
+from anygpu.compiler.tables import Buffers, Shaders, label, port
 from anygpu.dtypes import Array, DType, packed
-from anygpu.errors import UnsupportedError, quoted
-from anygpu.expr import Dim, Guards, Shape
-from anygpu.ir import Graph, Node
+from anygpu.errors import UnsupportedError
+from anygpu.expr import Dim, Guards, Int, Shape, walk
+from anygpu.ir import Body, Graph, Node
 from anygpu.kernels import Candidate, Group
 from anygpu.operations import Tensor
 from anygpu.plan import to_size
-from anygpu.shader import Launch
+from anygpu.shader import Launch, Storage
 from anygpu.target import Target
 
 Chooser = Callable[[Node, Sequence[Candidate]], Candidate]
 
-_NAMED_IN_HEADER = 12
-
 
 @dataclass(frozen=True)
 class Signature:
-    """The inputs that a graph was traced for, and what the trace assumed about their symbols."""
+    """The inputs that a graph was traced for, what the trace assumed of its symbols, and what it reads back.
+
+    `stored` names the inputs that are on the GPU already, with the dtype that they have there.
+    """
 
     inputs: dict[str, tuple[Shape, DType]]
     guards: Guards
+    reads: dict[Node, Shape] = field(default_factory=dict)
+    stored: dict[str, DType] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,126 +50,135 @@ def first_candidate(node: Node, candidates: Sequence[Candidate]) -> Candidate:
 def compile_graph(
     graph: Graph[Tensor], signature: Signature, target: Target, choose: Chooser = first_candidate, half: bool = False
 ) -> Compiled:
-    graph = passes.lower(passes.optimise(graph), lambda node: kernels.has_kernel(node, target))
-    if half:
-        graph = passes.halve_weights(graph)
-    order = schedule(graph.outputs.values(), target)
-    checks: list[tuple[Node, Dim]] = []
-    launches: list[tuple[Launch, str, tuple[str, ...]]] = []
-    for group in order.groups:
-        candidate, sources = choose(group.root, kernels.candidates(group, target)), _sources(group)
-        for launch in candidate.build(kernels.Task(group, checks)):
-            if len(launch.reads + launch.writes) + launch.checks_indices > target.storage_buffers:
-                raise UnsupportedError(
-                    f"{_label(group.root)} needs more than {target.storage_buffers} buffers at once."
-                )
-            launches.append((launch, candidate.name, sources))
-
-    def holder(key: Hashable) -> Node:
-        node = cast(Node, key)
-        return order.aliases.get(node, node)
-
-    touched = [[holder(storage.key) for storage in launch.reads + launch.writes] for launch, _, _ in launches]
-    results = {name: holder(node) for name, node in graph.outputs.items()}
-    buffers = _Buffers(touched, list(results.values()), len(checks))
-    shaders, numbers = _shaders(launches)
-    steps = [
-        plan.Dispatch(
-            numbers[launch.code],
-            tuple(map(buffers.number, nodes[: len(launch.reads)])),
-            (*map(buffers.number, nodes[len(launch.reads) :]), *[buffers.status] * launch.checks_indices),
-            launch.symbols,
-            to_size(launch.workgroups),
-            name,
-            sources,
-        )
-        for (launch, name, sources), nodes in zip(launches, touched)
-    ]
-    outputs = [buffers.output(name, node, results[name]) for name, node in graph.outputs.items()]
+    assembler = _Assembler(target, choose, half)
+    # What is read back comes first, so that it is scheduled before any kernel whose size it decides.
+    read = [ops.stored(cast(Tensor, node)) for node in signature.reads]
+    steps, results = assembler.block([*read, *graph.outputs.values()], len(read))
+    buffers = assembler.buffers
+    outputs = [buffers.output(name, node) for name, node in zip(graph.outputs, results[len(read) :])]
     inputs = [
-        _port(name, shape, dtype, packed(dtype), buffers.numbers.get(("input", name)))
+        port(name, shape, dtype, signature.stored.get(name, packed(dtype)), buffers.numbers.get(("input", name)))
         for name, (shape, dtype) in signature.inputs.items()
     ]
-    result = plan.Plan(
-        tuple(inputs),
-        tuple(outputs),
-        # Read last, since choosing and building kernels may specialise too.
-        tuple(plan.Guard(to_size(size), relation) for size, relation in signature.guards.assumed),
-        tuple(buffers.buffers),
-        shaders,
-        tuple(steps),
-        tuple(plan.IndexCheck(_label(node), to_size(size)) for node, size in checks),
-    )
+    # Guards are gathered last, since choosing and building kernels may specialise too.
+    early, *after_reads = _guards(signature)
+    expected = iter(zip(signature.reads.values(), after_reads))
+    for place, step in enumerate(steps):
+        if isinstance(step, plan.Read):
+            words, guards = next(expected)
+            steps[place] = plan.Read(step.buffer, tuple(map(to_size, words)), guards)
+    checks = tuple(plan.IndexCheck(label(node), to_size(size)) for node, size in assembler.checks)
+    shaders = assembler.shaders.texts()
+    result = plan.Plan(tuple(inputs), tuple(outputs), early, tuple(buffers.buffers), shaders, tuple(steps), checks)
     return Compiled(result, buffers.weights)
 
 
-class _Buffers:
-    """Numbers a plan's buffers as they are first used."""
-
-    def __init__(self, touched: list[list[Node]], kept: list[Node], checks: int) -> None:
-        computed = [[node for node in nodes if not node.is_constant and node.op != "input"] for nodes in touched]
-        self._slots = assign_slots(computed, kept)
-        self.buffers: list[plan.Buffer] = []
-        self.numbers: dict[Hashable, int] = {}
-        self.weights: dict[str, Callable[[], Array]] = {}
-        self.status = self._add("status", plan.Buffer("status", "status", 16 * -(-checks // 2))) if checks else -1
-
-    def output(self, name: str, node: Node, holder: Node) -> plan.Port:
-        if not node.is_constant:
-            return _port(name, node.shape, node.dtype, kernels.stored_dtype(node), self.number(holder))
-        # No shader reads this copy, so it keeps all 64 bits.
-        return _port(name, node.shape, node.dtype, node.dtype, self._weight(node, node.dtype) if node.size else None)
-
-    def number(self, node: Node) -> int:
-        stored = kernels.stored_dtype(node)
-        if node.is_constant:
-            return self._weight(node, stored)
-        if node.op == "input":
-            name, size = node.attrs["name"], to_size(byte_size(node, stored))
-            return self._add(("input", name), plan.Buffer("input", f"input {quoted(name)}", size))
-        slot = self._slots[node]
-        if slot not in self.numbers:
-            self._add(slot, plan.Buffer("activation", f"the result of {_label(slot.largest)}", to_size(slot.bytes)))
-        return self.numbers[slot]
-
-    def _weight(self, node: Node, stored: DType) -> int:
-        key = f"{weight_key(node)}.{stored}"
-        self.weights[key] = functools.partial(weight_data, node, stored)
-        return self._add(key, plan.Buffer("weight", key, to_size(byte_size(node, stored))))
-
-    def _add(self, key: Hashable, buffer: plan.Buffer) -> int:
-        if key not in self.numbers:
-            self.numbers[key] = len(self.buffers)
-            self.buffers.append(buffer)
-        return self.numbers[key]
+def _guards(signature: Signature) -> list[tuple[plan.Guard, ...]]:
+    """The guards that the inputs' sizes settle, and then those that each read does."""
+    bound_by = {
+        word: i for i, words in enumerate(signature.reads.values(), 1) for word in words if isinstance(word, Int)
+    }
+    stages: list[list[plan.Guard]] = [[] for _ in range(len(signature.reads) + 1)]
+    for size, relation in signature.guards.assumed:
+        stage = max(bound_by.get(part, 0) for part in walk([size]) if isinstance(part, Int))
+        stages[stage].append(plan.Guard(to_size(size), relation))
+    return list(map(tuple, stages))
 
 
-def _port(name: str, shape: Shape, dtype: DType, stored: DType, buffer: int | None) -> plan.Port:
-    return plan.Port(name, dtype.name, stored.name, tuple(map(to_size, shape)), buffer)
+class _Assembler:
+    def __init__(self, target: Target, choose: Chooser, half: bool) -> None:
+        self._target, self._choose, self._half = target, choose, half
+        self.buffers, self.shaders = Buffers(), Shaders()
+        self.checks: list[tuple[Node, Dim]] = []
+
+    def block(self, outputs: Sequence[Tensor], reads: int = 0) -> tuple[list[plan.Step], list[Node]]:
+        """The steps that compute the outputs, and the nodes that then hold them. The first `reads` are read back."""
+        graph = passes.optimise(Graph({str(place): node for place, node in enumerate(outputs)}))
+        graph = passes.lower(graph, self._has_kernel)
+        graph = passes.halve_weights(graph) if self._half else graph
+        results: list[Node] = list(graph.outputs.values())
+        order = schedule(results, self._target, sizes_known=not reads)
+        self.buffers.aliases |= order.aliases
+        picks = [node for node in graph.nodes() if node.op == "result"]
+
+        # Steps are made once their tensors have slots. None marks a read-back.
+        touched: list[list[Node] | None] = []
+        pending: list[Callable[[], list[plan.Step]]] = []
+        unread = results[:reads]
+        for group in order.groups:
+            for nodes, make in (
+                self._control(group.root, picks) if group.is_heavy and group.root.op in CONTROL else self._kernel(group)
+            ):
+                holders = map(self.buffers.holder, nodes)
+                touched.append(
+                    [x for x in holders if not (x.is_constant or x.op == "input" or x in self.buffers.slots)]
+                )
+                pending.append(make)
+            while unread and any(unread[0] in (nodes or ()) for nodes in touched):
+                touched.append(None)
+                pending.append(self._read(unread.pop(0)))
+        self.buffers.slots |= assign_slots(touched, map(self.buffers.holder, results))
+        return [step for make in pending for step in make()], results
+
+    def _has_kernel(self, node: Node) -> bool:
+        return node.op in (*CONTROL, "result", "parameter", "copy") or kernels.has_kernel(node, self._target)
+
+    def _read(self, node: Node) -> Callable[[], list[plan.Step]]:
+        return lambda: [plan.Read(self.buffers.number(node), (), ())]
+
+    def _kernel(self, group: Group) -> list[tuple[list[Node], Callable[[], list[plan.Step]]]]:
+        candidate, sources = self._choose(group.root, kernels.candidates(group, self._target)), _sources(group)
+
+        def deferred(launch: Launch) -> tuple[list[Node], Callable[[], list[plan.Step]]]:
+            reads, writes = _nodes(launch.reads), _nodes(launch.writes)
+            if len(reads + writes) + launch.checks_indices > (limit := self._target.storage_buffers):
+                raise UnsupportedError(f"{label(group.root)} needs more than {limit} buffers at once.")
+
+            def make() -> list[plan.Step]:
+                status = [self.buffers.status(len(self.checks))] if launch.checks_indices else []
+                bound = tuple(map(self.buffers.number, reads)), (*map(self.buffers.number, writes), *status)
+                shader = self.shaders.number(launch.code, candidate.name, sources)
+                return [
+                    plan.Dispatch(shader, *bound, launch.symbols, to_size(launch.workgroups), candidate.name, sources)
+                ]
+
+            return reads + writes, make
+
+        return list(map(deferred, candidate.build(kernels.Task(group, self.checks))))
+
+    def _control(self, node: Node, picks: list[Tensor]) -> list[tuple[list[Node], Callable[[], list[plan.Step]]]]:
+        """A branch or a loop leaves its results in buffers of its own, which for a loop also carry the state."""
+        bodies: tuple[Body[Tensor], ...] = node.attrs["bodies"]
+        results = [Node("scratch", (), x.shape, x.dtype, {}, False) for x in bodies[0].results]
+        self.buffers.aliases |= {pick: results[pick.attrs["place"]] for pick in picks if pick.inputs[0] is node}
+
+        def filled(values: Sequence[Node]) -> list[plan.Step]:
+            number = self.buffers.number
+            sizes = [to_size(byte_size(x, kernels.stored_dtype(x))) for x in results]
+            return [
+                plan.Copy(number(value), number(result), size) for value, result, size in zip(values, results, sizes)
+            ]
+
+        def compiled(body: Body[Tensor], arguments: Sequence[Node]) -> tuple[plan.Step, ...]:
+            self.buffers.aliases.update(zip(body.parameters, arguments))
+            steps, values = self.block(body.results)
+            return (*steps, *filled(values))
+
+        def make() -> list[plan.Step]:
+            if node.op == "if":
+                then, otherwise = (compiled(body, node.inputs[1:]) for body in bodies)
+                return [plan.If(self.buffers.number(node.inputs[0]), then, otherwise)]
+            body = compiled(bodies[0], [*results, *node.inputs[len(results) :]])
+            return [*filled(node.inputs), plan.Loop(self.buffers.number(results[0]), body)]
+
+        return [([*node.inputs, *results], make)]
 
 
-def _label(node: Node) -> str:
-    return f"node {quoted(node.sources[-1])}" if node.sources else f"a {node.op}"
+def _nodes(storages: Sequence[Storage]) -> list[Node]:
+    return [cast(Node, storage.key) for storage in storages]
 
 
 def _sources(group: Group) -> tuple[str, ...]:
     nodes = {*group.inlined, *group.epilogue, *([group.root] if group.is_heavy else [])}
     ordered = [*sorted(nodes, key=lambda node: node.serial), group.destination]
     return tuple(dict.fromkeys(name for node in ordered for name in node.sources or ()))
-
-
-def _shaders(launches: list[tuple[Launch, str, tuple[str, ...]]]) -> tuple[tuple[str, ...], dict[str, int]]:
-    """Each distinct shader once, under a header that names its kernel and the nodes that it serves."""
-    served: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    kernel: dict[str, str] = {}
-    for launch, name, sources in launches:
-        served[launch.code].update(dict.fromkeys(sources))
-        kernel[launch.code] = name
-    texts = []
-    for code, names in served.items():
-        # JSON escapes every character that could end a comment.
-        lines = [kernel[code], *(f"node {json.dumps(name)}" for name in list(names)[:_NAMED_IN_HEADER])]
-        if len(names) > _NAMED_IN_HEADER:
-            lines.append(f"and {len(names) - _NAMED_IN_HEADER} more nodes")
-        texts.append("".join(f"// {line}\n" for line in lines) + "\n" + code)
-    return tuple(texts), {code: number for number, code in enumerate(served)}

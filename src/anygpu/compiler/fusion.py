@@ -24,6 +24,8 @@ _MOST_SELECTED_PARTS = 4
 _CHEAP = ("add", "subtract", "multiply", "relu", "not")
 _STATUS = "status"
 
+CONTROL = ("if", "loop")
+
 
 class _Accepts(IntEnum):
     """What may be computed inside a load. Products read an element many times, so they take little."""
@@ -52,15 +54,18 @@ class Schedule:
     aliases: dict[Node, Node]
 
 
-def schedule(outputs: Iterable[Node], target: Target) -> Schedule:
-    return _Scheduler(list(outputs), target).run()
+def schedule(outputs: Iterable[Node], target: Target, sizes_known: bool = True) -> Schedule:
+    """`sizes_known` is false where a read-back binds symbols in the middle of the run."""
+    return _Scheduler(list(outputs), target, sizes_known).run()
 
 
 class _Scheduler:
-    def __init__(self, outputs: list[Node], target: Target) -> None:
-        self.outputs = set(outputs)
+    def __init__(self, outputs: list[Node], target: Target, sizes_known: bool) -> None:
+        self.outputs, self.sizes_known = set(outputs), sizes_known
         found = ancestors(outputs, stop=lambda node: node.is_constant)
-        self.nodes = [node for node in found if not node.is_constant and node.op != "input"]
+        self.nodes = [
+            node for node in found if not node.is_constant and node.op not in ("input", "parameter", "result")
+        ]
         self.position = {node: place for place, node in enumerate(self.nodes)}
         self.readers: defaultdict[Node, list[Node]] = defaultdict(list)
         for node in self.nodes:
@@ -83,6 +88,11 @@ class _Scheduler:
         return Schedule([kernel.group for kernel in sorted(self.kernels, key=lambda k: k.position)], self.aliases)
 
     def _add_heavy(self, root: Node) -> None:
+        if root.op == "copy":
+            kernel = self._new_kernel(Group(root.inputs[0], root), root)
+            self.computed_by[root], kernel.buffers = kernel, self._buffers([root])
+            self.reads[root.inputs[0]].add((kernel, (), _Accepts.ANYTHING))
+            return
         epilogue = [] if root.op == "scatter" else self._epilogue(root)
         members = [root, *epilogue]
         kernel = self._new_kernel(Group(root, members[-1], True, epilogue=epilogue), members[-1])
@@ -173,7 +183,8 @@ class _Scheduler:
         """Whether a part's own kernel can write it straight into the concatenation."""
         kernel = self.computed_by.get(part)
         alone = len(self.readers[part]) == 1 and part not in self.outputs
-        return kernel is not None and alone and kernel.group.root.op != "scatter"
+        sized = self.sizes_known or all(isinstance(size, int) for size in self.readers[part][0].shape)
+        return kernel is not None and alone and sized and kernel.group.root.op != "scatter"
 
     def _best_in_place(self, node: Node, inlinable: bool) -> bool:
         copies = sum(not self._writes_itself(part) for part in node.inputs)

@@ -22,17 +22,25 @@ def byte_size(node: Node, stored: DType) -> Dim:
     return ceil_div(node.size * stored.itemsize, 16) * 16
 
 
-def assign_slots(steps: Sequence[Sequence[Node]], kept: Iterable[Node]) -> dict[Node, Slot]:
-    """`steps` lists the tensors that each dispatch touches; those in `kept` live to the end."""
-    last_use = {node: number for number, nodes in enumerate(steps) for node in nodes}
+def assign_slots(steps: Sequence[Sequence[Node] | None], kept: Iterable[Node]) -> dict[Node, Slot]:
+    """`steps` lists the tensors that each step touches; those in `kept` live to the end.
+
+    None is a read-back. No slot is reused across one, since its size must be known when it is first written.
+    """
+    last_use = {node: number for number, nodes in enumerate(steps) for node in nodes or ()}
     last_use.update(dict.fromkeys(kept, len(steps)))
     slots: dict[Node, Slot] = {}
     free: list[Slot] = []
+    reusable: set[Node] = set()
     for number, nodes in enumerate(steps):
+        if nodes is None:
+            free, reusable = [], set()
+            continue
         for node in nodes:
             if node not in slots:
                 slots[node] = _take(free, node)
-        free += [slots[node] for node in dict.fromkeys(nodes) if last_use[node] == number]
+                reusable.add(node)
+        free += [slots[node] for node in dict.fromkeys(nodes) if last_use[node] == number and node in reusable]
     return slots
 
 

@@ -2,5 +2,6 @@
 
 from anygpu.engine.gpu_engine import GpuEngine, Statistics
 from anygpu.engine.numpy_engine import NumpyEngine
+from anygpu.runtime import Resident
 
-__all__ = ["GpuEngine", "NumpyEngine", "Statistics"]
+__all__ = ["GpuEngine", "NumpyEngine", "Resident", "Statistics"]

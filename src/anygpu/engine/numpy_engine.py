@@ -7,6 +7,7 @@ import numpy as np
 from anygpu.dtypes import Array
 from anygpu.engine.tracing import Example, Trace, examples_of, trace
 from anygpu.formats import Source
+from anygpu.ir import Node
 from anygpu.reference import evaluate
 
 
@@ -14,17 +15,24 @@ class NumpyEngine:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._last: tuple[object, Trace] | None = None
+        self._state = dict(source.state)
 
     def prepare(self, examples: Mapping[str, Example], outputs: tuple[str, ...]) -> Trace:
+        examples = {**examples, **examples_of(self._state)}
         key = (outputs, [(name, example.shape, example.dtype) for name, example in examples.items()])
-        if self._last is None or self._last[0] != key or self._last[1].pinned:
+        if self._last is None or self._last[0] != key or self._last[1].pinned or self._last[1].signature.reads:
             self._last = key, trace(self._source, examples, outputs)
         return self._last[1]
 
     def run(self, feeds: Mapping[str, Array], outputs: tuple[str, ...]) -> dict[str, Array]:
         traced = self.prepare(examples_of(feeds), outputs)
-        values = evaluate(traced.graph.outputs.values(), {traced.inputs[name]: array for name, array in feeds.items()})
-        return {name: np.array(value, order="C") for name, value in zip(outputs, values)}
+        known: dict[Node, Array] = {traced.inputs[name]: array for name, array in {**feeds, **self._state}.items()}
+        values = dict(zip(traced.graph.outputs, evaluate(traced.graph.outputs.values(), known)))
+        self._state = {name: np.array(values[name]) for name in self._state}
+        return {name: np.array(values[name], order="C") for name in outputs}
+
+    def reset(self) -> None:
+        self._state = dict(self._source.state)
 
     def close(self) -> None:
         self._last = None

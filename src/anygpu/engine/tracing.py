@@ -10,6 +10,7 @@ from anygpu.expr import Dim, Guards, Int, symbol
 from anygpu.formats import Source
 from anygpu.ir import Graph
 from anygpu.operations import Pin, Tensor
+from anygpu.runtime import Resident
 
 # Kernels for a symbolic length are chosen as if it were at least this: short runs are quick on any of them.
 _TYPICAL_LENGTH = 128
@@ -21,7 +22,7 @@ class Example:
 
     shape: tuple[int, ...]
     dtype: DType
-    value: Array | None = None
+    value: Array | Resident | None = None
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,11 @@ class Trace:
     typical: dict[str, int]
 
 
-def examples_of(feeds: Mapping[str, Array]) -> dict[str, Example]:
+def _pin(value: Array | Resident | None, reads: ops.Reads) -> Pin:
+    return Pin(None, download=value.numpy, reads=reads) if isinstance(value, Resident) else Pin(value, reads=reads)
+
+
+def examples_of(feeds: Mapping[str, Array | Resident]) -> dict[str, Example]:
     return {name: Example(array.shape, array.dtype, array) for name, array in feeds.items()}
 
 
@@ -44,8 +49,12 @@ def trace(
     examples: Mapping[str, Example],
     outputs: Sequence[str],
     earlier: Sequence[Mapping[str, tuple[int, ...]]] = (),
+    observed: Sequence[Array] = (),
 ) -> Trace:
-    """A size that differs in the `earlier` shapes becomes a symbol. Sizes that have always agreed share one."""
+    """A size that differs in the `earlier` shapes becomes a symbol. Sizes that have always agreed share one.
+
+    `observed` is what an earlier plan read back in this run, up to the value that it did not hold for.
+    """
     guards = Guards()
     symbols: dict[tuple[int, ...], Int] = {}
 
@@ -61,18 +70,25 @@ def trace(
         return symbols[history]
 
     shapes = {name: tuple(size_of(name, axis) for axis in range(len(e.shape))) for name, e in examples.items()}
-    pins = {name: Pin(example.value) for name, example in examples.items()}
-    inputs = {name: ops.placeholder(name, shapes[name], e.dtype, pins[name]) for name, e in examples.items()}
+    reads = ops.Reads(guards, observed)
+    pins = {name: _pin(example.value, reads) for name, example in examples.items()}
+    stored = {name: e.value.stored for name, e in examples.items() if isinstance(e.value, Resident)}
+    inputs = {
+        name: ops.placeholder(name, shapes[name], example.dtype, pins[name], stored.get(name))
+        for name, example in examples.items()
+    }
     for placeholder in inputs.values():
         placeholder.sources = ()
     results = source.trace(inputs)
     pinned = {name: pin.value.tobytes() for name, pin in pins.items() if pin.used and pin.value is not None}
     for pin in pins.values():
         # The graph outlives this run, and must not keep the caller's arrays.
-        pin.value = None
+        pin.value = pin.download = pin.reads = None
     return Trace(
-        Graph({name: results[name] for name in outputs}),
-        Signature({name: (shapes[name], example.dtype) for name, example in examples.items()}, guards),
+        Graph({name: results[name] for name in (*outputs, *source.state)}),
+        Signature(
+            {name: (shapes[name], example.dtype) for name, example in examples.items()}, guards, reads.taken, stored
+        ),
         inputs,
         pinned,
         {size.payload.name: size.payload.typical for size in symbols.values()},

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from anygpu.dtypes import DType
+from anygpu.dtypes import Array, DType
 from anygpu.operations import Tensor
 
 
@@ -29,6 +29,10 @@ class Source(Protocol):
     unused_inputs: tuple[TensorInfo, ...]
     # Inputs that have a stored value, which a feed may replace.
     optional_inputs: tuple[TensorInfo, ...]
+    # Other accepted names of inputs and outputs, each with the name that it stands for.
+    aliases: Mapping[str, str]
+    # What is kept between runs, with its first value. `trace` takes each as an input, and returns its next value.
+    state: Mapping[str, Array]
     # How often each operator occurs.
     operators: Mapping[str, int]
     # One line for each thing that keeps the model from running.

@@ -57,6 +57,14 @@ class Graph(Generic[N]):
         return ancestors(self.outputs.values())
 
 
+@dataclass(frozen=True, eq=False)
+class Body(Generic[N]):
+    """A branch, or the inside of a loop: a graph that reads nothing but its parameters and constants."""
+
+    parameters: tuple[N, ...]
+    results: tuple[N, ...]
+
+
 def ancestors(roots: Iterable[N], stop: Callable[[N], bool] = lambda node: False) -> list[N]:
     """The roots and all that they read, inputs first. A node where `stop` holds is listed, but not entered."""
     order: list[N] = []

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from anygpu.dtypes import FLOAT32, DType, packed, widened
 from anygpu.expr import Dim, Expr, Shape, as_expr, const
 from anygpu.ir import Node
@@ -91,6 +93,8 @@ class Task:
 
 
 def stored_dtype(node: Node) -> DType:
+    if node.op == "input" and node.attrs["stored"] is not None:
+        return np.dtype(node.attrs["stored"])
     return packed(node.dtype) if node.is_constant or node.op == "input" else widened(node.dtype)
 
 

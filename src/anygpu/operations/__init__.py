@@ -2,12 +2,10 @@
 
 from anygpu.operations.activations import elu, gelu, hard_sigmoid, hard_swish, leaky_relu
 from anygpu.operations.composites import Mask, attention, average_pool, normalize, pool, softmax
+from anygpu.operations.control import cond, stored, while_loop
 from anygpu.operations.core import (
-    PIN_LIMIT,
     Operand,
-    Pin,
     Tensor,
-    ValueNeededError,
     as_tensor,
     constant,
     emit,
@@ -17,8 +15,6 @@ from anygpu.operations.core import (
     rebuild,
     scalar_of,
     sizes,
-    sizes_of,
-    value_of,
 )
 from anygpu.operations.einsum import einsum
 from anygpu.operations.images import crop_and_resize, flip_left_right, resize_image, rotate_with_offset, transform_image
@@ -48,6 +44,7 @@ from anygpu.operations.maths import (
     scan,
     where,
 )
+from anygpu.operations.reads import PIN_LIMIT, Pin, Reads, ValueNeededError, sizes_of, value_of
 from anygpu.operations.rearrange import depth_to_space, one_hot, space_to_depth
 from anygpu.operations.resize import Taps, filter_table, linear_table, periodic_taps, resample, table_taps
 from anygpu.operations.selection import non_max_suppression, nonzero, segment_reduce
@@ -77,6 +74,7 @@ __all__ = [
     "Mask",
     "Operand",
     "Pin",
+    "Reads",
     "Taps",
     "Tensor",
     "ValueNeededError",
@@ -92,6 +90,7 @@ __all__ = [
     "cast",
     "clip",
     "concat",
+    "cond",
     "constant",
     "conv",
     "conv_transpose",
@@ -152,6 +151,7 @@ __all__ = [
     "split",
     "squeeze",
     "stack",
+    "stored",
     "strided_slice",
     "table_taps",
     "take",
@@ -162,5 +162,6 @@ __all__ = [
     "transpose",
     "value_of",
     "where",
+    "while_loop",
     "with_rank",
 ]

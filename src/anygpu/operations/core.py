@@ -5,24 +5,24 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from anygpu import expr
 from anygpu.dtypes import FLOAT32, INT64, Array, DType
-from anygpu.errors import InputError, UnsupportedError, quoted
+from anygpu.errors import InputError
 from anygpu.expr import Dim, Int, Shape, same_shape
-from anygpu.ir import Node, ancestors
-from anygpu.reference import evaluate, evaluate_node
+from anygpu.ir import Node
+from anygpu.operations.reads import Pin
+from anygpu.operations.reads import sizes_of as sizes_of
+from anygpu.operations.reads import value_of as value_of
+from anygpu.reference import evaluate_node
 
 # Results up to this many elements are folded at once, so that passes see them as plain constants.
 _FOLD_NOW = 4096
 # A broadcast larger than this costs less to compute on the GPU than to store.
 _FOLD_EXPANSION = 65536
-# Inputs up to this many elements may decide shapes and branches.
-PIN_LIMIT = 64
 
 DECOMPOSITIONS: dict[str, Callable[..., Tensor]] = {}
 
@@ -73,22 +73,11 @@ class Tensor(Node):
 Operand: TypeAlias = Tensor | Int | float | Array
 
 
-@dataclass(eq=False)
-class Pin:
-    """An input's value in the run being traced. Once it is `used`, the plan holds for that value alone."""
-
-    value: Array | None
-    used: bool = False
-
-
-class ValueNeededError(UnsupportedError):
-    """The trace cannot go on without the value of an input."""
-
-
-def placeholder(name: str, shape: Shape, dtype: DType, pin: Pin) -> Tensor:
+def placeholder(name: str, shape: Shape, dtype: DType, pin: Pin, stored: DType | None = None) -> Tensor:
+    """`stored` is the dtype on the GPU, for an input that is there already."""
     if 0 in shape:
         return constant(np.zeros(tuple(map(int, shape)), dtype))
-    return Tensor("input", (), shape, dtype, {"name": name, "pin": pin}, False)
+    return Tensor("input", (), shape, dtype, {"name": name, "pin": pin, "stored": stored}, False)
 
 
 def constant(value: Any, dtype: DType | None = None) -> Tensor:
@@ -129,7 +118,9 @@ def emit(op: str, inputs: Sequence[Tensor], shape: Iterable[Dim], dtype: DType, 
     count = expr.product(shape)
     expands = op in ("broadcast", "elementwise", "iota") and static
     expands = expands and count > max([_FOLD_EXPANSION, *(expr.example(x.size) for x in inputs)])
-    node = Tensor(op, inputs, shape, dtype, attrs, static and not expands and all(x.is_constant for x in inputs))
+    node = Tensor(
+        op, inputs, shape, dtype, attrs, static and not expands and op != "copy" and all(x.is_constant for x in inputs)
+    )
     if static and count <= _FOLD_NOW and all(x.op in ("constant", "sizes") for x in inputs):
         if node.is_constant:
             return constant(evaluate_node(node, [x.attrs["value"] for x in inputs]))
@@ -141,30 +132,6 @@ def emit(op: str, inputs: Sequence[Tensor], shape: Iterable[Dim], dtype: DType, 
 def rebuild(node: Tensor, inputs: Sequence[Tensor], shape: Shape | None = None, **changed: Any) -> Tensor:
     """The same operation on other inputs."""
     return emit(node.op, inputs, node.shape if shape is None else shape, node.dtype, **(node.attrs | changed))
-
-
-def value_of(x: Tensor) -> Array:
-    """The value of a tensor that decides a shape or a branch. The plan is specialised on it."""
-    if x.op == "constant":
-        return np.asarray(x.attrs["value"])
-    known: dict[Node, Array] = {}
-    for node in ancestors([x], stop=lambda node: node.is_constant):
-        heavy = node.op in ("matmul", "conv", "conv_transpose") and not node.is_constant
-        if heavy or (node.op == "input" and expr.example(node.size) > PIN_LIMIT):
-            raise UnsupportedError("a size or a branch depends on values that the GPU computes, which is unsupported.")
-        if node.op == "input":
-            pin = node.attrs["pin"]
-            if pin.value is None:
-                raise ValueNeededError(
-                    f"a size or a branch depends on the value of input {quoted(node.attrs['name'])}."
-                )
-            known[node], pin.used = pin.value, True
-    return evaluate([x], known)[0]
-
-
-def sizes_of(x: Tensor) -> list[Dim]:
-    """An integer tensor's elements, symbolic where they can be."""
-    return list(x.attrs["value"].flat) if x.op == "sizes" else [int(size) for size in value_of(x).flat]
 
 
 def scalar_of(x: Tensor) -> float | None:

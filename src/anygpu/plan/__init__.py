@@ -1,17 +1,36 @@
 """What the compiler makes and the runtimes replay."""
 
-from anygpu.plan.plan import GRID_WIDTH, Buffer, Dispatch, Guard, IndexCheck, Plan, Port, grid
+from anygpu.plan.plan import (
+    GRID_WIDTH,
+    Buffer,
+    Copy,
+    Dispatch,
+    Guard,
+    If,
+    IndexCheck,
+    Loop,
+    Plan,
+    Port,
+    Read,
+    Step,
+    grid,
+)
 from anygpu.plan.sizes import Size, resolve, to_size
 
 __all__ = [
     "GRID_WIDTH",
     "Buffer",
+    "Copy",
     "Dispatch",
     "Guard",
+    "If",
     "IndexCheck",
+    "Loop",
     "Plan",
     "Port",
+    "Read",
     "Size",
+    "Step",
     "grid",
     "resolve",
     "to_size",

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from anygpu.plan.sizes import Size, resolve
 
@@ -62,13 +62,53 @@ class Guard:
 
 
 @dataclass(frozen=True)
+class Copy:
+    source: int
+    destination: int
+    bytes: Size
+
+
+@dataclass(frozen=True)
+class Read:
+    """Reads 32-bit words back. Each binds the symbol in `expected`, or must equal the number there."""
+
+    buffer: int
+    expected: tuple[Size, ...]
+    guards: tuple[Guard, ...]
+
+    def bind(self, words: Sequence[int], symbols: dict[str, int]) -> bool:
+        """Add to the symbols, and say whether the plan still holds."""
+        return _unify(self.expected, words, symbols) and all(guard.holds(symbols) for guard in self.guards)
+
+
+@dataclass(frozen=True)
+class If:
+    """`condition` is a buffer, whose first word is read back."""
+
+    condition: int
+    then: tuple["Step", ...]
+    otherwise: tuple["Step", ...]
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Runs the body while the first word of the buffer `condition` is not 0."""
+
+    condition: int
+    body: tuple["Step", ...]
+
+
+Step: TypeAlias = Dispatch | Copy | Read | If | Loop
+
+
+@dataclass(frozen=True)
 class Plan:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     guards: tuple[Guard, ...]
     buffers: tuple[Buffer, ...]
     shaders: tuple[str, ...]
-    steps: tuple[Dispatch, ...]
+    steps: tuple[Step, ...]
     checks: tuple[IndexCheck, ...]
 
     def bind(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int] | None:
@@ -76,17 +116,31 @@ class Plan:
         if shapes.keys() != {port.name for port in self.inputs}:
             return None
         symbols: dict[str, int] = {}
-        for port in self.inputs:
-            if len(port.shape) != len(shapes[port.name]):
-                return None
-            for size, given in zip(port.shape, shapes[port.name]):
-                if (symbols.setdefault(size, max(given, 1)) if isinstance(size, str) else size) != given:
-                    return None
+        if not all(_unify(port.shape, shapes[port.name], symbols) for port in self.inputs):
+            return None
         # In the order of tracing, so that a divisor is known to be positive before it is used.
         return symbols if all(guard.holds(symbols) for guard in self.guards) else None
 
     def bytes(self, role: str, symbols: Mapping[str, int]) -> int:
         return sum(resolve(buffer.bytes, symbols) for buffer in self.buffers if buffer.role == role)
+
+    def all_steps(self) -> list[Step]:
+        """With those inside branches and loops."""
+        found = list(self.steps)
+        for step in found:
+            found += step.then + step.otherwise if isinstance(step, If) else step.body if isinstance(step, Loop) else ()
+        return found
+
+    def dispatches(self) -> list[Dispatch]:
+        return [step for step in self.all_steps() if isinstance(step, Dispatch)]
+
+
+def _unify(sizes: Sequence[Size], given: Sequence[int], symbols: dict[str, int]) -> bool:
+    """A symbol is at least 1, and has one value throughout."""
+    return len(sizes) == len(given) and all(
+        (symbols.setdefault(size, max(value, 1)) if isinstance(size, str) else size) == value
+        for size, value in zip(sizes, given)
+    )
 
 
 def grid(workgroups: int) -> tuple[int, int]:

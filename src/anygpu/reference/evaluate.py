@@ -1,12 +1,13 @@
 """Evaluates a graph, one node at a time."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from anygpu.dtypes import Array
-from anygpu.ir import Node, ancestors
+from anygpu.ir import Body, Node, ancestors
 from anygpu.reference.primitives import PRIMITIVES
 
 
@@ -20,12 +21,34 @@ def evaluate(roots: Iterable[Node], known: Mapping[Node, Array]) -> list[Array]:
         if node in known:
             values[node] = known[node]
             continue
-        values[node] = evaluate_node(node, [values[operand] for operand in node.inputs])
+        operands = [values[operand] for operand in node.inputs]
+        values[node] = _CONTROL.get(node.op, evaluate_node)(node, operands)
         for operand in node.inputs:
             readers[operand] -= 1
             if not readers[operand]:
                 del values[operand]
     return [values[root] for root in roots]
+
+
+def _run(body: Body[Node], arguments: Sequence[Array]) -> list[Array]:
+    return evaluate(body.results, dict(zip(body.parameters, arguments)))
+
+
+def _loop(node: Node, operands: Sequence[Array]) -> list[Array]:
+    (body,) = node.attrs["bodies"]
+    state, captured = list(operands[: len(body.results)]), operands[len(body.results) :]
+    while state[0]:
+        state = _run(body, [*state, *captured])
+    return state
+
+
+# The value of a branch or a loop is a list, from which `result` picks.
+_CONTROL: dict[str, Callable[[Node, Any], Any]] = {
+    "if": lambda node, operands: _run(node.attrs["bodies"][0 if operands[0] else 1], operands[1:]),
+    "loop": _loop,
+    "result": lambda node, operands: operands[0][node.attrs["place"]],
+    "copy": lambda node, operands: operands[0],
+}
 
 
 def evaluate_node(node: Node, operands: Sequence[Array]) -> Array:

@@ -4,7 +4,8 @@ wgpu-py's wrappers cost several microseconds a call, and wake a thread for each 
 hundreds of calls in a fraction of a millisecond.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,15 +33,17 @@ class Copy(NamedTuple):
 class Commands:
     """A recorded command buffer, which can be submitted once."""
 
-    def __init__(self, device: Any, before: Sequence[Copy], calls: Sequence[Call], after: Sequence[Copy]) -> None:
+    def __init__(self, device: Any, commands: Sequence[Call | Copy]) -> None:
         self._queue = device.queue
         encoder = ffi.gc(lib.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL), lib.wgpuCommandEncoderRelease)
-        _copy(encoder, before)
-        compute = lib.wgpuCommandEncoderBeginComputePass(encoder, ffi.NULL)
-        _dispatch(compute, calls)
-        lib.wgpuComputePassEncoderEnd(compute)
-        lib.wgpuComputePassEncoderRelease(compute)
-        _copy(encoder, after)
+        for kind, run in itertools.groupby(commands, type):
+            if kind is Copy:
+                _copy(encoder, run)
+                continue
+            compute = lib.wgpuCommandEncoderBeginComputePass(encoder, ffi.NULL)
+            _dispatch(compute, run)
+            lib.wgpuComputePassEncoderEnd(compute)
+            lib.wgpuComputePassEncoderRelease(compute)
         # The checked call: an error found here raises, where one found in `submit` would abort the process.
         self._buffer = ffi.gc(libf.wgpuCommandEncoderFinish(encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
 
@@ -49,12 +52,12 @@ class Commands:
         lib.wgpuQueueSubmit(self._queue._internal, 1, [buffer])
 
 
-def _copy(encoder: Any, copies: Sequence[Copy]) -> None:
+def _copy(encoder: Any, copies: Iterable[Any]) -> None:
     for source, start, destination, offset, size in copies:
         lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source._internal, start, destination._internal, offset, size)
 
 
-def _dispatch(compute: Any, calls: Sequence[Call]) -> None:
+def _dispatch(compute: Any, calls: Iterable[Any]) -> None:
     for pipeline, bindings, (x, y) in calls:
         lib.wgpuComputePassEncoderSetPipeline(compute, pipeline._internal)
         lib.wgpuComputePassEncoderSetBindGroup(compute, 0, bindings._internal, 0, ffi.NULL)

@@ -2,13 +2,13 @@
 
 import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnx import FunctionProto, GraphProto, ModelProto, TensorShapeProto, ValueInfoProto
 
 from anygpu import ir
-from anygpu.dtypes import DType
+from anygpu.dtypes import Array, DType
 from anygpu.errors import InputError, ModelError, UnsupportedError, quoted
 from anygpu.formats.folder import Fetch, Folder
 from anygpu.formats.onnx.files import parse_model
@@ -34,6 +34,8 @@ class OnnxSource:
     metadata: Mapping[str, object]
     program: Program
     format: str = "onnx"
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    state: Mapping[str, Array] = field(default_factory=dict)
 
     def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if self.unsupported:

@@ -1,0 +1,129 @@
+"""Branches and loops. They are resolved while tracing where that is possible, and otherwise become plan steps."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from anygpu.dtypes import BOOL
+from anygpu.errors import Error, InputError, UnsupportedError
+from anygpu.ir import Body, ancestors
+from anygpu.operations.core import Tensor, constant, emit, rebuild
+from anygpu.operations.maths import cast
+from anygpu.operations.reads import ValueNeededError, must_read, value_of
+from anygpu.operations.views import reshape
+
+# A loop whose trips are known is unrolled up to here, since a step in the plan reads back once a trip.
+_UNROLLED_TRIPS = 1024
+# The most that is unrolled of a loop that cannot be a step, as its shapes change.
+_MOST_TRIPS = 10_000
+
+
+def cond(
+    predicate: Tensor, then: Callable[[], Sequence[Tensor]], otherwise: Callable[[], Sequence[Tensor]]
+) -> list[Tensor]:
+    predicate = _truth(predicate)
+    if must_read(predicate):
+        # A branch that is not taken need not be valid, nor have the other's shapes.
+        with contextlib.suppress(Error):
+            start = _now()
+            branches = list(then()), list(otherwise())
+            if _alike(*branches):
+                filled = [i for i, x in enumerate(branches[0]) if x.size != 0]
+                bodies, captured = _bodies([[branch[i] for i in filled] for branch in branches], [], start)
+                return _results("if", [predicate, *captured], bodies, branches[0], filled)
+    return list(then() if value_of(predicate) else otherwise())
+
+
+def while_loop(
+    condition: Callable[[list[Tensor]], Tensor],
+    body: Callable[[list[Tensor]], Sequence[Tensor]],
+    state: Sequence[Tensor],
+) -> list[Tensor]:
+    state, tried = list(state), 0
+    for trip in range(_MOST_TRIPS):
+        going = _truth(condition(state))
+        # Shapes often settle after the first trip, so a step gets two chances.
+        if tried < 2 and (trip >= _UNROLLED_TRIPS or must_read(going)):
+            tried += 1
+            if (results := _loop_step(condition, body, state, going)) is not None:
+                return results
+        if not value_of(going):
+            return state
+        state = list(body(state))
+    raise UnsupportedError(f"a loop whose shapes change makes more than {_MOST_TRIPS:,} trips.")
+
+
+def stored(x: Tensor) -> Tensor:
+    """x in a buffer of its own, where a plan's steps can find it."""
+    return emit("copy", [x], x.shape, x.dtype)
+
+
+def _loop_step(
+    condition: Callable[[list[Tensor]], Tensor],
+    body: Callable[[list[Tensor]], Sequence[Tensor]],
+    state: list[Tensor],
+    going: Tensor,
+) -> list[Tensor] | None:
+    """The predicate is carried as the first of the state."""
+    start, state = _now(), [going, *state]
+    filled = [i for i, x in enumerate(state) if x.size != 0]
+    before = [_parameter(x) if i in filled else x for i, x in enumerate(state)]
+    try:
+        after = list(body(before[1:]))
+        after.insert(0, _truth(condition(after)))
+    except ValueNeededError:
+        raise
+    except Error:
+        return None
+    if not _alike(state, after):
+        return None
+    bodies, captured = _bodies([[after[i] for i in filled]], [before[i] for i in filled], start)
+    return _results("loop", [*(state[i] for i in filled), *captured], bodies, state, filled)[1:]
+
+
+def _truth(x: Tensor) -> Tensor:
+    if x.size != 1:
+        raise InputError(f"a condition must be one value, but has shape {x.shape}.")
+    return cast(reshape(x, ()), BOOL)
+
+
+def _now() -> int:
+    """Nodes made from here on have larger serials."""
+    return constant(0).serial
+
+
+def _parameter(like: Tensor) -> Tensor:
+    node = Tensor("parameter", (), like.shape, like.dtype, {"identity": _now()}, False)
+    node.sources = ()
+    return node
+
+
+def _alike(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
+    return len(first) == len(second) and all((a.dtype, a.shape) == (b.dtype, b.shape) for a, b in zip(first, second))
+
+
+def _bodies(
+    results: list[list[Tensor]], carried: list[Tensor], start: int
+) -> tuple[tuple[Body[Tensor], ...], list[Tensor]]:
+    """Cut the nodes made since `start` loose from the graph around them, and list what they took from it."""
+    outer: dict[Tensor, Tensor] = {}
+    inner: dict[Tensor, Tensor] = {}
+    for node in ancestors([x for side in results for x in side], lambda x: x.serial < start or x.is_constant):
+        if node.is_constant or node.op in ("sizes", "iota") or (node.serial > start and not node.inputs):
+            inner[node] = node
+        elif node.serial < start:
+            inner[node] = outer[node] = _parameter(node)
+        else:
+            inner[node] = rebuild(node, [inner[operand] for operand in node.inputs])
+            inner[node].sources = inner[node].sources or node.sources
+    parameters = (*carried, *outer.values())
+    return tuple(Body(parameters, tuple(stored(inner[x]) for x in side)) for side in results), list(outer)
+
+
+def _results(
+    op: str, operands: list[Tensor], bodies: tuple[Body[Tensor], ...], like: list[Tensor], filled: list[int]
+) -> list[Tensor]:
+    step = emit(op, [stored(x) for x in operands], (), BOOL, bodies=bodies)
+    results = list(like)
+    for place, i in enumerate(filled):
+        results[i] = emit("result", [step], like[i].shape, like[i].dtype, place=place)
+    return results

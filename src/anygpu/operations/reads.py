@@ -1,0 +1,125 @@
+"""Values that decide shapes and branches, where they are not constants.
+
+A small input is pinned: the plan holds for that value alone. Anything else is read back in the middle of each run,
+which binds symbols. Their examples come from NumPy, or from a run that an earlier plan did not hold for.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from anygpu.dtypes import INT32, Array, saturate, widened
+from anygpu.errors import UnsupportedError, quoted
+from anygpu.expr import Dim, Guards, Shape, example, symbol
+from anygpu.ir import Node, ancestors
+from anygpu.reference import evaluate
+
+# The most elements of a tensor that may decide shapes and branches.
+PIN_LIMIT = 64
+# Intermediate values up to this size are kept, so that a later read need not compute them again.
+_REMEMBERED = 1 << 20
+_PINNABLE = {"input", "sizes", "iota", "elementwise", "cast", "reshape", "transpose", "broadcast", "slice", "pad"}
+_PINNABLE |= {"concat", "gather", "reduce"}
+
+
+class ValueNeededError(UnsupportedError):
+    """The trace cannot go on without the value of an input."""
+
+
+@dataclass(eq=False)
+class Pin:
+    """An input's value in the run being traced, or else a way to `download` it. `used` means that it is pinned."""
+
+    value: Array | None
+    used: bool = False
+    download: Callable[[], Array] | None = None
+    reads: "Reads | None" = None
+
+
+@dataclass(eq=False)
+class Reads:
+    """The read-backs of one trace. `taken` gives what each tensor's 32-bit words are expected to be."""
+
+    guards: Guards
+    observed: Sequence[Array] = ()
+    taken: dict[Node, Shape] = field(default_factory=dict)
+    known: dict[Node, Array] = field(default_factory=dict)
+
+    def words(self, x: Node) -> Shape:
+        if x not in self.taken:
+            if example(x.size) > PIN_LIMIT:
+                raise UnsupportedError(f"a size or a branch depends on more than {PIN_LIMIT} computed values.")
+            number = len(self.taken)
+            fits = number < len(self.observed) and self.observed[number].size == int(x.size)
+            words = self.observed[number] if fits else saturate(self._guess(x), widened(x.dtype)).view(INT32)
+            # Symbols are positive, so anything else is expected as it is.
+            self.taken[x] = tuple(
+                symbol(f"r{number}_{place}", word, word, self.guards) if word > 0 and x.dtype.kind in "iu" else word
+                for place, word in enumerate(np.reshape(words, int(x.size)).tolist())
+            )
+        return self.taken[x]
+
+    def _guess(self, x: Node) -> Array:
+        pending = ancestors([x], stop=lambda node: node.is_constant or node in self.known)
+        for node in pending:
+            if node.op == "input" and node not in self.known:
+                pin = node.attrs["pin"]
+                self.known[node] = pin.download() if pin.download else _given(node)
+        kept = [node for node in pending if not node.is_constant and example(node.size) <= _REMEMBERED]
+        # Evaluating specialises every size, which a guess must not.
+        assumed = dict(self.guards.assumed)
+        self.known.update(zip(kept, evaluate(kept, self.known)))
+        self.guards.assumed = assumed
+        return self.known[x]
+
+
+def must_read(x: Node) -> bool:
+    """Whether a value is one to read back. A float that is compared or rounded may differ in every run."""
+    nodes = [node for node in ancestors([x], stop=lambda node: node.is_constant) if not node.is_constant]
+    inputs = [node for node in nodes if node.op == "input"]
+    if any(node.op == "parameter" for node in nodes):
+        return True
+    if any(example(node.size) > PIN_LIMIT or node.attrs["pin"].download for node in inputs):
+        return True
+    compares = any(node.dtype.kind == "b" and node.inputs and node.inputs[-1].dtype.kind == "f" for node in nodes)
+    varies = compares and any(node.dtype.kind == "f" for node in inputs)
+    return bool(inputs) and (varies or any(node.op not in _PINNABLE for node in nodes))
+
+
+def value_of(x: Node) -> Array:
+    """The value of a tensor that decides a shape or a branch. The plan is specialised on it."""
+    if x.op == "constant":
+        return np.asarray(x.attrs["value"])
+    if must_read(x):
+        words = np.array([int(word) for word in _read(x)], INT32)
+        return words.view(widened(x.dtype)).astype(x.dtype).reshape(tuple(map(int, x.shape)))
+    inputs = [node for node in ancestors([x], stop=lambda node: node.is_constant) if node.op == "input"]
+    known = {node: _given(node) for node in inputs}
+    for node in inputs:
+        node.attrs["pin"].used = True
+    return evaluate([x], known)[0]
+
+
+def sizes_of(x: Node) -> list[Dim]:
+    """An integer tensor's elements, symbolic where they can be."""
+    if x.op == "sizes":
+        return list(x.attrs["value"].flat)
+    return list(_read(x)) if x.dtype.kind == "i" and must_read(x) else [int(size) for size in value_of(x).flat]
+
+
+def _read(x: Node) -> Shape:
+    nodes = ancestors([x], stop=lambda node: node.is_constant)
+    if any(node.op == "parameter" for node in nodes):
+        raise UnsupportedError("a size inside a loop depends on the loop's state.")
+    reads: Reads | None = next(node.attrs["pin"].reads for node in nodes if node.op == "input")
+    if reads is None:
+        raise ValueNeededError("a size or a branch depends on values that only a run can compute.")
+    return reads.words(x)
+
+
+def _given(node: Node) -> Array:
+    value: Array | None = node.attrs["pin"].value
+    if value is None:
+        raise ValueNeededError(f"a size or a branch depends on the value of input {quoted(node.attrs['name'])}.")
+    return value

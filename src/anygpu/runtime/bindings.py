@@ -1,0 +1,82 @@
+"""A plan's buffers, pipelines and bind groups on one device. Buffers only grow, and are bound again only then."""
+
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from anygpu.dtypes import Array
+from anygpu.errors import UnsupportedError
+from anygpu.plan import Dispatch, Plan, grid, resolve
+from anygpu.runtime.gpu import Gpu, Layout
+from anygpu.runtime.native import Call
+
+Symbols = Mapping[str, int]
+
+_UNIFORM_ALIGNMENT = 256
+
+
+class Bindings:
+    """`weights` holds the model's uploaded weights by key, and `weight_data` supplies those that it lacks."""
+
+    def __init__(
+        self, gpu: Gpu, plan: Plan, weights: MutableMapping[str, Any], weight_data: Mapping[str, Callable[[], Array]]
+    ) -> None:
+        self._gpu, self._plan = gpu, plan
+        self._buffers: list[Any] = [None] * len(plan.buffers)
+        self._groups: dict[int, tuple[list[Any], Any]] = {}
+        steps = plan.dispatches()
+        # Each list of symbols that a step takes has a slice of one uniform buffer.
+        self._uniforms = {names: i for i, names in enumerate(dict.fromkeys(s.symbols for s in steps if s.symbols))}
+        self._uniform = gpu.allocate(_UNIFORM_ALIGNMENT * max(len(self._uniforms), 1), "UNIFORM")
+        self._published: dict[str, int] = {}
+        for number, buffer in enumerate(plan.buffers):
+            if buffer.role == "weight":
+                if (found := weights.get(buffer.name)) is None:
+                    size = self._checked(resolve(buffer.bytes, {}), "a weight")
+                    found = weights[buffer.name] = gpu.upload(weight_data[buffer.name](), size)
+                self._buffers[number] = found
+        pipelines = gpu.pipelines([(plan.shaders[step.shader], _layout(step)) for step in steps])
+        self._pipelines = {step.shader: pipeline for step, pipeline in zip(steps, pipelines)}
+
+    def buffer(self, number: int, symbols: Symbols) -> Any:
+        described, present = self._plan.buffers[number], self._buffers[number]
+        needed = resolve(described.bytes, symbols)
+        if present is None or present.size < needed:
+            size = grown(self._checked(needed, described.name), present, self._gpu.target.binding_bytes)
+            self._buffers[number] = self._gpu.allocate(size)
+        return self._buffers[number]
+
+    def call(self, step: Dispatch, symbols: Symbols) -> Call:
+        buffers = [self.buffer(number, symbols) for number in step.reads + step.writes]
+        if id(step) not in self._groups or self._groups[id(step)][0] != buffers:
+            resources = [{"buffer": buffer} for buffer in buffers]
+            if step.symbols:
+                offset = self._uniforms[step.symbols] * _UNIFORM_ALIGNMENT
+                resources.append({"buffer": self._uniform, "offset": offset, "size": _UNIFORM_ALIGNMENT})
+            self._groups[id(step)] = buffers, self._gpu.bind(_layout(step), resources)
+        return Call(self._pipelines[step.shader], self._groups[id(step)][1], grid(resolve(step.workgroups, symbols)))
+
+    def publish(self, symbols: Symbols) -> None:
+        """Give the symbols that are known so far to the shaders of the next submission."""
+        if self._uniforms and symbols != self._published:
+            values = np.zeros((len(self._uniforms), _UNIFORM_ALIGNMENT // 4), np.int32)
+            for names, row in self._uniforms.items():
+                values[row, : len(names)] = [symbols.get(name, 1) for name in names]
+            self._published = {}
+            self._gpu.device.queue.write_buffer(self._uniform, 0, values)
+            self._published = dict(symbols)
+
+    def _checked(self, size: int, name: str) -> int:
+        if size > (limit := self._gpu.target.binding_bytes):
+            raise UnsupportedError(f"{name} takes {size:,} bytes, but {self._gpu.description} binds {limit:,} at most.")
+        return size
+
+
+def grown(needed: int, present: Any, limit: int) -> int:
+    """Growing by half at least keeps a slowly rising size from allocating on every run."""
+    return needed if present is None else max(needed, min(present.size * 3 // 2, limit) // 16 * 16)
+
+
+def _layout(step: Dispatch) -> Layout:
+    return Layout(len(step.reads), len(step.writes), bool(step.symbols))
