@@ -1,1 +1,1 @@
-"""Times anygpu beside ONNX Runtime's WebGPU provider and PyTorch. The method is in docs/performance.md."""
+"""Times anygpu beside ONNX Runtime's WebGPU provider, PyTorch and TensorFlow.js. See docs/performance.md."""

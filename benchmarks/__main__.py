@@ -1,4 +1,4 @@
-"""Time anygpu beside ONNX Runtime's WebGPU provider and PyTorch, and check every result.
+"""Time anygpu beside ONNX Runtime's WebGPU provider, PyTorch and TensorFlow.js, and check every result.
 
 A run of everything at full size rewrites the tables in docs/performance.md. The status is 1 if a cell failed.
 """
@@ -12,11 +12,12 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from benchmarks import tables
-from benchmarks.cases import CASES, Case, Operator
+from benchmarks.cases import CASES, Case, kind_of
 from benchmarks.engines import ENGINES, Settings
 from benchmarks.results import Results
 
 ROOT = Path(__file__).resolve().parent.parent
+_GROUPS = {"operator": "operators", "network": "models", "detector": "detectors"}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -24,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
         "python -m benchmarks", description=__doc__, epilog=f"Cases: {', '.join(case.name for case in CASES)}."
     )
     add = parser.add_argument
-    add("--only", nargs="+", metavar="CASE", help='case names or patterns, "operators" or "models"')
+    add("--only", nargs="+", metavar="CASE", help='case names or patterns, "operators", "models" or "detectors"')
     add("--engines", nargs="+", choices=[*ENGINES, "ort"], help='"ort" is both of its modes')
     add("--device", help="anygpu's device (default: the best GPU)")
     add("--quick", action="store_true", help="small shapes, on software adapters too: tests the benchmark, not speed")
@@ -37,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _matches(case: Case, pattern: str) -> bool:
-    return fnmatch(case.name, pattern) or pattern == ("operators" if isinstance(case, Operator) else "models")
+    return fnmatch(case.name, pattern) or pattern == _GROUPS[kind_of(case)]
 
 
 def _command(options: argparse.Namespace) -> str:

@@ -1,13 +1,14 @@
-"""Compares results with those of ONNX Runtime's CPU provider."""
+"""Compares results with those of ONNX Runtime's CPU provider, or of TensorFlow.js's cpu backend."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
 
-from benchmarks.cases import Array, Case, Operator
+from benchmarks import tfjs
+from benchmarks.cases import Array, Case, Detector, Operator
 from benchmarks.graphs import operator_graph
 
 
@@ -16,7 +17,27 @@ def tolerance(case: Case) -> float:
     return 1e-4 if isinstance(case, Operator) else 1e-3
 
 
+def _from_tfjs(case: Detector, models: Path) -> list[Array]:
+    """The cpu backend is slow, so its outputs are kept beside the model."""
+    x = case.input()
+    key = hashlib.sha256(repr(case).encode() + x.tobytes()).hexdigest()[:12]
+    path = models / f"{case.stem}-expected-{key}.npz"
+    if not path.exists():
+        with tfjs.start("cpu") as node:
+            node.ask("open")
+            node.load(case, models, x)
+            unfinished = path.with_suffix(".part.npz")
+            np.savez(unfinished, *node.outputs())
+        unfinished.replace(path)
+    with np.load(path) as saved:
+        return list(saved.values())
+
+
 def reference_outputs(case: Case, models: Path) -> list[Array]:
+    if isinstance(case, Detector):
+        return _from_tfjs(case, models)
+    import onnxruntime as ort
+
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
     options.log_severity_level = 3

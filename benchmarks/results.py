@@ -18,7 +18,7 @@ class Cell:
 @dataclass
 class Row:
     name: str
-    kind: Literal["operator", "network"]
+    kind: Literal["operator", "network", "detector"]
     description: str
     cells: dict[str, Cell] = field(default_factory=dict)
 

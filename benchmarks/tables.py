@@ -91,24 +91,52 @@ def _start_up(rows: Sequence[Row]) -> str:
     return _table(["Model", *columns], lines, 1)
 
 
+def _detectors(rows: Sequence[Row], results: Results) -> str:
+    """With its own set-up, so that it can be measured apart from the other tables."""
+    header = ["Model", "Input", "anygpu ms", "TensorFlow.js ms", "Speed", "anygpu first result s"]
+    header += ["TensorFlow.js first result s", "anygpu dispatches", "anygpu GPU ms"]
+    lines = [
+        [
+            row.name,
+            row.description,
+            *(_cell(row, engine, "seconds", 1e3, 2) for engine in ("anygpu", "tfjs")),
+            _speed_against(row, ["tfjs"]),
+            *(_cell(row, engine, "first_seconds", 1.0, 2) for engine in ("anygpu", "tfjs")),
+            _cell(row, "anygpu", "dispatches", 1.0, 0),
+            _cell(row, "anygpu", "gpu_seconds", 1e3, 2),
+        ]
+        for row in rows
+    ]
+    names = ("card", "driver", "TensorFlow.js", "TensorFlow.js device", "Node")
+    facts = ", ".join(f"{name} {results.environment[name]}" for name in names if name in results.environment)
+    return f"{_table(header, lines, 2)}{_notes(rows)}\n\nMeasured by `{results.command}`: {facts}."
+
+
 def sections(results: Results) -> dict[str, str]:
     """The tables that these results can fill, by the names of their markers."""
     operators = [row for row in results.rows if row.kind == "operator"]
     networks = [row for row in results.rows if row.kind == "network"]
-    tables = {"setup": _setup(results)}
+    detectors = [row for row in results.rows if row.kind == "detector"]
+    tables = {"setup": _setup(results)} if operators or networks else {}
     if operators:
         tables["operators"] = _operators(operators)
     if networks:
         tables.update({"models": _models(networks), "start-up": _start_up(networks)})
+    if detectors:
+        tables["detectors"] = _detectors(detectors, results)
     return tables
 
 
 def rewrite_page(page: Path, results: Results) -> None:
-    """Replace every table, so that none is left under the set-up of another run."""
+    """Tables that share the set-up are replaced together, so that none is left under that of another run."""
     tables = sections(results)
     markers = re.compile(r"(<!-- begin (\S+) -->\n).*?(<!-- end \2 -->)", re.DOTALL)
     text = page.read_text(encoding="utf-8")
     if missing := set(tables) - {match[2] for match in markers.finditer(text)}:
         raise ValueError(f"{page} has no markers for: {', '.join(sorted(missing))}")
-    text = markers.sub(lambda match: f"{match[1]}\n{tables.get(match[2], 'Not measured.')}\n\n{match[3]}", text)
+    if "setup" in tables:
+        tables = {**dict.fromkeys(("operators", "models", "start-up"), "Not measured."), **tables}
+    text = markers.sub(
+        lambda match: f"{match[1]}\n{tables[match[2]]}\n\n{match[3]}" if match[2] in tables else match[0], text
+    )
     page.write_text(text, encoding="utf-8")

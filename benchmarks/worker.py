@@ -22,7 +22,20 @@ class WorkerError(Exception):
         self.details = details
 
 
+_PAUSED = "paused"
+_parent: Connection | None = None
+
+
+def pause() -> None:
+    """From inside a call, wait while the parent runs the `on_pause` that it gave to `finish`."""
+    assert _parent is not None
+    _parent.send(_PAUSED)
+    _parent.recv()
+
+
 def _serve(connection: Connection, log: Path) -> None:
+    global _parent
+    _parent = connection
     # Drivers write warnings straight to the descriptors.
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
@@ -65,13 +78,14 @@ class Worker:
             self._connection.send((function, arguments))
         return self
 
-    def finish(self) -> Any:
+    def finish(self, on_pause: Callable[[], None] = lambda: None) -> Any:
         """Wait for the call that `begin` started."""
         assert self._process is not None
         try:
-            if not self._connection.poll(self._timeout_seconds):
-                raise self._abandon(f"no answer within {self._timeout_seconds:g} s")
-            result, failure = self._connection.recv()
+            while (message := self._receive()) == _PAUSED:
+                on_pause()
+                self._connection.send(None)
+            result, failure = message
         except (EOFError, OSError):
             self._process.join(5)
             raise self._abandon(f"the process died with status {self._process.exitcode}") from None
@@ -86,6 +100,11 @@ class Worker:
             self._connection.close()
             self._scratch.cleanup()
             self._process = None
+
+    def _receive(self) -> Any:
+        if not self._connection.poll(self._timeout_seconds):
+            raise self._abandon(f"no answer within {self._timeout_seconds:g} s")
+        return self._connection.recv()
 
     def _abandon(self, reason: str) -> WorkerError:
         last_words = self._log.read_text(encoding="utf-8", errors="replace")[-1000:]

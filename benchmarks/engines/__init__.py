@@ -9,10 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from benchmarks.cases import Array, Case, Network, Operator
+from benchmarks import worker
+from benchmarks.cases import Array, Case, Detector, Network, Operator
 
 # ONNX Runtime's modes need a process each: the first session's validation setting holds for the whole device.
-ENGINES = {"anygpu": "anygpu", "ort-default": "onnxruntime", "ort-captured": "onnxruntime", "torch": "torch"}
+ENGINES = {
+    "anygpu": "anygpu",
+    "ort-default": "onnxruntime",
+    "ort-captured": "onnxruntime",
+    "torch": "torch",
+    "tfjs": "tfjs",
+}
 
 
 @dataclass(frozen=True)
@@ -23,10 +30,11 @@ class Settings:
     # Whether Vulkan, Metal or Direct3D has a real GPU here. ONNX Runtime does not say which adapter it took.
     has_native_gpu: bool = False
 
-    def median(self, sample: Callable[[], float]) -> float:
-        """Warm up, which also raises the GPU's clock, and then take samples for a while."""
-        warm_up_seconds, timing_seconds, fewest = (0.0, 0.0, 1) if self.quick else (0.1, 0.25, 5)
+    def median(self, sample: Callable[[], float], fewest: int = 5) -> float:
+        """Warm up, have the runner raise the GPU's clock, and then take samples for a while."""
+        warm_up_seconds, timing_seconds, fewest = (0.0, 0.0, 1) if self.quick else (0.1, 0.25, fewest)
         _repeat(sample, warm_up_seconds, 1)
+        worker.pause()
         return statistics.median(_repeat(sample, timing_seconds, fewest))
 
     def median_seconds(self, work: Callable[[], object]) -> float:
@@ -58,11 +66,15 @@ class Measurement:
 
 
 class Engine(Protocol):
+    """A module has only the measurements that `applies` allows it."""
+
     def describe(self, settings: Settings) -> dict[str, str]: ...
 
     def measure_operator(self, case: Operator, settings: Settings) -> Measurement: ...
 
     def measure_network(self, case: Network, settings: Settings, mode: str) -> Measurement: ...
+
+    def measure_detector(self, case: Detector, settings: Settings) -> Measurement: ...
 
 
 def _engine(name: str) -> Engine:
@@ -71,6 +83,10 @@ def _engine(name: str) -> Engine:
 
 
 def applies(name: str, case: Case) -> bool:
+    if isinstance(case, Detector):
+        return name in ("anygpu", "tfjs")
+    if name == "tfjs":
+        return False
     if isinstance(case, Operator):
         return name != "ort-default"
     return name != "torch" or case.origin == "twin"
@@ -78,7 +94,7 @@ def applies(name: str, case: Case) -> bool:
 
 def times_first_result(name: str, case: Case) -> bool:
     """Whether this measurement needs a process that has compiled nothing yet."""
-    return isinstance(case, Network) and name in ("anygpu", "ort-default")
+    return isinstance(case, Network | Detector) and name in ("anygpu", "ort-default", "tfjs")
 
 
 def describe(name: str, settings: Settings) -> dict[str, str]:
@@ -91,4 +107,6 @@ def measure(name: str, case: Case, settings: Settings) -> Measurement:
         os.environ.update({"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"})
     if isinstance(case, Operator):
         return _engine(name).measure_operator(case, settings)
+    if isinstance(case, Detector):
+        return _engine(name).measure_detector(case, settings)
     return _engine(name).measure_network(case, settings, name)

@@ -4,13 +4,13 @@ import time
 from importlib.metadata import PackageNotFoundError, version
 
 import anygpu
-from benchmarks.cases import Network, Operator
+from benchmarks.cases import Detector, Network, Operator
 from benchmarks.engines import Measurement, Settings
 from benchmarks.graphs import operator_graph
 
 
-def _load(source: bytes | str, settings: Settings) -> anygpu.Model:
-    return anygpu.load(source, device=settings.device or ("webgpu" if settings.quick else "gpu"))
+def _load(source: bytes | str, settings: Settings, outputs: tuple[str, ...] | None = None) -> anygpu.Model:
+    return anygpu.load(source, device=settings.device or ("webgpu" if settings.quick else "gpu"), outputs=outputs)
 
 
 def has_native_gpu() -> bool:
@@ -37,9 +37,18 @@ def measure_operator(case: Operator, settings: Settings) -> Measurement:
 
 
 def measure_network(case: Network, settings: Settings, mode: str) -> Measurement:
-    feeds = {"x": case.input()}
+    return _measure_model(case, settings)
+
+
+def measure_detector(case: Detector, settings: Settings) -> Measurement:
+    return _measure_model(case, settings, case.outputs)
+
+
+def _measure_model(case: Network | Detector, settings: Settings, outputs: tuple[str, ...] | None = None) -> Measurement:
+    x = case.input()
     start = time.perf_counter()
-    with _load(str(case.path(settings.models)), settings) as model:
+    with _load(str(case.path(settings.models)), settings, outputs) as model:
+        feeds = {model.inputs[0].name: x}
         model.run(feeds)
         first_seconds = time.perf_counter() - start
         seconds = settings.median_seconds(lambda: model.run(feeds))
