@@ -15,6 +15,8 @@ def scan(node: Node, target: Target) -> list[Candidate]:
     sign, neutral = ("+", 0) if node.attrs["kind"] == "sum" else ("*", 1)
     team = min(power_of_two(typical(length) // 16), 256)
     shared = max(64 // team, 1)
+    # Some software drivers end a shader's loops after 65,535 turns in all.
+    unrolled = 8 if typical(length) > 1 << 19 else 1
 
     def build(task: Task) -> list[Launch]:
         shader = Shader(team * shared, ceil_div(count, shared))
@@ -27,13 +29,17 @@ def scan(node: Node, target: Target) -> list[Candidate]:
         shader.line(f"let row = group * {shared} + own;", f"let start = member * {stretch};")
         shader.line(f"let end = select(0, min(start + {stretch}, {shader.text(length)}), row < {shader.text(count)});")
         shader.line(f"var total = {start};")
-        with shader.loop("i", "end", "start"):
-            shader.line(f"total {sign}= load(row, i);")
+
+        def walk(statements: str) -> None:
+            with shader.loop("first", "end", "start", unrolled):
+                for turn in range(unrolled):
+                    shader.line(f"if (first + {turn} < end) {{ let i = first + {turn}; {statements} }}")
+
+        walk(f"total {sign}= load(row, i);")
         shader.line("totals[thread] = total;", "workgroupBarrier();", f"total = {start};")
         with shader.loop("other", "thread", "thread - member"):
             shader.line(f"total {sign}= totals[other];")
-        with shader.loop("i", "end", "start"):
-            shader.line(f"total {sign}= load(row, i);", "store(row, i, total);")
+        walk(f"total {sign}= load(row, i); store(row, i, total);")
         return [shader.finish()]
 
     return [Candidate(f"scan: {team} threads a row", build)]

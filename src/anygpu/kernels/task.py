@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-
-import numpy as np
+from typing import cast
 
 from anygpu.dtypes import FLOAT32, DType, packed, widened
 from anygpu.expr import Dim, Expr, Shape, as_expr, const
@@ -94,7 +93,7 @@ class Task:
 
 def stored_dtype(node: Node) -> DType:
     if node.op == "input" and node.attrs["stored"] is not None:
-        return np.dtype(node.attrs["stored"])
+        return cast(DType, node.attrs["stored"])
     return packed(node.dtype) if node.is_constant or node.op == "input" else widened(node.dtype)
 
 

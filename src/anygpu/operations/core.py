@@ -15,8 +15,6 @@ from anygpu.errors import InputError
 from anygpu.expr import Dim, Int, Shape, same_shape
 from anygpu.ir import Node
 from anygpu.operations.reads import Pin
-from anygpu.operations.reads import sizes_of as sizes_of
-from anygpu.operations.reads import value_of as value_of
 from anygpu.reference import evaluate_node
 
 # Results up to this many elements are folded at once, so that passes see them as plain constants.

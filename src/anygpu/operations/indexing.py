@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 from anygpu.errors import InputError
 from anygpu.expr import Dim, Shape
-from anygpu.operations.core import Tensor, emit, normal_axis, value_of
+from anygpu.operations.core import Tensor, emit, normal_axis
 from anygpu.operations.maths import argsort, cast
+from anygpu.operations.reads import value_of
 from anygpu.operations.views import aligned, broadcast_to, reshape
 
 Follows = tuple[int | None, ...]
