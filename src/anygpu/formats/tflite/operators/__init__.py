@@ -1,0 +1,14 @@
+"""One function a TFLite operator, one file a family. Importing a file registers its operators."""
+
+from anygpu.formats.tflite.operators import (  # noqa: F401
+    activations,
+    arithmetic,
+    control,
+    linear,
+    movement,
+    reductions,
+    windows,
+)
+from anygpu.formats.tflite.registry import OPERATORS
+
+__all__ = ["OPERATORS"]

@@ -1,0 +1,64 @@
+"""Reductions, running sums and sorting."""
+
+from anygpu import operations as ops
+from anygpu.formats.tflite.operators.operands import integer, integers
+from anygpu.formats.tflite.registry import operator
+from anygpu.operations import Tensor
+
+_REDUCTIONS = {
+    "MEAN": "mean",
+    "SUM": "sum",
+    "REDUCE_PROD": "prod",
+    "REDUCE_MAX": "max",
+    "REDUCE_MIN": "min",
+    "REDUCE_ANY": "max",
+    "REDUCE_ALL": "min",
+}
+
+
+def _register_reduction(name: str, kind: str) -> None:
+    @operator(name)
+    def reduction(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
+        return ops.reduce(kind, x, integers(axes) if x.ndim else [], keep_dims)
+
+
+def _register_segments(kind: str) -> None:
+    @operator(f"UNSORTED_SEGMENT_{kind.upper()}")
+    def unsorted_segments(x: Tensor, ids: Tensor, count: Tensor) -> Tensor:
+        return ops.segment_reduce(kind, x, ids, ops.sizes_of(count)[0])
+
+
+for _name, _kind in _REDUCTIONS.items():
+    _register_reduction(_name, _kind)
+for _kind in ("sum", "prod", "max", "min"):
+    _register_segments(_kind)
+
+
+@operator("SEGMENT_SUM")
+def segment_sum(x: Tensor, ids: Tensor) -> Tensor:
+    return ops.segment_reduce("sum", x, ids, ops.sizes_of(ids[-1] + 1)[0] if ids.size != 0 else 0)
+
+
+@operator("ARG_MAX")
+def arg_max(x: Tensor, axis: Tensor) -> Tensor:
+    return ops.arg_reduce("max", x, integer(axis))
+
+
+@operator("ARG_MIN")
+def arg_min(x: Tensor, axis: Tensor) -> Tensor:
+    return ops.arg_reduce("min", x, integer(axis))
+
+
+@operator("TOPK_V2")
+def topk(x: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+    return ops.topk(x, integer(k))
+
+
+@operator("CUMSUM")
+def cumsum(x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    along = ops.normal_axis(integer(axis), x.ndim)
+    x = ops.flip(x, along) if reverse else x
+    if exclusive:
+        x = ops.pad(x, [(1, -1) if other == along else (0, 0) for other in range(x.ndim)])
+    sums = ops.scan("sum", x, along)
+    return ops.flip(sums, along) if reverse else sums

@@ -1,0 +1,93 @@
+"""A parsed subgraph: a list of calls in running order."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from anygpu import ir
+from anygpu import operations as ops
+from anygpu.errors import Error, InputError, ModelError, quoted
+from anygpu.formats.tflite.quantisation import dequantise, requantise
+from anygpu.formats.tflite.registry import Operator, Variables
+from anygpu.formats.tflite.structure import Declaration
+from anygpu.operations import Tensor
+
+
+@dataclass(frozen=True)
+class Step:
+    # TFLite's operators have no names, so one goes by its first output.
+    name: str
+    op_type: str
+    operator: Operator
+    inputs: Sequence[Declaration | None]
+    options: Mapping[str, Any]
+    # The outputs, and then the variable tensors that it updates.
+    outputs: Sequence[Declaration]
+
+    def trace(self, values: dict[Declaration, Tensor], variables: Variables) -> None:
+        inputs = [None if tensor is None else values[tensor] for tensor in self.inputs]
+        try:
+            results = self._results(inputs, variables)
+        except Error as error:
+            raise type(error)(f"{self._subject}: {error}") from error
+        except (ArithmeticError, IndexError, ValueError) as error:
+            # Operators check what users get wrong. A damaged file can break them in more ways than those.
+            shapes = ", ".join(f"{x.dtype} {x.shape}" for x in inputs if x is not None)
+            raise InputError(f"{self._subject}: its options and inputs ({shapes}) do not fit: {error}.") from error
+        ir.attribute(results, [self.name])
+        values.update(zip(self.outputs, results))
+
+    def _results(self, inputs: list[Tensor | None], variables: Variables) -> list[Tensor]:
+        operator, declared = self.operator, self.inputs
+        if not operator.raw:
+            inputs = [
+                x if x is None or tensor is None else dequantise(x, tensor) for x, tensor in zip(inputs, declared)
+            ]
+        is_complex = [tensor is not None and tensor.type == "complex64" for tensor in declared]
+        if any(is_complex) and not operator.on_complex:
+            parts = [
+                self._call(
+                    [x[part] if x is not None and split else x for x, split in zip(inputs, is_complex)], variables
+                )
+                for part in range(2)
+            ]
+            return [
+                ops.stack(pair) if tensor.type == "complex64" else pair[0]
+                for tensor, *pair in zip(self.outputs, *parts)
+            ]
+        results = self._call(inputs, variables)
+        return results if operator.raw else [requantise(x, tensor) for x, tensor in zip(results, self.outputs)]
+
+    def _call(self, inputs: list[Tensor | None], variables: Variables) -> list[Tensor]:
+        extra = {"variables": variables} if "variables" in self.operator.spec.kwonlyargs else {}
+        returned = self.operator.function(*inputs, **self.options, **extra)
+        results = [returned] if isinstance(returned, Tensor) else list(returned)
+        if len(results) != len(self.outputs):
+            raise ModelError(f"it has {len(self.outputs)} outputs, but gives {len(results)}.")
+        return results
+
+    @property
+    def _subject(self) -> str:
+        return f"node {quoted(self.name)} ({self.op_type})"
+
+
+@dataclass(frozen=True)
+class Program:
+    parameters: Sequence[Declaration]
+    weights: Mapping[Declaration, Tensor]
+    # Each variable tensor, and its name among the variables.
+    variable_tensors: Mapping[Declaration, str]
+    steps: Sequence[Step]
+    outputs: Sequence[Declaration]
+    assigned: frozenset[str]
+
+    def trace(self, arguments: Sequence[Tensor], variables: Variables) -> list[Tensor]:
+        """Leaves the variables' new values in `variables`."""
+        if len(arguments) != len(self.parameters):
+            raise ModelError(f"its subgraph takes {len(self.parameters)} inputs, but is given {len(arguments)}.")
+        values = {tensor: variables[name] for tensor, name in self.variable_tensors.items()}
+        values |= {**self.weights, **dict(zip(self.parameters, arguments))}
+        for step in self.steps:
+            step.trace(values, variables)
+        variables.update((name, values[tensor]) for tensor, name in self.variable_tensors.items())
+        return [values[tensor] for tensor in self.outputs]

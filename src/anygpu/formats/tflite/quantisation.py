@@ -1,0 +1,42 @@
+"""Between a quantised tensor's integers and the float32 values that operators compute on."""
+
+import numpy as np
+
+from anygpu import operations as ops
+from anygpu.dtypes import FLOAT32, Array
+from anygpu.formats.tflite.structure import Declaration, Quantisation
+from anygpu.formats.tflite.weights import HELD_AS
+from anygpu.operations import Tensor
+
+
+def dequantise(x: Tensor, tensor: Declaration) -> Tensor:
+    if tensor.quantisation is None:
+        return x
+    scales, zero_points = _parameters(tensor.quantisation, x.ndim)
+    return (ops.cast(x, FLOAT32) - zero_points) * scales
+
+
+def requantise(x: Tensor, tensor: Declaration) -> Tensor:
+    """Bring a result to the type that the file gives it."""
+    dtype = HELD_AS[tensor.type]
+    if tensor.quantisation is None:
+        return ops.cast(x, dtype)
+    scales, zero_points = _parameters(tensor.quantisation, x.ndim)
+    steps = ops.elementwise("round", ops.cast(x, FLOAT32) / scales) + zero_points
+    low, high = (-8, 7) if tensor.type == "int4" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    # The second bound is the largest float32 that an int32 can hold.
+    return ops.cast(ops.clip(steps, float(low), float(min(high, 2**31 - 128))), dtype)
+
+
+def zeros(tensor: Declaration) -> Array:
+    """What a variable tensor holds before the first run."""
+    zero = 0 if tensor.quantisation is None else tensor.quantisation.zero_points[0]
+    return np.full(tensor.shape, zero, HELD_AS[tensor.type])
+
+
+def _parameters(quantisation: Quantisation, rank: int) -> list[Array]:
+    along_axis = (-1,) + (1,) * (rank - quantisation.axis - 1)
+    return [
+        values.astype(FLOAT32).reshape(along_axis if values.size > 1 else ())
+        for values in (quantisation.scales, quantisation.zero_points)
+    ]
