@@ -12,7 +12,7 @@ from benchmarks.graphs import operator_graph
 
 _LOAD = Operator("heater", "MatMul", (1024, 1024), (1024, 1024))
 _CALIBRATION_SECONDS = 1.5
-_MOST_SECONDS = 2.0
+_MOST_SECONDS = 1.0
 _STEADY_SAMPLES = 5
 
 
@@ -36,6 +36,9 @@ class _Heater:
         deadline, streak = time.perf_counter() + _MOST_SECONDS, 0
         while streak < _STEADY_SAMPLES and time.perf_counter() < deadline:
             streak = streak + 1 if self._is_fast() else 0
+        if not streak:
+            # The best time may have been luck. Without this, every later call would wait in vain too.
+            self._fastest *= 1.02
         return streak > 0
 
 
