@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from anygpu.ir import Node
-from anygpu.kernels import attention, pointwise, products, reductions, scan, sorting, windows
+from anygpu.kernels import attention, pointwise, products, reductions, scan, sorting, suppression, windows
 from anygpu.kernels.inline import LIGHT
 from anygpu.kernels.task import Candidate, Group, Task, stored_dtype
 from anygpu.target import Target
@@ -31,6 +31,7 @@ _FAMILIES: dict[str, Callable[[Node, Target], list[Candidate]]] = {
     "scan": scan.scan,
     "argsort": sorting.argsort,
     "scatter": pointwise.scatter,
+    "suppress": suppression.suppress,
 }
 
 

@@ -23,17 +23,20 @@ from anygpu.expr import (
 )
 from anygpu.expr.index import high
 from anygpu.ir import Node, inverse, is_one, reshape_groups
+from anygpu.kernels import sampling
 
 Load = Callable[[Node, Shape], Expr]
 Check = Callable[[Node, Dim], int]
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "pad", "cast"})
-LIGHT = VIEWS | {"elementwise", "concat", "gather", "iota", "sizes"}
+_FORMULAS = frozenset({"angle_terms", "resize_points", "crop_points", "transform_points"})
+LIGHT = VIEWS | _FORMULAS | {"elementwise", "concat", "gather", "iota", "sizes", "sample", "rotation"}
 
 
 def is_literal(node: Node) -> bool:
     """Whether a node's elements need no buffer."""
-    return (node.op == "constant" and is_one(node.size)) or (node.op in ("iota", "sizes") and not node.is_constant)
+    is_computed = node.op in ("iota", "sizes", "resize_points") and not node.is_constant
+    return is_computed or (node.op == "constant" and is_one(node.size))
 
 
 def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
@@ -58,6 +61,12 @@ def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
             return _joined(node, index, load)
         case "gather":
             return load(node.inputs[0], indexed_position(node, node.inputs[1:], index, load, check))
+        case "sample":
+            return sampling.sample(node, index, load)
+        case "rotation":
+            return sampling.rotation(node, index, load)
+        case op if op in _FORMULAS:
+            return _spelled_out(node, index, load, check)
     return load(node.inputs[0], _source_index(node, index))
 
 
@@ -89,9 +98,9 @@ def guarded(load: Callable[[Shape], Expr], index: Sequence[Dim], shape: Sequence
     return apply("where", inside(index, shape), value, const(fill, value.kind))
 
 
-def choose(position: Dim, table: Iterable[Dim]) -> Expr:
+def choose(position: Dim, table: Iterable[Dim | Expr]) -> Expr:
     """table[position], for a short table."""
-    entries = [as_expr(entry) for entry in table]
+    entries = [entry if isinstance(entry, Expr) else as_expr(entry) for entry in table]
     result = entries[-1]
     for place in reversed(range(len(entries) - 1)):
         result = apply("where", less(position, place + 1), entries[place], result)
@@ -124,6 +133,24 @@ def indexed_position(node: Node, indices: Sequence[Node], index: Shape, load: Lo
             value = intern("checked", "i32", (value, as_expr(size)), check(node, size), (0, high(size) - 1))
         position.append(minimum(maximum(as_dim(value), 0), size - 1))
     return tuple(position)
+
+
+def _spelled_out(node: Node, index: Shape, load: Load, check: Check) -> Expr:
+    """An element of a composite's decomposition, which loads nothing but the composite's inputs."""
+    inputs = {type(node)("input", (), x.shape, x.dtype, {}, False): x for x in node.inputs}
+    found: dict[tuple[Node, tuple[Expr, ...]], Expr] = {}
+
+    def inner(part: Node, place: Shape) -> Expr:
+        if part in inputs:
+            return load(inputs[part], place)
+        if part.op == "constant":
+            values = [const(value, kind_of(part.dtype)) for value in part.attrs["value"].flat]
+            return choose(ravel(place, part.shape), values)
+        if (key := (part, tuple(map(as_expr, place)))) not in found:
+            found[key] = element(part, place, inner, check)
+        return found[key]
+
+    return inner(node.decomposition(list(inputs)), index)
 
 
 def _source_index(node: Node, index: Shape) -> Shape:

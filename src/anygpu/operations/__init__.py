@@ -44,6 +44,7 @@ from anygpu.operations.maths import (
     scan,
     where,
 )
+from anygpu.operations.points import angle_terms
 from anygpu.operations.reads import PIN_LIMIT, Pin, Reads, ValueNeededError, sizes_of, value_of
 from anygpu.operations.rearrange import depth_to_space, one_hot, space_to_depth
 from anygpu.operations.resize import Taps, filter_table, linear_table, periodic_taps, resample, table_taps
@@ -79,6 +80,7 @@ __all__ = [
     "Tensor",
     "ValueNeededError",
     "Window",
+    "angle_terms",
     "arg_reduce",
     "argsort",
     "as_tensor",

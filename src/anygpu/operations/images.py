@@ -4,6 +4,7 @@ Warps compute a (y, x) point for each output and sample the picture there. Both 
 kernel, and what decides the points may change from run to run.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,15 +12,14 @@ import numpy as np
 from anygpu.dtypes import FLOAT32, INT32
 from anygpu.errors import InputError, quoted
 from anygpu.expr import Dim, example
-from anygpu.operations.core import Operand, Tensor, as_tensor, constant, emit, sizes
-from anygpu.operations.maths import cast, clip, elementwise, equal, maximum, where
-from anygpu.operations.resize import Taps, linear_table, periodic_taps, resample, table_taps
+from anygpu.operations.core import Operand, Tensor, as_tensor, constant, emit, scalar_of
+from anygpu.operations.maths import cast, where
+from anygpu.operations.points import angle_terms, round_angles
+from anygpu.operations.resize import Taps, periodic_taps, resample, table_taps
 from anygpu.operations.views import aligned, flip, full, iota, reshape
 
 _METHODS = ("bilinear", "nearest")
 _FILL_MODES = ("constant", "nearest", "reflect", "wrap")
-# A coordinate with no neighbour in the picture.
-_OUTSIDE = -2.0
 
 
 def flip_left_right(images: Tensor) -> Tensor:
@@ -36,28 +36,34 @@ def resize_image(
 ) -> Tensor:
     """Bilinear results are float32, and nearest ones keep the dtype."""
     _check_sampling("resize", x, size, method)
-    x = cast(x, FLOAT32) if method == "bilinear" else x
-    taps = {
-        axis: _resize_taps(x.shape[axis], target, method, align_corners, half_pixel_centers)
-        for axis, target in enumerate(size, 1)
-        if (align_corners and half_pixel_centers) or target != x.shape[axis]
-    }
-    return resample(x, taps)
+    x, shift = cast(x, FLOAT32) if method == "bilinear" else x, 0.5 * half_pixel_centers
+    if tuple(size) == x.shape[1:3] and not (align_corners and half_pixel_centers):
+        return x
+    ratios = [_ratio(before, after, align_corners) for before, after in zip(x.shape[1:3], size)]
+    if method == "nearest":
+        return resample(
+            x, {i + 1: _nearest_taps(x.shape[i + 1], size[i], ratios[i], shift, align_corners) for i in (0, 1)}
+        )
+    # As a constant, the points would be a table as large as the result.
+    geometry = {"extent": x.shape[1:3], "ratios": tuple(ratios), "shift": shift}
+    points = emit("resize_points", (), (1, *size, 2), FLOAT32, **geometry)
+    points.is_constant = points.is_constant and (x.is_constant or points.op == "constant")
+    return _sample(x, iota(x.shape[0], INT32), points, method, 0)
 
 
-def _resize_taps(size: Dim, target: Dim, method: str, align_corners: bool, half_pixel_centers: bool) -> Taps:
-    factor = example(target) // example(size)
-    # A power of two gives every input exactly the same pattern of outputs, so the size may stay symbolic.
-    periodic = not align_corners and factor.bit_count() == 1 and target == size * factor
-    before, after = (1, factor) if periodic else (int(size), int(target))
-    ratio = (before - 1) / (after - 1) if align_corners and after > 1 else before / after
-    shift = 0.5 * half_pixel_centers
-    coordinates = ratio * (np.arange(after) + shift)
-    if method == "bilinear":
-        positions, weights = linear_table(coordinates - shift)
-    else:
-        positions, weights = np.floor(coordinates + 0.5 * align_corners).astype(np.int64)[None], None
-    return periodic_taps(positions, weights, size) if periodic else table_taps(positions, weights, before)
+def _ratio(before: Dim, after: Dim, align_corners: bool) -> float:
+    """The distance between outputs, in inputs. A whole factor leaves symbolic sizes as they are."""
+    if align_corners and after > 1:
+        return (int(before) - 1) / (int(after) - 1)
+    factor = example(after) // example(before)
+    return 1 / factor if after == before * factor else int(before) / int(after)
+
+
+def _nearest_taps(before: Dim, after: Dim, ratio: float, shift: float, align_corners: bool) -> Taps:
+    if not align_corners and ratio in (1, 1 / 2, 1 / 4, 1 / 8):
+        return periodic_taps(np.zeros((1, round(1 / ratio)), INT32), None, before)
+    positions = np.floor(ratio * (np.arange(int(after)) + shift) + 0.5 * align_corners)
+    return table_taps(positions.astype(INT32)[None], None, int(before))
 
 
 def crop_and_resize(
@@ -79,14 +85,8 @@ def crop_and_resize(
         )
     if box_indices.dtype.kind not in "iu":
         raise InputError(f"crop_and_resize: box_indices must be integers, not {box_indices.dtype}.")
-    corners = cast(boxes, FLOAT32)[:, None, None]
-    start, end = corners[..., :2], corners[..., 2:]
-    last, steps = _pair(*images.shape[1:3]) - 1, _pair(*size) - 1
-    # A single output samples the middle, and the last of several lies exactly on the box's edge.
-    place = where(equal(steps, 0), 0.5, _grid(*size))
-    points = start * last + (end - start) * last * place / maximum(steps, 1)
-    points = where(equal(place, steps), end * last, points)
-    points = where((points >= 0) & (points <= last), points, _OUTSIDE)
+    corners = cast(boxes, FLOAT32)
+    points = emit("crop_points", (corners,), (boxes.shape[0], *size, 2), FLOAT32, extent=images.shape[1:3])
     which = cast(box_indices, INT32)
     crops = _sample(cast(images, FLOAT32), which, points, method, fill)
     return where(((which >= 0) & (which < images.shape[0]))[:, None, None, None], crops, 0)
@@ -98,20 +98,30 @@ def rotate_with_offset(
     """Turn pictures anticlockwise about `center`, a fraction of the size or an (x, y) pair, taking nearest pixels.
 
     `fill` is a number or one for each channel. Three numbers also serve four channels, with an opaque alpha.
+    `radians` is one number, or a tensor of its `angle_terms`, which keep float64's precision at run time.
     """
     _check_images("rotate_with_offset", images)
     fractions = np.asarray(center, np.float64).reshape(-1).tolist()
-    angle = radians if isinstance(radians, Tensor) else constant(radians, np.dtype(np.float64))
-    if len(fractions) not in (1, 2) or angle.size != 1:
-        raise InputError("rotate_with_offset: radians must be one number, and center one or two.")
+    if len(fractions) not in (1, 2) or not all(map(math.isfinite, fractions)):
+        raise InputError(f"rotate_with_offset: center must be one or two finite numbers, not {center}.")
     if isinstance(fill, Sequence | np.ndarray):
         values = np.asarray(fill)
         fill = np.append(values, 255) if values.shape == (3,) and images.shape[3] == 4 else values
     height, width = map(int, images.shape[1:3])
-    angle = reshape(angle if angle.is_constant else cast(angle, FLOAT32), ())
     pivot = (height * fractions[-1], width * fractions[0])
-    points = emit("rotation", (angle,), (1, height, width, 2), FLOAT32, pivot=pivot)
+    points = emit("rotation", (_terms_of(radians),), (1, height, width, 2), FLOAT32, pivot=pivot)
     return _sample(images, iota(images.shape[0], INT32), points, "nearest", fill)
+
+
+def _terms_of(radians: Operand) -> Tensor:
+    angle = radians if isinstance(radians, Tensor) else constant(radians)
+    if angle.shape == (2, 4):
+        return angle
+    if angle.size != 1:
+        raise InputError(f"rotate_with_offset: radians must be one number, not shape {angle.shape}.")
+    if angle.dtype != FLOAT32 and (known := scalar_of(angle)) is not None:
+        return constant(angle_terms(known))
+    return emit("angle_terms", (reshape(cast(angle, FLOAT32), (1, 1)), constant(round_angles())), (2, 4), FLOAT32)
 
 
 def transform_image(
@@ -131,31 +141,10 @@ def transform_image(
     _check_choice("transform", "fill_mode", fill_mode, _FILL_MODES)
     if matrices.ndim != 2 or matrices.shape[1] != 8 or matrices.shape[0] not in (1, images.shape[0]):
         raise InputError(f"transform: matrices must have shape (1, 8) or ({images.shape[0]}, 8), not {matrices.shape}.")
-    rows = cast(matrices, FLOAT32)[:, None, None]
-    y, x = _axes(*size)
-    # Going backwards in threes pairs each b with its a, in the order (y, x).
-    by_x, by_y, shift = (rows[..., 3 + column :: -3] for column in range(3))
-    divisor = rows[..., 6:7] * x + rows[..., 7:] * y + 1
-    points = _folded((by_x * x + by_y * y + shift) / divisor, _pair(*images.shape[1:3]), fill_mode)
-    points = where(equal(divisor, 0), _OUTSIDE, points)
+    rows, shape = cast(matrices, FLOAT32), (matrices.shape[0], *size, 2)
+    points = emit("transform_points", (rows,), shape, FLOAT32, extent=images.shape[1:3], fill_mode=fill_mode)
     source = images if interpolation == "nearest" else cast(images, FLOAT32)
     return cast(_sample(source, iota(images.shape[0], INT32), points, interpolation, fill), images.dtype)
-
-
-def _folded(points: Tensor, size: Tensor, mode: str) -> Tensor:
-    """Bring points from outside the picture into it."""
-    if mode == "constant":
-        return points
-    if mode == "reflect":
-        phase = elementwise("fmod", points, 2 * size)
-        before = where(phase < -size, phase + 2 * size, -phase - 1)
-        points = where(points < 0, before, where(phase >= size, 2 * size - phase - 1, phase))
-    if mode == "wrap":
-        # TensorFlow counts laps of size - 1, but moves by size for each.
-        distance, lap = elementwise("abs", points), maximum(size - 1, 1)
-        laps = elementwise("round", (distance - elementwise("fmod", distance, lap)) / lap)
-        points = where(points < 0, points + size * (laps + 1), where(points > size - 1, points - size * laps, points))
-    return clip(points, 0, size - 1)
 
 
 def _sample(images: Tensor, which: Tensor, points: Tensor, method: str, fill: Operand) -> Tensor:
@@ -168,19 +157,6 @@ def _sample(images: Tensor, which: Tensor, points: Tensor, method: str, fill: Op
         return full(shape, 0, images.dtype)
     inputs = (images, which, aligned(points, (*shape[:3], 2)), aligned(filling, shape[3:]))
     return emit("sample", inputs, shape, images.dtype, method=method)
-
-
-def _pair(height: Dim, width: Dim) -> Tensor:
-    return cast(sizes([[[[height, width]]]], INT32), FLOAT32)
-
-
-def _axes(height: Dim, width: Dim) -> tuple[Tensor, Tensor]:
-    return reshape(iota(height, FLOAT32), (1, height, 1, 1)), reshape(iota(width, FLOAT32), (1, 1, width, 1))
-
-
-def _grid(height: Dim, width: Dim) -> Tensor:
-    """The (y, x) of each pixel."""
-    return where(constant([True, False]), *_axes(height, width))
 
 
 def _check_images(name: str, images: Tensor) -> None:

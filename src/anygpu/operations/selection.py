@@ -7,8 +7,8 @@ from anygpu.operations.core import Operand, Tensor, as_tensor, constant, emit, s
 from anygpu.operations.maths import cast, maximum, scan, where
 from anygpu.operations.views import broadcast_shapes, broadcast_to, full, iota, reshape, stack, with_rank
 
-# Suppression gives indices beside scores, in float32.
-_MOST_BOXES = 2**24
+# One workgroup goes through a row of boxes several times, and its threads may only loop so often.
+_MOST_BOXES = 2**21
 
 
 def segment_reduce(kind: str, x: Tensor, ids: Tensor, count: Dim) -> Tensor:
@@ -79,8 +79,10 @@ def non_max_suppression(
     if any(setting.size != 1 for setting in settings):
         raise InputError("non_max_suppression: the thresholds and soft_sigma must each be one number.")
     batch, length = broadcast_shapes(boxes.shape[:-2], scores.shape[:-1]), scores.shape[-1]
-    if length > _MOST_BOXES:
-        raise UnsupportedError(f"non_max_suppression: {length} boxes are more than the limit of {_MOST_BOXES}.")
+    if length > _MOST_BOXES or max_count > _MOST_BOXES:
+        raise UnsupportedError(
+            f"non_max_suppression: chooses {max_count} of {length} boxes, but neither may exceed {_MOST_BOXES:,}."
+        )
     if length == 0 or max_count == 0:
         return full((*batch, max_count), 0, INT32), full((*batch, max_count), 0, FLOAT32), full(batch, 0, INT32)
     inputs = [

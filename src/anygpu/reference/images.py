@@ -1,23 +1,14 @@
 """What the primitives for pictures and boxes mean, in NumPy."""
 
-import math
-
 import numpy as np
 
 from anygpu.dtypes import FLOAT32, Array
 from anygpu.ir import Node
 
-# float32 cannot hold the angles that put pixels exactly halfway between two others, which are multiples of 15
-# degrees. So the nearest float32 to each of those, up to a turn either way, stands for the angle itself.
-ROUND_ANGLES = [math.pi * (step // math.gcd(step, 12)) / (12 // math.gcd(step, 12)) for step in range(25)]
 
-
-def rotation(node: Node, shape: tuple[int, ...], radians: Array) -> Array:
+def rotation(node: Node, shape: tuple[int, ...], terms: Array) -> Array:
     """The whole (y, x) that each pixel of a turned picture comes from."""
-    angle = float(radians)
-    if radians.dtype == FLOAT32:
-        angle = next((math.copysign(near, angle) for near in ROUND_ANGLES if np.float32(near) == abs(radians)), angle)
-    cos, sin = (math.cos(angle), math.sin(angle)) if math.isfinite(angle) else (math.nan, math.nan)
+    cos, sin = terms.astype(np.float64).sum(1)
     pivot_y, pivot_x = node.attrs["pivot"]
     y, x = np.arange(shape[1])[:, None] - pivot_y, np.arange(shape[2]) - pivot_x
     return _nearest(np.stack([x * sin + y * cos + pivot_y, x * cos - y * sin + pivot_x], -1))[None]

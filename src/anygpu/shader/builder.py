@@ -116,7 +116,8 @@ class Shader:
         loads = loads_in(everything)
         writes = [write for hook in self._hooks for write in hook.writes]
         written = {write.storage: write for write in writes}
-        read = tuple(dict.fromkeys(load.payload for load in loads))
+        # Memory that is written is bound once, and can be read through that binding too.
+        read = tuple(dict.fromkeys(load.payload for load in loads if load.payload not in written))
         storages = [*read, *written]
         names = {storage: f"{'output' if storage in written else 'input'}{i}" for i, storage in enumerate(storages)}
         vectors = set(storages) - {load.payload for load in loads if not isinstance(load_offset(load) % 4, int)}

@@ -276,3 +276,35 @@ fn checked(index: i32, size: i32, check: i32) -> i32 {
     }
     return select(index, index + size, index < 0);
 }
+
+// What float64 keeps of `residue`, a tiny addition to `value` in units of 2^-52.
+fn kept_by_float64(residue: f32, value: f32) -> f32 {
+    // Just under a power of two, the spacing is half as wide.
+    let bits = bitcast<u32>(max(abs(value), 1e-6)) - u32(residue * value < 0.0);
+    let exponent = bits & 0x7f800000u;
+    return round(residue * bitcast<f32>(0x7f000000u - exponent)) * bitcast<f32>(exponent);
+}
+
+// (a - pivot_a) cos - (b - pivot_b) sin + pivot_a, rounded as it is in float64 with halves going up.
+// The other arguments are (coarse, fine, residue). Coarse parts multiply exactly, and residues decide ties.
+fn turned(a: f32, b: f32, pivot_a: vec3f, pivot_b: vec3f, c: vec3f, s: vec3f) -> f32 {
+    let arm = vec2f(a - pivot_a.x, b - pivot_b.x);
+    let whole = arm - vec2f(pivot_a.y, pivot_b.y);
+    let coarse = arm.x * c.x - arm.y * s.x + pivot_a.x;
+    let fine = whole.x * c.y - whole.y * s.y + (pivot_a.y * (1.0 - c.x) + pivot_b.y * s.x);
+    let tie = floor(coarse + fine) + 0.5;
+    var excess = (coarse - tie) + fine;
+    if (abs(excess) < 2e-7) {
+        let factors = vec2f(c.x + c.y, s.x + s.y);
+        let arm_residue = vec2f(kept_by_float64(-pivot_a.z, whole.x), kept_by_float64(-pivot_b.z, whole.y));
+        let exact = whole * vec2f(c.z, s.z) + arm_residue * factors;
+        let products = kept_by_float64(exact.x, whole.x * factors.x) - kept_by_float64(exact.y, whole.y * factors.y);
+        var residue = kept_by_float64(products, tie - pivot_a.x - pivot_a.y) + pivot_a.z;
+        residue -= 65536.0 * round(residue / 65536.0);
+        // More than rounding can explain means that this was only near a tie.
+        if (abs(residue) <= 8.0 * (abs(whole.x) + abs(whole.y) + abs(tie))) {
+            excess = kept_by_float64(residue, tie);
+        }
+    }
+    return tie + select(-0.5, 0.5, excess >= 0.0);
+}
