@@ -1,4 +1,4 @@
-"""Operators that pass tensors on, or choose between them while tracing."""
+"""Operators that pass tensors on, or choose between them."""
 
 from anygpu import operations as ops
 from anygpu.dtypes import BOOL
@@ -30,4 +30,4 @@ def dropout_with_float_mask(x: Tensor, ratio: Tensor | None = None) -> tuple[Ten
 
 @operator("If")
 def if_(condition: Tensor, *, then_branch: Branch, else_branch: Branch) -> list[Tensor]:
-    return then_branch() if ops.value_of(scalar(condition, "the condition")) else else_branch()
+    return ops.cond(scalar(condition, "the condition"), then_branch, else_branch)

@@ -1,12 +1,14 @@
 """Gathers, scatters and selections."""
 
+import math
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 from anygpu import operations as ops
 from anygpu.dtypes import INT32, INT64
 from anygpu.errors import InputError
-from anygpu.formats.onnx.operators.operands import one_size, widened
+from anygpu.expr import example
+from anygpu.formats.onnx.operators.operands import one_size, scalar, widened
 from anygpu.formats.onnx.registry import operator
 from anygpu.operations import Tensor
 
@@ -67,3 +69,39 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -
 def topk(x: Tensor, k: Tensor, *, axis: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
     """Without `sorted` any order will do, so the sorted one does."""
     return ops.topk(x, int(one_size(k, "k")), axis, largest)
+
+
+@operator("NonZero")
+def nonzero(x: Tensor) -> Tensor:
+    positions, count = ops.nonzero(x)
+    return ops.transpose(positions[: one_size(count, "the count")])
+
+
+@operator("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    max_output_boxes_per_class: Tensor | None = None,
+    iou_threshold: Tensor | None = None,
+    score_threshold: Tensor | None = None,
+    *,
+    center_point_box: bool = False,
+) -> Tensor:
+    """Rows of (picture, class, box)."""
+    if boxes.ndim != 3 or scores.ndim != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
+        raise InputError(
+            f"needs boxes (batch, n, 4) and scores (batch, classes, n), not {boxes.shape}, {scores.shape}."
+        )
+    if center_point_box:
+        centres, reach = boxes[..., :2], boxes[..., 2:] / 2
+        boxes = ops.concat([centres - reach, centres + reach], -1)
+    most = 0 if max_output_boxes_per_class is None else max(int(one_size(max_output_boxes_per_class, "the limit")), 0)
+    # Exporters write a huge limit to mean none. Rounding the capacity up lets one plan serve many lengths.
+    ample = 1 << example(boxes.shape[1]).bit_length()
+    most = ample if most > ample >= boxes.shape[1] else most
+    overlap = 0.0 if iou_threshold is None else scalar(iou_threshold, "iou_threshold")
+    least = -math.inf if score_threshold is None else scalar(score_threshold, "score_threshold")
+    chosen, _, counts = ops.non_max_suppression(boxes[:, None], scores, most, overlap, least, suppress_equal=False)
+    places, total = ops.nonzero(ops.iota(most, INT32) < counts[..., None])
+    rows = ops.concat([places[:, :2], ops.cast(ops.gather_nd(chosen, places), INT64)[:, None]], 1)
+    return rows[: one_size(total, "the count")]
