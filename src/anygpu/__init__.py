@@ -1,11 +1,13 @@
 """anygpu compiles neural networks to GPU shaders, and runs them on any GPU through WebGPU."""
 
+from anygpu import ops
 from anygpu.engine import Statistics
 from anygpu.errors import AnygpuWarning, DeviceError, Error, InputError, ModelError, UnsupportedError
 from anygpu.formats import TensorInfo
 from anygpu.model import Model, load
 from anygpu.runtime import Device, devices
 from anygpu.session import InferenceSession
+from anygpu.tensors import Function, Tensor, jit, tensor
 from anygpu.version import __version__
 
 __all__ = [
@@ -13,14 +15,19 @@ __all__ = [
     "Device",
     "DeviceError",
     "Error",
+    "Function",
     "InferenceSession",
     "InputError",
     "Model",
     "ModelError",
     "Statistics",
+    "Tensor",
     "TensorInfo",
     "UnsupportedError",
     "__version__",
     "devices",
+    "jit",
     "load",
+    "ops",
+    "tensor",
 ]

@@ -1,8 +1,8 @@
 """Checks a caller's inputs against a model's, and converts them."""
 
 import difflib
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,19 +12,27 @@ from anygpu.formats import Source, TensorInfo
 
 _KINDS = {"f": "floating-point numbers", "i": "integers", "u": "integers", "b": "booleans"}
 
+_Fed = TypeVar("_Fed")
+
 
 def checked_feeds(source: Source, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    return converted_feeds(source, feeds, converted)
+
+
+def converted_feeds(
+    source: Source, feeds: Mapping[str, Any], convert: Callable[[TensorInfo, Any], _Fed]
+) -> dict[str, _Fed]:
+    """The feeds that the source reads, under its own names for them."""
     if not isinstance(feeds, Mapping):
         raise InputError(f"run takes a dict from input names to arrays, not {type(feeds).__name__}. Try model(x).")
-    arrays = {info.name: _converted(info, feeds[info.name]) for info in source.inputs if info.name in feeds}
+    feeds = _without_aliases(source.aliases, feeds) if source.aliases else feeds
+    arrays = {info.name: convert(info, feeds[info.name]) for info in source.inputs if info.name in feeds}
     if len(arrays) < len(feeds):
         accepted = [info.name for info in (*source.inputs, *source.optional_inputs, *source.unused_inputs)]
         for name in feeds:
             if name not in accepted:
                 raise InputError(unknown_name("input", name, [info.name for info in source.inputs]))
-        arrays |= {
-            info.name: _converted(info, feeds[info.name]) for info in source.optional_inputs if info.name in feeds
-        }
+        arrays |= {info.name: convert(info, feeds[info.name]) for info in source.optional_inputs if info.name in feeds}
     if missing := [info for info in source.inputs if info.name not in arrays]:
         listing = ", ".join(f"{quoted(info.name)} ({info.dtype}, shape {_shape(info.shape)})" for info in missing)
         raise InputError(f"the model needs a value for input {listing}.")
@@ -44,7 +52,7 @@ def require_range(name: str, array: Array, dtype: DType, reason: str = "") -> No
                 raise InputError(f"input {quoted(name)} holds {value}, which does not fit in {dtype}{reason}.")
 
 
-def _converted(info: TensorInfo, value: Any) -> Array:
+def converted(info: TensorInfo, value: Any) -> Array:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -60,20 +68,37 @@ def _converted(info: TensorInfo, value: Any) -> Array:
                 else f"is a {type(value).__name__} of non-numbers"
             )
             raise InputError(f"input {quoted(info.name)} {found}, but the model takes {info.dtype or 'numbers'}.")
-        if _KINDS[array.dtype.kind] != _KINDS[dtype.kind] and not untyped:
-            raise InputError(
-                f"input {quoted(info.name)} has dtype {array.dtype}, but the model takes {dtype}. "
-                f'If the values are right as they are, pass array.astype("{dtype}").'
-            )
+        if not untyped:
+            require_kind(info, array.dtype)
         if dtype.kind in "iu":
             require_range(info.name, array, dtype)
         array = array.astype(dtype)
-    if info.shape is not None and not _fits(array.shape, info.shape):
-        raise InputError(
-            f"input {quoted(info.name)} has shape {array.shape}, but the model takes {_shape(info.shape)}."
-            + _shape_hint(array.shape, info.shape)
-        )
+    require_shape(info, array.shape)
     return array
+
+
+def require_kind(info: TensorInfo, dtype: DType) -> None:
+    if info.dtype is not None and _KINDS[dtype.kind] != _KINDS[info.dtype.kind]:
+        raise InputError(
+            f"input {quoted(info.name)} has dtype {dtype}, but the model takes {info.dtype}. "
+            f'If the values are right as they are, pass array.astype("{info.dtype}").'
+        )
+
+
+def require_shape(info: TensorInfo, shape: tuple[int, ...]) -> None:
+    if info.shape is not None and not _fits(shape, info.shape):
+        raise InputError(
+            f"input {quoted(info.name)} has shape {shape}, but the model takes {_shape(info.shape)}."
+            + _shape_hint(shape, info.shape)
+        )
+
+
+def _without_aliases(aliases: Mapping[str, str], feeds: Mapping[str, Any]) -> dict[str, Any]:
+    spellings: dict[str, str] = {}
+    for name in feeds:
+        if (first := spellings.setdefault(aliases.get(name, name), name)) != name:
+            raise InputError(f"{quoted(first)} and {quoted(name)} are the same input. Feed only one of them.")
+    return {name: feeds[spelling] for name, spelling in spellings.items()}
 
 
 def _fits(shape: Sequence[int], declared: Sequence[int | str]) -> bool:

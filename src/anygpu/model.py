@@ -9,14 +9,18 @@ from types import TracebackType
 from typing import Any, Literal, Self
 
 from anygpu import formats, sources
-from anygpu.dtypes import Array
-from anygpu.engine import GpuEngine, NumpyEngine, Statistics
+from anygpu.engine import NumpyEngine, Statistics
 from anygpu.engine.tracing import Example
 from anygpu.errors import DeviceError, InputError, ModelError, UnsupportedError, quoted
-from anygpu.feeds import checked_feeds, unknown_name
+from anygpu.feeds import checked_feeds, converted, converted_feeds, require_kind, require_shape, unknown_name
 from anygpu.formats import Source, TensorInfo
 from anygpu.operations import ValueNeededError
-from anygpu.runtime import NUMPY, Device, DeviceChoice, select
+from anygpu.runtime import Device, DeviceChoice, select
+from anygpu.tensors import Tensor, execution
+from anygpu.tensors.execution import Engine
+from anygpu.tensors.expression import Data, Value, value_of
+from anygpu.tensors.maths import cast
+from anygpu.tensors.models import ModelFunction
 
 Precision = Literal["f32", "f16"]
 
@@ -24,21 +28,34 @@ Precision = Literal["f32", "f16"]
 class Model:
     """A loaded model. Make one with `anygpu.load`."""
 
-    def __init__(self, source: Source, device: Device, engine: GpuEngine | NumpyEngine) -> None:
+    def __init__(self, source: Source, device: Device, engine: Engine, half: bool = False) -> None:
         self.device = device
         self.inputs: tuple[TensorInfo, ...] = source.signature
         self.optional_inputs: tuple[TensorInfo, ...] = source.optional_inputs
         self.outputs: tuple[TensorInfo, ...] = source.outputs
         self.metadata: Mapping[str, object] = source.metadata
         self._output_names = tuple(info.name for info in source.outputs)
-        self._state: tuple[Source, GpuEngine | NumpyEngine] | None = source, engine
+        self._state: tuple[ModelFunction, Engine] | None = ModelFunction(source, device, half), engine
         self._lock = threading.RLock()
 
-    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Array]:
-        """Run on a dict of inputs. With `outputs`, only those are computed. The caller owns the results."""
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """Run on a dict of inputs. With `outputs`, only those are computed, under the names given there.
+
+        The results are arrays, which the caller owns. If any input is a Tensor, they are Tensors.
+        """
         with self._lock:
-            source, engine = self._open()
-            return engine.run(checked_feeds(source, feeds), self._wanted(outputs))
+            function, engine = self._open()
+            wanted = self._wanted(function.source, outputs)
+            names = tuple(dict.fromkeys(wanted.values()))
+            results: Mapping[str, Any]
+            if not (isinstance(feeds, Mapping) and any(isinstance(value, Tensor) for value in feeds.values())):
+                results = engine.run(checked_feeds(function.source, feeds), names)
+            elif any(isinstance(value, Tensor) and value._value.traced for value in feeds.values()):
+                results = function.record(converted_feeds(function.source, feeds, _owned_value), names)
+            else:
+                data = execution.run(engine, self._data(feeds), names, resident=True)
+                results = {name: Tensor(value_of(data[name], self.device)) for name in names}
+            return {spelling: results[name] for spelling, name in wanted.items()}
 
     def __call__(self, *inputs: Any) -> Any:
         """Run on inputs in order. Returns the one output, or a tuple."""
@@ -51,25 +68,25 @@ class Model:
     def statistics(self, feeds: Mapping[str, Any]) -> Statistics:
         """The dispatches, shaders and GPU memory that a run on these inputs takes."""
         with self._lock:
-            source, engine = self._open()
-            arrays = checked_feeds(source, feeds)
+            engine, data = self._open()[1], self._data(feeds)
             if isinstance(engine, NumpyEngine):
                 return Statistics(0, 0, 0, 0)
-            return engine.statistics(arrays, self._output_names)
+            return engine.statistics(data, self._output_names)
 
     def gpu_time(self, feeds: Mapping[str, Any], repeats: int = 20) -> float:
         """Seconds that the GPU spends on one run, without upload or download, measured over `repeats` runs."""
         if repeats < 1:
             raise InputError(f"repeats must be at least 1, not {repeats}.")
         with self._lock:
-            source, engine = self._open()
+            function, engine = self._open()
             if isinstance(engine, NumpyEngine):
                 raise DeviceError("the model runs on NumPy, so there is no GPU time to measure.")
-            return engine.gpu_time(checked_feeds(source, feeds), self._output_names, repeats)
+            return engine.gpu_time(checked_feeds(function.source, feeds), self._output_names, repeats)
 
     def reset(self) -> None:
-        """Clear the state kept between runs. ONNX models pass theirs through inputs and outputs, and keep none."""
-        self._open()
+        """Put the state kept between runs back to how it was when the model was loaded. Most models keep none."""
+        with self._lock:
+            self._open()[1].reset()
 
     def close(self) -> None:
         """Give back the model's memory. Closing twice is harmless."""
@@ -90,19 +107,37 @@ class Model:
         inputs, outputs = (", ".join(quoted(info.name) for info in side) for side in (self.inputs, self.outputs))
         return f"<anygpu.Model {inputs} -> {outputs} on {self.device}{' (closed)' * (self._state is None)}>"
 
-    def _open(self) -> tuple[Source, GpuEngine | NumpyEngine]:
+    def _open(self) -> tuple[ModelFunction, Engine]:
         if self._state is None:
             raise DeviceError("the model is closed. Load it again to run it.")
         return self._state
 
-    def _wanted(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
-        if outputs is None:
-            return self._output_names
-        names = (outputs,) if isinstance(outputs, str) else tuple(dict.fromkeys(outputs))
-        for name in names:
+    def _data(self, feeds: Mapping[str, Any]) -> dict[str, Data]:
+        values = converted_feeds(self._open()[0].source, feeds, _value)
+        return {name: execution.data_of(value, self.device) for name, value in values.items()}
+
+    def _wanted(self, source: Source, outputs: Sequence[str] | None) -> dict[str, str]:
+        """The model's own name for each of the caller's."""
+        spellings = self._output_names if outputs is None else (outputs,) if isinstance(outputs, str) else outputs
+        wanted = {name: name if name in self._output_names else source.aliases.get(name, name) for name in spellings}
+        for spelling, name in wanted.items():
             if name not in self._output_names:
-                raise InputError(unknown_name("output", name, self._output_names))
-        return names
+                raise InputError(unknown_name("output", spelling, self._output_names))
+        return wanted
+
+
+def _value(info: TensorInfo, given: Any) -> Value:
+    if not isinstance(given, Tensor):
+        return value_of(converted(info, given))
+    require_kind(info, given.dtype)
+    if not given._value.varies:
+        require_shape(info, given.shape)
+    return (given if info.dtype is None else cast(given, info.dtype))._value
+
+
+def _owned_value(info: TensorInfo, given: Any) -> Value:
+    """An array becomes a constant of the jit function, which the caller must not be able to change."""
+    return _value(info, given) if isinstance(given, Tensor) else value_of(converted(info, given).copy())
 
 
 def load(
@@ -123,9 +158,9 @@ def load(
     if parsed.unsupported:
         raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))
     chosen = select(device)
-    engine = NumpyEngine(parsed) if chosen == NUMPY else GpuEngine(parsed, chosen, half=precision == "f16")
+    engine = execution.new_engine(parsed, chosen, half=precision == "f16")
     _compile_ahead(parsed, engine)
-    return Model(parsed, chosen, engine)
+    return Model(parsed, chosen, engine, half=precision == "f16")
 
 
 def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:
@@ -133,7 +168,7 @@ def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | 
     return formats.read(sources.resolve(source), outputs, functools.partial(sources.fetch_sibling, source))
 
 
-def _compile_ahead(source: Source, engine: GpuEngine | NumpyEngine) -> None:
+def _compile_ahead(source: Source, engine: Engine) -> None:
     """With every size fixed, what would go wrong in the first run shows now."""
     examples = {}
     for info in source.inputs:

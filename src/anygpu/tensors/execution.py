@@ -1,0 +1,125 @@
+"""Computes pending values, on engines that are kept by the structure of the expression."""
+
+import functools
+import threading
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from anygpu.dtypes import FLOAT32, INT32, INT32_MAX, INT32_MIN, Array, DType
+from anygpu.engine import GpuEngine, NumpyEngine
+from anygpu.errors import InputError
+from anygpu.formats import Source
+from anygpu.runtime import NUMPY, Device, DeviceChoice, select
+from anygpu.tensors.expression import Data, Leaf, Value, ordered
+from anygpu.tensors.program import Program
+
+MOST_ENGINES = 64
+# An expression of more calls runs unasked, so that a loop that never reads holds a bounded amount.
+MOST_PENDING = 128
+
+Engine = GpuEngine | NumpyEngine
+
+# Held while an expression is walked or run, since running it changes its values.
+lock = threading.RLock()
+
+
+def chosen_device(choice: DeviceChoice) -> Device:
+    if choice is not None and not isinstance(choice, Device | str | int):
+        raise InputError(f"device must be a name, an index or a Device, not {type(choice).__name__}.")
+    return choice if isinstance(choice, Device) else _selected(choice)
+
+
+def new_engine(source: Source, device: Device, half: bool = False) -> Engine:
+    return NumpyEngine(source) if device == NUMPY else GpuEngine(source, device, half=half)
+
+
+def run(engine: Engine, feeds: Mapping[str, Data], outputs: tuple[str, ...], resident: bool) -> dict[str, Data]:
+    """With `resident`, the results stay on the engine's device."""
+    if isinstance(engine, NumpyEngine):
+        return dict(engine.run({name: on_host(data) for name, data in feeds.items()}, outputs))
+    return dict(engine.run(feeds, outputs, resident=resident))
+
+
+def upload(array: Array, device: Device) -> Data:
+    with lock:
+        engine = _engine(Program(), device)
+        return np.array(array) if isinstance(engine, NumpyEngine) else engine.upload(array)
+
+
+def on_host(data: Data) -> Array:
+    return data if isinstance(data, np.ndarray) else data.numpy()
+
+
+def data_of(value: Value, device: Device | None = None) -> Data:
+    """A value's data, in a form that an engine on `device` takes."""
+    if value.traced:
+        raise InputError(
+            "a tensor that depends on the arguments of a jit function has no value to read. Use anygpu.ops on it, "
+            "such as ops.cos for math.cos and ops.where for `if`, or return it and read it outside."
+        )
+    with lock:
+        if value.call is not None:
+            # Results of one call, such as top-k's values and indices, are seldom wanted alone.
+            roots = [result for reference in value.call.results if (result := reference()) and result.call]
+            home = value.device or device or chosen_device(None)
+            for root, data in zip(roots, evaluated(roots, home)):
+                root.data, root.device, root.call = data, home, None
+    assert value.data is not None
+    return value.data if device is None else _usable(value, device)
+
+
+def limit_pending(value: Value) -> None:
+    if (call := value.call) is not None and call.pending > MOST_PENDING:
+        with lock:
+            call.pending = len(ordered([value])[1])
+            if call.pending > MOST_PENDING:
+                data_of(value)
+
+
+def evaluated(roots: Sequence[Value], device: Device) -> list[Data]:
+    """Run an expression. Every number in it is an input, so that other numbers need no other plan."""
+    with lock:
+        # A jit function's arguments go first, as running them may shorten the rest.
+        for example in [value.example for value in ordered(roots)[0] if value.example]:
+            data_of(example, device)
+        values, calls = ordered(roots)
+        feeds: dict[str, Data] = {}
+        # Numbers share two inputs, since a shader binds few buffers.
+        numbers: dict[DType, list[Array]] = {}
+        leaves = {}
+        for value in values:
+            data = data_of(value.example or value, device)
+            if isinstance(data, np.ndarray) and (shared := _shared_dtype(data)) is not None:
+                pack = numbers.setdefault(shared, [])
+                leaves[value] = Leaf(f"{shared} numbers", value.dtype, 0, len(pack))
+                pack.append(data)
+            else:
+                name = f"operand {len(feeds)}"
+                leaves[value], feeds[name] = Leaf(name, value.dtype, len(value.shape)), data
+        feeds |= {f"{dtype} numbers": np.array(pack, dtype) for dtype, pack in numbers.items()}
+        program = Program.of(leaves, calls, roots)
+        return list(run(_engine(program, device), feeds, program.output_names, resident=True).values())
+
+
+def _usable(value: Value, device: Device) -> Data:
+    assert value.data is not None
+    return value.data if value.device is device or value.device == device else on_host(value.data)
+
+
+def _shared_dtype(array: Array) -> DType | None:
+    if array.ndim:
+        return None
+    if array.dtype.kind == "f":
+        return FLOAT32 if array.dtype.itemsize <= 4 else None
+    return INT32 if INT32_MIN <= array.item() <= INT32_MAX else None
+
+
+@functools.lru_cache(MOST_ENGINES)
+def _engine(program: Program, device: Device) -> Engine:
+    return new_engine(program, device)
+
+
+@functools.cache
+def _selected(choice: str | int | None) -> Device:
+    return select(choice)

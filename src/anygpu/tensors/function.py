@@ -1,0 +1,257 @@
+"""`jit`, which records a function's calls once for each signature, and runs them as one plan."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import threading
+import types
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Self, TypeVar, overload
+
+import numpy as np
+
+from anygpu import operations as graph
+from anygpu.dtypes import Array
+from anygpu.engine import GpuEngine, Statistics
+from anygpu.errors import DeviceError, InputError
+from anygpu.operations.images import angle_terms
+from anygpu.runtime import Device, DeviceChoice
+from anygpu.tensors import execution, trees
+from anygpu.tensors.arguments import as_array
+from anygpu.tensors.core import Tensor, as_tensor
+from anygpu.tensors.execution import Engine
+from anygpu.tensors.expression import Data, Leaf, Value, ordered, shared_device, value_of
+from anygpu.tensors.models import ModelFunction
+from anygpu.tensors.program import Program
+
+_MOST_SIGNATURES = 256
+_MOST_ENGINES = 16
+
+_Kept = TypeVar("_Kept")
+
+
+@dataclass(frozen=True)
+class _Recording:
+    """`inputs` gives the argument behind each input, and whether that is fed as the terms of an angle."""
+
+    program: Program
+    inputs: dict[str, tuple[int, bool]]
+    results: trees.Tree
+    names: tuple[str, ...]
+    models: tuple[ModelFunction, ...]
+
+
+@dataclass(frozen=True)
+class _Run:
+    recording: _Recording
+    engine: Engine
+    device: Device
+    feeds: dict[str, Data]
+    gives_tensors: bool
+
+    def results(self) -> list[Any]:
+        outputs = self.recording.program.output_names
+        data = execution.run(self.engine, self.feeds, outputs, self.gives_tensors) if outputs else {}
+        return [Tensor(value_of(data[name], self.device)) if self.gives_tensors else data[name] for name in outputs]
+
+
+class Function:
+    """A function that runs as one plan. Make one with `anygpu.jit`."""
+
+    def __init__(self, function: Callable[..., Any], device: DeviceChoice = None) -> None:
+        if not callable(function):
+            raise InputError(f"jit takes a function, not a {type(function).__name__}. Name a device with device=.")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._signature, self._device = function, inspect.signature(function), device
+        self._name = getattr(function, "__name__", "the function")
+        self._recordings: dict[Hashable, _Recording] = {}
+        self._engines: dict[Hashable, Engine] = {}
+        self._lock = threading.RLock()
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Gives arrays, or Tensors if any argument is one."""
+        with self._lock:
+            if (run := self._prepared(arguments, keywords)) is None:
+                return self._function(*arguments, **keywords)
+            return trees.unflatten(run.recording.results, iter(run.results()))
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Run on a dict from parameter names to arguments, like a model. Gives one flat dict of results."""
+        with self._lock:
+            run = self._fed(feeds)
+            return dict(zip(run.recording.names, run.results()))
+
+    def statistics(self, feeds: Mapping[str, Any]) -> Statistics:
+        """The dispatches, shaders and GPU memory that a run on these arguments takes."""
+        with self._lock:
+            run = self._fed(feeds)
+            if not isinstance(run.engine, GpuEngine):
+                return Statistics(0, 0, 0, 0)
+            return run.engine.statistics(run.feeds, run.recording.program.output_names)
+
+    def close(self) -> None:
+        """Give back the plans' memory. Another call traces and compiles again."""
+        with self._lock:
+            engines, self._engines, self._recordings = self._engines, {}, {}
+            for engine in engines.values():
+                engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        return types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<anygpu.Function {self._name}>"
+
+    def _fed(self, feeds: Mapping[str, Any]) -> _Run:
+        if not isinstance(feeds, Mapping) or not all(isinstance(name, str) for name in feeds):
+            raise InputError(f"needs a dict from parameter names to arguments. Or call {self._name}(...) itself.")
+        if (run := self._prepared((), feeds)) is None:
+            raise DeviceError(f"inside another jit function, {self._name} has no plan of its own. Call it directly.")
+        return run
+
+    def _prepared(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> _Run | None:
+        """None if the arguments are those of an outer jit function, whose plan this one then joins."""
+        try:
+            bound = self._signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise InputError(f"{self._name}{self._signature}: {error}.") from None
+        found: dict[trees.Path, Any] = {}
+        tree = trees.flatten(bound.arguments, _is_input, found)
+        values = [_argument(path, given) for path, given in found.items()]
+        if any(value.traced for value in values):
+            return None
+        key = (tree, *((value.shape, value.dtype, isinstance(x, float)) for value, x in zip(values, found.values())))
+        _require_hashable(self._name, tree)
+        recording = _kept(self._recordings, key, _MOST_SIGNATURES, lambda: self._record(bound, tree, found))
+        device = self._device_for(recording, values)
+        half = bool(recording.models) and all(model.half for model in recording.models)
+        make = functools.partial(execution.new_engine, recording.program, device, half)
+        engine = _kept(self._engines, (recording.program, device), _MOST_ENGINES, make)
+        given = list(found.values())
+        feeds = {
+            name: angle_terms(given[number]) if as_angle else execution.data_of(values[number], device)
+            for name, (number, as_angle) in recording.inputs.items()
+        }
+        return _Run(recording, engine, device, feeds, any(isinstance(x, Tensor) for x in given))
+
+    def _device_for(self, recording: _Recording, values: list[Value]) -> Device:
+        if self._device is not None:
+            return execution.chosen_device(self._device)
+        if recording.models:
+            return recording.models[0].device
+        return shared_device(self._name, values) or execution.chosen_device(None)
+
+    def _record(self, bound: inspect.BoundArguments, tree: trees.Tree, found: Mapping[trees.Path, Any]) -> _Recording:
+        origins: dict[Value, tuple[str, int, bool]] = {}
+        stand_ins = []
+        for number, (path, given) in enumerate(found.items()):
+            value = _stand_in(_argument(path, given))
+            stand_ins.append(Tensor(value))
+            name = str(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
+            origins[value] = name, number, False
+            if isinstance(given, float):
+                value.angle = _stand_in(value_of(angle_terms(given)))
+                origins[value.angle] = f"the angle {name}", number, True
+        bound.arguments = trees.unflatten(tree, iter(stand_ins))
+        returned: dict[trees.Path, Any] = {}
+        results = trees.flatten(self._function(*bound.args, **bound.kwargs), _is_result, returned)
+        for other in trees.fixed_values(results):
+            if not (other is None or isinstance(other, str | int | float)):
+                raise InputError(
+                    f"{self._name} returned a {type(other).__name__}. Return tensors, in tuples, lists and dicts."
+                )
+        roots = [as_tensor(self._name, result)._value for result in returned.values()]
+        with execution.lock:
+            values, calls = ordered(roots)
+            inputs = {origins[value][0]: origins[value][1:] for value in values if value in origins}
+            leaves = {x: Leaf(origins[x][0], x.dtype, len(x.shape)) if x in origins else _constant(x) for x in values}
+            program = Program.of(leaves, calls, roots)
+        models = [call.operation.function for call in calls if isinstance(call.operation.function, ModelFunction)]
+        # An equal program's constants serve this one too, which then holds no second copy.
+        program = next((known.program for known in self._recordings.values() if known.program == program), program)
+        return _Recording(program, inputs, results, tuple(map(_result_name, returned)), tuple(models))
+
+
+@overload
+def jit(function: Callable[..., Any], *, device: DeviceChoice = None) -> Function: ...
+@overload
+def jit(*, device: DeviceChoice = None) -> Callable[[Callable[..., Any]], Function]: ...
+def jit(function: Callable[..., Any] | None = None, *, device: DeviceChoice = None) -> Any:
+    """Compile a function of tensor operations and loaded models to one plan.
+
+    Arrays, Tensors, floats and lists of numbers are inputs, and may change freely. Other arguments are settings: each
+    new one is traced anew. With no `device`, it runs where its first model is, or else where its Tensors are.
+    """
+    return functools.partial(Function, device=device) if function is None else Function(function, device)
+
+
+def _kept(cache: dict[Hashable, _Kept], key: Hashable, most: int, make: Callable[[], _Kept]) -> _Kept:
+    """The cache forgets what was used longest ago."""
+    found = cache.pop(key, None)
+    cache[key] = found = make() if found is None else found
+    if len(cache) > most:
+        del cache[next(iter(cache))]
+    return found
+
+
+def _is_input(argument: Any) -> bool:
+    if isinstance(argument, list | tuple):
+        kinds = _number_kinds(argument)
+        # Tuples of integers are sizes and axes, and a named tuple keeps its names.
+        is_numbers = kinds and kinds <= {int, float} and not hasattr(argument, "_fields")
+        return bool(is_numbers) and (float in kinds or isinstance(argument, list))
+    if isinstance(argument, type | np.integer | np.bool_):
+        return False
+    return isinstance(argument, float) or hasattr(argument, "__array__") or hasattr(argument, "__array_interface__")
+
+
+def _number_kinds(item: Any) -> set[type]:
+    if isinstance(item, list | tuple):
+        return set().union(*map(_number_kinds, item))
+    return {float if isinstance(item, float | np.floating) else int if isinstance(item, int | np.integer) else object}
+
+
+def _is_result(result: Any) -> bool:
+    return isinstance(result, Tensor | np.ndarray | np.generic)
+
+
+def _argument(path: trees.Path, given: Any) -> Value:
+    return given._value if isinstance(given, Tensor) else value_of(as_array(f"argument {path[0]}", given))
+
+
+def _stand_in(value: Value) -> Value:
+    """It keeps the argument as an example, for a model whose shapes depend on data."""
+    return Value(value.shape, value.dtype, example=value, traced=True)
+
+
+def _constant(value: Value) -> Leaf:
+    array: Array = execution.on_host(execution.data_of(value))
+    digest = hashlib.sha256(array.tobytes()).digest()
+    return Leaf((digest, array.shape), array.dtype, array.ndim, constant=graph.constant(array))
+
+
+def _require_hashable(name: str, tree: trees.Tree) -> None:
+    for setting in trees.fixed_values(tree):
+        try:
+            hash(setting)
+        except TypeError:
+            kind = type(setting).__name__
+            raise InputError(f"{name}: a {kind} is neither an array nor hashable, so it is no argument.") from None
+
+
+def _result_name(path: trees.Path) -> str:
+    return ".".join(map(str, path if path and isinstance(path[0], str) else ("output", *path)))

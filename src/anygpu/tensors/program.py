@@ -1,0 +1,60 @@
+"""An expression as a source, which the engines run as they would a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from anygpu import operations as graph
+from anygpu.dtypes import Array
+from anygpu.formats import TensorInfo
+from anygpu.tensors.expression import Call, Leaf, Operation, Value
+
+
+@dataclass(unsafe_hash=True)
+class Program:
+    """Holds no sizes and no inputs' data, so it equals every other program of its structure.
+
+    Each step has an operation, and the numbers of its operands among the leaves and the results so far.
+    """
+
+    leaves: tuple[Leaf, ...] = ()
+    steps: tuple[tuple[Operation, tuple[int, ...]], ...] = ()
+    results: tuple[int, ...] = ()
+
+    format: str = "tensors"
+    inputs: tuple[TensorInfo, ...] = ()
+    outputs: tuple[TensorInfo, ...] = ()
+    signature: tuple[TensorInfo, ...] = ()
+    unused_inputs: tuple[TensorInfo, ...] = ()
+    optional_inputs: tuple[TensorInfo, ...] = ()
+    unsupported: tuple[str, ...] = ()
+    operators: Mapping[str, int] = field(default_factory=dict, compare=False)
+    metadata: Mapping[str, object] = field(default_factory=dict, compare=False)
+    state: Mapping[str, Array] = field(default_factory=dict, compare=False)
+    aliases: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def of(cls, leaves: Mapping[Value, Leaf], calls: Sequence[Call], roots: Sequence[Value]) -> Program:
+        numbers: dict[Value | Call, int] = {value: number for number, value in enumerate(leaves)}
+        count = len(leaves)
+
+        def number_of(value: Value) -> int:
+            return numbers[value] if value.call is None else numbers[value.call] + value.position
+
+        steps = []
+        for call in calls:
+            steps.append((call.operation, tuple(map(number_of, call.operands))))
+            numbers[call] = count
+            count += len(call.results)
+        return cls(tuple(leaves.values()), tuple(steps), tuple(map(number_of, roots)))
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(f"result {number}" for number in range(len(self.results)))
+
+    def trace(self, inputs: Mapping[str, graph.Tensor]) -> dict[str, graph.Tensor]:
+        nodes = [leaf.build(inputs) for leaf in self.leaves]
+        for operation, operands in self.steps:
+            nodes += operation.build([nodes[number] for number in operands])
+        return {name: nodes[number] for name, number in zip(self.output_names, self.results)}
