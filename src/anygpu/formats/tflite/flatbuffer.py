@@ -24,6 +24,7 @@ _RENAMED = {"fused_activation_function": "activation"}
 _ENUMS = {
     "activation": tflite.ActivationFunctionType,
     "padding": tflite.Padding,
+    "reduce_function": tflite.ReduceWindowFunction,
     "mode": tflite.MirrorPadMode,
     "kernel_type": tflite.LSTMKernelType,
     "weights_format": tflite.FullyConnectedOptionsWeightsFormat,

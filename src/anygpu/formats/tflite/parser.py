@@ -1,5 +1,6 @@
 """Turns subgraphs into programs, dropping what is not needed and noting what is not supported."""
 
+import math
 import typing
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -136,9 +137,10 @@ class Parser:
             elif tensor.type == "complex64" and not (operator.on_complex or operator.raw):
                 self.refuse(f"{call.operator} on complex numbers", name)
         try:
+            if (options := self._options(call, operator, name, outputs)) is None:
+                return None
             inputs = _fitted(inputs, operator)
-            options = self._options(call, operator, name, outputs)
-            updated = [inputs[index] for index in operator.updates]
+            updated = [inputs[index] if index < len(inputs) else None for index in operator.updates]
             if not all(tensor is not None and tensor.is_variable for tensor in updated):
                 raise ModelError("its state is not a variable tensor.")
             if "operands" in operator.spec.kwonlyargs:
@@ -149,17 +151,26 @@ class Parser:
             self.initialisers.append(options["init_subgraph_index"])
         return Step(name, call.operator, operator, inputs, options, [*outputs, *filter(None, updated)])
 
-    def _options(self, call: Call, operator: Operator, name: str, outputs: Sequence[Declaration]) -> dict[str, Any]:
+    def _options(
+        self, call: Call, operator: Operator, name: str, outputs: Sequence[Declaration]
+    ) -> dict[str, Any] | None:
+        """The function's keywords, or None if a value is unsupported."""
         spec = operator.spec
         given = call.options if operator.custom is None else operator.custom(call.custom_options)
         options: dict[str, Any] = {}
         for option, value in given.items():
             annotation = spec.annotations.get(option)
             if option not in spec.kwonlyargs:
-                if value and value != "NONE" and option not in _WITHOUT_EFFECT:
+                # TensorFlow's own attributes begin with an underscore.
+                if value and value != "NONE" and option not in _WITHOUT_EFFECT and not option.startswith("_"):
                     self.refuse(f"{call.operator} with the option {quoted(option)}", name)
             elif typing.get_origin(annotation) is Literal and value not in typing.get_args(annotation):
                 self.refuse(f"{call.operator} with {option} {value}", name)
+                return None
+            elif operator.custom is not None and annotation in (int, float, bool):
+                if not isinstance(value, int | float) or not math.isfinite(value):
+                    raise ModelError(f"its option {quoted(option)} is not a number.")
+                options[option] = annotation(value)
             else:
                 options[option] = self._subgraph(value) if annotation is Subgraph else value
         if "results" in spec.kwonlyargs:

@@ -4,9 +4,13 @@ from anygpu.formats.tflite.operators import (  # noqa: F401
     activations,
     arithmetic,
     control,
+    detection,
+    indexing,
     linear,
     movement,
+    recurrent,
     reductions,
+    spectra,
     windows,
 )
 from anygpu.formats.tflite.registry import OPERATORS

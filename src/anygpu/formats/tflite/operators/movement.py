@@ -85,7 +85,13 @@ def split_v(x: Tensor, sizes: Tensor, axis: Tensor, *, num_splits: int = 0) -> l
 
 @operator("SLICE", raw=True)
 def slice_(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
-    starts, counts = ops.sizes_of(begin), ops.sizes_of(size)
+    counts = ops.sizes_of(size)
+    if not (begin.is_constant or begin.op == "sizes" or any(same(count, -1) for count in counts)):
+        # The shape is known, so a start that the GPU computes need not be read back.
+        for axis, count in enumerate(counts):
+            x = x if count == x.shape[axis] else ops.take(x, ops.iota(count, begin.dtype) + begin[axis], axis)
+        return x
+    starts = ops.sizes_of(begin)
     for axis, (length, start, count) in enumerate(zip(x.shape, starts, counts, strict=True)):
         stop = length if same(count, -1) else start + count
         if not 0 <= start <= stop <= length:

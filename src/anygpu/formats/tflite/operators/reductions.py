@@ -1,6 +1,10 @@
 """Reductions, running sums and sorting."""
 
+import functools
+from typing import Literal
+
 from anygpu import operations as ops
+from anygpu.dtypes import FLOAT32_MAX
 from anygpu.formats.tflite.operators.operands import integer, integers
 from anygpu.formats.tflite.registry import operator
 from anygpu.operations import Tensor
@@ -25,7 +29,11 @@ def _register_reduction(name: str, kind: str) -> None:
 def _register_segments(kind: str) -> None:
     @operator(f"UNSORTED_SEGMENT_{kind.upper()}")
     def unsorted_segments(x: Tensor, ids: Tensor, count: Tensor) -> Tensor:
-        return ops.segment_reduce(kind, x, ids, ops.sizes_of(count)[0])
+        y = ops.segment_reduce(kind, x, ids, ops.sizes_of(count)[0])
+        if x.dtype.kind != "f" or kind in ("sum", "prod"):
+            return y
+        # An empty segment holds the furthest finite number.
+        return ops.maximum(y, -FLOAT32_MAX) if kind == "max" else ops.minimum(y, FLOAT32_MAX)
 
 
 for _name, _kind in _REDUCTIONS.items():
@@ -62,3 +70,25 @@ def cumsum(x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = 
         x = ops.pad(x, [(1, -1) if other == along else (0, 0) for other in range(x.ndim)])
     sums = ops.scan("sum", x, along)
     return ops.flip(sums, along) if reverse else sums
+
+
+_COMBINE = {"ADD": "add", "MUL": "multiply", "MINIMUM": "minimum", "MAXIMUM": "maximum", "ALL": "and", "ANY": "or"}
+
+
+@operator("REDUCE_WINDOW", raw=True)
+def reduce_window(
+    x: Tensor,
+    initial: Tensor,
+    taps: Tensor,
+    strides: Tensor,
+    dilations: Tensor,
+    *,
+    reduce_function: Literal["ADD", "MUL", "MINIMUM", "MAXIMUM", "ALL", "ANY"],
+) -> Tensor:
+    combine = functools.partial(ops.elementwise, _COMBINE[reduce_function])
+    window = ops.Window(integers(taps), integers(strides), integers(dilations))
+    for axis, count in enumerate(window.positions(x.shape, [(0, 0)] * x.ndim)):
+        stride, starts = window.strides[axis], range(0, window.spans[axis], window.dilations[axis])
+        parts = [ops.slice_axis(x, axis, start, start + (count - 1) * stride + 1, stride) for start in starts]
+        x = functools.reduce(combine, parts)
+    return combine(ops.reshape(initial, ()), x)
