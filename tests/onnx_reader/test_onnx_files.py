@@ -117,9 +117,7 @@ def archive():
         "pickle": pickle.dumps({"weight": [1.0]}, 2),
         "git-LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n",
         "HTML": b"\n<!DOCTYPE html><html><title>Sign in</title></html>",
-        "TFLite": b"\x1c\0\0\0TFL3" + bytes(30),
-        "TensorFlow.js": b'{\n "format": "graph-model", "modelTopology": {}}',
-        "JSON": b'{"hidden_size": 384}',
+        "JSON": b'[{"hidden_size": 384}]',
         "safetensors": b'\x10\0\0\0\0\0\0\0{"a": {}}',
         "text": b"Entry not found",
         "no format": bytes(range(255, 0, -1)),
@@ -129,7 +127,7 @@ def archive():
 def test_foreign_files_are_named(tmp_path, kind, data):
     path = tmp_path / "model.onnx"
     path.write_bytes(data)
-    with pytest.raises(anygpu.ModelError, match=rf'model\.onnx" .*{kind}.*expected an ONNX model'):
+    with pytest.raises(anygpu.ModelError, match=rf'model\.onnx" .*{kind}.*expected an ONNX, TensorFlow.js or TFLite'):
         read(path)
 
 

@@ -18,14 +18,13 @@ _FOREIGN = {
     rb"\x89HDF": "an HDF5 file, such as a Keras model",
     rb"\x93NUMPY": "a NumPy array",
     rb"GGUF": "a GGUF model",
-    rb".{4}TFL3": "a TFLite model",
     rb".{4}ORTM": "a model in ONNX Runtime's own .ort format",
     rb'.{4}\0{4}\{"': "a safetensors file, which holds weights but no graph",
     rb"\s*<(?i:!doctype html|html|head)": "an HTML page, perhaps saved in place of a download",
-    rb'\s*\{.*"(modelTopology|weightsManifest|graph-model|layers-model)"': "a TensorFlow.js model",
     rb'\s*[{\[]\s*["{]': "a JSON file",
     rb"[\t\n\r -~]+\Z": "a text file",
 }
+_EXPECTED = "expected an ONNX, TensorFlow.js or TFLite model"
 # Field 1, the IR version, which writers put first.
 _ONNX_START = b"\x08"
 
@@ -34,7 +33,7 @@ def parse_model(model: Path | bytes) -> ModelProto:
     subject = quoted(model) if isinstance(model, Path) else "the data given"
     data = _contents(model) if isinstance(model, Path) else model
     if not data:
-        raise ModelError(f"{subject} is empty; expected an ONNX model.")
+        raise ModelError(f"{subject} is empty; {_EXPECTED}.")
     proto = ModelProto()
     try:
         proto.ParseFromString(data)
@@ -45,10 +44,10 @@ def parse_model(model: Path | bytes) -> ModelProto:
         return proto
     for pattern, kind in _FOREIGN.items():
         if re.match(pattern, data[:4096], re.DOTALL):
-            raise ModelError(f"{subject} seems to be {kind}; expected an ONNX model.")
+            raise ModelError(f"{subject} seems to be {kind}; {_EXPECTED}.")
     if data.startswith(_ONNX_START):
         raise ModelError(f"{subject} starts like an ONNX model, but is truncated or damaged ({len(data):,} bytes).")
-    raise ModelError(f"{subject} is in no format that anygpu knows; expected an ONNX model.")
+    raise ModelError(f"{subject} is in no format that anygpu knows; {_EXPECTED}.")
 
 
 def _contents(path: Path) -> bytes:
@@ -56,9 +55,9 @@ def _contents(path: Path) -> bytes:
         if path.is_dir():
             found = ", ".join(quoted(file.name) for file in sorted(path.glob("*.onnx"))[:5])
             hint = f" It holds {found}." if found else ""
-            raise ModelError(f"{quoted(path)} is a folder; expected an ONNX model file.{hint}")
+            raise ModelError(f"{quoted(path)} is a folder; {_EXPECTED}.{hint}")
         return path.read_bytes()
     except FileNotFoundError:
-        raise ModelError(f"{quoted(path)} does not exist; expected an ONNX model file.") from None
+        raise ModelError(f"{quoted(path)} does not exist; {_EXPECTED}.") from None
     except OSError as error:
         raise ModelError(f"{quoted(path)} cannot be read: {error.strerror}.") from None

@@ -1,0 +1,96 @@
+"""`ops.cond` and `ops.while_loop` for values that may be lists or complex, which travel through them as tensors."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from anygpu import operations as ops
+from anygpu.dtypes import BOOL
+from anygpu.errors import InputError, UnsupportedError
+from anygpu.formats.tfjs.values import Complex, TensorList, Value
+from anygpu.operations import Tensor
+
+Values = list[Value]
+
+# A loop over lists is unrolled up to this many trips, so that their items need never be stacked.
+_UNROLLED = 16
+_MOST_TRIPS = 10_000
+
+
+def branch(predicate: Value, then: Callable[[], Values], otherwise: Callable[[], Values], reads: Values) -> Values:
+    truth = _truth(predicate)
+    if truth.is_constant or not _all_stack(reads):
+        return then() if ops.value_of(truth) else otherwise()
+    kinds: Values = []
+
+    def flattened(side: Callable[[], Values]) -> list[Tensor]:
+        kinds[:] = side()
+        return _flatten(kinds)
+
+    results = ops.cond(truth, functools.partial(flattened, then), functools.partial(flattened, otherwise))
+    return _unflatten(results, kinds)
+
+
+def loop(condition: Callable[[Values], Value], body: Callable[[Values], Values], state: Values) -> Values:
+    if any(isinstance(value, TensorList) for value in state):
+        if (unrolled := _unroll(condition, body, state, _UNROLLED, known_only=True)) is not None:
+            return unrolled
+        # A list that starts blank learns its items' shape from a trip that is traced and thrown away.
+        after = body(state)
+        state = [
+            old.expecting(new.item_shape) if isinstance(old, TensorList) and isinstance(new, TensorList) else old
+            for old, new in zip(state, after)
+        ]
+        if not _all_stack([*state, *after]):
+            if (unrolled := _unroll(condition, body, state, _MOST_TRIPS, known_only=False)) is None:
+                raise UnsupportedError(f"a loop over a list of unlike shapes takes more than {_MOST_TRIPS:,} trips.")
+            return unrolled
+    results = ops.while_loop(
+        lambda tensors: _truth(condition(_unflatten(tensors, state))),
+        lambda tensors: _flatten(body(_unflatten(tensors, state))),
+        _flatten(state),
+    )
+    return _unflatten(results, state)
+
+
+def _unroll(
+    condition: Callable[[Values], Value], body: Callable[[Values], Values], state: Values, most: int, known_only: bool
+) -> Values | None:
+    for _ in range(most + 1):
+        truth = _truth(condition(state))
+        if known_only and not truth.is_constant:
+            break
+        if not ops.value_of(truth):
+            return state
+        state = body(state)
+    return None
+
+
+def _truth(predicate: Value) -> Tensor:
+    if not isinstance(predicate, Tensor) or predicate.size != 1:
+        raise InputError("a condition must be a tensor of one element.")
+    return ops.reshape(ops.cast(predicate, BOOL), ())
+
+
+def _all_stack(values: Values) -> bool:
+    return all(value.item_shape is not None for value in values if isinstance(value, TensorList))
+
+
+def _flatten(values: Values) -> list[Tensor]:
+    tensors = []
+    for value in values:
+        if isinstance(value, Complex):
+            tensors += [value.real, value.imag]
+        else:
+            tensors.append(value.stacked() if isinstance(value, TensorList) else value)
+    return tensors
+
+
+def _unflatten(tensors: Sequence[Tensor], kinds: Values) -> Values:
+    remaining = iter(tensors)
+    values: Values = []
+    for kind in kinds:
+        if isinstance(kind, Complex):
+            values.append(Complex(next(remaining), next(remaining)))
+        else:
+            values.append(kind.holding(next(remaining)) if isinstance(kind, TensorList) else next(remaining))
+    return values

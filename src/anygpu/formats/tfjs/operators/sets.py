@@ -1,0 +1,32 @@
+"""Operators that compare every entry with every other, and whose results have a length that the data decides."""
+
+from anygpu import operations as ops
+from anygpu.dtypes import INT32
+from anygpu.errors import InputError
+from anygpu.formats.tfjs.operators.indexing import where
+from anygpu.formats.tfjs.operators.operands import as_int, integers
+from anygpu.formats.tfjs.registry import operator
+from anygpu.operations import Tensor
+
+
+@operator("Unique", "UniqueV2")
+def unique(x: Tensor, axis: Tensor | None = None) -> list[Tensor]:
+    """The distinct slices in order of first appearance, and for each slice its place among them."""
+    (along,) = (integers(axis) if axis is not None else []) or [0]
+    count = x.shape[ops.normal_axis(along, x.ndim)]
+    if count == 0:
+        return [x, ops.full((0,), 0, INT32)]
+    rows, positions = ops.reshape(ops.moveaxis(x, along, 0), (count, -1)), ops.iota(count, INT32)
+    alike = ops.reduce("min", ops.equal(rows[:, None], rows[None]), -1)
+    first = ops.reduce("min", ops.where(alike, positions, positions[:, None]), -1)
+    is_new = ops.equal(first, positions)
+    places = ops.scan("sum", as_int(is_new), 0) - 1
+    return [ops.take(x, where(is_new)[:, 0], along, trusted=True), ops.take(places, first, trusted=True)]
+
+
+@operator("ListDiff")
+def list_diff(x: Tensor, unwanted: Tensor) -> list[Tensor]:
+    if x.ndim != 1 or unwanted.ndim != 1:
+        raise InputError(f"needs two vectors, not shapes {x.shape} and {unwanted.shape}.")
+    kept = where(~ops.reduce("max", ops.equal(x[:, None], unwanted), -1))[:, 0]
+    return [ops.take(x, kept, trusted=True), kept]
