@@ -42,7 +42,8 @@ const commands = {
   async open() {
     if (!(await tf.setBackend(backend))) throw new Error(`TensorFlow.js cannot start its ${backend} backend`);
     if (backend !== 'webgpu') return null;
-    const { vendor, architecture, device, description, isFallbackAdapter } = tf.backend().device.adapterInfo;
+    const { adapterInfo } = /** @type {any} */ (tf.backend()).device;
+    const { vendor, architecture, device, description, isFallbackAdapter } = adapterInfo;
     return { vendor, architecture, device, description, isFallbackAdapter };
   },
 
