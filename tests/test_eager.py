@@ -1,8 +1,10 @@
 """Eager tensors and anygpu.ops, against NumPy, ONNX Runtime and TensorFlow.js."""
 
+import copy
 import gc
 import math
 import os
+import pickle
 import subprocess
 import sys
 import types
@@ -213,6 +215,7 @@ REFUSED = {
     "real numbers": lambda x: x + "1",
     "not an array of numbers": lambda x: x + [[1], [1, 2]],  # noqa: RUF005
     "300 does not fit in uint8": lambda x: x.astype("uint8") + 300,
+    "fits no dtype": lambda x: x * 10**400,
     "not a dtype": lambda x: x.astype("float33"),
     "not defined for float32": lambda x: x & x,
     "cannot be multiplied": lambda x: x @ x,
@@ -280,6 +283,11 @@ def test_tensors_behave_as_python_and_numpy_expect():
     assert anygpu.tensor(np.zeros(2), "numpy").dtype == np.float32
 
 
+def test_tensors_can_be_copied_and_pickled(device):
+    x = anygpu.tensor(N, device)
+    check([copy.copy(x), copy.deepcopy(x), pickle.loads(pickle.dumps(x))], [N] * 3)
+
+
 def test_an_index_on_the_gpu_is_checked_when_it_is_used():
     picked = anygpu.tensor(Y, "webgpu")[anygpu.tensor([1, 4], "webgpu")]
     with pytest.raises(InputError, match="index 4"):
@@ -311,6 +319,24 @@ def test_sizes_that_change_share_a_plan():
     with watching() as traffic:
         total(9), total(18)
     assert traffic.plans == 0
+
+
+RESIZED = {
+    "broadcast": lambda x: (x + x[:, :1]).max(1) * x.mean(),
+    "conv": lambda x: ops.max_pool(ops.conv2d(x, floats(3, 3, x.shape[3], 2), 2, "same"), 2, padding="same"),
+    "index": lambda x: ops.concat(ops.split(x, [1, -1], 2)[::-1], 2)[0, [0, -1], ..., 0].sum(-1),
+    "sort": lambda x: ops.topk(ops.softmax(x.flatten()), 2)[0] + ops.sort(x.flatten())[:2],
+    "crop": lambda x: ops.crop_and_resize(ops.flip_left_right(x), BOXES[: len(x)], [0] * len(x), 3),
+    "rotate": lambda x: ops.resize(ops.rotate_with_offset(x, 0.3, 1), (4, 5)),
+    "suppress": lambda x: ops.non_max_suppression(ops.pad(x, [(0, 0)] * 3 + [(0, 3)])[..., :4], x[..., 0], 2)[1],
+}
+
+
+@pytest.mark.parametrize("name", RESIZED if ALL_ON_GPU else ["index"])
+def test_an_expression_holds_for_sizes_other_than_its_first(name):
+    for shape in [(1, 4, 4, 3), (2, 6, 5, 3), (1, 1, 2, 1), (2, 7, 7, 2)]:
+        on_gpu, on_numpy = (RESIZED[name](anygpu.tensor(floats(*shape), device)) for device in ("webgpu", "numpy"))
+        check(on_gpu, np.asarray(on_numpy))
 
 
 def test_pictures_upload_as_bytes():

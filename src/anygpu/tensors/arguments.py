@@ -86,6 +86,10 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
+def listed(value: Any) -> list[Any]:
+    return list(value) if is_sequence(value) else [value[()] if isinstance(value, np.ndarray) else value]
+
+
 def _shown(value: Any) -> str:
     if isinstance(value, str):
         return quoted(value)

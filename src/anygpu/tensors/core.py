@@ -224,6 +224,15 @@ class Tensor:
             raise InputError("a tensor cannot be changed, so it cannot be `out`.")
         return function(*map(_read, inputs), **{name: _read(option) for name, option in options.items()})
 
+    def __deepcopy__(self, memo: Any = None) -> Tensor:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A device belongs to its process, so a pickled tensor goes to whichever one first needs it."""
+        return as_tensor, ("unpickle", self.numpy())
+
     def __format__(self, specification: str) -> str:
         return format(self.item(), specification) if specification else str(self)
 

@@ -18,7 +18,6 @@ from anygpu import operations as graph
 from anygpu.dtypes import Array
 from anygpu.engine import GpuEngine, Statistics
 from anygpu.errors import DeviceError, InputError
-from anygpu.operations.images import angle_terms
 from anygpu.runtime import Device, DeviceChoice
 from anygpu.tensors import execution, trees
 from anygpu.tensors.arguments import as_array
@@ -143,7 +142,7 @@ class Function:
         engine = _kept(self._engines, (recording.program, device), _MOST_ENGINES, make)
         given = list(found.values())
         feeds = {
-            name: angle_terms(given[number]) if as_angle else execution.data_of(values[number], device)
+            name: graph.angle_terms(given[number]) if as_angle else execution.data_of(values[number], device)
             for name, (number, as_angle) in recording.inputs.items()
         }
         return _Run(recording, engine, device, feeds, any(isinstance(x, Tensor) for x in given))
@@ -164,7 +163,7 @@ class Function:
             name = str(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
             origins[value] = name, number, False
             if isinstance(given, float):
-                value.angle = _stand_in(value_of(angle_terms(given)))
+                value.angle = _stand_in(value_of(graph.angle_terms(given)))
                 origins[value.angle] = f"the angle {name}", number, True
         bound.arguments = trees.unflatten(tree, iter(stand_ins))
         returned: dict[trees.Path, Any] = {}

@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from anygpu import operations as graph
 from anygpu.dtypes import FLOAT32, INT32
 from anygpu.errors import InputError
-from anygpu.operations.images import angle_terms
-from anygpu.tensors.arguments import is_sequence, one_of, real, whole, wholes
+from anygpu.tensors.arguments import listed, one_of, real, whole, wholes
 from anygpu.tensors.core import Operand, Tensor, apply, apply_many, as_tensor, holds_tensor
 
 _METHODS = ("bilinear", "nearest")
@@ -51,7 +49,7 @@ def crop_and_resize(
     """
     name = "crop_and_resize"
     options = {"size": wholes(name, "size", size, 2, 1), "method": one_of(name, "method", method, _METHODS)}
-    if not holds_tensor(box_indices) and not np.size(box_indices):  # type: ignore[arg-type]
+    if isinstance(box_indices, list | tuple) and not box_indices:
         box_indices = np.zeros(0, INT32)
     return apply(name, _cropped, images, boxes, box_indices, fill, **options)
 
@@ -75,9 +73,9 @@ def rotate_with_offset(images: Operand, radians: Operand, fill: Operand = 0, cen
         fill = _filling(name, fill, images)
     if holds_tensor(center):
         return apply(name, _rotated_about, images, angle, fill, center)
-    fractions = tuple(real(name, "center", part) for part in _listed(center))
+    fractions = tuple(real(name, "center", part) for part in listed(center))
     if not holds_tensor(radians):
-        angle = as_tensor(name, angle_terms(float(np.asarray(radians).item())))
+        angle = as_tensor(name, graph.angle_terms(float(np.asarray(radians).item())))
     elif angle._value.angle is not None:
         angle = Tensor(angle._value.angle)
     return apply(name, graph.rotate_with_offset, images, angle, fill, center=fractions)
@@ -108,12 +106,8 @@ def non_max_suppression(
     return indices, kept, count
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if is_sequence(value) else [value[()] if isinstance(value, np.ndarray) else value]
-
-
 def _filling(name: str, fill: Operand, images: Tensor) -> Operand:
-    values = [real(name, "fill", part) for part in _listed(fill)]
+    values = [real(name, "fill", part) for part in listed(fill)]
     if len(values) == 3 and images._value.shape[3] == 4:
         values.append(255)
     if images.dtype.kind in "iu":

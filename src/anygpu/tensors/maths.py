@@ -39,6 +39,8 @@ def _is_number(operand: Any) -> bool:
 
 
 def _number(name: str, number: Any, like: DType) -> Tensor:
+    if isinstance(number, int) and number.bit_length() > 128:
+        raise InputError(f"{name}: an integer of {number.bit_length()} bits fits no dtype.")
     if like.kind == "f" or isinstance(number, float) or name == "divide":
         with np.errstate(over="ignore"):
             return as_tensor(name, np.asarray(float(number), like if like.kind == "f" else FLOAT32))

@@ -10,7 +10,7 @@ from anygpu import operations as graph
 from anygpu.errors import InputError
 from anygpu.expr import Dim
 from anygpu.operations.views import PAD_MODES
-from anygpu.tensors.arguments import Axes, axes, is_sequence, one_of, pairs, real, whole, wholes
+from anygpu.tensors.arguments import Axes, axes, is_sequence, listed, one_of, pairs, real, whole, wholes
 from anygpu.tensors.core import Operand, Tensor, apply, apply_many, as_tensor
 from anygpu.tensors.maths import typed
 
@@ -89,8 +89,9 @@ def pad(
     x, fill = as_tensor("pad", x), real("pad", "fill", fill)
     if x.dtype.kind in "iu" and not np.iinfo(x.dtype).min <= fill <= np.iinfo(x.dtype).max:
         raise InputError(f"pad: fill {fill:g} does not fit in {x.dtype}.")
-    given = list(widths) if isinstance(widths, Sequence | np.ndarray) and is_sequence(widths) else [widths]
-    given = given if any(map(is_sequence, given)) or len(given) == 1 else [given]  # type: ignore[list-item]
+    given = listed(widths)
+    if len(given) > 1 and not any(map(is_sequence, given)):
+        given = [given]
     each = pairs("pad", "widths", given * x.ndim if len(given) == 1 else given, x.ndim)
     return apply("pad", graph.pad, x, widths=each, mode=one_of("pad", "mode", mode, PAD_MODES), fill=fill)
 
