@@ -181,6 +181,15 @@ def test_a_model_inside_may_decide_a_shape(device):
         anygpu.jit(lambda x, shape: model(x, shape).shape)(X, [2, 10])
 
 
+def test_a_model_inside_may_read_back(device):
+    nodes = [node("ArgMax", "x", "end"), node("Slice", "x start end", "y")]
+    model = anygpu.load(build(nodes, {"x": floats(100)}, ["y"], {"start": [0]}), device)
+    before_peak = anygpu.jit(lambda x: model(x * 2) + 1)
+    for peak in (40, 17, 0):
+        x = floats(100) + 99 * (np.arange(100) == peak).astype(np.float32)
+        assert_same([before_peak(x)], [x[:peak] * 2 + 1])
+
+
 @pytest.mark.parametrize(
     ("function", "arguments", "message"),
     [
