@@ -50,7 +50,7 @@ async function serve() {
       const request = JSON.parse(line, unpack);
       answer = JSON.stringify({ result: await (request.model ? execute(request) : call(request)) }, pack);
     } catch (error) {
-      answer = JSON.stringify({ error: String(error) });
+      answer = JSON.stringify({ error: error instanceof Error ? error.stack : String(error) });
     }
     process.stdout.write(`${answer}\n`);
   }

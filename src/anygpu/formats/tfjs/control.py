@@ -34,22 +34,31 @@ def loop(condition: Callable[[Values], Value], body: Callable[[Values], Values],
     if any(isinstance(value, TensorList) for value in state):
         if (unrolled := _unroll(condition, body, state, _UNROLLED, known_only=True)) is not None:
             return unrolled
-        # A list that starts blank learns its items' shape from a trip that is traced and thrown away.
-        after = body(state)
-        state = [
-            old.expecting(new.item_shape) if isinstance(old, TensorList) and isinstance(new, TensorList) else old
-            for old, new in zip(state, after)
-        ]
-        if not _all_stack([*state, *after]):
+        if (stackable := _stackable(body, state)) is None:
             if (unrolled := _unroll(condition, body, state, _MOST_TRIPS, known_only=False)) is None:
                 raise UnsupportedError(f"a loop over a list of unlike shapes takes more than {_MOST_TRIPS:,} trips.")
             return unrolled
+        state = stackable
     results = ops.while_loop(
         lambda tensors: _truth(condition(_unflatten(tensors, state))),
         lambda tensors: _flatten(body(_unflatten(tensors, state))),
         _flatten(state),
     )
     return _unflatten(results, state)
+
+
+def _stackable(body: Callable[[Values], Values], state: Values) -> Values | None:
+    """A list that starts blank learns its items' shape from a trip that is traced and thrown away."""
+    try:
+        after = body(state)
+    except InputError:
+        # The body of a loop that makes no trip need not be valid.
+        return None
+    state = [
+        old.expecting(new.item_shape) if isinstance(old, TensorList) and isinstance(new, TensorList) else old
+        for old, new in zip(state, after)
+    ]
+    return state if _all_stack([*state, *after]) else None
 
 
 def _unroll(
