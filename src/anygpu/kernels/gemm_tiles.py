@@ -99,6 +99,8 @@ _SOFTWARE_TILINGS = [Tiling(*fields, 1, 1, 0) for fields in [(16, 4, 2, 4), (16,
 _UNITS = 132
 # Some software drivers end a loop after 65,535 turns.
 _MOST_STEPS = 4096
+# Microseconds that splitting must save, since its second launch is also one more shader to compile and to record.
+_SPLIT_MARGIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ def ranked(extent: Extent, target: Target) -> list[Tiling]:
             if not crowded and (splits == 1 or steps >= 2 * splits) and (steps <= _MOST_STEPS * splits or splits == 64):
                 options.add(replace(tiling, splits=splits))
     cost = _software_cost if target.is_software else estimate
-    return sorted(options, key=lambda tiling: (cost(extent, tiling), tiling.name))
+    return sorted(options, key=lambda tiling: (cost(extent, tiling) + _SPLIT_MARGIN * (tiling.splits > 1), tiling.name))
 
 
 def _software_cost(extent: Extent, tiling: Tiling) -> float:
