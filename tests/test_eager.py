@@ -369,13 +369,18 @@ def test_a_model_checks_and_converts_tensors():
 
 
 def test_a_loop_that_never_reads_holds_a_bounded_amount():
+    def values_alive():
+        gc.collect()
+        return sum(type(item).__qualname__ == "Value" for item in gc.get_objects())
+
+    # Programs that other tests left in the cache hold values too.
+    before = values_alive()
     total = anygpu.tensor(np.zeros(3, np.float32), "numpy")
     with watching() as traffic:
         for _ in range(10 * execution.MOST_PENDING):
             total = (total + total) / 2 + 1
-    gc.collect()
     assert traffic.programs <= 4
-    assert sum(type(item).__qualname__ == "Value" for item in gc.get_objects()) < 3 * execution.MOST_PENDING
+    assert values_alive() - before < 3 * execution.MOST_PENDING
     check(total, np.full(3, 10 * execution.MOST_PENDING, np.float32))
 
 
