@@ -88,7 +88,7 @@ def gpu_profile(kernel_count=12):
         "gpu_timeline": [{"kernel": i, "start_ms": 0.3 + sum(times[:i]), "ms": ms} for i, ms in enumerate(times)],
         "load": _stage({"reading the model": 41.0, "opening the device": 120.0}),
         "first_run": _stage({"tracing": 300.0, "compiling": 520.0, "compiling shaders": 1400.0, "download": 1.0}),
-        "syncs": 2,
+        "syncs": 1,
         "read_backs": [{"node": "nms", "count": 1, "ms": 0.1 * gpu_ms}],
         "gpu_ms": gpu_ms,
         "dispatches": kernel_count,

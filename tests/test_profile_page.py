@@ -4,8 +4,10 @@ import json
 from itertools import combinations
 
 import pytest
+from onnx_models import build, floats, node
 from sample_profile import gpu_profile, numpy_profile
 
+import anygpu
 from anygpu.profiling.chrome_trace import chrome_trace
 from anygpu.profiling.page import embedded, render
 
@@ -165,6 +167,20 @@ def test_reports_in_a_notebook_keep_to_their_frames(show):
     assert second.locator("h1").text_content() == "detector.onnx"
     assert notebook.evaluate("[...document.body.children].map(child => child.tagName)") == ["H1", "IFRAME", "IFRAME"]
     assert notebook.evaluate("document.querySelector('iframe').contentDocument") is None
+
+
+def test_a_real_nodes_name_stays_text_in_the_saved_page_and_the_notebook(show, tmp_path):
+    name, feeds = "</script><b>", {"x": floats(8, 8)}
+    with anygpu.load(build([node("MatMul", "x x", "y", name=name)], feeds, ["y"]), device="webgpu") as model:
+        report = model.profile(feeds, runs=3)
+    report.save(tmp_path / "profile.html")
+    page = show((tmp_path / "profile.html").read_text(encoding="utf-8") + report._repr_html_())
+
+    for frame in (page, page.locator("iframe").content_frame):
+        frame.locator(".kernel button").click()
+        assert texts(frame, ".details code") == [name]
+        assert texts(frame, ".details pre") == report.to_dict()["shaders"]
+        assert texts(frame, "b") == ["Steady run", "Load", "First run"]
 
 
 def tracks_of(profile):

@@ -25,7 +25,7 @@ export function rooflineSection(profile, openKernel) {
   if (ceilings === null || points.length === 0) return null;
 
   const ridge = ceilings.flops_per_s / ceilings.bytes_per_s;
-  const x = logScale([ridge / 10, ridge * 3, ...points.map(({ intensity }) => intensity)], PLOT.left, PLOT.right);
+  const x = logScale([ridge / 10, ridge * 5, ...points.map(({ intensity }) => intensity)], PLOT.left, PLOT.right);
   const speeds = points.map(({ kernel }) => kernel.flops_per_s);
   const y = logScale([ceilings.flops_per_s, ceilings.bytes_per_s * x.least, ...speeds], PLOT.bottom, PLOT.top);
 
@@ -102,6 +102,6 @@ function roof({ flops_per_s, bytes_per_s }, x, y) {
   return [
     svg("polyline", { points: `${foot.x},${foot.y} ${ridge.x},${ridge.y} ${PLOT.right},${ridge.y}` }),
     svg("text", { class: "ceiling", transform: alongSlope, y: -7 }, quantity(bytes_per_s, "B/s")),
-    svg("text", { class: "ceiling end", x: PLOT.right - 6, y: ridge.y - 7 }, quantity(flops_per_s, "FLOP/s")),
+    svg("text", { class: "ceiling start", x: ridge.x, y: ridge.y - 7 }, quantity(flops_per_s, "FLOP/s")),
   ];
 }

@@ -23,13 +23,12 @@ export function pageHeader({ title, anygpu, device, inputs, notes }) {
 /** @param {Profile} profile */
 export function headlineFigures(profile) {
   const range = `${duration(profile.fastest_ms)} to ${duration(profile.slowest_ms)}`;
-  const readBacks = profile.read_backs.reduce((sum, { count }) => sum + count, 0);
   const timing = profile.gpu_timing;
   const figures = [
     ["Wall time", duration(profile.wall_ms), `${counted(profile.runs, "run")}, ${range}`],
     ["GPU time", timing ? duration(profile.gpu_ms) : "–", timing ? `by ${timing.method}` : "nothing ran on a GPU"],
     ["Dispatches", profile.dispatches.toLocaleString("en-US"), `of ${counted(profile.shaders.length, "shader")}`],
-    ["Read-backs", String(readBacks), `${counted(profile.syncs, "wait")} for the GPU in all`],
+    ["Read-backs", String(profile.syncs), "in the middle of a run"],
   ];
   const cards = figures.map(([name, value, context]) =>
     html("div", {}, html("dt", {}, name), html("dd", { class: "value" }, value), html("dd", {}, context)),
@@ -40,7 +39,16 @@ export function headlineFigures(profile) {
 /** @param {Profile} profile */
 export function findingsSection({ findings }) {
   if (findings.length === 0) return null;
-  return section("findings", "Findings", html("ul", {}, ...findings.map(({ text }) => html("li", {}, text))));
+  const items = findings.map(({ text }) => html("li", {}, ...withCode(text)));
+  return section("findings", "Findings", html("ul", {}, ...items));
+}
+
+/**
+ * Findings put commands between backticks.
+ * @param {string} text
+ */
+function withCode(text) {
+  return text.split(/`([^`]+)`/).map((part, position) => (position % 2 === 1 ? html("code", {}, part) : part));
 }
 
 /** @param {Profile} profile */
