@@ -33,6 +33,8 @@ _FAMILIES: dict[str, Callable[[Node, Target], list[Candidate]]] = {
     "scatter": pointwise.scatter,
     "suppress": suppression.suppress,
 }
+# The families that can come up with no candidate.
+_MAY_DECLINE = ("attention", "pool")
 
 
 def candidates(group: Group, target: Target) -> list[Candidate]:
@@ -43,7 +45,9 @@ def candidates(group: Group, target: Target) -> list[Candidate]:
 
 def has_kernel(node: Node, target: Target) -> bool:
     """A composite that has none for this shape and target runs as its decomposition."""
-    return node.op in LIGHT or (node.op in _FAMILIES and bool(_FAMILIES[node.op](node, target)))
+    if node.op in _MAY_DECLINE:
+        return bool(_FAMILIES[node.op](node, target))
+    return node.op in LIGHT or node.op in _FAMILIES
 
 
 __all__ = ["Candidate", "Group", "Task", "candidates", "has_kernel", "stored_dtype"]
