@@ -360,3 +360,43 @@ def test_bench_reports_times_and_the_plan(command):
     text = command("bench two.onnx -d webgpu --runs 3").out
     for expected in ('Input "a": made up', "Load", "First run", "median of 3", "Dispatches", "Activations"):
         assert expected in text
+
+
+def test_profile_makes_up_inputs_and_says_so(command):
+    outcome = command("profile two.onnx -d webgpu --runs 2 -o before.json -o page.html -o run.trace.json")
+    assert outcome.status == 0, outcome.err
+    for wanted in ('Input "a": made up', "unattributed", "Elementwise | pointwise", 'Saved "page.html"'):
+        assert wanted in outcome.out
+    after = command("profile two.onnx a.npy -d webgpu --runs 2 --outputs relu --json").json
+    assert after["notes"] == [] and after["title"] == "two.onnx" and after["dispatches"] == 1
+    Path("after.json").write_text(json.dumps(after))
+    changes = command("profile --compare before.json after.json")
+    assert "gone" in changes.out and "The inputs differ" in changes.out
+    assert len(command("profile --compare before.json after.json --json").json["kernels"]) == 2
+
+
+def test_profile_and_verify_take_a_jit_function(command):
+    Path("app.py").write_text("import anygpu\nprint('hi')\nroot = anygpu.jit(lambda x: x ** 0.5, device='webgpu')")
+    assert command("profile app.py:root --shape x=4x4 --runs 1 --json").json["inputs"][0]["shape"] == [4, 4]
+    outcome = command("verify app.py:root a.npy")
+    assert outcome.status == 1 and "first to turn NaN" in outcome.out
+    assert 'It has "root"' in command("verify app.py:other").err
+
+
+def test_verify_passes_a_right_model(command):
+    assert command("verify two.onnx a.npy b.npy -d webgpu --json").json["ok"]
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("profile two.onnx -o out.pdf", 1, "must end in .html"),
+        ("profile two.onnx -o missing/out.html", 1, "cannot save"),
+        ("profile --compare two.onnx", 2, "two saved profiles"),
+        ("profile --compare a.npy none.json", 1, "is not a profile"),
+        ("verify two.onnx -d numpy", 1, "no GPU to compare"),
+    ],
+)
+def test_profile_and_verify_refuse(command, line, status, message):
+    outcome = command(line)
+    assert outcome.status == status and message in outcome.err

@@ -5,6 +5,7 @@ from anygpu.engine import Statistics
 from anygpu.errors import AnygpuWarning, DeviceError, Error, InputError, ModelError, UnsupportedError
 from anygpu.formats import TensorInfo
 from anygpu.model import Model, load
+from anygpu.profiling import Report, Verdict
 from anygpu.runtime import Device, devices
 from anygpu.session import InferenceSession
 from anygpu.tensors import Function, Tensor, jit, tensor
@@ -20,10 +21,12 @@ __all__ = [
     "InputError",
     "Model",
     "ModelError",
+    "Report",
     "Statistics",
     "Tensor",
     "TensorInfo",
     "UnsupportedError",
+    "Verdict",
     "__version__",
     "devices",
     "jit",

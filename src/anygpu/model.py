@@ -5,16 +5,18 @@ import functools
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from anygpu import formats, sources
+from anygpu import formats, profiling, sources, stopwatch
 from anygpu.engine import NumpyEngine, Statistics
 from anygpu.engine.tracing import Example
 from anygpu.errors import DeviceError, InputError, ModelError, UnsupportedError, quoted
 from anygpu.feeds import checked_feeds, converted, converted_feeds, require_kind, require_shape, unknown_name
 from anygpu.formats import Source, TensorInfo
 from anygpu.operations import ValueNeededError
+from anygpu.profiling import Report, Verdict
 from anygpu.runtime import Device, DeviceChoice, select
 from anygpu.tensors import Tensor, execution
 from anygpu.tensors.execution import Engine
@@ -37,13 +39,14 @@ class Model:
         self._output_names = tuple(info.name for info in source.outputs)
         self._state: tuple[ModelFunction, Engine] | None = ModelFunction(source, device, half), engine
         self._lock = threading.RLock()
+        self._journal, self._title = stopwatch.Journal(), "model"
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """Run on a dict of inputs. With `outputs`, only those are computed, under the names given there.
 
         The results are arrays, which the caller owns. If any input is a Tensor, they are Tensors.
         """
-        with self._lock:
+        with self._lock, stopwatch.Timeline(stopwatch.CHECKING) as timeline:
             function, engine = self._open()
             wanted = self._wanted(function.source, outputs)
             names = tuple(dict.fromkeys(wanted.values()))
@@ -52,9 +55,11 @@ class Model:
                 results = engine.run(checked_feeds(function.source, feeds), names)
             elif any(isinstance(value, Tensor) and value._value.traced for value in feeds.values()):
                 results = function.record(converted_feeds(function.source, feeds, _owned_value), names)
+                return {spelling: results[name] for spelling, name in wanted.items()}
             else:
                 data = execution.run(engine, self._data(feeds), names, resident=True)
                 results = {name: Tensor(value_of(data[name], self.device)) for name in names}
+            self._journal.add(timeline)
             return {spelling: results[name] for spelling, name in wanted.items()}
 
     def __call__(self, *inputs: Any) -> Any:
@@ -82,6 +87,18 @@ class Model:
             if isinstance(engine, NumpyEngine):
                 raise DeviceError("the model runs on NumPy, so there is no GPU time to measure.")
             return engine.gpu_time(checked_feeds(function.source, feeds), self._output_names, repeats)
+
+    def profile(self, feeds: Mapping[str, Any], runs: int | None = None) -> Report:
+        """Account for the time of a run on these inputs, over `runs` runs or about a second. State is left as it is."""
+        with self._lock:
+            engine, data = self._open()[1], self._data(feeds)
+            subject = profiling.Subject(self._title, self.device, engine, data, self._journal)
+            return profiling.profile(subject, functools.partial(self.run, feeds), runs)
+
+    def verify(self, feeds: Mapping[str, Any], tolerance: float | None = None) -> Verdict:
+        """Run the GPU beside NumPy, and name the first node that differs, or turns NaN or infinite."""
+        with self._lock:
+            return profiling.verify(self._open()[1], self._data(feeds), self._output_names, tolerance)
 
     def reset(self) -> None:
         """Put the state kept between runs back to how it was when the model was loaded. Most models keep none."""
@@ -154,13 +171,20 @@ def load(
     """
     if precision not in ("f32", "f16"):
         raise InputError(f'precision must be "f32" or "f16", not {quoted(precision)}.')
-    parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs)
-    if parsed.unsupported:
-        raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))
-    chosen = select(device)
-    engine = execution.new_engine(parsed, chosen, half=precision == "f16")
-    _compile_ahead(parsed, engine)
-    return Model(parsed, chosen, engine, half=precision == "f16")
+    with stopwatch.Timeline(stopwatch.READING) as timeline:
+        parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs)
+        if parsed.unsupported:
+            raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))
+        stopwatch.mark(stopwatch.OPENING)
+        chosen = select(device)
+        engine = execution.new_engine(parsed, chosen, half=precision == "f16")
+        _compile_ahead(parsed, engine)
+    model = Model(parsed, chosen, engine, half=precision == "f16")
+    model._journal.load = timeline
+    if isinstance(source, str | os.PathLike):
+        # Only the last part: a profile gets shared, and a URL may carry a token.
+        model._title = PurePath(os.fspath(source).partition("?")[0]).name or model._title
+    return model
 
 
 def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:

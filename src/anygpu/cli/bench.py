@@ -2,15 +2,15 @@
 
 import time
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-import typer
 
 from anygpu import sources
 from anygpu.cli import console, options, pictures
 from anygpu.cli.inputs import read_feeds
 from anygpu.cli.made_up import make_up_missing
+from anygpu.display import bytes_text, time_text
 from anygpu.dtypes import Array
 from anygpu.model import Model
 
@@ -23,18 +23,8 @@ _FEWEST_RUNS, _MOST_RUNS = 3, 1000
 def bench(
     source: options.ModelArgument,
     inputs: options.InputsArgument = None,
-    shapes: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--shape",
-            metavar="NAME=SIZES",
-            help="For made-up inputs: a whole shape, as in image=1x3x224x224, or a named dimension, as in length=128. "
-            "Can be repeated.",
-        ),
-    ] = None,
-    runs: Annotated[
-        int | None, typer.Option(min=1, metavar="COUNT", help="How many runs to time. Default: about 2 seconds' worth.")
-    ] = None,
+    shapes: options.ShapesOption = None,
+    runs: options.RunsOption = None,
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
     pixel_range: pictures.RangeOption = None,
@@ -103,7 +93,7 @@ def _measure(model: Model, feeds: Mapping[str, Array], runs: int | None) -> dict
 
 def _print(figures: Mapping[str, Any]) -> None:
     def duration(name: str) -> str:
-        return f"{figures[name] / 1e3:.2f} s" if figures[name] >= 999.5 else f"{figures[name]:.3g} ms"
+        return time_text(figures[name])
 
     spread = f"median of {figures['runs']}; fastest {duration('fastest_ms')}, 9 in 10 within {duration('p90_ms')}"
     has_plan = figures["dispatches"] is not None
@@ -117,7 +107,7 @@ def _print(figures: Mapping[str, Any]) -> None:
     if has_plan:
         rows += [
             ["Dispatches", str(figures["dispatches"]), f"distinct shaders: {figures['shaders']}"],
-            ["Weights", console.bytes_text(figures["weight_bytes"]), ""],
-            ["Activations", console.bytes_text(figures["activation_bytes"]), ""],
+            ["Weights", bytes_text(figures["weight_bytes"]), ""],
+            ["Activations", bytes_text(figures["activation_bytes"]), ""],
         ]
     console.print_table(["Measure", "Result", ""], rows, ["Result"])

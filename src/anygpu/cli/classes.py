@@ -7,8 +7,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from anygpu.cli.console import shape_text
 from anygpu.cli.inputs import reading
+from anygpu.display import shape_text
 from anygpu.dtypes import Array
 from anygpu.errors import InputError, quoted
 

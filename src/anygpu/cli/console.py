@@ -5,18 +5,24 @@ import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import TextIO
 
+from anygpu.display import printable
 from anygpu.formats.source import TensorInfo
+from anygpu.profiling import Comparison, Report
 from anygpu.runtime import Device
 
 
 def _printable(text: str, stream: TextIO) -> str:
-    escaped = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
     encoding = stream.encoding or "utf-8"
-    return escaped.encode(encoding, "backslashreplace").decode(encoding)
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(line: str = "") -> None:
     print(_printable(line, sys.stdout))
+
+
+def say_lines(text: object) -> None:
+    for line in str(text).split("\n"):
+        say(line)
 
 
 def complain(kind: str, message: str) -> None:
@@ -26,6 +32,13 @@ def complain(kind: str, message: str) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def show(result: Report | Comparison, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        say_lines(result)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numeric: Collection[str] = ()) -> None:
@@ -41,17 +54,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numeric
         table.add_row(*(Text(_printable(str(cell), sys.stdout)) for cell in row))
     # A name that is folded over two lines cannot be found with grep.
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
-
-
-def shape_text(shape: Sequence[int | str] | None) -> str:
-    return "unknown" if shape is None else f"({', '.join(map(str, shape))})"
-
-
-def bytes_text(count: int) -> str:
-    for unit, size in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count} bytes"
 
 
 def device_text(device: Device) -> str:

@@ -36,9 +36,12 @@ class Feeds:
             for name, array in self.arrays.items()
         ]
 
+    def note_lines(self) -> list[str]:
+        return [f"Input {quoted(name)}: {note}" for name, note in self.notes.items()]
+
     def print_notes(self) -> None:
-        for name, note in self.notes.items():
-            say(f"Input {quoted(name)}: {note}")
+        for line in self.note_lines():
+            say(line)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from anygpu.cli import console
 from anygpu.cli.options import JsonOption, ModelArgument, OutputsOption, output_names
+from anygpu.display import shape_text
 from anygpu.formats.source import Source, TensorInfo
 from anygpu.model import read_model
 
@@ -36,7 +37,7 @@ def _record(source: Source) -> dict[str, object]:
 def _print_tensors(title: str, tensors: Sequence[TensorInfo]) -> None:
     if tensors:
         rows = [
-            [info.name, "unknown" if info.dtype is None else info.dtype.name, console.shape_text(info.shape)]
+            [info.name, "unknown" if info.dtype is None else info.dtype.name, shape_text(info.shape)]
             for info in tensors
         ]
         console.print_table([title, "Type", "Shape"], rows)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anygpu.cli.console import shape_text
 from anygpu.cli.inputs import Feeds
+from anygpu.display import shape_text
 from anygpu.dtypes import FLOAT32, INT32_MAX, UINT8, Array
 from anygpu.errors import InputError, quoted
 from anygpu.formats.source import TensorInfo

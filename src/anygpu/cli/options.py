@@ -31,6 +31,18 @@ OutputsOption = Annotated[
     list[str] | None,
     typer.Option("--outputs", metavar="NAME,...", help="Only these tensors, inner ones too. Can be repeated."),
 ]
+ShapesOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        metavar="NAME=SIZES",
+        help="For made-up inputs: a whole shape, as in image=1x3x224x224, or a named dimension, as in length=128. "
+        "Can be repeated.",
+    ),
+]
+RunsOption = Annotated[
+    int | None, typer.Option(min=1, metavar="COUNT", help="How many runs to time. Default: a second or two's worth.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 
 

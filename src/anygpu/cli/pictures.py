@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import typer
 
-from anygpu.cli.console import shape_text
+from anygpu.display import shape_text
 from anygpu.dtypes import FLOAT32, INT8, Array, DType
 from anygpu.errors import InputError, quoted
 from anygpu.formats.source import TensorInfo

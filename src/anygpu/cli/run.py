@@ -9,6 +9,7 @@ import typer
 
 from anygpu.cli import classes, console, options, pictures, saving
 from anygpu.cli.inputs import read_feeds
+from anygpu.display import shape_text
 from anygpu.dtypes import Array
 
 _VALUES_SHOWN = 4
@@ -100,7 +101,7 @@ def _print_summaries(summaries: list[dict[str, Any]], results: Mapping[str, Arra
             [
                 summary["name"],
                 summary["dtype"],
-                console.shape_text(array.shape),
+                shape_text(array.shape),
                 *(_number(summary[statistic]) for statistic in ("min", "max", "mean")),
                 " ".join([*values, "..."] if array.size > _VALUES_SHOWN else values),
             ]

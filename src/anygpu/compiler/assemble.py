@@ -9,11 +9,13 @@ from anygpu import operations as ops
 from anygpu.compiler.fusion import CONTROL, schedule
 from anygpu.compiler.memory import assign_slots, byte_size
 from anygpu.compiler.tables import Buffers, Shaders, label, port
+from anygpu.compiler.work import describe
 from anygpu.dtypes import Array, DType, packed
 from anygpu.errors import UnsupportedError
 from anygpu.expr import Dim, Guards, Int, Shape, walk
 from anygpu.ir import Body, Graph, Node
 from anygpu.kernels import Candidate, Group
+from anygpu.kernels.inline import LIGHT
 from anygpu.operations import Tensor
 from anygpu.plan import to_size
 from anygpu.shader import Launch, Storage
@@ -31,7 +33,7 @@ class Signature:
 
     inputs: dict[str, tuple[Shape, DType]]
     guards: Guards
-    reads: dict[Node, Shape] = field(default_factory=dict)
+    reads: dict[Node, ops.Read] = field(default_factory=dict)
     stored: dict[str, DType] = field(default_factory=dict)
 
 
@@ -65,8 +67,8 @@ def compile_graph(
     expected = iter(zip(signature.reads.values(), after_reads))
     for place, step in enumerate(steps):
         if isinstance(step, plan.Read):
-            words, guards = next(expected)
-            steps[place] = plan.Read(step.buffer, tuple(map(to_size, words)), guards)
+            (words, source), guards = next(expected)
+            steps[place] = plan.Read(step.buffer, tuple(map(to_size, words)), guards, source)
     checks = tuple(plan.IndexCheck(label(node), to_size(size)) for node, size in assembler.checks)
     shaders = assembler.shaders.texts()
     result = plan.Plan(tuple(inputs), tuple(outputs), early, tuple(buffers.buffers), shaders, tuple(steps), checks)
@@ -76,7 +78,7 @@ def compile_graph(
 def _guards(signature: Signature) -> list[tuple[plan.Guard, ...]]:
     """The guards that the inputs' sizes settle, and then those that each read does."""
     bound_by = {
-        word: i for i, words in enumerate(signature.reads.values(), 1) for word in words if isinstance(word, Int)
+        word: i for i, read in enumerate(signature.reads.values(), 1) for word in read.words if isinstance(word, Int)
     }
     stages: list[list[plan.Guard]] = [[] for _ in range(len(signature.reads) + 1)]
     for size, relation in signature.guards.assumed:
@@ -89,11 +91,14 @@ class _Assembler:
     def __init__(self, target: Target, choose: Chooser, half: bool) -> None:
         self._target, self._choose, self._half = target, choose, half
         self.buffers, self.shaders = Buffers(), Shaders()
+        self._heavy_sources: set[str] = set()
         self.checks: list[tuple[Node, Dim]] = []
 
     def block(self, outputs: Sequence[Tensor], reads: int = 0) -> tuple[list[plan.Step], list[Node]]:
         """The steps that compute the outputs, and the nodes that then hold them. The first `reads` are read back."""
-        graph = passes.optimise(Graph({str(place): node for place, node in enumerate(outputs)}))
+        graph = Graph({str(place): node for place, node in enumerate(outputs)})
+        self._heavy_sources.update(name for x in graph.nodes() if x.op not in LIGHT for name in x.sources or ())
+        graph = passes.optimise(graph)
         graph = passes.lower(graph, self._has_kernel)
         graph = passes.halve_weights(graph) if self._half else graph
         results: list[Node] = list(graph.outputs.values())
@@ -105,6 +110,7 @@ class _Assembler:
         touched: list[list[Node] | None] = []
         pending: list[Callable[[], list[plan.Step]]] = []
         unread = results[:reads]
+        written: set[Node] = set()
         for group in order.groups:
             for nodes, make in (
                 self._control(group.root, picks) if group.is_heavy and group.root.op in CONTROL else self._kernel(group)
@@ -114,7 +120,8 @@ class _Assembler:
                     [x for x in holders if not (x.is_constant or x.op == "input" or x in self.buffers.slots)]
                 )
                 pending.append(make)
-            while unread and any(unread[0] in (nodes or ()) for nodes in touched):
+            written.add(group.destination)
+            while unread and unread[0] in written:
                 touched.append(None)
                 pending.append(self._read(unread.pop(0)))
         self.buffers.slots |= assign_slots(touched, map(self.buffers.holder, results))
@@ -124,12 +131,12 @@ class _Assembler:
         return node.op in (*CONTROL, "result", "parameter", "copy") or kernels.has_kernel(node, self._target)
 
     def _read(self, node: Node) -> Callable[[], list[plan.Step]]:
-        return lambda: [plan.Read(self.buffers.number(node), (), ())]
+        return lambda: [plan.Read(self.buffers.number(node))]
 
     def _kernel(self, group: Group) -> list[tuple[list[Node], Callable[[], list[plan.Step]]]]:
         candidate, sources = self._choose(group.root, kernels.candidates(group, self._target)), _sources(group)
 
-        def deferred(launch: Launch) -> tuple[list[Node], Callable[[], list[plan.Step]]]:
+        def deferred(launch: Launch, work: plan.Work) -> tuple[list[Node], Callable[[], list[plan.Step]]]:
             reads, writes = _nodes(launch.reads), _nodes(launch.writes)
             if len(reads + writes) + launch.checks_indices > (limit := self._target.storage_buffers):
                 raise UnsupportedError(f"{label(group.root)} needs more than {limit} buffers at once.")
@@ -138,13 +145,14 @@ class _Assembler:
                 status = [self.buffers.status(len(self.checks))] if launch.checks_indices else []
                 bound = tuple(map(self.buffers.number, reads)), (*map(self.buffers.number, writes), *status)
                 shader = self.shaders.number(launch.code, candidate.name, sources)
-                return [
-                    plan.Dispatch(shader, *bound, launch.symbols, to_size(launch.workgroups), candidate.name, sources)
-                ]
+                workgroups = to_size(launch.workgroups)
+                return [plan.Dispatch(shader, *bound, launch.symbols, workgroups, candidate.name, sources, work)]
 
             return reads + writes, make
 
-        return list(map(deferred, candidate.build(kernels.Task(group, self.checks))))
+        principal = next((name for name in sources if name in self._heavy_sources), sources[-1] if sources else "")
+        launches = candidate.build(kernels.Task(group, self.checks))
+        return list(map(deferred, launches, describe(group, principal, launches)))
 
     def _control(self, node: Node, picks: list[Tensor]) -> list[tuple[list[Node], Callable[[], list[plan.Step]]]]:
         """A branch or a loop leaves its results in buffers of its own, which for a loop also carry the state."""
@@ -165,11 +173,12 @@ class _Assembler:
             return (*steps, *filled(values))
 
         def make() -> list[plan.Step]:
+            source = node.sources[-1] if node.sources else node.op
             if node.op == "if":
                 then, otherwise = (compiled(body, node.inputs[1:]) for body in bodies)
-                return [plan.If(self.buffers.number(node.inputs[0]), then, otherwise)]
+                return [plan.If(self.buffers.number(node.inputs[0]), then, otherwise, source)]
             body = compiled(bodies[0], [*results, *node.inputs[len(results) :]])
-            return [*filled(node.inputs), plan.Loop(self.buffers.number(results[0]), body)]
+            return [*filled(node.inputs), plan.Loop(self.buffers.number(results[0]), body, source)]
 
         return [([*node.inputs, *results], make)]
 

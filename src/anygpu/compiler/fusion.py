@@ -141,35 +141,42 @@ class _Scheduler:
         needed = node in self.outputs
         if is_literal(node) and not needed:
             return
-        inlinable = not needed and self._fits(node)
+        obstacle = "" if needed else self._obstacle(node)
+        inlinable = not (needed or obstacle)
         if node.op == "concat" and self._best_in_place(node, inlinable):
-            self._concat_in_place(node)
+            self._concat_in_place(node, obstacle)
         elif inlinable:
             self._inline(node, self.reads[node])
         elif node.op == "reshape" and node.inputs[0] in self.computed_by:
             self.aliases[node] = node.inputs[0]
         else:
-            kernel = self._new_kernel(Group(node, node), node)
+            kernel = self._new_kernel(Group(node, node, unfused=obstacle), node)
             self._inline(node, {(kernel, (), _Accepts.ANYTHING)})
 
-    def _fits(self, node: Node) -> bool:
+    def _obstacle(self, node: Node) -> str:
+        """What keeps a node from being computed where it is read, or "" if nothing does."""
         reads = self.reads[node]
         kernels = {kernel for kernel, _, _ in reads}
         for kernel in kernels:
             buffers = (kernel.buffers - {node}) | self._buffers([node])
-            if len(buffers) > max(self.budget, len(kernel.buffers)) or len(kernel.group.inlined) >= _MOST_NODES:
-                return False
+            if len(buffers) > max(self.budget, len(kernel.buffers)):
+                return f"the kernel that reads it would need more than {self.budget + 2} buffers"
+            if len(kernel.group.inlined) >= _MOST_NODES:
+                return f"the kernel that reads it has {_MOST_NODES} fused operations already"
         accepts = min(level for _, _, level in reads)
         if node.op in VIEWS:
             # Reading across rows again and again is slower than turning them once.
             slow = accepts < _Accepts.ANYTHING and _turns_rows(node) and typical(node.shape[-1]) > 4
-            return len(reads) <= _MOST_PLACES * len(kernels) and not (slow and typical(node.size) > 32768)
-        if len({read[:2] for read in reads}) > 1:
-            return False
+            if slow and typical(node.size) > 32768:
+                return "it changes the layout for a kernel that reads each element many times"
+            return "" if len(reads) <= _MOST_PLACES * len(kernels) else f"it is read in {len(reads)} places"
+        if (places := len({read[:2] for read in reads})) > 1:
+            return f"it is read in {places} places, and would be computed in each"
         if accepts == _Accepts.CHEAP:
             computed = sum(other.op not in VIEWS for other in next(iter(kernels)).group.inlined)
-            return computed < 2 and (node.op == "concat" or node.attrs.get("function") in _CHEAP)
-        return accepts == _Accepts.ANYTHING
+            if computed < 2 and (node.op == "concat" or node.attrs.get("function") in _CHEAP):
+                return ""
+        return "" if accepts == _Accepts.ANYTHING else "the next kernel reads each element many times"
 
     def _inline(self, node: Node, reads: set[_Read]) -> None:
         for kernel, path, accepts in reads:
@@ -190,14 +197,15 @@ class _Scheduler:
         copies = sum(not self._writes_itself(part) for part in node.inputs)
         return len(node.inputs) > _MOST_SELECTED_PARTS or copies <= (0 if inlinable else 1)
 
-    def _concat_in_place(self, node: Node) -> None:
+    def _concat_in_place(self, node: Node, obstacle: str) -> None:
         axis = node.attrs["axis"]
         start: Dim = 0
         for part in node.inputs:
             if self._writes_itself(part):
                 group = self.computed_by[part].group
             else:
-                kernel = self._new_kernel(group := Group(part, node), node)
+                reason = obstacle and "it copies a part of a concatenation that its own kernel cannot write in place"
+                kernel = self._new_kernel(group := Group(part, node, unfused=reason), node)
                 kernel.buffers = {part}
                 self.reads[part].add((kernel, (), _Accepts.ANYTHING))
             group.destination = node

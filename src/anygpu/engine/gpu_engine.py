@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anygpu.compiler import Chooser, compile_graph, first_candidate
+from anygpu import stopwatch
+from anygpu.compiler import Chooser, Signature, compile_graph, first_candidate
 from anygpu.dtypes import FLOAT64, Array, DType, packed, saturate
-from anygpu.engine.tracing import Example, examples_of, trace
-from anygpu.errors import AnygpuWarning, DeviceError
+from anygpu.engine.tracing import Example, Trace, examples_of, trace
+from anygpu.errors import AnygpuWarning, DeviceError, quoted
 from anygpu.feeds import require_range
 from anygpu.formats import Source
+from anygpu.ir import Graph
+from anygpu.operations import Tensor
 from anygpu.plan import If, Loop, Plan, Read
 from anygpu.runtime import Device, Resident
 
@@ -62,71 +65,95 @@ class Variant:
             symbols if all(np.asarray(feeds[name]).tobytes() == value for name, value in self.pinned.items()) else None
         )
 
+    def mismatch(self, feeds: Feeds, outputs: tuple[str, ...]) -> str:
+        """Why the plan does not serve these feeds."""
+        if outputs != self.outputs or feeds.keys() != self.forms.keys():
+            return "other inputs or outputs were asked for"
+        for name, value in feeds.items():
+            if _form(value) != self.forms[name]:
+                return f"input {quoted(name)} changed its dtype, or moved between the host and the GPU"
+            if name in self.pinned and np.asarray(value).tobytes() != self.pinned[name]:
+                return f"input {quoted(name)} decides a shape or a branch, and had a new value"
+        ports = [port for port in self.plan.inputs if port.shape != feeds[port.name].shape]
+        return f"input {quoted(ports[0].name)} had a size that no earlier plan serves" if ports else "a size changed"
+
 
 class GpuEngine:
     def __init__(self, source: Source, device: Device, half: bool = False, choose: Chooser = first_candidate) -> None:
+        stopwatch.mark(stopwatch.OPENING)
         from anygpu.runtime.gpu import open_gpu
 
         self.gpu = open_gpu(device)
         self.target = self.gpu.target
-        self._source, self._half, self._choose = source, half, choose
+        self.source, self.half, self._choose = source, half, choose
         self._variants: list[Variant] = []
+        self.latest: Variant | None = None
         self._traced_shapes: list[dict[str, tuple[int, ...]]] = []
         # A weight leaves the GPU with the last plan that uses it.
         self._weights: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         self._warned_of_float64 = False
         self._first_state = {name: self.upload(array, name) for name, array in source.state.items()}
-        self._state = self._first_state
+        self.state = self._first_state
 
     def prepare(
         self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()
     ) -> Variant:
-        from anygpu.runtime.player import Player
-
-        examples = {**examples, **examples_of(self._state)}
-        traced = trace(self._source, examples, outputs, self._traced_shapes, observed)
+        examples = {**examples, **examples_of(self.state)}
+        traced = self.trace(examples, outputs, observed)
         if not self._warned_of_float64 and any(x.dtype == FLOAT64 and not x.is_constant for x in traced.graph.nodes()):
             self._warned_of_float64 = True
             warnings.warn("The model uses float64, which the GPU computes in float32.", AnygpuWarning, stacklevel=2)
-        compiled = compile_graph(traced.graph, traced.signature, self.target, self._choose, self._half)
-        player = Player(self.gpu, compiled.plan, self._weights, compiled.weights)
+        plan, player = self.compile(traced.graph, traced.signature)
         forms = {name: (example.dtype, traced.signature.stored.get(name)) for name, example in examples.items()}
-        variant = Variant(compiled.plan, player, outputs, forms, traced.pinned, traced.typical)
+        variant = Variant(plan, player, outputs, forms, traced.pinned, traced.typical)
         self._variants = [*self._variants[1 - _MOST_PLANS :], variant]
         shapes = {name: example.shape for name, example in examples.items()}
         if shapes not in self._traced_shapes:
             self._traced_shapes = [*self._traced_shapes[1 - _MOST_PLANS :], shapes]
         return variant
 
+    def trace(self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()) -> Trace:
+        return trace(self.source, examples, outputs, self._traced_shapes, observed)
+
+    def compile(self, graph: Graph[Tensor], signature: Signature) -> tuple[Plan, "Player"]:
+        stopwatch.mark(stopwatch.COMPILING)
+        from anygpu.runtime.player import Player
+
+        compiled = compile_graph(graph, signature, self.target, self._choose, self.half)
+        return compiled.plan, Player(self.gpu, compiled.plan, self._weights, compiled.weights)
+
     def variant_for(self, feeds: Feeds, outputs: tuple[str, ...]) -> tuple[Variant, dict[str, int]]:
-        feeds = {**feeds, **self._state}
+        feeds = {**feeds, **self.state}
         return next(self._matching(feeds, outputs), None) or self._fresh(feeds, outputs, ())
 
     def run(self, feeds: Feeds, outputs: tuple[str, ...], resident: bool = False) -> dict[str, Any]:
         """Gives arrays, or with `resident` leaves the outputs on the GPU."""
         from anygpu.runtime.player import GuardError
 
-        feeds = {name: self._here(value) for name, value in feeds.items()} | dict(self._state)
+        feeds = {name: self._here(value) for name, value in feeds.items()} | dict(self.state)
         matching = self._matching(feeds, outputs)
         observed: list[Array] = []
         stalled = 0
         while stalled < _MOST_PLANS:
+            stopwatch.mark(stopwatch.CHOOSING)
             found = next(matching, None)
             variant, symbols = found or self._fresh(feeds, outputs, observed)
+            stopwatch.mark(stopwatch.CHECKING)
             for port in variant.plan.inputs:
                 if port.buffer is not None and not isinstance(value := feeds[port.name], Resident):
                     _require_32_bits(port.name, value)
             try:
-                results = variant.player.run(feeds, symbols, (*self._state, *(outputs if resident else ())))
+                results = variant.player.run(feeds, symbols, (*self.state, *(outputs if resident else ())))
             except GuardError as failure:
                 stalled += found is None and len(failure.observed) <= len(observed)
                 observed = failure.observed if found is None else max(observed, failure.observed, key=len)
                 continue
+            self.latest = variant
             if observed:
                 # The next run's data is likely to be like this one's.
                 self._variants.sort(key=lambda other: other is not variant)
-            state = {name: results.pop(name) for name in self._state}
-            self._state = {k: self.upload(v.numpy(), k) if v.stored.itemsize > 4 else v for k, v in state.items()}
+            state = {name: results.pop(name) for name in self.state}
+            self.state = {k: self.upload(v.numpy(), k) if v.stored.itemsize > 4 else v for k, v in state.items()}
             return results
         raise DeviceError("a size that the model computes came out differently each time that it was run.")
 
@@ -139,7 +166,7 @@ class GpuEngine:
         return Resident(self.gpu, buffer, array.shape, array.dtype, stored)
 
     def reset(self) -> None:
-        self._state = self._first_state
+        self.state = self._first_state
 
     def statistics(self, feeds: Feeds, outputs: tuple[str, ...]) -> Statistics:
         variant, known = self.variant_for(feeds, outputs)
@@ -150,12 +177,15 @@ class GpuEngine:
         return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs)
 
     def gpu_time(self, feeds: Mapping[str, Array], outputs: tuple[str, ...], repeats: int) -> float:
+        state = self.state
         self.run(feeds, outputs)
-        return self.variant_for(feeds, outputs)[0].player.gpu_time(repeats)
+        self.state = state
+        assert self.latest is not None
+        return self.latest.player.gpu_time(repeats)
 
     def close(self) -> None:
         with self.gpu.session():
-            self._variants, self._state, self._first_state = [], {}, {}
+            self._variants, self.latest, self.state, self._first_state = [], None, {}, {}
             self.gpu.flush()
 
     def _here(self, value: Array | Resident) -> Array | Resident:
@@ -171,6 +201,8 @@ class GpuEngine:
     def _fresh(
         self, feeds: Feeds, outputs: tuple[str, ...], observed: Sequence[Array]
     ) -> tuple[Variant, dict[str, int]]:
+        reason = self._variants[-1].mismatch(feeds, outputs) if self._variants else "no plan existed yet"
+        stopwatch.explain("a value that is read back fitted no earlier plan" if observed else reason)
         variant = self.prepare(examples_of(feeds), outputs, observed)
         symbols = variant.symbols_for(feeds, outputs)
         assert symbols is not None, "a plan holds for the inputs that it was traced with"

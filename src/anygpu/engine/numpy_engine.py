@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from anygpu import stopwatch
 from anygpu.dtypes import Array
 from anygpu.engine.tracing import Example, Trace, examples_of, trace
 from anygpu.formats import Source
@@ -13,26 +14,27 @@ from anygpu.reference import evaluate
 
 class NumpyEngine:
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self.source = source
         self._last: tuple[object, Trace] | None = None
-        self._state = dict(source.state)
+        self.state = dict(source.state)
 
     def prepare(self, examples: Mapping[str, Example], outputs: tuple[str, ...]) -> Trace:
-        examples = {**examples, **examples_of(self._state)}
+        examples = {**examples, **examples_of(self.state)}
         key = (outputs, [(name, example.shape, example.dtype) for name, example in examples.items()])
         if self._last is None or self._last[0] != key or self._last[1].pinned or self._last[1].signature.reads:
-            self._last = key, trace(self._source, examples, outputs)
+            self._last = key, trace(self.source, examples, outputs)
         return self._last[1]
 
     def run(self, feeds: Mapping[str, Array], outputs: tuple[str, ...]) -> dict[str, Array]:
         traced = self.prepare(examples_of(feeds), outputs)
-        known: dict[Node, Array] = {traced.inputs[name]: array for name, array in {**feeds, **self._state}.items()}
+        stopwatch.mark(stopwatch.ON_NUMPY)
+        known: dict[Node, Array] = {traced.inputs[name]: array for name, array in {**feeds, **self.state}.items()}
         values = dict(zip(traced.graph.outputs, evaluate(traced.graph.outputs.values(), known)))
-        self._state = {name: np.array(values[name]) for name in self._state}
+        self.state = {name: np.array(values[name]) for name in self.state}
         return {name: np.array(values[name], order="C") for name in outputs}
 
     def reset(self) -> None:
-        self._state = dict(self._source.state)
+        self.state = dict(self.source.state)
 
     def close(self) -> None:
         self._last = None

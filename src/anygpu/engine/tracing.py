@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from anygpu import operations as ops
+from anygpu import stopwatch
 from anygpu.compiler import Signature
 from anygpu.dtypes import Array, DType
 from anygpu.expr import Dim, Guards, Int, symbol
@@ -55,6 +56,7 @@ def trace(
 
     `observed` is what an earlier plan read back in this run, up to the value that it did not hold for.
     """
+    stopwatch.mark(stopwatch.TRACING)
     guards = Guards()
     symbols: dict[tuple[int, ...], Int] = {}
 

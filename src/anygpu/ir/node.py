@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
@@ -11,6 +13,8 @@ from anygpu.dtypes import DType
 from anygpu.expr import Dim, Shape, product
 
 _serials = itertools.count()
+# The model's own node that is being traced.
+current_source: ContextVar[str] = ContextVar("current_source", default="")
 
 
 class Node:
@@ -80,6 +84,15 @@ def ancestors(roots: Iterable[N], stop: Callable[[N], bool] = lambda node: False
             if not stop(node):
                 stack.extend((operand, False) for operand in reversed(node.inputs))
     return order
+
+
+@contextlib.contextmanager
+def tracing(source: str) -> Iterator[None]:
+    token = current_source.set(source)
+    try:
+        yield
+    finally:
+        current_source.reset(token)
 
 
 def attribute(roots: Iterable[Node], sources: Iterable[str]) -> None:

@@ -17,7 +17,7 @@ class Group:
 
     `inlined` nodes are computed where they are read. `epilogue` nodes follow `root` element by element, and the
     last one's value goes to `destination`, shifted by `offsets` if that is a concatenation. Unless the group
-    `is_heavy`, the root is only read, element by element.
+    `is_heavy`, the root is only read, element by element, and `unfused` may say why no neighbour does that.
     """
 
     root: Node
@@ -26,6 +26,7 @@ class Group:
     inlined: set[Node] = field(default_factory=set)
     epilogue: list[Node] = field(default_factory=list)
     offsets: Shape | None = None
+    unfused: str = ""
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ from anygpu.operations.maths import (
     where,
 )
 from anygpu.operations.points import angle_terms
-from anygpu.operations.reads import PIN_LIMIT, Pin, Reads, ValueNeededError, sizes_of, value_of
+from anygpu.operations.reads import PIN_LIMIT, Pin, Read, Reads, ValueNeededError, sizes_of, value_of
 from anygpu.operations.rearrange import depth_to_space, one_hot, space_to_depth
 from anygpu.operations.resize import Taps, filter_table, linear_table, periodic_taps, resample, table_taps
 from anygpu.operations.selection import non_max_suppression, nonzero, segment_reduce
@@ -75,6 +75,7 @@ __all__ = [
     "Mask",
     "Operand",
     "Pin",
+    "Read",
     "Reads",
     "Taps",
     "Tensor",

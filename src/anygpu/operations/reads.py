@@ -6,13 +6,14 @@ which binds symbols. Their examples come from NumPy, or from a run that an earli
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from anygpu.dtypes import INT32, Array, saturate, widened
 from anygpu.errors import UnsupportedError, quoted
 from anygpu.expr import Dim, Guards, Shape, example, symbol
-from anygpu.ir import Node, ancestors
+from anygpu.ir import Node, ancestors, attribute, current_source
 from anygpu.reference import evaluate
 
 # The most elements of a tensor that may decide shapes and branches.
@@ -37,13 +38,20 @@ class Pin:
     reads: "Reads | None" = None
 
 
+class Read(NamedTuple):
+    """What a tensor's 32-bit words are expected to be, and the model's node that needs them."""
+
+    words: Shape
+    source: str
+
+
 @dataclass(eq=False)
 class Reads:
-    """The read-backs of one trace. `taken` gives what each tensor's 32-bit words are expected to be."""
+    """The read-backs of one trace."""
 
     guards: Guards
     observed: Sequence[Array] = ()
-    taken: dict[Node, Shape] = field(default_factory=dict)
+    taken: dict[Node, Read] = field(default_factory=dict)
     known: dict[Node, Array] = field(default_factory=dict)
 
     def words(self, x: Node) -> Shape:
@@ -54,11 +62,13 @@ class Reads:
             fits = number < len(self.observed) and self.observed[number].size == int(x.size)
             words = self.observed[number] if fits else saturate(self._guess(x), widened(x.dtype)).view(INT32)
             # Symbols are positive, so anything else is expected as it is.
-            self.taken[x] = tuple(
+            expected = tuple(
                 symbol(f"r{number}_{place}", word, word, self.guards) if word > 0 and x.dtype.kind in "iu" else word
                 for place, word in enumerate(np.reshape(words, int(x.size)).tolist())
             )
-        return self.taken[x]
+            self.taken[x] = Read(expected, current_source.get())
+            attribute([x], [current_source.get()])
+        return self.taken[x].words
 
     def _guess(self, x: Node) -> Array:
         pending = ancestors([x], stop=lambda node: node.is_constant or node in self.known)

@@ -13,6 +13,7 @@ from anygpu.plan.plan import (
     Port,
     Read,
     Step,
+    Work,
     grid,
 )
 from anygpu.plan.sizes import Size, resolve, to_size
@@ -31,6 +32,7 @@ __all__ = [
     "Read",
     "Size",
     "Step",
+    "Work",
     "grid",
     "resolve",
     "to_size",

@@ -31,6 +31,24 @@ class Port:
 
 
 @dataclass(frozen=True)
+class Work:
+    """What a dispatch does. It is `part[0]` of the `part[1]` that its kernel has.
+
+    `principal` is the source node that most of it is for. `bytes` counts each tensor once. `unfused` says why a light
+    kernel is not part of a neighbour.
+    """
+
+    operator: str
+    principal: str
+    inputs: tuple[tuple[Size, ...], ...]
+    outputs: tuple[tuple[Size, ...], ...]
+    flops: Size
+    bytes: Size
+    part: tuple[int, int]
+    unfused: str
+
+
+@dataclass(frozen=True)
 class Dispatch:
     """Binds `reads`, then `writes`, then a uniform with the values of `symbols` if there are any."""
 
@@ -41,6 +59,7 @@ class Dispatch:
     workgroups: Size
     kernel: str
     sources: tuple[str, ...]
+    work: Work
 
 
 @dataclass(frozen=True)
@@ -70,11 +89,15 @@ class Copy:
 
 @dataclass(frozen=True)
 class Read:
-    """Reads 32-bit words back. Each binds the symbol in `expected`, or must equal the number there."""
+    """Reads 32-bit words back. Each binds the symbol in `expected`, or must equal the number there.
+
+    `source` is the node that needs them, as it is in a branch and a loop.
+    """
 
     buffer: int
-    expected: tuple[Size, ...]
-    guards: tuple[Guard, ...]
+    expected: tuple[Size, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    source: str = ""
 
     def bind(self, words: Sequence[int], symbols: dict[str, int]) -> bool:
         """Add to the symbols, and say whether the plan still holds."""
@@ -88,6 +111,7 @@ class If:
     condition: int
     then: tuple["Step", ...]
     otherwise: tuple["Step", ...]
+    source: str
 
 
 @dataclass(frozen=True)
@@ -96,6 +120,7 @@ class Loop:
 
     condition: int
     body: tuple["Step", ...]
+    source: str
 
 
 Step: TypeAlias = Dispatch | Copy | Read | If | Loop

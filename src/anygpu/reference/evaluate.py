@@ -10,8 +10,11 @@ from anygpu.dtypes import Array
 from anygpu.ir import Body, Node, ancestors
 from anygpu.reference.primitives import PRIMITIVES
 
+# Is shown a node with its operands and its value, and returns the value to go on with.
+Observer = Callable[[Node, Sequence[Array], Array], Array]
 
-def evaluate(roots: Iterable[Node], known: Mapping[Node, Array]) -> list[Array]:
+
+def evaluate(roots: Iterable[Node], known: Mapping[Node, Array], observe: Observer | None = None) -> list[Array]:
     """The roots' values, given those of the inputs. Symbolic sizes are specialised."""
     roots = list(roots)
     order = ancestors(roots, stop=known.__contains__)
@@ -23,6 +26,8 @@ def evaluate(roots: Iterable[Node], known: Mapping[Node, Array]) -> list[Array]:
             continue
         operands = [values[operand] for operand in node.inputs]
         values[node] = _CONTROL.get(node.op, evaluate_node)(node, operands)
+        if observe is not None:
+            values[node] = observe(node, operands, values[node])
         for operand in node.inputs:
             readers[operand] -= 1
             if not readers[operand]:

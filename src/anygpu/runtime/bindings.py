@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from anygpu import stopwatch
 from anygpu.dtypes import Array
 from anygpu.errors import UnsupportedError
 from anygpu.plan import Dispatch, Plan, grid, resolve
@@ -30,12 +31,14 @@ class Bindings:
         self._uniforms = {names: i for i, names in enumerate(dict.fromkeys(s.symbols for s in steps if s.symbols))}
         self._uniform = gpu.allocate(_UNIFORM_ALIGNMENT * max(len(self._uniforms), 1), "UNIFORM")
         self._published: dict[str, int] = {}
+        stopwatch.mark(stopwatch.UPLOADING_WEIGHTS)
         for number, buffer in enumerate(plan.buffers):
             if buffer.role == "weight":
                 if (found := weights.get(buffer.name)) is None:
                     size = self._checked(resolve(buffer.bytes, {}), "a weight")
                     found = weights[buffer.name] = gpu.upload(weight_data[buffer.name](), size)
                 self._buffers[number] = found
+        stopwatch.mark(stopwatch.COMPILING_SHADERS)
         pipelines = gpu.pipelines([(plan.shaders[step.shader], _layout(step)) for step in steps])
         self._pipelines = {step.shader: pipeline for step, pipeline in zip(steps, pipelines)}
 

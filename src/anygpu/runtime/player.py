@@ -4,19 +4,21 @@ import math
 import statistics
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anygpu import plan as steps
+from anygpu import stopwatch
 from anygpu.dtypes import Array
 from anygpu.errors import DeviceError, InputError, UnsupportedError
 from anygpu.plan import Plan, Port, resolve
-from anygpu.runtime import native
 from anygpu.runtime.bindings import Bindings, Symbols, grown
 from anygpu.runtime.gpu import Gpu
 from anygpu.runtime.native import Call, Commands, Copy, Staging
 from anygpu.runtime.resident import Resident
+from anygpu.runtime.timing import has_timestamps, time_groups
+from anygpu.stopwatch import mark
 
 _READ_BYTES = 256
 
@@ -45,6 +47,27 @@ class _Span:
         return staged[self.start : self.start + self.size].view(self.port.stored).reshape(self.shape)
 
 
+class Played(NamedTuple):
+    """A step as it ran, after `reads` read-backs."""
+
+    step: steps.Dispatch | steps.Copy
+    command: Call | Copy
+    reads: int
+
+
+@dataclass
+class Replay:
+    """The steps that a run took. Its inputs are still in their buffers, so they give the same results again."""
+
+    symbols: dict[str, int]
+    steps: list[Played] = field(default_factory=list)
+    reads: int = 0
+
+    @property
+    def commands(self) -> list[Call | Copy]:
+        return [played.command for played in self.steps]
+
+
 @dataclass
 class _Run:
     """A run's commands. Where they depend on nothing but the symbols, they serve again."""
@@ -52,9 +75,14 @@ class _Run:
     symbols: dict[str, int]
     inputs: list[_Span]
     commands: list[Call | Copy]
+    replay: Replay
     outputs: list[_Span] = field(default_factory=list)
     observed: list[Array] = field(default_factory=list)
     recorded: Commands | None = None
+
+    def add(self, step: steps.Dispatch | steps.Copy, command: Call | Copy) -> None:
+        self.commands.append(command)
+        self.replay.steps.append(Played(step, command, self.replay.reads))
 
 
 class Player:
@@ -65,6 +93,7 @@ class Player:
         self._straight = all(isinstance(step, steps.Dispatch) for step in plan.steps)
         self._staging: dict[str, Staging] = {}
         self._last: _Run | None = None
+        self.replay = Replay({})
         status = [i for i, buffer in enumerate(plan.buffers) if buffer.role == "status"]
         self._status = [Port("", "int32", "int32", (len(plan.checks), 2), number) for number in status]
         with gpu.session():
@@ -82,51 +111,44 @@ class Player:
                 self._staging, self._last = {}, None
                 raise
 
-    def gpu_time(self, repeats: int, part: slice = slice(None)) -> float:
-        """Median seconds that the GPU takes for the dispatches, on the inputs of the last run."""
-        gpu, device = self._gpu, self._gpu.device
-        if "timestamp-query" not in gpu.description.features:
-            raise DeviceError(f"{gpu.description} has no timestamp queries.")
-        if self._last is None:
-            raise UnsupportedError("GPU time cannot be measured for a model that reads back or keeps state.")
-        calls, times = [command for command in self._last.commands if isinstance(command, Call)][part], []
-        with gpu.session():
-            queries, ticks = device.create_query_set(type="timestamp", count=2), gpu.allocate(16, "QUERY_RESOLVE")
-            stamps = {"query_set": queries, "beginning_of_pass_write_index": 0, "end_of_pass_write_index": 1}
-            for _ in range(5):
-                encoder = device.create_command_encoder()
-                compute = encoder.begin_compute_pass(timestamp_writes=stamps)
-                native.record(compute, calls * repeats)
-                compute.end()
-                encoder.resolve_query_set(queries, 0, 2, ticks, 0)
-                device.queue.submit([encoder.finish()])
-                start, end = np.frombuffer(device.queue.read_buffer(ticks), np.uint64).tolist()
-                times.append((end - start) * native.timestamp_period(device) * 1e-9 / repeats)
-        return float(statistics.median(times))
+    @property
+    def staging_bytes(self) -> int:
+        return sum(staging.size for staging in self._staging.values())
+
+    def gpu_time(self, repeats: int) -> float:
+        """Median seconds that the GPU takes for the dispatches of the last run."""
+        if not has_timestamps(self._gpu):
+            raise DeviceError(f"{self._gpu.description} has no timestamp queries.")
+        commands = self.replay.commands * repeats
+        return statistics.median(time_groups(self._gpu, [commands])[0] for _ in range(5)) / repeats
 
     def _run(self, feeds: Mapping[str, Array | Resident], symbols: Symbols, keep: Collection[str]) -> dict[str, Any]:
         reusable = self._straight and not keep and not any(isinstance(value, Resident) for value in feeds.values())
         last = self._last if reusable and self._last is not None and self._last.symbols == symbols else None
         run = last or self._begin(feeds, symbols)
+        mark(stopwatch.UPLOAD)
         upload = self._staging["inputs"]
         staged = upload.wait()
         for span in run.inputs:
             value: Any = 0 if span.port in self._status else feeds[span.port.name]
             np.copyto(span.view(staged), value, "unsafe")
         upload.release()
+        mark(stopwatch.RECORDING)
         results: dict[str, Any] = {}
         if last is None:
             self._play(self._plan.steps, run)
             results = self._end(run, keep)
         download = self._staging["outputs"]
-        self._bindings.publish(run.symbols)
-        (run.recorded or Commands(self._gpu.device, run.commands)).submit()
+        self._submit(run)
         upload.request()
         download.request()
         # Recording takes about as long as a small model's kernels, so the next run's is done meanwhile.
+        mark(stopwatch.RECORDING_AHEAD)
         run.recorded = Commands(self._gpu.device, run.commands) if last or (reusable and not symbols) else None
-        self._last = run if reusable else None
+        self._last, self.replay = run if reusable else None, run.replay
+        mark(stopwatch.WAITING)
         staged = download.wait()
+        mark(stopwatch.DOWNLOAD)
         arrays = [span.view(staged).astype(span.port.dtype) for span in run.outputs]
         download.release()
         for check, (failed, index) in zip(self._plan.checks, arrays.pop() if self._status else ()):
@@ -137,9 +159,11 @@ class Player:
         return {port.name: results[port.name] for port in self._plan.outputs}
 
     def _begin(self, feeds: Mapping[str, Array | Resident], symbols: Symbols) -> _Run:
+        mark(stopwatch.RECORDING)
         used = [port for port in self._plan.inputs if port.buffer is not None]
         spans = _spans([*(port for port in used if not isinstance(feeds[port.name], Resident)), *self._status], symbols)
-        run, upload = _Run(dict(symbols), spans, []), self._stage("inputs", _extent(spans)).buffer
+        symbols, upload = dict(symbols), self._stage("inputs", _extent(spans)).buffer
+        run = _Run(symbols, spans, [], Replay(symbols))
         run.commands += [Copy(upload, span.start, self._buffer(span, run), 0, span.padded) for span in spans]
         for span in _spans(used, symbols):
             if isinstance(value := feeds[span.port.name], Resident):
@@ -150,30 +174,39 @@ class Player:
         for step in block:
             match step:
                 case steps.Dispatch():
-                    run.commands.append(self._bindings.call(step, run.symbols))
+                    run.add(step, self._bindings.call(step, run.symbols))
                 case steps.Copy():
                     source, target = (self._bindings.buffer(n, run.symbols) for n in (step.source, step.destination))
-                    run.commands.append(Copy(source, 0, target, 0, resolve(step.bytes, run.symbols)))
+                    run.add(step, Copy(source, 0, target, 0, resolve(step.bytes, run.symbols)))
                 case steps.Read():
-                    run.observed.append(self._read(step.buffer, len(step.expected), run))
+                    run.observed.append(self._read(step.buffer, len(step.expected), step.source, run))
                     if not step.bind(run.observed[-1].tolist(), run.symbols):
                         raise GuardError(run.observed)
                 case steps.If():
-                    self._play(step.then if self._read(step.condition, 1, run)[0] else step.otherwise, run)
+                    holds = self._read(step.condition, 1, step.source, run)[0]
+                    self._play(step.then if holds else step.otherwise, run)
                 case steps.Loop():
-                    while self._read(step.condition, 1, run)[0]:
+                    while self._read(step.condition, 1, step.source, run)[0]:
                         self._play(step.body, run)
 
-    def _read(self, number: int, words: int, run: _Run) -> Array:
+    def _read(self, number: int, words: int, source: str, run: _Run) -> Array:
         staging = self._stage("reads", _READ_BYTES)
         run.commands.append(Copy(self._bindings.buffer(number, run.symbols), 0, staging.buffer, 0, 4 * words))
-        self._bindings.publish(run.symbols)
-        Commands(self._gpu.device, run.commands).submit()
+        self._submit(run)
+        mark(stopwatch.ReadBack(source))
         run.commands = []
+        run.replay.reads += 1
         staging.request()
         values = staging.wait().view(np.int32)[:words].copy()
         staging.release()
+        mark(stopwatch.RECORDING)
         return values
+
+    def _submit(self, run: _Run) -> None:
+        self._bindings.publish(run.symbols)
+        commands = run.recorded or Commands(self._gpu.device, run.commands)
+        mark(stopwatch.SUBMITTING)
+        commands.submit()
 
     def _end(self, run: _Run, keep: Collection[str]) -> dict[str, Resident]:
         """Add the copies of the outputs, and return those that stay on the GPU."""

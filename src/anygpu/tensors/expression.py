@@ -16,7 +16,7 @@ from anygpu import operations as graph
 from anygpu.dtypes import Array, DType
 from anygpu.engine import Resident
 from anygpu.errors import InputError
-from anygpu.ir import attribute
+from anygpu.ir import attribute, tracing
 from anygpu.runtime import Device
 
 Data: TypeAlias = Array | Resident
@@ -34,7 +34,8 @@ class Operation:
 
     def build(self, operands: Sequence[graph.Tensor]) -> list[graph.Tensor]:
         try:
-            made = self.function(*operands, **self.options)
+            with tracing(self.name):
+                made = self.function(*operands, **self.options)
         except InputError as error:
             if str(error).startswith(self.name):
                 raise

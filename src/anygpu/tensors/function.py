@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import inspect
@@ -10,14 +11,16 @@ import types
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeVar, cast, overload
 
 import numpy as np
 
 from anygpu import operations as graph
+from anygpu import profiling, stopwatch
 from anygpu.dtypes import Array
 from anygpu.engine import GpuEngine, Statistics
-from anygpu.errors import DeviceError, InputError
+from anygpu.errors import DeviceError, InputError, quoted
+from anygpu.profiling import Report, Verdict
 from anygpu.runtime import Device, DeviceChoice
 from anygpu.tensors import execution, trees
 from anygpu.tensors.arguments import as_array
@@ -70,19 +73,41 @@ class Function:
         self._recordings: dict[Hashable, _Recording] = {}
         self._engines: dict[Hashable, Engine] = {}
         self._lock = threading.RLock()
+        self._journal = stopwatch.Journal()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Gives arrays, or Tensors if any argument is one."""
-        with self._lock:
+        with self._lock, stopwatch.Timeline(stopwatch.CHECKING) as timeline:
             if (run := self._prepared(arguments, keywords)) is None:
                 return self._function(*arguments, **keywords)
-            return trees.unflatten(run.recording.results, iter(run.results()))
+            results = run.results()
+            self._journal.add(timeline)
+            return trees.unflatten(run.recording.results, iter(results))
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Run on a dict from parameter names to arguments, like a model. Gives one flat dict of results."""
+        with self._lock, stopwatch.Timeline(stopwatch.CHECKING) as timeline:
+            run = self._fed(feeds)
+            results = run.results()
+            self._journal.add(timeline)
+            return dict(zip(run.recording.names, results))
+
+    def profile(self, feeds: Mapping[str, Any], runs: int | None = None) -> Report:
+        """Account for the time of a call on these arguments, over `runs` calls or about a second."""
+        with self._lock:
+            if not self._journal.runs:
+                # Recording is part of the first call, so it must not happen before.
+                self.run(feeds)
+            run = self._fed(feeds)
+            subject = profiling.Subject(self._name, run.device, run.engine, run.feeds, self._journal)
+            return profiling.profile(subject, functools.partial(self.run, feeds), runs)
+
+    def verify(self, feeds: Mapping[str, Any], tolerance: float | None = None) -> Verdict:
+        """Run the GPU beside NumPy, and name the first operation that differs, or turns NaN or infinite."""
         with self._lock:
             run = self._fed(feeds)
-            return dict(zip(run.recording.names, run.results()))
+            verdict = profiling.verify(run.engine, run.feeds, run.recording.program.output_names, tolerance)
+            return dataclasses.replace(verdict, outputs=dict(zip(run.recording.names, verdict.outputs.values())))
 
     def statistics(self, feeds: Mapping[str, Any]) -> Statistics:
         """The dispatches, shaders and GPU memory that a run on these arguments takes."""
@@ -154,7 +179,21 @@ class Function:
             return recording.models[0].device
         return shared_device(self._name, values) or execution.chosen_device(None)
 
+    def _novelty(self, tree: trees.Tree) -> str:
+        """Why no recording serves a call."""
+        if not self._recordings:
+            return "no plan existed yet"
+        last = cast(tuple[trees.Branch], next(reversed(self._recordings)))[0]
+        before = dict(zip(last.keys, last.children))
+        now = cast(trees.Branch, tree)
+        for name, child in zip(now.keys, now.children):
+            if before.get(name) != child:
+                return f"argument {quoted(name)} is a setting, and had a new value. Pass a float or an array instead"
+        return "an argument had a new shape or dtype"
+
     def _record(self, bound: inspect.BoundArguments, tree: trees.Tree, found: Mapping[trees.Path, Any]) -> _Recording:
+        stopwatch.mark(stopwatch.TRACING)
+        stopwatch.explain(self._novelty(tree))
         origins: dict[Value, tuple[str, int, bool]] = {}
         stand_ins = []
         for number, (path, given) in enumerate(found.items()):

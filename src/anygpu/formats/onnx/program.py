@@ -29,7 +29,8 @@ class Step:
         inputs = [values[source] if isinstance(source, str) else source for source in self.inputs]
         branches = {name: functools.partial(branch.trace, values) for name, branch in self.branches.items()}
         try:
-            returned = self.function(*inputs, **self.attributes, **branches)
+            with ir.tracing(self.name):
+                returned = self.function(*inputs, **self.attributes, **branches)
         except Error as error:
             raise type(error)(f"{self._subject}: {error}") from error
         except (ArithmeticError, IndexError, ValueError) as error:

@@ -23,7 +23,8 @@ class Step:
     def trace(self, values: dict[Edge, Value]) -> None:
         inputs = [_look_up(values, edge) for edge in self.inputs]
         try:
-            results = self.function(inputs)
+            with ir.tracing(self.node.name):
+                results = self.function(inputs)
         except Error as error:
             raise type(error)(f"{self.node}: {error}") from error
         except (ArithmeticError, IndexError, ValueError) as error:

@@ -27,7 +27,8 @@ class Step:
     def trace(self, values: dict[Declaration, Tensor], variables: Variables) -> None:
         inputs = [None if tensor is None else values[tensor] for tensor in self.inputs]
         try:
-            results = self._results(inputs, variables)
+            with ir.tracing(self.name):
+                results = self._results(inputs, variables)
         except Error as error:
             raise type(error)(f"{self._subject}: {error}") from error
         except (ArithmeticError, IndexError, ValueError) as error:

@@ -1,0 +1,33 @@
+"""Writes a file that is either complete or absent."""
+
+import contextlib
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from anygpu.errors import InputError, quoted
+
+
+def require_folder(path: Path) -> None:
+    """Find before long work what would fail after it."""
+    try:
+        path.absolute().parent.stat()
+    except OSError as error:
+        raise InputError(f"cannot save to {quoted(path)}, in {quoted(path.parent)}: {error.strerror}.") from error
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once the block has ended without an error."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        file = partial.open("xb")
+        try:
+            with file:
+                yield file
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot save to {quoted(path)}: {error.strerror or error}.") from error

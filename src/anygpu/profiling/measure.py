@@ -1,0 +1,95 @@
+"""Takes a profile: ordinary runs for the wall time, and then replays for the kernels."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anygpu.dtypes import Array
+from anygpu.engine import GpuEngine, NumpyEngine, Resident
+from anygpu.errors import InputError
+from anygpu.plan import resolve
+from anygpu.profiling import phases
+from anygpu.profiling.ceilings import ceilings
+from anygpu.profiling.dispatches import measure_dispatches
+from anygpu.profiling.findings import find, recompiling
+from anygpu.profiling.report import FORMAT, VERSION, Report
+from anygpu.runtime import Device
+from anygpu.stopwatch import Journal
+from anygpu.version import __version__
+
+# An idle GPU needs a moment of work to raise its clock.
+_WARM_UP_SECONDS = 0.25
+_TIMING_SECONDS = 1.0
+_FEWEST_RUNS, _MOST_RUNS = 3, 2000
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model or a jit function, with the engine and the feeds that the profiled call comes down to."""
+
+    title: str
+    device: Device
+    engine: GpuEngine | NumpyEngine
+    feeds: Mapping[str, Array | Resident]
+    journal: Journal
+
+
+def profile(subject: Subject, run: Callable[[], object], runs: int | None) -> Report:
+    if runs is not None and (not isinstance(runs, int | np.integer) or runs < 1):
+        raise InputError(f"runs must be a whole number of at least 1, not {runs!r}.")
+    engine, journal, device = subject.engine, subject.journal, subject.device
+    # The caller's own runs tell more than the profile's, whose inputs never change.
+    findings = recompiling(journal)
+    state: Any = engine.state
+    try:
+        run()
+        limits = ceilings(engine) if isinstance(engine, GpuEngine) else None
+        phases.timed(run, journal, _WARM_UP_SECONDS if device.is_hardware else 0, 0, _MOST_RUNS)
+        samples = phases.timed(run, journal, _TIMING_SECONDS, runs or _FEWEST_RUNS, runs or _MOST_RUNS)
+    finally:
+        engine.state = state
+    steady = phases.middle(samples)
+    wall, typical = phases.account(steady), steady[len(steady) // 2]
+    read_backs = phases.read_backs(typical, wall["phases"])
+    data: dict[str, Any] = {
+        "format": FORMAT,
+        "version": VERSION,
+        "anygpu": __version__,
+        "title": subject.title,
+        "device": {key: getattr(device, key) for key in ("name", "backend", "driver", "is_hardware")},
+        "inputs": [{"name": k, "dtype": x.dtype.name, "shape": list(x.shape)} for k, x in subject.feeds.items()],
+        "notes": [],
+        **wall,
+        "runs": len(samples),
+        "fastest_ms": min(sample.wall_ms for sample in samples),
+        "slowest_ms": max(sample.wall_ms for sample in samples),
+        "load": phases.account_once(journal.load),
+        "first_run": phases.account_once(journal.first),
+        "syncs": sum(read["count"] for read in read_backs),
+        "read_backs": read_backs,
+        "gpu_ms": 0.0,
+        "dispatches": 0,
+        **dict.fromkeys(("gpu_timing", "ceilings")),
+        **{key: [] for key in ("outputs", "kernels", "totals", "gpu_timeline", "shaders")},
+        "memory": dict.fromkeys(("weight_bytes", "activation_bytes", "input_bytes", "staging_bytes"), 0),
+    }
+    if isinstance(engine, GpuEngine) and limits is not None and engine.latest is not None:
+        data |= measure_dispatches(engine, limits, typical) | _sizes(engine)
+    return Report({**data, "findings": (findings or recompiling(journal)) + find(data)})
+
+
+def _sizes(engine: GpuEngine) -> dict[str, Any]:
+    assert engine.latest is not None
+    plan, player = engine.latest.plan, engine.latest.player
+    symbols = player.replay.symbols
+    outputs = []
+    for port in plan.outputs:
+        if port.name not in engine.state:
+            shape = [resolve(size, symbols) for size in port.shape]
+            size = math.prod(shape) * np.dtype(port.stored).itemsize
+            outputs.append({"name": port.name, "dtype": port.dtype, "shape": shape, "bytes": size})
+    memory = {f"{role}_bytes": plan.bytes(role, symbols) for role in ("weight", "activation", "input")}
+    return {"outputs": outputs, "memory": {**memory, "staging_bytes": player.staging_bytes}}
