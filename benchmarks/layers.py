@@ -93,7 +93,10 @@ _SHAPES: dict[Callable[..., bytes], list[tuple[int | str, ...]]] = {
         ("InstanceNormalization", 291600, 4), ("InstanceNormalization", 18225, 16), ("GlobalAveragePool", 49, 2048),
         ("GlobalAveragePool", 18432, 48), ("GlobalAveragePool", 4608, 96), ("GlobalAveragePool", 1152, 192),
     ],
-    top_k: [(1, 2**20, 100), (64, 50257, 50)],
+    top_k: [
+        (1, 2**20, 100), (64, 50257, 50), (1, 1000, 5), (1, 151936, 40), (100000, 10, 3), (4096, 256, 8),
+        (2048, 4096, 32), (1, 24000, 300), (64, 50257, 1000), (1, 2**22, 10000), (512, 1000, 1000), (1, 2**20, 2**20),
+    ],
 }
 # fmt: on
 

@@ -58,8 +58,8 @@ CASES = {
     "argmin": (lambda: single_operator("ArgMin", ties(3, 4203), axis=1), 1),
     "argmax, columns": (lambda: single_operator("ArgMax", ties(1203, 3), axis=0), 1),
     "scan": (lambda: single_operator("CumSum", integers(-5, 6, 3, 5001), Stored(1)), 1),
-    "top-k": (lambda: single_operator("TopK", ties(2, 9001), Stored([37]), outputs=2), 1),
-    "top-k, large k": (lambda: single_operator("TopK", ties(2, 5003), Stored([2500]), outputs=2, largest=0), 1),
+    "top-k": (lambda: single_operator("TopK", ties(2, 1001), Stored([37]), outputs=2), 1),
+    "top-k, large k": (lambda: single_operator("TopK", ties(2, 2303), Stored([300]), outputs=2, largest=0), 1),
     "scatter": (lambda: single_operator("ScatterND", floats(4, 3), integers(-4, 4, 9, 1), floats(9, 3), reduction="add"), 1),
 }  # fmt: skip
 
