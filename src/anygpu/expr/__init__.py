@@ -1,6 +1,6 @@
 """One scalar expression type, for dimensions, indices and fused arithmetic."""
 
-from anygpu.expr.core import Expr, const, intern, walk
+from anygpu.expr.core import Expr, const, forget, intern, remembered, walk
 from anygpu.expr.index import (
     Dim,
     Guards,
@@ -45,6 +45,7 @@ __all__ = [
     "convert",
     "divisible",
     "example",
+    "forget",
     "intern",
     "less",
     "maximum",
@@ -52,6 +53,7 @@ __all__ = [
     "offset_variable",
     "product",
     "ravel",
+    "remembered",
     "same",
     "same_shape",
     "symbol",

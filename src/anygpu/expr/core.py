@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import threading
 import weakref
-from collections.abc import Hashable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar, cast
 
 from anygpu.dtypes import INT32_MAX, INT32_MIN, Kind
 
@@ -28,16 +29,17 @@ class Expr:
     high: int
     serial: int
 
-    def __hash__(self) -> int:
-        return id(self)
-
     def __repr__(self) -> str:
         return repr(self.payload) if self.op == "const" else f"{self.op}({', '.join(map(repr, self.args))})"
 
 
+E = TypeVar("E", bound=Expr)
+F = TypeVar("F", bound=Callable[..., Any])
+
 _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
 _interning = threading.Lock()
 _serials = itertools.count()
+_caches: list[Any] = []
 
 
 def intern(
@@ -50,15 +52,36 @@ def intern(
 ) -> Expr:
     args = tuple(args)
     # A float's text tells -0.0 from 0.0, and makes NaN equal to itself.
-    key = (op, kind, tuple(arg.serial for arg in args), repr(payload) if isinstance(payload, float) else payload)
-    with _interning:
-        found = _interned.get(key)
-        if found is None:
-            found = _interned[key] = cls()
-            found.op, found.kind, found.args, found.payload = op, kind, args, payload
-            found.low, found.high = bounds
-            found.serial = next(_serials)
+    key = (op, kind, repr(payload) if isinstance(payload, float) else payload, *[arg.serial for arg in args])
+    if (found := existing(key)) is None:
+        found = cls()
+        found.op, found.kind, found.args, found.payload = op, kind, args, payload
+        found.low, found.high = bounds
+        found = unique(key, found)
     return found
+
+
+def existing(key: Hashable) -> Expr | None:
+    return _interned.get(key)
+
+
+def unique(key: Hashable, new: E) -> E:
+    """The one expression under a key, which is `new` unless another thread was first."""
+    new.serial = next(_serials)
+    with _interning:
+        return cast(E, _interned.setdefault(key, new))
+
+
+def remembered(function: F) -> F:
+    """Kernels do the same algebra for each lane, and alike layers do it again. `forget` lets the results go."""
+    _caches.append(cached := functools.lru_cache(1 << 16)(function))
+    return cast(F, cached)
+
+
+def forget() -> None:
+    """Remembered expressions keep tensors alive, and their age orders the terms of a sum."""
+    for cached in _caches:
+        cached.cache_clear()
 
 
 def const(value: float, kind: Kind) -> Expr:

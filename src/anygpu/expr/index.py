@@ -17,7 +17,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, cast
 
 from anygpu.dtypes import INT32_MAX
-from anygpu.expr.core import Expr, const, intern, walk
+from anygpu.expr.core import Expr, const, existing, intern, remembered, unique, walk
+
+_age = operator.attrgetter("serial")
 
 Relation = Literal["zero", "nonzero", "nonnegative"]
 
@@ -44,12 +46,14 @@ class Symbol:
 
 class Int(Expr):
     __slots__ = ()
-    __hash__ = Expr.__hash__
+    __hash__ = object.__hash__
     # Keeps NumPy scalars from wrapping an Int in an array.
     __array_priority__ = 100
 
     def __add__(self, other: Dim) -> Dim:
-        return _recombined(_added(_terms(self), _terms(other))) if _is_dim(other) else NotImplemented
+        if type(other) is int:
+            return _add(self, other) if other else self
+        return _add(self, other) if _is_dim(other) else NotImplemented
 
     def __sub__(self, other: Dim) -> Dim:
         return self + -other
@@ -64,7 +68,9 @@ class Int(Expr):
         return maximum(self, -self)
 
     def __mul__(self, other: Dim) -> Dim:
-        return _build(_multiplied(_terms(self), _terms(other))) if _is_dim(other) else NotImplemented
+        if type(other) is int:
+            return self if other == 1 else _multiply(self, other)
+        return _multiply(self, other) if _is_dim(other) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -107,6 +113,26 @@ class Int(Expr):
 
     def __repr__(self) -> str:
         return f"{example(self)}" if is_size(self) else super().__repr__()
+
+
+class _Polynomial(Int):
+    """A `sum` or a `product`. Most are steps on the way to another, so their `args` are made only when asked for."""
+
+    __slots__ = ("_args", "terms")
+
+    _args: tuple[Expr, ...] | None
+    terms: _Terms
+
+    @property
+    def args(self) -> tuple[Expr, ...]:  # type: ignore[override]
+        if self._args is None:
+            terms = sorted(self.terms.items(), key=lambda term: [atom.serial for atom in term[0]] or [math.inf])
+            if self.op == "sum":
+                self._args = tuple(cast(Int, _build({atoms: n})) if atoms else _exact(n) for atoms, n in terms)
+            else:
+                atoms, coefficient = terms[0]
+                self._args = atoms if coefficient == 1 else (_exact(coefficient), *atoms)
+        return self._args
 
 
 Dim: TypeAlias = int | Int
@@ -160,8 +186,7 @@ def same_shape(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether a <= b for certain."""
-    gap = b - a
-    return low(gap) >= 0 or (high(gap) >= 0 and high(_largest(-gap)) <= 0)
+    return high(a) <= low(b) or (low(a) <= high(b) and _never_negative(b - a))
 
 
 def divisible(value: Dim, divisor: int) -> bool:
@@ -169,6 +194,7 @@ def divisible(value: Dim, divisor: int) -> bool:
     return all(coefficient % divisor == 0 for coefficient in _terms(value).values())
 
 
+@remembered
 def minimum(a: Dim, b: Dim) -> Dim:
     if at_most(a, b):
         return a
@@ -177,6 +203,7 @@ def minimum(a: Dim, b: Dim) -> Dim:
     return _atom("min", map(as_expr, (a, b)), None, min(low(a), low(b)), min(high(a), high(b)))
 
 
+@remembered
 def maximum(a: Dim, b: Dim) -> Dim:
     if at_most(b, a):
         return a
@@ -185,6 +212,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return _atom("max", map(as_expr, (a, b)), None, max(low(a), low(b)), max(high(a), high(b)))
 
 
+@remembered
 def clamp_index(index: Dim, size: Dim) -> Dim:
     """`index` where it lies in 0..size-1, and some valid index elsewhere. Four neighbours stay neighbours."""
     lane = index % 4
@@ -193,11 +221,12 @@ def clamp_index(index: Dim, size: Dim) -> Dim:
     return minimum(maximum(index, 0), size - 1)
 
 
+@remembered
 def less(a: Dim, b: Dim) -> Expr:
     """The condition a < b, for a shader to test."""
     if at_most(a + 1, b) or at_most(b, a):
         return const(at_most(a + 1, b), "bool")
-    terms = _terms(a - b)
+    terms = dict(_terms(a - b))
     bound = -terms.pop((), 0)
     # With the common factor gone, the four lanes of a vector share one test.
     factor = math.gcd(*terms.values())
@@ -304,31 +333,51 @@ def _atom(op: str, args: Iterable[Expr], payload: Any, least: int, most: int) ->
 
 
 def _terms(value: Dim | Expr) -> _Terms:
-    if not isinstance(value, Int):
-        number = value.payload if isinstance(value, Expr) else int(value)
-        return {(): number} if number else {}
-    terms: _Terms = {}
-    for term in value.args if value.op == "sum" else (value,):
-        factors = term.args if term.op == "product" else (term,)
-        if factors[0].op == "const":
-            terms[cast(tuple[Int, ...], factors[1:])] = factors[0].payload
-        else:
-            terms[cast(tuple[Int, ...], factors)] = 1
-    return terms
+    """The caller must not change them."""
+    if type(value) is _Polynomial:
+        return value.terms
+    if isinstance(value, Int):
+        return {(value,): 1}
+    number = value.payload if isinstance(value, Expr) else int(value)
+    return {(): number} if number else {}
+
+
+@remembered
+def _add(a: Int, b: Dim) -> Dim:
+    return _recombined(_added(_terms(a), _terms(b)))
+
+
+@remembered
+def _multiply(a: Int, b: Dim) -> Dim:
+    if isinstance(b, Int):
+        return _build(_multiplied(_terms(a), _terms(b)))
+    return _build({atoms: coefficient * int(b) for atoms, coefficient in _terms(a).items()}) if b else 0
+
+
+@remembered
+def _never_negative(gap: Dim) -> bool:
+    return low(gap) >= 0 or (high(gap) >= 0 and _has_symbols(gap) and high(_largest(-gap)) <= 0)
+
+
+@remembered
+def _has_symbols(value: Dim | Expr) -> bool:
+    if type(value) is _Polynomial:
+        return any(_has_symbols(atom) for atoms in value.terms for atom in atoms)
+    return isinstance(value, Expr) and (value.op == "symbol" or any(map(_has_symbols, value.args)))
 
 
 def _added(a: _Terms, b: _Terms) -> _Terms:
     total = dict(a)
     for atoms, coefficient in b.items():
         total[atoms] = total.get(atoms, 0) + coefficient
-    return {atoms: coefficient for atoms, coefficient in total.items() if coefficient}
+    return total if all(total.values()) else {atoms: n for atoms, n in total.items() if n}
 
 
 def _multiplied(a: _Terms, b: _Terms) -> _Terms:
     total: _Terms = {}
     for left, p in a.items():
         for right, q in b.items():
-            atoms = tuple(sorted(left + right, key=lambda atom: atom.serial))
+            atoms = tuple(sorted(left + right, key=_age)) if left and right else left + right
             total[atoms] = total.get(atoms, 0) + p * q
     return {atoms: coefficient for atoms, coefficient in total.items() if coefficient}
 
@@ -339,19 +388,24 @@ def _exact(number: int) -> Expr:
 
 
 def _build(terms: _Terms) -> Dim:
-    if not any(terms):
-        return terms.get((), 0)
-    parts: list[Expr] = []
-    for atoms in sorted(terms, key=lambda atoms: [atom.serial for atom in atoms] or [math.inf]):
-        factors: list[Expr] = [*atoms] if atoms and terms[atoms] == 1 else [_exact(terms[atoms]), *atoms]
-        least = most = 1
-        for factor in factors:
-            corners = [a * b for a in (least, most) for b in (factor.low, factor.high)]
+    if len(terms) < 2:
+        atoms, coefficient = next(iter(terms.items()), ((), 0))
+        if not atoms or (len(atoms) == 1 and coefficient == 1):
+            return atoms[0] if atoms else coefficient
+    key = frozenset(terms.items())
+    if (known := existing(key)) is not None:
+        return cast(Int, known)
+    found = _Polynomial()
+    found.op, found.kind, found.payload = "sum" if len(terms) > 1 else "product", "i32", None
+    found.terms, found._args, found.low, found.high = terms, None, 0, 0
+    for atoms, least in terms.items():
+        most = least
+        for atom in atoms:
+            corners = least * atom.low, least * atom.high, most * atom.low, most * atom.high
             least, most = min(corners), max(corners)
-        parts.append(factors[0] if len(factors) == 1 else _atom("product", factors, None, least, most))
-    if len(parts) == 1:
-        return cast(Int, parts[0])
-    return _atom("sum", parts, None, sum(part.low for part in parts), sum(part.high for part in parts))
+        found.low += least
+        found.high += most
+    return unique(key, found)
 
 
 def _recombined(terms: _Terms) -> Dim:
@@ -361,13 +415,19 @@ def _recombined(terms: _Terms) -> Dim:
             for place, atom in enumerate(atoms):
                 if atom.op != "remainder":
                     continue
-                x, divisor = map(as_dim, atom.args)
                 scale = {atoms[:place] + atoms[place + 1 :]: coefficient}
-                whole = _multiplied(scale, _multiplied(_terms(x // divisor), _terms(divisor)))
+                whole = _multiplied(scale, _even_part(atom))
                 if whole and all(terms.get(key) == value for key, value in whole.items()):
                     rest = {key: value for key, value in terms.items() if key not in whole and key is not atoms}
-                    return _recombined(_added(rest, _multiplied(scale, _terms(x))))
+                    return _recombined(_added(rest, _multiplied(scale, _terms(atom.args[0]))))
     return _build(terms)
+
+
+@remembered
+def _even_part(remainder: Int) -> _Terms:
+    """(x // d) * d, for x % d."""
+    x, divisor = map(as_dim, remainder.args)
+    return _multiplied(_terms(x // divisor), _terms(divisor))
 
 
 def _split(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
@@ -421,6 +481,11 @@ def _divide(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
         raise ZeroDivisionError("a size is divided by zero")
     if low(divisor) < 0 and divisor < 0:
         return _divide(value, int(divisor))
+    return _divide_by_positive(value, divisor)
+
+
+@remembered
+def _divide_by_positive(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     even, rest = _split(value, divisor)
     if low(rest) >= 0 and at_most(rest + 1, divisor):
         return even, rest
@@ -452,6 +517,7 @@ def _remainder(value: Dim, divisor: Dim) -> Dim:
     return _atom("remainder", map(as_expr, (value, divisor)), None, 0, high(divisor) - 1)
 
 
+@remembered
 def _largest(value: Dim) -> Dim:
     """An upper bound in terms of symbols, so that an index can be compared with a symbolic size."""
     total: _Terms = {}

@@ -66,7 +66,7 @@ class Tiling:
         exchange = self.threads * self.quads * self.exchanged_rows if self.slices > 1 else 0
         return max(self.stages * self.stage_quads, exchange)
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         form = ("direct", "staged", "staged twice")[self.stages]
         tile = f"{self.tile_rows}x{4 * self.tile_quads}x{4 * self.step_quads}"
@@ -121,16 +121,21 @@ def ranked(extent: Extent, target: Target) -> list[Tiling]:
     options = set()
     for tiling in _TILINGS + _SOFTWARE_TILINGS * target.is_software:
         if not tiling.staged:
-            tiling = replace(tiling, unroll=min(tiling.unroll, math.ceil(depth / tiling.slices)))
+            tiling = _varied(tiling, 1, min(tiling.unroll, math.ceil(depth / tiling.slices)))
         if tiling.threads > target.workgroup_threads or 16 * tiling.shared_quads > target.workgroup_bytes:
             continue
         steps = math.ceil(depth / tiling.step_quads)
         for splits in (1, 2, 3, 4, 6, 8, 16, 64):
             crowded = splits > 1 and _workgroups(extent, tiling) * splits > 8 * _UNITS and steps <= _MOST_STEPS
             if not crowded and (splits == 1 or steps >= 2 * splits) and (steps <= _MOST_STEPS * splits or splits == 64):
-                options.add(replace(tiling, splits=splits))
+                options.add(_varied(tiling, splits, tiling.unroll))
     cost = _software_cost if target.is_software else estimate
     return sorted(options, key=lambda tiling: (cost(extent, tiling) + _SPLIT_MARGIN * (tiling.splits > 1), tiling.name))
+
+
+@functools.cache
+def _varied(tiling: Tiling, splits: int, unroll: int) -> Tiling:
+    return replace(tiling, splits=splits, unroll=unroll)
 
 
 def _software_cost(extent: Extent, tiling: Tiling) -> float:

@@ -4,8 +4,6 @@ import functools
 import re
 from importlib import resources
 
-_CALL = re.compile(r"(\w+)\(")
-
 
 @functools.cache
 def _functions() -> dict[str, str]:
@@ -18,7 +16,8 @@ def needed_by(code: str) -> list[str]:
     found: set[str] = set()
     pending = [code]
     while pending:
-        called = (set(_CALL.findall(pending.pop())) & functions.keys()) - found
+        text = pending.pop()
+        called = {name for name in functions.keys() - found if f"{name}(" in text and re.search(rf"\b{name}\(", text)}
         found |= called
         pending += [functions[name] for name in called]
     return [text for name, text in functions.items() if name in found]

@@ -1,10 +1,11 @@
 """The storage layer: loads and writes keep an index for each axis until here they become buffer offsets."""
 
+import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from anygpu.dtypes import INT32_MAX, INT32_MIN, DType, Kind, kind_of
-from anygpu.expr import Dim, Expr, Shape, as_dim, as_expr, const, intern, ravel, same
+from anygpu.expr import Dim, Expr, Shape, as_dim, as_expr, const, intern, ravel, remembered, same
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +42,12 @@ class Write:
     when: Expr = field(default_factory=lambda: const(True, "bool"))
     merge: str | None = None
 
-    @property
+    @functools.cached_property
     def offset(self) -> Dim:
         return ravel(self.index, self.storage.shape)
 
 
+@remembered
 def load_offset(load: Expr) -> Dim:
     return ravel([as_dim(position) for position in load.args], load.payload.shape)
 
