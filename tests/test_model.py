@@ -1,5 +1,6 @@
 import dataclasses
 import gc
+import itertools
 import json
 import os
 import subprocess
@@ -171,6 +172,7 @@ def test_an_interrupted_run_leaves_the_model_usable(monkeypatch):
     model = anygpu.load(dense((2, 8)), device="webgpu")
     with monkeypatch.context() as patch:
         patch.setattr(native, "wait_idle", lambda device: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(native.time, "perf_counter", itertools.count().__next__)
         with pytest.raises(KeyboardInterrupt):
             model(floats(2, 8))
     np.testing.assert_allclose(model(floats(2, 8)), expect(floats(2, 8)), atol=1e-5)

@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Any, Literal, Self
 
 from anygpu import formats, profiling, sources, stopwatch
-from anygpu.engine import NumpyEngine, Statistics
+from anygpu.engine import GpuEngine, NumpyEngine, Statistics
 from anygpu.engine.tracing import Example
 from anygpu.errors import DeviceError, InputError, ModelError, UnsupportedError, quoted
 from anygpu.feeds import checked_feeds, converted, converted_feeds, require_kind, require_shape, unknown_name
@@ -179,6 +179,8 @@ def load(
         chosen = select(device)
         engine = execution.new_engine(parsed, chosen, half=precision == "f16")
         _compile_ahead(parsed, engine)
+        if isinstance(engine, GpuEngine):
+            engine.await_device()
     model = Model(parsed, chosen, engine, half=precision == "f16")
     model._journal.load = timeline
     if isinstance(source, str | os.PathLike):

@@ -12,7 +12,7 @@ from anygpu.compiler.tables import Buffers, Shaders, label, port
 from anygpu.compiler.work import describe
 from anygpu.dtypes import Array, DType, packed
 from anygpu.errors import UnsupportedError
-from anygpu.expr import Dim, Guards, Int, Shape, walk
+from anygpu.expr import Dim, Guards, Int, Shape, forget, walk
 from anygpu.ir import Body, Graph, Node
 from anygpu.kernels import Candidate, Group
 from anygpu.kernels.inline import LIGHT
@@ -22,6 +22,8 @@ from anygpu.shader import Launch, Storage
 from anygpu.target import Target
 
 Chooser = Callable[[Node, Sequence[Candidate]], Candidate]
+# Is told of each shader as soon as it is written, so that a driver can start on it.
+Announcer = Callable[[str, plan.Layout], object]
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,20 @@ def first_candidate(node: Node, candidates: Sequence[Candidate]) -> Candidate:
 
 
 def compile_graph(
-    graph: Graph[Tensor], signature: Signature, target: Target, choose: Chooser = first_candidate, half: bool = False
+    graph: Graph[Tensor],
+    signature: Signature,
+    target: Target,
+    choose: Chooser = first_candidate,
+    half: bool = False,
+    announce: Announcer = lambda code, layout: None,
 ) -> Compiled:
-    assembler = _Assembler(target, choose, half)
+    assembler = _Assembler(target, choose, half, announce)
     # What is read back comes first, so that it is scheduled before any kernel whose size it decides.
     read = [ops.stored(cast(Tensor, node)) for node in signature.reads]
-    steps, results = assembler.block([*read, *graph.outputs.values()], len(read))
+    try:
+        steps, results = assembler.block([*read, *graph.outputs.values()], len(read))
+    finally:
+        forget()
     buffers = assembler.buffers
     outputs = [buffers.output(name, node) for name, node in zip(graph.outputs, results[len(read) :])]
     inputs = [
@@ -88,8 +98,8 @@ def _guards(signature: Signature) -> list[tuple[plan.Guard, ...]]:
 
 
 class _Assembler:
-    def __init__(self, target: Target, choose: Chooser, half: bool) -> None:
-        self._target, self._choose, self._half = target, choose, half
+    def __init__(self, target: Target, choose: Chooser, half: bool, announce: Announcer) -> None:
+        self._target, self._choose, self._half, self._announce = target, choose, half, announce
         self.buffers, self.shaders = Buffers(), Shaders()
         self._heavy_sources: set[str] = set()
         self.checks: list[tuple[Node, Dim]] = []
@@ -140,6 +150,8 @@ class _Assembler:
             reads, writes = _nodes(launch.reads), _nodes(launch.writes)
             if len(reads + writes) + launch.checks_indices > (limit := self._target.storage_buffers):
                 raise UnsupportedError(f"{label(group.root)} needs more than {limit} buffers at once.")
+            layout = plan.Layout(len(reads), len(writes) + launch.checks_indices, bool(launch.symbols))
+            self._announce(launch.code, layout)
 
             def make() -> list[plan.Step]:
                 status = [self.buffers.status(len(self.checks))] if launch.checks_indices else []

@@ -95,6 +95,11 @@ class GpuEngine:
         self._first_state = {name: self.upload(array, name) for name, array in source.state.items()}
         self.state = self._first_state
 
+    def await_device(self) -> None:
+        """The device opens in the background. This raises if that fails."""
+        stopwatch.mark(stopwatch.OPENING)
+        self.gpu.opening.result()
+
     def prepare(
         self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()
     ) -> Variant:
@@ -119,7 +124,7 @@ class GpuEngine:
         stopwatch.mark(stopwatch.COMPILING)
         from anygpu.runtime.player import Player
 
-        compiled = compile_graph(graph, signature, self.target, self._choose, self.half)
+        compiled = compile_graph(graph, signature, self.target, self._choose, self.half, self.gpu.begin_compiling)
         return compiled.plan, Player(self.gpu, compiled.plan, self._weights, compiled.weights)
 
     def variant_for(self, feeds: Feeds, outputs: tuple[str, ...]) -> tuple[Variant, dict[str, int]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from anygpu.plan.sizes import Size, resolve
 
@@ -48,6 +48,14 @@ class Work:
     unfused: str
 
 
+class Layout(NamedTuple):
+    """How many buffers a shader binds."""
+
+    reads: int
+    writes: int
+    has_uniform: bool
+
+
 @dataclass(frozen=True)
 class Dispatch:
     """Binds `reads`, then `writes`, then a uniform with the values of `symbols` if there are any."""
@@ -60,6 +68,10 @@ class Dispatch:
     kernel: str
     sources: tuple[str, ...]
     work: Work
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(len(self.reads), len(self.writes), bool(self.symbols))
 
 
 @dataclass(frozen=True)

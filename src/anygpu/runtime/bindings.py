@@ -9,7 +9,7 @@ from anygpu import stopwatch
 from anygpu.dtypes import Array
 from anygpu.errors import UnsupportedError
 from anygpu.plan import Dispatch, Plan, grid, resolve
-from anygpu.runtime.gpu import Gpu, Layout
+from anygpu.runtime.gpu import Gpu
 from anygpu.runtime.native import Call
 
 Symbols = Mapping[str, int]
@@ -29,6 +29,7 @@ class Bindings:
         steps = plan.dispatches()
         # Each list of symbols that a step takes has a slice of one uniform buffer.
         self._uniforms = {names: i for i, names in enumerate(dict.fromkeys(s.symbols for s in steps if s.symbols))}
+        stopwatch.mark(stopwatch.OPENING)
         self._uniform = gpu.allocate(_UNIFORM_ALIGNMENT * max(len(self._uniforms), 1), "UNIFORM")
         self._published: dict[str, int] = {}
         stopwatch.mark(stopwatch.UPLOADING_WEIGHTS)
@@ -39,7 +40,7 @@ class Bindings:
                     found = weights[buffer.name] = gpu.upload(weight_data[buffer.name](), size)
                 self._buffers[number] = found
         stopwatch.mark(stopwatch.COMPILING_SHADERS)
-        pipelines = gpu.pipelines([(plan.shaders[step.shader], _layout(step)) for step in steps])
+        pipelines = gpu.pipelines([(plan.shaders[step.shader], step.layout) for step in steps])
         self._pipelines = {step.shader: pipeline for step, pipeline in zip(steps, pipelines)}
 
     def buffer(self, number: int, symbols: Symbols) -> Any:
@@ -57,7 +58,7 @@ class Bindings:
             if step.symbols:
                 offset = self._uniforms[step.symbols] * _UNIFORM_ALIGNMENT
                 resources.append({"buffer": self._uniform, "offset": offset, "size": _UNIFORM_ALIGNMENT})
-            self._groups[id(step)] = buffers, self._gpu.bind(_layout(step), resources)
+            self._groups[id(step)] = buffers, self._gpu.bind(step.layout, resources)
         return Call(self._pipelines[step.shader], self._groups[id(step)][1], grid(resolve(step.workgroups, symbols)))
 
     def publish(self, symbols: Symbols) -> None:
@@ -79,7 +80,3 @@ class Bindings:
 def grown(needed: int, present: Any, limit: int) -> int:
     """Growing by half at least keeps a slowly rising size from allocating on every run."""
     return needed if present is None else max(needed, min(present.size * 3 // 2, limit) // 16 * 16)
-
-
-def _layout(step: Dispatch) -> Layout:
-    return Layout(len(step.reads), len(step.writes), bool(step.symbols))

@@ -67,6 +67,9 @@ def adapters() -> list[Any]:
         atexit.register(_remove_if_own, os.environ["XDG_RUNTIME_DIR"], os.getpid())
     import wgpu
 
+    # Importing it makes the calls below quicker.
+    from anygpu.runtime import native  # noqa: F401
+
     def rank(adapter: Any) -> tuple[bool, bool, int]:
         kind = adapter.info["adapter_type"]
         place = _KINDS.index(kind) if kind in _KINDS else _KINDS.index("Unknown")

@@ -1,16 +1,18 @@
 """An open device, with the pipelines that all its models share."""
 
 import contextlib
+import functools
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import wgpu
 
 from anygpu.dtypes import Array
 from anygpu.errors import DeviceError
+from anygpu.plan import Layout
 from anygpu.runtime import native
 from anygpu.runtime.devices import Device, adapters
 from anygpu.target import Target
@@ -18,12 +20,6 @@ from anygpu.target import Target
 _MOST_PIPELINES = 4096
 # Weights are uploaded through memory that wgpu holds until a submission, so one is made this often.
 _UPLOAD_BATCH = 256 << 20
-
-
-class Layout(NamedTuple):
-    reads: int
-    writes: int
-    has_uniform: bool
 
 
 class Gpu:
@@ -42,18 +38,25 @@ class Gpu:
             features=description.features & {"shader-f16", "subgroup"},
             is_software=not description.is_hardware,
         )
-        features = sorted(description.features & {"timestamp-query"})
-        try:
-            adapter = adapters()[description.index]
-            self.device = adapter.request_device_sync(required_features=features, required_limits=dict(limits))
-        except (RuntimeError, IndexError, wgpu.GPUError) as error:
-            raise DeviceError(f"{description} could not be opened: {error}") from error
         self.shaders_compiled = 0
         self._lock = threading.RLock()
         self._process = os.getpid()
-        self._pipelines: dict[str, Any] = {}
+        self._pipelines: dict[str, Future[Any]] = {}
         self._layouts: dict[Layout, tuple[Any, Any]] = {}
+        self._layout_lock = threading.Lock()
         self._pending_bytes = 0
+        # The driver opens the device and compiles shaders while Python writes the next ones.
+        # An OpenGL context serves one thread at a time.
+        self._workers = None if description.backend.startswith("OpenGL") else ThreadPoolExecutor(os.cpu_count())
+        self.opening = self._start(self._open)
+
+    @functools.cached_property
+    def device(self) -> Any:
+        return self.opening.result()
+
+    @property
+    def failed_to_open(self) -> bool:
+        return self.opening.done() and self.opening.exception() is not None
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
@@ -65,23 +68,25 @@ class Gpu:
             except wgpu.GPUError as error:
                 raise DeviceError(f"{self.description} failed: {error}") from error
 
+    def begin_compiling(self, code: str, layout: Layout) -> "Future[Any]":
+        """Pipelines are shared by their code."""
+        with self.session():
+            if code not in self._pipelines:
+                if len(self._pipelines) >= _MOST_PIPELINES:
+                    del self._pipelines[next(iter(self._pipelines))]
+                self._pipelines[code] = self._start(functools.partial(self._compile, code, layout))
+                self.shaders_compiled += 1
+            return self._pipelines[code]
+
     def pipelines(self, shaders: Sequence[tuple[str, Layout]]) -> list[Any]:
-        """Shaders that differ only in their header of comments share a pipeline."""
-        keys = [text.partition("\n\n")[2] for text, _ in shaders]
-        missing = {key: shader for key, shader in zip(keys, shaders) if key not in self._pipelines}
-        jobs = [(text, self._layout(layout)[1]) for text, layout in missing.values()]
-        # An OpenGL context serves one thread at a time.
-        workers = 1 if self.description.backend.startswith("OpenGL") else min(len(jobs), os.cpu_count() or 1)
-        if workers > 1:
-            with ThreadPoolExecutor(workers) as pool:
-                self._pipelines.update(zip(missing, pool.map(self._compile, jobs)))
-        else:
-            self._pipelines.update(zip(missing, map(self._compile, jobs)))
-        self.shaders_compiled += len(missing)
-        found = [self._pipelines[key] for key in keys]
-        while len(self._pipelines) > _MOST_PIPELINES:
-            del self._pipelines[next(iter(self._pipelines))]
-        return found
+        """Each shader's text begins with a header of comments, which is left out."""
+        codes = [text.partition("\n\n")[2] for text, _ in shaders]
+        jobs = [self.begin_compiling(code, layout) for code, (_, layout) in zip(codes, shaders)]
+        for code, job in zip(codes, jobs):
+            if job.exception() is not None:
+                # It may have lacked only memory.
+                self._pipelines.pop(code, None)
+        return [job.result() for job in jobs]
 
     def bind(self, layout: Layout, resources: Sequence[dict[str, Any]]) -> Any:
         entries = [{"binding": number, "resource": resource} for number, resource in enumerate(resources)]
@@ -105,21 +110,39 @@ class Gpu:
         self.device.queue.submit([])
         native.wait_idle(self.device)
 
-    def _compile(self, job: tuple[str, Any]) -> Any:
-        module = self.device.create_shader_module(code=job[0])
-        return self.device.create_compute_pipeline(layout=job[1], compute={"module": module, "entry_point": "main"})
+    def _start(self, work: Callable[[], Any]) -> "Future[Any]":
+        # The pool takes no more work once the interpreter has begun to exit, when other threads may still run models.
+        with contextlib.suppress(RuntimeError):
+            if self._workers is not None:
+                return self._workers.submit(work)
+        done: Future[Any] = Future()
+        done.set_result(work())
+        return done
+
+    def _open(self) -> Any:
+        description = self.description
+        features = sorted(description.features & {"timestamp-query"})
+        try:
+            adapter = adapters()[description.index]
+            return adapter.request_device_sync(required_features=features, required_limits=dict(description.limits))
+        except (RuntimeError, IndexError, wgpu.GPUError) as error:
+            raise DeviceError(f"{description} could not be opened: {error}") from error
+
+    def _compile(self, code: str, layout: Layout) -> Any:
+        stage = {"module": self.device.create_shader_module(code=code), "entry_point": "main"}
+        return self.device.create_compute_pipeline(layout=self._layout(layout)[1], compute=stage)
 
     def _layout(self, layout: Layout) -> tuple[Any, Any]:
-        if layout not in self._layouts:
-            kinds = (
-                ["read-only-storage"] * layout.reads + ["storage"] * layout.writes + ["uniform"] * layout.has_uniform
-            )
-            entries = [
-                {"binding": i, "visibility": "COMPUTE", "buffer": {"type": kind}} for i, kind in enumerate(kinds)
-            ]
-            group = self.device.create_bind_group_layout(entries=entries)
-            self._layouts[layout] = group, self.device.create_pipeline_layout(bind_group_layouts=[group])
-        return self._layouts[layout]
+        with self._layout_lock:
+            if layout not in self._layouts:
+                kinds = ["read-only-storage"] * layout.reads + ["storage"] * layout.writes
+                entries = [
+                    {"binding": i, "visibility": "COMPUTE", "buffer": {"type": kind}}
+                    for i, kind in enumerate(kinds + ["uniform"] * layout.has_uniform)
+                ]
+                group = self.device.create_bind_group_layout(entries=entries)
+                self._layouts[layout] = group, self.device.create_pipeline_layout(bind_group_layouts=[group])
+            return self._layouts[layout]
 
 
 _open: dict[Device, Gpu] = {}
@@ -128,7 +151,7 @@ _opening = threading.Lock()
 
 def open_gpu(description: Device) -> Gpu:
     with _opening:
-        if description not in _open:
+        if description not in _open or _open[description].failed_to_open:
             if any(gpu._process != os.getpid() for gpu in _open.values()):
                 raise DeviceError('a GPU cannot be opened after a fork. Start worker processes with "spawn".')
             _open[description] = Gpu(description)

@@ -5,6 +5,7 @@ hundreds of calls in a fraction of a millisecond.
 """
 
 import itertools
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,12 @@ from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from anygpu.dtypes import Array
 from anygpu.errors import DeviceError
+from anygpu.runtime import quick_types
+
+quick_types.install(ffi)
+
+# A sleeping thread takes some 50 microseconds to wake, so a wait on hardware begins by polling for this long.
+POLLING_SECONDS = 0.003
 
 
 class Call(NamedTuple):
@@ -103,10 +110,14 @@ class Staging:
         mode = lib.WGPUMapMode_Write if self._upload else lib.WGPUMapMode_Read
         libf.wgpuBufferMapAsync(self.buffer._internal, mode, 0, self.size, self._request[0])
 
-    def wait(self) -> Array:
+    def wait(self, polling_seconds: float = 0) -> Array:
         """The mapped bytes. They must not be touched after `release`."""
+        deadline = time.perf_counter() + polling_seconds
         while self._ticket not in _finished:
-            wait_idle(self._device)
+            if time.perf_counter() < deadline:
+                lib.wgpuDevicePoll(self._device._internal, False, ffi.NULL)
+            else:
+                wait_idle(self._device)
         if _finished.pop(self._ticket) != lib.WGPUMapAsyncStatus_Success:
             raise DeviceError("the GPU did not finish a run; the device may have been lost.")
         address = lib.wgpuBufferGetMappedRange(self.buffer._internal, 0, self.size)

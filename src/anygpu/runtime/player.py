@@ -15,7 +15,7 @@ from anygpu.errors import DeviceError, InputError, UnsupportedError
 from anygpu.plan import Plan, Port, resolve
 from anygpu.runtime.bindings import Bindings, Symbols, grown
 from anygpu.runtime.gpu import Gpu
-from anygpu.runtime.native import Call, Commands, Copy, Staging
+from anygpu.runtime.native import POLLING_SECONDS, Call, Commands, Copy, Staging
 from anygpu.runtime.resident import Resident
 from anygpu.runtime.timing import has_timestamps, time_groups
 from anygpu.stopwatch import mark
@@ -91,6 +91,7 @@ class Player:
     ) -> None:
         self._gpu, self._plan = gpu, plan
         self._straight = all(isinstance(step, steps.Dispatch) for step in plan.steps)
+        self._polling = POLLING_SECONDS if gpu.description.is_hardware else 0
         self._staging: dict[str, Staging] = {}
         self._last: _Run | None = None
         self.replay = Replay({})
@@ -147,7 +148,7 @@ class Player:
         run.recorded = Commands(self._gpu.device, run.commands) if last or (reusable and not symbols) else None
         self._last, self.replay = run if reusable else None, run.replay
         mark(stopwatch.WAITING)
-        staged = download.wait()
+        staged = download.wait(self._polling)
         mark(stopwatch.DOWNLOAD)
         arrays = [span.view(staged).astype(span.port.dtype) for span in run.outputs]
         download.release()
@@ -197,7 +198,7 @@ class Player:
         run.commands = []
         run.replay.reads += 1
         staging.request()
-        values = staging.wait().view(np.int32)[:words].copy()
+        values = staging.wait(self._polling).view(np.int32)[:words].copy()
         staging.release()
         mark(stopwatch.RECORDING)
         return values
