@@ -400,3 +400,10 @@ def test_verify_passes_a_right_model(command):
 def test_profile_and_verify_refuse(command, line, status, message):
     outcome = command(line)
     assert outcome.status == status and message in outcome.err
+
+
+def test_tune(command, monkeypatch):
+    monkeypatch.setenv("ANYGPU_CACHE", "cache")
+    outcome = command("tune two.onnx -d webgpu --seconds 0.5 --precision f16")
+    assert outcome.status == 0 and "made up" in outcome.out and "Results are kept in" in outcome.out
+    assert '"f32" or "f16"' in command("tune two.onnx --precision f8").err

@@ -257,3 +257,30 @@ except anygpu.DeviceError as error:
     assert done.stderr.count("AnygpuWarning") == 1
     assert "runs on NumPy" in done.stderr
     assert "Install a Vulkan driver" in done.stderr
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-6, 1e9])
+def test_f16_scales_channels_that_are_out_of_its_range(scale):
+    feeds, weights = {"x": floats(3, 64)}, floats(64, 32)
+    weights[:, ::2] *= scale
+    weights[:, 5] = 0
+    model = anygpu.load(build([node("MatMul", "x w", "y")], feeds, ["y"], {"w": weights}), "webgpu", precision="f16")
+    assert model.statistics(feeds).half_weight_bytes == weights.nbytes // 2
+    expected = feeds["x"].astype(np.float64) @ weights
+    assert (np.abs(model.run(feeds)["y"] - expected) <= 0.01 * np.abs(weights).max(0)).all()
+
+
+def test_f16_halves_embeddings_but_no_table_beyond_its_range():
+    feeds = {"ids": np.arange(512)}
+    nodes = [node("Gather", "words ids", "a"), node("Add", "a places", "b"), node("Add", "b mask", "y")]
+    weights = {"words": floats(600, 256), "places": floats(512, 256), "mask": np.tri(512, 256, dtype="f4") * -1e9}
+    data = build(nodes, feeds, ["y"], weights)
+    model = anygpu.load(data, device="webgpu", precision="f16")
+    assert model.statistics(feeds).half_weight_bytes == 2 * (600 + 512) * 256
+    np.testing.assert_allclose(model.run(feeds)["y"], anygpu.load(data, "numpy").run(feeds)["y"], 1e-6, 5e-3)
+
+
+def test_f16_says_what_it_does_without_shader_f16(browser_limits):
+    with pytest.warns(anygpu.AnygpuWarning, match="no shader-f16.*stores the weights in float16"):
+        model = anygpu.load(dense(), device=browser_limits, precision="f16")
+    np.testing.assert_allclose(model(floats(3, 8)), expect(floats(3, 8)), atol=0.01)

@@ -9,6 +9,7 @@ from anygpu.profiling import Report, Verdict
 from anygpu.runtime import Device, devices
 from anygpu.session import InferenceSession
 from anygpu.tensors import Function, Tensor, jit, tensor
+from anygpu.tuning import Tuning
 from anygpu.version import __version__
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Statistics",
     "Tensor",
     "TensorInfo",
+    "Tuning",
     "UnsupportedError",
     "Verdict",
     "__version__",

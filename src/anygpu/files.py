@@ -1,12 +1,20 @@
-"""Writes a file that is either complete or absent."""
+"""Where anygpu keeps files, and how it writes one that is either complete or absent."""
 
 import contextlib
+import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from anygpu.errors import InputError, quoted
+
+
+def cache_folder() -> Path:
+    """All of it is safe to delete."""
+    import platformdirs
+
+    return Path(os.environ.get("ANYGPU_CACHE") or platformdirs.user_cache_path("anygpu", appauthor=False))
 
 
 def require_folder(path: Path) -> None:

@@ -4,25 +4,27 @@ import contextlib
 import functools
 import os
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from anygpu import formats, profiling, sources, stopwatch
+from anygpu import formats, profiling, sources, stopwatch, tuning
 from anygpu.engine import GpuEngine, NumpyEngine, Statistics
 from anygpu.engine.tracing import Example
-from anygpu.errors import DeviceError, InputError, ModelError, UnsupportedError, quoted
+from anygpu.errors import AnygpuWarning, DeviceError, InputError, ModelError, UnsupportedError, quoted
 from anygpu.feeds import checked_feeds, converted, converted_feeds, require_kind, require_shape, unknown_name
 from anygpu.formats import Source, TensorInfo
 from anygpu.operations import ValueNeededError
 from anygpu.profiling import Report, Verdict
-from anygpu.runtime import Device, DeviceChoice, select
+from anygpu.runtime import NUMPY, Device, DeviceChoice, select
 from anygpu.tensors import Tensor, execution
 from anygpu.tensors.execution import Engine
 from anygpu.tensors.expression import Data, Value, value_of
 from anygpu.tensors.maths import cast
 from anygpu.tensors.models import ModelFunction
+from anygpu.tuning import Tuning
 
 Precision = Literal["f32", "f16"]
 
@@ -100,6 +102,14 @@ class Model:
         with self._lock:
             return profiling.verify(self._open()[1], self._data(feeds), self._output_names, tolerance)
 
+    def tune(self, feeds: Mapping[str, Any], seconds: float = 30.0, progress: bool | None = None) -> Tuning:
+        """Search for faster kernels for inputs of these sizes. This model and later loads use what is found.
+
+        `progress` shows a bar; by default, if standard error is a terminal.
+        """
+        with self._lock:
+            return tuning.tune(self._open()[1], self._data(feeds), self._output_names, seconds, progress)
+
     def reset(self) -> None:
         """Put the state kept between runs back to how it was when the model was loaded. Most models keep none."""
         with self._lock:
@@ -162,12 +172,14 @@ def load(
     device: DeviceChoice = None,
     outputs: Sequence[str] | None = None,
     precision: Precision = "f32",
+    tuned: bool = True,
 ) -> Model:
     """Load a model from a path, bytes, an https URL or "hf://owner/repo/file".
 
     `device` is None for the best there is, "gpu", "webgpu", "numpy", an index, part of a name, or a Device.
     `outputs` names the tensors wanted, inner ones too; the rest of the graph is dropped.
     `precision="f16"` keeps weights in float16 where their range allows.
+    `tuned=False` ignores what `tune` has stored.
     """
     if precision not in ("f32", "f16"):
         raise InputError(f'precision must be "f32" or "f16", not {quoted(precision)}.')
@@ -177,10 +189,14 @@ def load(
             raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))
         stopwatch.mark(stopwatch.OPENING)
         chosen = select(device)
-        engine = execution.new_engine(parsed, chosen, half=precision == "f16")
+        engine = execution.new_engine(parsed, chosen, precision == "f16", tuned)
         _compile_ahead(parsed, engine)
         if isinstance(engine, GpuEngine):
             engine.await_device()
+    if precision == "f16" and "shader-f16" not in chosen.features:
+        done = "stores the weights in float16 all the same, and computes in float32"
+        message = f'{chosen} has no shader-f16. precision="f16" {done if chosen != NUMPY else "has no effect on it"}.'
+        warnings.warn(message, AnygpuWarning, stacklevel=2)
     model = Model(parsed, chosen, engine, half=precision == "f16")
     model._journal.load = timeline
     if isinstance(source, str | os.PathLike):

@@ -18,6 +18,7 @@ from typing import IO
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from anygpu.errors import InputError, ModelError, quoted
+from anygpu.files import cache_folder
 from anygpu.version import __version__
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -73,9 +74,7 @@ def fetch_sibling(source: ModelSource, relative_path: str) -> None:
 
 def download_folder() -> Path:
     """Where models from URLs are kept. It is safe to delete."""
-    import platformdirs
-
-    return platformdirs.user_cache_path("anygpu", appauthor=False) / "downloads"
+    return cache_folder() / "downloads"
 
 
 def _scheme_of(source: ModelSource) -> str | None:

@@ -27,6 +27,7 @@ def bench(
     runs: options.RunsOption = None,
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
+    precision: options.PrecisionOption = None,
     pixel_range: pictures.RangeOption = None,
     mean: pictures.MeanOption = None,
     std: pictures.StdOption = None,
@@ -41,7 +42,7 @@ def bench(
     # A download is no part of the time to load.
     sources.resolve(source)
     start = time.perf_counter()
-    with options.load_model(source, device, outputs) as model:
+    with options.load_model(source, device, outputs, precision) as model:
         load_seconds = time.perf_counter() - start
         feeds = read_feeds(inputs or [], model.inputs, picture_options)
         make_up_missing(feeds, model.inputs, shapes or [])

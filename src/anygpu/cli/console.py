@@ -9,6 +9,7 @@ from anygpu.display import printable
 from anygpu.formats.source import TensorInfo
 from anygpu.profiling import Comparison, Report
 from anygpu.runtime import Device
+from anygpu.tuning import Tuning
 
 
 def _printable(text: str, stream: TextIO) -> str:
@@ -34,7 +35,7 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def show(result: Report | Comparison, as_json: bool) -> None:
+def show(result: Report | Comparison | Tuning, as_json: bool) -> None:
     if as_json:
         print_json(result.to_dict())
     else:

@@ -1,11 +1,11 @@
 """Arguments and options that several commands share."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
-from anygpu.model import Model, load
+from anygpu.model import Model, Precision, load
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A file, an https URL, or hf://owner/repo/file.", show_default=False)
@@ -43,6 +43,9 @@ ShapesOption = Annotated[
 RunsOption = Annotated[
     int | None, typer.Option(min=1, metavar="COUNT", help="How many runs to time. Default: a second or two's worth.")
 ]
+PrecisionOption = Annotated[
+    str | None, typer.Option(metavar="f32|f16", help="f16 keeps the weights in float16. Default: f32.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 
 
@@ -50,6 +53,6 @@ def output_names(option: Sequence[str] | None) -> list[str] | None:
     return [name for group in option for name in group.split(",")] if option else None
 
 
-def load_model(source: str, device: str | None, outputs: Sequence[str] | None) -> Model:
+def load_model(source: str, device: str | None, outputs: Sequence[str] | None, precision: str | None) -> Model:
     chosen = int(device) if device is not None and device.isdecimal() else device
-    return load(source, device=chosen, outputs=output_names(outputs))
+    return load(source, device=chosen, outputs=output_names(outputs), precision=cast(Precision, precision or "f32"))

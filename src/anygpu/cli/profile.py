@@ -28,6 +28,7 @@ def profile(
     runs: options.RunsOption = None,
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
+    precision: options.PrecisionOption = None,
     pixel_range: pictures.RangeOption = None,
     mean: pictures.MeanOption = None,
     std: pictures.StdOption = None,
@@ -47,7 +48,7 @@ def profile(
         writer_for(path)
         files.require_folder(path)
     picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
-    with subjects.opened(source, device, outputs, inputs, shapes, picture_options) as (subject, feeds):
+    with subjects.opened(source, device, outputs, precision, inputs, shapes, picture_options) as (subject, feeds):
         measured = subject.profile(feeds.arrays, runs).to_dict()
     report = Report({**measured, "notes": [*feeds.note_lines(), *measured["notes"]]})
     console.show(report, as_json)

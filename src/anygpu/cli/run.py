@@ -24,6 +24,7 @@ def run(
     ] = None,
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
+    precision: options.PrecisionOption = None,
     labels_file: Annotated[
         str | None,
         typer.Option("--labels", metavar="FILE", help="Show the top classes by these names: one a line, or JSON."),
@@ -43,7 +44,7 @@ def run(
     """Run a model on arrays or pictures, and summarise its outputs."""
     labels = None if labels_file is None else classes.read_labels(labels_file)
     picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
-    with options.load_model(source, device, outputs) as model:
+    with options.load_model(source, device, outputs, precision) as model:
         if destination is not None:
             saving.check_destination(destination, len(model.outputs))
         feeds = read_feeds(inputs or [], model.inputs, picture_options)

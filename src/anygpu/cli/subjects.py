@@ -35,6 +35,7 @@ def opened(
     source: str,
     device: str | None,
     outputs: Sequence[str] | None,
+    precision: str | None,
     inputs: Sequence[str] | None,
     shapes: Sequence[str] | None,
     pictures: PictureOptions,
@@ -42,8 +43,10 @@ def opened(
     script, _, name = source.rpartition(":")
     subject: Model | Function
     if script.lower().endswith(".py") and name.isidentifier():
-        if device is not None or outputs:
-            raise InputError("--device and --outputs are for models. A jit function's script chooses its own.")
+        if device is not None or outputs or precision:
+            raise InputError(
+                "--device, --outputs and --precision are for models. A jit function's script chooses its own."
+            )
         subject = _function(Path(script), name)
         parameters = inspect.signature(subject).parameters.values()
         needed = [p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -51,7 +54,7 @@ def opened(
     else:
         # A download is no part of the time to load.
         sources.resolve(source)
-        subject = options.load_model(source, device, outputs)
+        subject = options.load_model(source, device, outputs, precision)
         infos = subject.inputs
     with subject:
         feeds = read_feeds(inputs or [], infos, pictures)

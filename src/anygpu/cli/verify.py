@@ -17,6 +17,7 @@ def verify(
     shapes: options.ShapesOption = None,
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
+    precision: options.PrecisionOption = None,
     pixel_range: pictures.RangeOption = None,
     mean: pictures.MeanOption = None,
     std: pictures.StdOption = None,
@@ -28,7 +29,7 @@ def verify(
 ) -> None:
     """Run the GPU beside NumPy, and name the first node that differs, or turns NaN or infinite."""
     picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
-    with subjects.opened(source, device, outputs, inputs, shapes, picture_options) as (subject, feeds):
+    with subjects.opened(source, device, outputs, precision, inputs, shapes, picture_options) as (subject, feeds):
         verdict = subject.verify(feeds.arrays, tolerance)
     if as_json:
         console.print_json({**verdict.to_dict(), "inputs": feeds.records()})

@@ -7,12 +7,12 @@ from typing import cast
 from anygpu import kernels, passes, plan
 from anygpu import operations as ops
 from anygpu.compiler.fusion import CONTROL, schedule
-from anygpu.compiler.memory import assign_slots, byte_size
+from anygpu.compiler.memory import Slot, assign_slots, byte_size
 from anygpu.compiler.tables import Buffers, Shaders, label, port
 from anygpu.compiler.work import describe
 from anygpu.dtypes import Array, DType, packed
 from anygpu.errors import UnsupportedError
-from anygpu.expr import Dim, Guards, Int, Shape, forget, walk
+from anygpu.expr import Dim, Guards, Int, Shape, example, forget, walk
 from anygpu.ir import Body, Graph, Node
 from anygpu.kernels import Candidate, Group
 from anygpu.kernels.inline import LIGHT
@@ -38,6 +38,11 @@ class Signature:
     reads: dict[Node, ops.Read] = field(default_factory=dict)
     stored: dict[str, DType] = field(default_factory=dict)
 
+    def examples(self) -> dict[str, int]:
+        """The symbols' values in the run that was traced."""
+        shapes = [shape for shape, _ in self.inputs.values()] + [read.words for read in self.reads.values()]
+        return {size.payload.name: example(size) for shape in shapes for size in shape if isinstance(size, Int)}
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -45,6 +50,7 @@ class Compiled:
 
     plan: plan.Plan
     weights: dict[str, Callable[[], Array]]
+    groups: list[Group]
 
 
 def first_candidate(node: Node, candidates: Sequence[Candidate]) -> Candidate:
@@ -79,10 +85,23 @@ def compile_graph(
         if isinstance(step, plan.Read):
             (words, source), guards = next(expected)
             steps[place] = plan.Read(step.buffer, tuple(map(to_size, words)), guards, source)
-    checks = tuple(plan.IndexCheck(label(node), to_size(size)) for node, size in assembler.checks)
-    shaders = assembler.shaders.texts()
-    result = plan.Plan(tuple(inputs), tuple(outputs), early, tuple(buffers.buffers), shaders, tuple(steps), checks)
-    return Compiled(result, buffers.weights)
+    return assembler.finish(inputs, outputs, early, steps)
+
+
+def compile_group(group: Group, candidate: Candidate, target: Target, announce: Announcer) -> Compiled:
+    """One kernel alone, with no guards. The tensors that it reads become inputs, and what it writes is "result"."""
+    assembler = _Assembler(target, lambda node, candidates: candidate, False, announce)
+    try:
+        launches = assembler.kernel(group)
+    finally:
+        forget()
+    buffers = assembler.buffers
+    touched = dict.fromkeys(node for nodes, _ in launches for node in nodes if not node.is_constant)
+    buffers.slots = {node: Slot(byte_size(node, kernels.stored_dtype(node)), node) for node in touched}
+    steps = [step for _, make in launches for step in make()]
+    read = [node for node in touched if node.op != "scratch" and node is not group.destination]
+    inputs = [buffers.output(str(node.serial), node) for node in read]
+    return assembler.finish(inputs, [buffers.output("result", group.destination)], (), steps)
 
 
 def _guards(signature: Signature) -> list[tuple[plan.Guard, ...]]:
@@ -103,6 +122,15 @@ class _Assembler:
         self.buffers, self.shaders = Buffers(), Shaders()
         self._heavy_sources: set[str] = set()
         self.checks: list[tuple[Node, Dim]] = []
+        self._groups: list[Group] = []
+
+    def finish(
+        self, inputs: list[plan.Port], outputs: list[plan.Port], guards: tuple[plan.Guard, ...], steps: list[plan.Step]
+    ) -> Compiled:
+        checks = tuple(plan.IndexCheck(label(node), to_size(size)) for node, size in self.checks)
+        tables = tuple(self.buffers.buffers), self.shaders.texts()
+        result = plan.Plan(tuple(inputs), tuple(outputs), guards, *tables, tuple(steps), checks)
+        return Compiled(result, self.buffers.weights, self._groups)
 
     def block(self, outputs: Sequence[Tensor], reads: int = 0) -> tuple[list[plan.Step], list[Node]]:
         """The steps that compute the outputs, and the nodes that then hold them. The first `reads` are read back."""
@@ -123,7 +151,7 @@ class _Assembler:
         written: set[Node] = set()
         for group in order.groups:
             for nodes, make in (
-                self._control(group.root, picks) if group.is_heavy and group.root.op in CONTROL else self._kernel(group)
+                self._control(group.root, picks) if group.is_heavy and group.root.op in CONTROL else self.kernel(group)
             ):
                 holders = map(self.buffers.holder, nodes)
                 touched.append(
@@ -143,7 +171,8 @@ class _Assembler:
     def _read(self, node: Node) -> Callable[[], list[plan.Step]]:
         return lambda: [plan.Read(self.buffers.number(node))]
 
-    def _kernel(self, group: Group) -> list[tuple[list[Node], Callable[[], list[plan.Step]]]]:
+    def kernel(self, group: Group) -> list[tuple[list[Node], Callable[[], list[plan.Step]]]]:
+        self._groups.append(group)
         candidate, sources = self._choose(group.root, kernels.candidates(group, self._target)), _sources(group)
 
         def deferred(launch: Launch, work: plan.Work) -> tuple[list[Node], Callable[[], list[plan.Step]]]:

@@ -1,5 +1,6 @@
 """Keeps a model's plans, and finds or compiles the one for each run."""
 
+import contextlib
 import math
 import warnings
 import weakref
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anygpu import stopwatch
-from anygpu.compiler import Chooser, Signature, compile_graph, first_candidate
+from anygpu.compiler import Chooser, Compiled, Signature, compile_graph, first_candidate
 from anygpu.dtypes import FLOAT64, Array, DType, packed, saturate
 from anygpu.engine.tracing import Example, Trace, examples_of, trace
 from anygpu.errors import AnygpuWarning, DeviceError, quoted
@@ -19,7 +20,7 @@ from anygpu.feeds import require_range
 from anygpu.formats import Source
 from anygpu.ir import Graph
 from anygpu.operations import Tensor
-from anygpu.plan import If, Loop, Plan, Read
+from anygpu.plan import If, Loop, Plan, Read, resolve
 from anygpu.runtime import Device, Resident
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class Statistics:
     activation_bytes: int
     # Steps that wait for the GPU in the middle of a run. A loop counts once.
     read_backs: int = 0
+    # The part of `weight_bytes` that is float16.
+    half_weight_bytes: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +98,15 @@ class GpuEngine:
         self._first_state = {name: self.upload(array, name) for name, array in source.state.items()}
         self.state = self._first_state
 
+    @property
+    def choose(self) -> Chooser:
+        return self._choose
+
+    @choose.setter
+    def choose(self, chooser: Chooser) -> None:
+        """Plans are compiled again. `latest` keeps the weights on the GPU until then."""
+        self._choose, self._variants = chooser, []
+
     def await_device(self) -> None:
         """The device opens in the background. This raises if that fails."""
         stopwatch.mark(stopwatch.OPENING)
@@ -122,10 +134,13 @@ class GpuEngine:
 
     def compile(self, graph: Graph[Tensor], signature: Signature) -> tuple[Plan, "Player"]:
         stopwatch.mark(stopwatch.COMPILING)
+        compiled = compile_graph(graph, signature, self.target, self._choose, self.half, self.gpu.begin_compiling)
+        return compiled.plan, self.player(compiled)
+
+    def player(self, compiled: Compiled) -> "Player":
         from anygpu.runtime.player import Player
 
-        compiled = compile_graph(graph, signature, self.target, self._choose, self.half, self.gpu.begin_compiling)
-        return compiled.plan, Player(self.gpu, compiled.plan, self._weights, compiled.weights)
+        return Player(self.gpu, compiled.plan, self._weights, compiled.weights)
 
     def variant_for(self, feeds: Feeds, outputs: tuple[str, ...]) -> tuple[Variant, dict[str, int]]:
         feeds = {**feeds, **self.state}
@@ -179,14 +194,26 @@ class GpuEngine:
         plan, symbols = variant.plan, defaultdict(lambda: 1, known)
         memory = plan.bytes("weight", symbols), plan.bytes("activation", symbols)
         read_backs = sum(isinstance(step, Read | If | Loop) for step in plan.all_steps())
-        return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs)
+        half = sum(resolve(buffer.bytes, symbols) for buffer in plan.buffers if buffer.name.endswith(".float16"))
+        return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs, half)
 
-    def gpu_time(self, feeds: Mapping[str, Array], outputs: tuple[str, ...], repeats: int) -> float:
+    @contextlib.contextmanager
+    def keeping_state(self) -> Iterator[None]:
         state = self.state
-        self.run(feeds, outputs)
-        self.state = state
+        try:
+            yield
+        finally:
+            self.state = state
+
+    def rehearse(self, feeds: Feeds, outputs: tuple[str, ...]) -> Variant:
+        """Run only so that the player has something to replay."""
+        with self.keeping_state():
+            self.run(feeds, outputs)
         assert self.latest is not None
-        return self.latest.player.gpu_time(repeats)
+        return self.latest
+
+    def gpu_time(self, feeds: Feeds, outputs: tuple[str, ...], repeats: int) -> float:
+        return self.rehearse(feeds, outputs).player.gpu_time(repeats)
 
     def close(self) -> None:
         with self.gpu.session():

@@ -4,8 +4,9 @@ from anygpu.ir import Graph
 from anygpu.operations import Tensor
 from anygpu.passes.deduplicate import deduplicate
 from anygpu.passes.fold import fold_into_weights
+from anygpu.passes.halve import halve_weights
 from anygpu.passes.layout import sink_transposes
-from anygpu.passes.lower import halve_weights, lower
+from anygpu.passes.lower import lower
 from anygpu.passes.merge import merge_products
 from anygpu.passes.recognise import recognise
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 
 from anygpu import operations as ops
-from anygpu.dtypes import FLOAT16, FLOAT32, INT32
+from anygpu.dtypes import INT32
 from anygpu.expr import at_most
-from anygpu.ir import Graph, attribute, is_one, keeps_order
+from anygpu.ir import Graph, is_one, keeps_order
 from anygpu.operations import Tensor
 from anygpu.passes.rewrite import Readers, rewrite
 
@@ -19,23 +19,6 @@ def lower(graph: Graph[Tensor], has_kernel: Callable[[Tensor], bool]) -> Graph[T
         return None if node.op == "input" or has_kernel(node) else node.decomposition(list(node.inputs))
 
     return rewrite(graph, _trivial_transpose, _whole_pool, _large_pool, _narrow_scatter, decompose)
-
-
-def halve_weights(graph: Graph[Tensor]) -> Graph[Tensor]:
-    """Keep the weights of products, and tables, in float16 where their range allows. Sums stay float32."""
-
-    def rule(node: Tensor, readers: Readers) -> Tensor | None:
-        place = {"matmul": 1, "conv": 1, "conv_transpose": 1, "gather": 0}.get(node.op)
-        if place is None or not (weights := node.inputs[place]).is_constant or weights.dtype != FLOAT32:
-            return None
-        if weights.size < 1024 or not 1e-2 <= abs(ops.value_of(weights)).max() <= 65504:
-            return None
-        inputs = list(node.inputs)
-        inputs[place] = ops.cast(weights, FLOAT16)
-        attribute([inputs[place]], ())
-        return ops.rebuild(node, inputs)
-
-    return rewrite(graph, rule)
 
 
 def _trivial_transpose(node: Tensor, readers: Readers) -> Tensor | None:

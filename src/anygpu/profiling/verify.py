@@ -18,10 +18,9 @@ from anygpu.dtypes import FLOAT16, Array
 from anygpu.engine import GpuEngine, NumpyEngine, Resident
 from anygpu.engine.tracing import examples_of
 from anygpu.errors import DeviceError, InputError, quoted
-from anygpu.expr import Int, example
+from anygpu.expr import example
 from anygpu.ir import Graph, Node, ancestors
 from anygpu.operations import Tensor
-from anygpu.plan import to_size
 from anygpu.reference import evaluate
 
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 2e-2
@@ -100,12 +99,10 @@ class _Verifier:
         outputs: tuple[str, ...],
         tolerance: float | None,
     ) -> None:
-        self._engine, state = engine, engine.state
-        self._feeds = {k: x.numpy() if isinstance(x, Resident) else x for k, x in {**feeds, **state}.items()}
-        try:
+        self._engine = engine
+        self._feeds = {k: x.numpy() if isinstance(x, Resident) else x for k, x in {**feeds, **engine.state}.items()}
+        with engine.keeping_state():
             self._results = engine.run({name: self._feeds[name] for name in feeds}, outputs)
-        finally:
-            engine.state = state
         self._trace = trace = engine.trace(examples_of(self._feeds), outputs)
         self._inputs: dict[Node, Array] = {trace.inputs[name]: array for name, array in self._feeds.items()}
         # What the trace read back is taken as NumPy found it, and is compared like any other tensor.
@@ -151,14 +148,11 @@ class _Verifier:
 
     def _fetch(self, nodes: Sequence[Node]) -> dict[Node, Array]:
         signature = self._trace.signature
-        sizes = [size for shape, _ in signature.inputs.values() for size in shape]
-        sizes += [word for read in signature.reads.values() for word in read.words]
-        symbols = {str(to_size(size)): example(size) for size in sizes if isinstance(size, Int)}
         values: dict[Node, Array] = {}
         for batch in _batches(nodes):
             graph = Graph({str(place): cast(Tensor, node) for place, node in enumerate(batch)})
             _, player = self._engine.compile(graph, dataclasses.replace(signature, reads={}))
-            values.update(zip(batch, player.run(self._feeds, symbols).values()))
+            values.update(zip(batch, player.run(self._feeds, signature.examples()).values()))
         return values
 
     def _walk(

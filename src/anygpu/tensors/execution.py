@@ -13,6 +13,7 @@ from anygpu.formats import Source
 from anygpu.runtime import NUMPY, Device, DeviceChoice, select
 from anygpu.tensors.expression import Data, Leaf, Value, ordered
 from anygpu.tensors.program import Program
+from anygpu.tuning import Choices
 
 MOST_ENGINES = 64
 # An expression of more calls runs unasked, so that a loop that never reads holds a bounded amount.
@@ -30,8 +31,8 @@ def chosen_device(choice: DeviceChoice) -> Device:
     return choice if isinstance(choice, Device) else _selected(choice)
 
 
-def new_engine(source: Source, device: Device, half: bool = False) -> Engine:
-    return NumpyEngine(source) if device == NUMPY else GpuEngine(source, device, half=half)
+def new_engine(source: Source, device: Device, half: bool = False, tuned: bool = True) -> Engine:
+    return NumpyEngine(source) if device == NUMPY else GpuEngine(source, device, half, Choices(device, stored=tuned))
 
 
 def run(engine: Engine, feeds: Mapping[str, Data], outputs: tuple[str, ...], resident: bool) -> dict[str, Data]:

@@ -16,7 +16,7 @@ from typing import Any, Self, TypeVar, cast, overload
 import numpy as np
 
 from anygpu import operations as graph
-from anygpu import profiling, stopwatch
+from anygpu import profiling, stopwatch, tuning
 from anygpu.dtypes import Array
 from anygpu.engine import GpuEngine, Statistics
 from anygpu.errors import DeviceError, InputError, quoted
@@ -29,6 +29,7 @@ from anygpu.tensors.execution import Engine
 from anygpu.tensors.expression import Data, Leaf, Value, ordered, shared_device, value_of
 from anygpu.tensors.models import ModelFunction
 from anygpu.tensors.program import Program
+from anygpu.tuning import Tuning
 
 _MOST_SIGNATURES = 256
 _MOST_ENGINES = 16
@@ -108,6 +109,12 @@ class Function:
             run = self._fed(feeds)
             verdict = profiling.verify(run.engine, run.feeds, run.recording.program.output_names, tolerance)
             return dataclasses.replace(verdict, outputs=dict(zip(run.recording.names, verdict.outputs.values())))
+
+    def tune(self, feeds: Mapping[str, Any], seconds: float = 30.0, progress: bool | None = None) -> Tuning:
+        """Search for faster kernels for arguments of these sizes, as `Model.tune` does."""
+        with self._lock:
+            run = self._fed(feeds)
+            return tuning.tune(run.engine, run.feeds, run.recording.program.output_names, seconds, progress)
 
     def statistics(self, feeds: Mapping[str, Any]) -> Statistics:
         """The dispatches, shaders and GPU memory that a run on these arguments takes."""
