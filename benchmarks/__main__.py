@@ -1,22 +1,19 @@
 """Time anygpu beside ONNX Runtime's WebGPU provider, PyTorch and TensorFlow.js, and check every result.
 
-A run of everything at full size rewrites the tables in docs/performance.md. The status is 1 if a cell failed.
+Each table that is measured in full is rewritten in docs/performance.md. The status is 1 if a cell failed.
 """
 
 import argparse
-import os
-import shlex
 import sys
 from contextlib import closing
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks import tables
+from benchmarks import chart, command, page, tables
 from benchmarks.cases import CASES, Case, kind_of
-from benchmarks.engines import ENGINES, Settings
+from benchmarks.engines import ENGINES, VARIANTS, Settings, applies
 from benchmarks.results import Results
 
-ROOT = Path(__file__).resolve().parent.parent
 _GROUPS = {"operator": "operators", "network": "models", "detector": "detectors"}
 
 
@@ -27,13 +24,10 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--only", nargs="+", metavar="CASE", help='case names or patterns, "operators", "models" or "detectors"')
     add("--engines", nargs="+", choices=[*ENGINES, "ort"], help='"ort" is both of its modes')
-    add("--device", help="anygpu's device (default: the best GPU)")
-    add("--quick", action="store_true", help="small shapes, on software adapters too: tests the benchmark, not speed")
-    add("--models", type=Path, default=ROOT / "build/benchmark-models", metavar="FOLDER", help="where models are kept")
-    add("--json", type=Path, default=ROOT / "build/benchmark.json", metavar="FILE", help="where results are saved")
-    add("--from-json", type=Path, metavar="FILE", help="measure nothing, and rewrite the page from saved results")
-    add("--page", type=Path, default=ROOT / "docs/performance.md", metavar="FILE", help="the page to rewrite")
-    add("--timeout", type=float, default=180, metavar="SECONDS", help="the most that one measurement may take")
+    add("--tune-seconds", type=float, default=10, metavar="SECONDS", help="how long anygpu-tuned tunes each model")
+    add("--profiles", type=Path, metavar="FOLDER", help="profile each model on anygpu, and save the profiles here")
+    add("--models", type=Path, default=command.BUILD / "benchmark-models", metavar="FOLDER", help="where models are")
+    command.add_shared_options(parser, "benchmark.json", timeout=180)
     return parser
 
 
@@ -41,39 +35,47 @@ def _matches(case: Case, pattern: str) -> bool:
     return fnmatch(case.name, pattern) or pattern == _GROUPS[kind_of(case)]
 
 
-def _command(options: argparse.Namespace) -> str:
-    """The command, with only those options that bear on the figures."""
-    words = ["python", "-m", "benchmarks"]
-    words += ["--only", *options.only] if options.only else []
-    words += ["--engines", *options.engines] if options.engines else []
-    words += ["--device", options.device] if options.device else []
-    return shlex.join([*words, "--quick"] if options.quick else words)
+def engine_names(asked: list[str] | None) -> list[str]:
+    return [name for name in ENGINES if not asked or name in asked or (name.startswith("ort-") and "ort" in asked)]
 
 
-def _measure(cases: list[Case], options: argparse.Namespace) -> Results:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+def whole_kinds(cases: list[Case], names: list[str]) -> set[str]:
+    """The kinds of which no case and no peer is left out. Less than that must not displace a table."""
+    left_out = [name for name in ENGINES if name not in (*names, *VARIANTS)]
+    lacking = [case for case in CASES if case not in cases or any(applies(name, case) for name in left_out)]
+    return set(_GROUPS) - {kind_of(case) for case in lacking}
+
+
+def _measure(cases: list[Case], names: list[str], options: argparse.Namespace) -> Results:
     from benchmarks.runner import Runner
 
-    names = [name for name in ENGINES if name.startswith(tuple(options.engines or ENGINES))]
-    settings = Settings(options.models.resolve(), options.quick, options.device)
-    with closing(Runner(cases, names, settings, options.timeout)) as runner:
-        results = Results(_command(options), runner.describe())
-        for row in runner.rows():
-            results.rows.append(row)
+    profiles = options.profiles and options.profiles.resolve()
+    settings = Settings(
+        options.models.resolve(), options.quick, options.device, tune_seconds=options.tune_seconds, profiles=profiles
+    )
+    tunes = "anygpu-tuned" in names and any(applies("anygpu-tuned", case) for case in cases)
+    spelled = command.spelled("benchmarks", options, "only", "engines", *["tune_seconds"] * tunes)
+    with command.isolated(), closing(Runner(cases, names, settings, options.timeout)) as runner:
+        results = Results(spelled, runner.describe())
+        for results.rows in runner.rows():
             # Saved as it grows, so that a run that is cut short leaves what it had.
             results.save(options.json)
     return results
+
+
+def publish(results: Results, path: Path) -> None:
+    if sections := tables.sections(results):
+        page.rewrite(path, sections)
+        path.with_suffix(".svg").write_text(chart.draw(page.sections(path)), encoding="utf-8")
+    print(f"Rewrote in {path}: {', '.join(sections) or 'nothing'}")
 
 
 def main() -> int:
     parser = _parser()
     options = parser.parse_args()
     if options.from_json:
-        try:
-            tables.rewrite_page(options.page, Results.load(options.from_json))
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            parser.error(f"cannot rewrite {options.page} from {options.from_json}: {error}")
-        print(f"Rewrote {options.page}")
+        with command.reporting_bad_files(parser, options):
+            publish(Results.load(options.from_json), options.page)
         return 0
 
     patterns = options.only or ["*"]
@@ -81,14 +83,13 @@ def main() -> int:
         if not any(_matches(case, pattern) for case in CASES):
             parser.error(f"no case matches {pattern!r}; --help lists them")
     cases = [case for case in CASES if any(_matches(case, pattern) for pattern in patterns)]
-    results = _measure([case.shrunk() for case in cases] if options.quick else cases, options)
+    names = engine_names(options.engines)
+    results = _measure([case.shrunk() for case in cases] if options.quick else cases, names, options)
     print("", *tables.sections(results).values(), f"Saved {options.json}", sep="\n\n")
-
-    cells = [cell for row in results.rows for cell in row.cells.values()]
-    if not (options.only or options.engines or options.quick) and "card" in results.environment:
-        tables.rewrite_page(options.page, results)
-        print(f"Rewrote {options.page}")
-    return 1 if any(cell.failure for cell in cells) else 0
+    if not options.quick and "card" in results.environment:
+        rows = [row for row in results.rows if row.kind in whole_kinds(cases, names)]
+        publish(Results(results.command, results.environment, rows), options.page)
+    return int(results.has_failure)
 
 
 if __name__ == "__main__":

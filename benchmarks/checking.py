@@ -1,4 +1,4 @@
-"""Compares results with those of ONNX Runtime's CPU provider, or of TensorFlow.js's cpu backend."""
+"""Compares results with those of ONNX Runtime's CPU provider, of TensorFlow.js's cpu backend or of NumPy."""
 
 import hashlib
 import math
@@ -12,8 +12,11 @@ from benchmarks.cases import Array, Case, Detector, Operator
 from benchmarks.graphs import operator_graph
 
 
-def tolerance(case: Case) -> float:
+def tolerance(case: Case, engine: str = "anygpu") -> float:
     """For operators this is tight enough to catch TF32 or float16 arithmetic."""
+    if engine == "anygpu-f16":
+        # Its error is a figure to report, so this only tells rounding from nonsense.
+        return 0.1
     return 1e-4 if isinstance(case, Operator) else 1e-3
 
 
@@ -36,14 +39,21 @@ def _from_tfjs(case: Detector, models: Path) -> list[Array]:
 def reference_outputs(case: Case, models: Path) -> list[Array]:
     if isinstance(case, Detector):
         return _from_tfjs(case, models)
+    if isinstance(case, Operator) and case.op_type in ("ReduceSum", "ReduceMean"):
+        # Over millions of terms, ONNX Runtime's own rounding nears the tolerance.
+        reduce = np.sum if case.op_type == "ReduceSum" else np.mean
+        return [np.asarray(reduce(case.input(), case.axes, np.float64, keepdims=True), np.float32)]
     import onnxruntime as ort
 
     ort.disable_telemetry_events()
     options = ort.SessionOptions()
     options.log_severity_level = 3
+    # Many references are computed at once.
+    options.intra_op_num_threads = 1
     model = operator_graph(case) if isinstance(case, Operator) else str(case.path(models))
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return list(session.run(None, {session.get_inputs()[0].name: case.input()}))
+    feeds = case.feeds() if isinstance(case, Operator) else {session.get_inputs()[0].name: case.input()}
+    return list(session.run(None, feeds))
 
 
 def deviation(case: Case, outputs: Sequence[Array], expected: Sequence[Array]) -> float:

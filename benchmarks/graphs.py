@@ -38,20 +38,40 @@ class Builder:
         return bytes(model.SerializeToString())
 
 
+def _operands(graph: Builder, case: Operator) -> list[str]:
+    """Those after the first."""
+    if case.op_type == "TopK":
+        return [graph.constant(np.array([case.k], np.int64))]
+    if case.axes:
+        return [graph.constant(np.array(case.axes, np.int64))] if case.op_type == "ReduceSum" else []
+    return [graph.input("weight", case.weight_shape) if case.weight_is_input else graph.constant(case.weight())]
+
+
+def _attributes(case: Operator) -> dict[str, Any]:
+    if case.is_convolution:
+        sizes = {"strides": case.stride, "dilations": case.dilation}
+        sizes |= {"output_padding": case.output_padding} if case.output_padding else {}
+        axes = len(case.shape) - 2
+        per_axis = {name: [size] * axes for name, size in sizes.items()}
+        return {**per_axis, "pads": [case.padding] * 2 * axes, "group": case.groups}
+    if case.op_type == "Softmax":
+        return {"axis": case.axes[0]}
+    return {"axes": list(case.axes)} if case.op_type in ("ReduceMean", "ReduceMax") else {}
+
+
 def operator_graph(case: Operator, copies: int = 1) -> bytes:
     """The operator on inputs x0, x1 and so on. Copies of it with one input would be merged into one."""
     graph, rank = Builder(), len(case.shape)
-    operand = graph.constant(np.array([case.k], np.int64) if case.op_type == "TopK" else case.weight())
+    operands, attributes = _operands(graph, case), _attributes(case)
     for copy in range(copies):
         x = graph.input(f"x{copy}", case.shape)
         if case.is_convolution:
             # ONNX's convolutions are channels-first. An engine that computes channels-last cancels both transposes.
             x = graph.node("Transpose", x, perm=[0, rank - 1, *range(1, rank - 1)])
-            strides, pads = [case.stride] * (rank - 2), [case.padding] * (2 * rank - 4)
-            x = graph.node(case.op_type, x, operand, strides=strides, pads=pads)
+            x = graph.node(case.op_type, x, *operands, **attributes)
             graph.output(graph.node("Transpose", x, perm=[0, *range(2, rank), 1]), rank)
         else:
-            graph.output(graph.node(case.op_type, x, operand), rank)
+            graph.output(graph.node(case.op_type, x, *operands, **attributes), rank)
         if case.op_type == "TopK":
             graph.nodes[-1].output.append(f"indices_{copy}")
             graph.output(f"indices_{copy}", rank, TensorProto.INT64)

@@ -1,7 +1,7 @@
-"""Loads the GPU until its clock is steady. An idle GPU lowers it to a fifth, and small kernels do not raise it."""
+"""Loads the GPU until its clock is high. An idle GPU lowers it to a fifth, and small kernels do not raise it."""
 
-import math
 import time
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -13,33 +13,31 @@ from benchmarks.graphs import operator_graph
 _LOAD = Operator("heater", "MatMul", (1024, 1024), (1024, 1024))
 _CALIBRATION_SECONDS = 1.5
 _MOST_SECONDS = 1.0
-_STEADY_SAMPLES = 5
 
 
 class _Heater:
     def __init__(self, device: str | None) -> None:
-        self._model = anygpu.load(operator_graph(_LOAD), device=device or "gpu")
+        self._model = anygpu.load(operator_graph(_LOAD), device=device or "gpu", tuned=False)
         self._feeds = {"x0": np.ones(_LOAD.shape, np.float32)}
         self._model.run(self._feeds)
-        self._fastest = math.inf
         # A low clock is steady too, so first learn how fast the GPU can be.
-        deadline = time.perf_counter() + _CALIBRATION_SECONDS
-        while time.perf_counter() < deadline:
-            self._is_fast()
+        self._fastest = min(self._samples(_CALIBRATION_SECONDS))
 
-    def _is_fast(self) -> bool:
-        seconds = self._model.gpu_time(self._feeds, repeats=20)
-        self._fastest = min(self._fastest, seconds)
-        return seconds < 1.05 * self._fastest
+    def _samples(self, seconds: float) -> Iterator[float]:
+        deadline = time.perf_counter() + seconds
+        while time.perf_counter() < deadline:
+            yield self._model.gpu_time(self._feeds, repeats=10)
 
     def heat(self) -> bool:
-        deadline, streak = time.perf_counter() + _MOST_SECONDS, 0
-        while streak < _STEADY_SAMPLES and time.perf_counter() < deadline:
-            streak = streak + 1 if self._is_fast() else 0
-        if not streak:
-            # The best time may have been luck. Without this, every later call would wait in vain too.
-            self._fastest *= 1.02
-        return streak > 0
+        slow = []
+        for seconds in self._samples(_MOST_SECONDS):
+            if seconds < 1.05 * self._fastest:
+                self._fastest = min(self._fastest, seconds)
+                return True
+            slow.append(seconds)
+        # The best time may have been luck. Without this, every later call would wait in vain too.
+        self._fastest = min([1.1 * self._fastest, *slow])
+        return False
 
 
 _heater = cache(_Heater)

@@ -9,7 +9,6 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from benchmarks import checking
 from benchmarks.cases import Detector, Network
 from benchmarks.graphs import style_graph
 
@@ -22,8 +21,6 @@ def prepare(case: Network | Detector, folder: Path) -> None:
     path = case.path(folder)
     if isinstance(case, Detector):
         fetch_detector(case, folder)
-        # This saves them, and here several models are worked on at once.
-        checking.reference_outputs(case, folder)
     elif case.origin == "built":
         path.write_bytes(style_graph(case.shape))
     elif case.origin == "pretrained":

@@ -1,17 +1,23 @@
-"""Measures each case on each engine, one at a time, and prints results as they come."""
+"""Measures each case on each engine, one at a time, and prints results as they come.
 
-import platform
-import textwrap
-import time
-from collections.abc import Iterator, Sequence
+What is not timed is done ahead and in parallel: starting processes, imports, model files and reference outputs.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 
 from benchmarks import checking, engines, model_files
 from benchmarks.cases import Array, Case, Operator, kind_of
-from benchmarks.engines import Measurement, Settings
+from benchmarks.clock import Clock
+from benchmarks.command import host_facts, say
+from benchmarks.engines import VARIANTS, Settings
 from benchmarks.results import Cell, Row
-from benchmarks.worker import Worker, WorkerError
+from benchmarks.worker import Worker, WorkerError, stop_all
+
+# An engine's name, and the cases that the process is kept for. The one kept for none describes the engine.
+_Key = tuple[str, str]
 
 
 def _has_native_gpu() -> bool:
@@ -20,27 +26,34 @@ def _has_native_gpu() -> bool:
     return anygpu_engine.has_native_gpu()
 
 
-def _heat(device: str | None) -> bool:
-    from benchmarks import heater
-
-    return heater.heat(device)
+def _key(name: str, case: Case) -> _Key:
+    if name in VARIANTS:
+        return VARIANTS[0], case.name
+    if engines.times_first_result(name, case):
+        return name, case.name
+    # The libraries of PyTorch's models are slow to import, and the operators need not wait for them.
+    return name, "twins" if name == "torch" and not isinstance(case, Operator) else ""
 
 
 class Runner:
     def __init__(self, cases: Sequence[Case], names: Sequence[str], settings: Settings, timeout: float) -> None:
-        self._start = time.perf_counter()
-        self._cases, self._settings, self._timeout = cases, settings, timeout
-        self._workers = {name: Worker(timeout) for name in names if any(engines.applies(name, case) for case in cases)}
-        # Exports go on beside the operators, whose GPU time does not depend on the host.
-        self._preparations = {
-            case.name: Worker(timeout).begin(model_files.prepare, case, settings.models)
-            for case in cases
-            if not isinstance(case, Operator)
+        self._settings, self._timeout = settings, timeout
+        jobs = [(name, case) for case in cases for name in names if engines.applies(name, case)]
+        # Tuning is the slowest, so a run that is cut short should lose that first.
+        self._jobs = sorted(jobs, key=lambda job: job[0] == "anygpu-tuned")
+        served: dict[_Key, list[Case]] = {("anygpu" if name in VARIANTS else name, ""): [] for name, _ in jobs}
+        for name, case in jobs:
+            served.setdefault(_key(name, case), []).append(case)
+        self._workers = {key: Worker(timeout + settings.tune_seconds * (key[0] in VARIANTS)) for key in served}
+        self._exporters = {case: Worker(timeout) for _, case in jobs}
+        self._clock = Clock(settings, timeout)
+        self._threads = ThreadPoolExecutor(len(served) + len(self._exporters) + 1)
+        self._calibration = self._threads.submit(self._clock.raise_to_full)
+        self._imports = {
+            key: self._threads.submit(self._workers[key].call, engines.import_ahead, key[0], its_cases)
+            for key, its_cases in served.items()
         }
-        self._unprepared: dict[str, WorkerError] = {}
-        # One process heats the GPU for every engine, so that all start from the same clock.
-        self._heater = Worker(timeout)
-        self._heater_failure: str | None = None
+        self._expected = {case: self._threads.submit(self._prepare, case) for case in self._exporters}
 
     def describe(self) -> dict[str, str]:
         """Start the engines, and ask them for their devices and versions."""
@@ -48,80 +61,82 @@ class Runner:
         with suppress(WorkerError):
             self._settings = replace(self._settings, has_native_gpu=scout.call(_has_native_gpu))
         scout.stop()
-        for name, worker in self._workers.items():
-            worker.begin(engines.describe, name, self._settings)
         facts: dict[str, str] = {}
-        for name, worker in self._workers.items():
-            try:
-                facts.update(worker.finish())
-            except WorkerError as error:
-                self._say(f"{name} cannot start: {error}", error.details)
-        facts.update(system=f"{platform.system()} {platform.machine()}", Python=platform.python_version())
-        self._say(", ".join(f"{name} {value}" for name, value in facts.items()))
+        for found in self._threads.map(self._describe, [name for name, kept_for in self._workers if not kept_for]):
+            facts |= found
+        facts |= host_facts()
+        say(", ".join(f"{name} {value}" for name, value in facts.items()))
         return facts
 
-    def rows(self) -> Iterator[Row]:
-        for case in self._cases:
-            if not isinstance(case, Operator):
-                self._finish_preparations()
-            row = Row(case.name, kind_of(case), case.description)
-            names = [name for name in self._workers if engines.applies(name, case)]
-            if error := self._unprepared.get(case.name):
-                self._say(f"{case.name} FAILED: {error}", error.details)
-                row.cells = {name: Cell(failure=f"no model file: {error}") for name in names}
-            elif names:
-                expected = checking.reference_outputs(case, self._settings.models)
-                row.cells = {name: self._measure(name, case, expected) for name in names}
-            yield row
+    def rows(self) -> Iterator[list[Row]]:
+        """Yields all the rows so far, after each measurement."""
+        rows: dict[Case, Row] = {}
+        for name, case in self._in_turn():
+            target = case.target if isinstance(case, Operator) else None
+            row = rows.setdefault(case, Row(case.name, kind_of(case), case.description, target=target))
+            row.cells[name] = self._measure(name, case)
+            if engines.times_first_result(name, case):
+                self._workers[_key(name, case)].stop()
+            yield list(rows.values())
 
     def close(self) -> None:
-        for worker in (self._heater, *self._workers.values(), *self._preparations.values()):
-            worker.stop()
+        self._clock.close()
+        stop_all(*self._workers.values(), *self._exporters.values())
+        self._threads.shutdown(cancel_futures=True)
 
-    def _finish_preparations(self) -> None:
-        """Models are timed on the host's clock, so nothing else may be running."""
-        while self._preparations:
-            name, worker = self._preparations.popitem()
-            try:
-                worker.finish()
-            except WorkerError as error:
-                self._unprepared[name] = error
-            worker.stop()
-
-    def _measure(self, name: str, case: Case, expected: Sequence[Array]) -> Cell:
-        worker, label = self._workers[name], f"{case.name:<21}{name:<13}"
-        if engines.times_first_result(name, case):
-            worker.stop()
-        doubts: set[str] = set()
+    def _describe(self, name: str) -> dict[str, str]:
+        wait([self._imports[name, ""]])
         try:
-            worker.begin(engines.measure, name, case, self._settings)
-            measurement: Measurement = worker.finish(on_pause=lambda: doubts.update(self._raise_clock()))
+            return self._workers[name, ""].call(engines.describe, name, self._settings)
         except WorkerError as error:
-            self._say(f"{label}FAILED: {error}", error.details)
+            say(f"{name} cannot start: {error}", error.details)
+            return {}
+
+    def _prepare(self, case: Case) -> list[Array]:
+        """Put a model's files in place, and give the case's reference outputs."""
+        if not isinstance(case, Operator):
+            try:
+                self._exporters[case].call(model_files.prepare, case, self._settings.models)
+            finally:
+                self._exporters[case].stop()
+        return checking.reference_outputs(case, self._settings.models)
+
+    def _in_turn(self) -> Iterable[tuple[str, Case]]:
+        """The jobs, each once the work that would disturb it is over."""
+        operators = [job for job in self._jobs if isinstance(job[1], Operator)]
+        # Only the making of models goes on beside the operators, whose GPU time does not depend on the host.
+        wait([self._calibration])
+        wait([started for key, started in self._imports.items() if key[1] != "twins"])
+        wait([self._expected[case] for _, case in operators])
+        yield from operators
+        # Models are timed on the host's clock, so nothing else may be running.
+        wait([self._threads.submit(self._load_variants, case) for case in self._expected])
+        wait(self._imports.values())
+        yield from (job for job in self._jobs if job not in operators)
+
+    def _load_variants(self, case: Case) -> None:
+        """What fails here fails again, and is reported, when it is measured."""
+        names = [name for name in VARIANTS if (name, case) in self._jobs]
+        if self._expected[case].exception() is None and names:
+            self._workers[_key(names[0], case)].call(engines.load_ahead, names, case, self._settings)
+
+    def _measure(self, name: str, case: Case) -> Cell:
+        label = f"{case.name:<21}{name:<13}"
+        if unprepared := self._expected[case].exception():
+            say(f"{label}FAILED: {unprepared}", getattr(unprepared, "details", ""))
+            return Cell(failure=f"no model file or no reference: {unprepared}")
+        try:
+            worker = self._workers[_key(name, case)].begin(engines.measure, name, case, self._settings)
+            measurement, doubts = self._clock.finish(worker)
+        except WorkerError as error:
+            say(f"{label}FAILED: {error}", error.details)
             return Cell(failure=str(error))
-        measurement.notes += sorted(doubts)
+        notes, expected = measurement.notes + doubts, self._expected[case].result()
         deviation = max(checking.deviation(case, outputs, expected) for outputs in measurement.outputs)
         seconds = measurement.figures["seconds"]
         time_taken = f"{seconds * 1e6:9.1f} us" if isinstance(case, Operator) else f"{seconds * 1e3:9.2f} ms"
-        if deviation > checking.tolerance(case):
-            self._say(f"{label}{time_taken}  WRONG by {deviation:.1e}")
+        if deviation > checking.tolerance(case, name):
+            say(f"{label}{time_taken}  WRONG by {deviation:.1e}")
             return Cell(failure=f"its result is off by {deviation:.1e}")
-        self._say(f"{label}{time_taken}  off by {deviation:.0e}  {'; '.join(measurement.notes)}".rstrip())
-        return Cell({**measurement.figures, "deviation": deviation}, measurement.notes)
-
-    def _raise_clock(self) -> list[str]:
-        """Returns a note if the clock may still be low."""
-        if self._settings.quick:
-            return []
-        if self._heater_failure is None:
-            try:
-                steady = self._heater.call(_heat, self._settings.device)
-                return [] if steady else ["the GPU did not reach its full speed in the warm-up"]
-            except WorkerError as error:
-                self._heater_failure = str(error)
-        return [f"the GPU was not warmed up: {self._heater_failure}"]
-
-    def _say(self, line: str, details: str = "") -> None:
-        print(f"[{time.perf_counter() - self._start:3.0f} s] {line}", flush=True)
-        if details:
-            print(textwrap.indent(details.rstrip()[-600:], " " * 8), flush=True)
+        say(f"{label}{time_taken}  off by {deviation:.0e}  {'; '.join(notes)}".rstrip())
+        return Cell({**measurement.figures, "deviation": deviation}, notes, details=measurement.details)

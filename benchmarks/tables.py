@@ -1,142 +1,184 @@
-"""Results as Markdown tables, and their places in a page."""
+"""Results as Markdown tables. Each section ends with its own set-up, so that it can be measured apart."""
 
-import re
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+import statistics
+from collections.abc import Callable, Mapping, Sequence
 
+from benchmarks.engines import VARIANTS
+from benchmarks.page import table
 from benchmarks.results import Results, Row
 
-_ORT_MODES = ("ort-default", "ort-captured")
+_ORT = ("ort-default", "ort-captured")
 _ABSENT = "-"
+_COMMON_FACTS = ("card", "backend", "driver", "anygpu", "wgpu", "system", "Python")
+ORT_FACTS = ("onnxruntime", "onnxruntime-ep-webgpu")
+TORCH_FACTS = ("torch", "cuDNN", "torch device")
+_TFJS_FACTS = ("TensorFlow.js", "TensorFlow.js device", "Node")
+
+Column = Callable[[Row], str]
+_Ratio = Callable[[Row], float | None]
 
 
-def _figure(row: Row, engines: Sequence[str], name: str = "seconds") -> float | None:
-    """The best of these engines' figures."""
-    values = [row.cells[engine].figures.get(name) for engine in engines if engine in row.cells]
-    return min((value for value in values if value is not None), default=None)
+def figure(engine: str, scale: float, form: str, name: str = "seconds") -> Column:
+    def column(row: Row) -> str:
+        if engine in row.cells and row.cells[engine].failure:
+            return "failed"
+        value = row.figure(engine, name=name)
+        return _ABSENT if value is None else format(value * scale, form)
+
+    return column
 
 
-def _cell(row: Row, engine: str, name: str, scale: float, decimals: int) -> str:
-    if engine in row.cells and row.cells[engine].failure:
-        return "failed"
-    value = _figure(row, [engine], name)
-    return _ABSENT if value is None else f"{value * scale:.{decimals}f}"
+def _milliseconds(engine: str, name: str = "seconds") -> Column:
+    return figure(engine, 1e3, ".2f", name)
 
 
-def _speed_against(row: Row, engines: Sequence[str]) -> str:
-    ours, theirs = _figure(row, ["anygpu"]), _figure(row, engines)
-    return f"{theirs / ours:.2f}x" if ours and theirs else _ABSENT
+def times(value: float | None) -> str:
+    return _ABSENT if value is None else f"{value:.2f}x"
 
 
-def _table(header: Sequence[str], lines: Iterable[Sequence[str]], text_columns: int) -> str:
-    rule = ["---"] * text_columns + ["---:"] * (len(header) - text_columns)
-    return "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *lines))
+def _speed(ours: str, *theirs: str) -> _Ratio:
+    return lambda row: 1 / ratio if (ratio := row.ratio(ours, *theirs)) else None
+
+
+def _share(name: str, ours: str, theirs: str) -> _Ratio:
+    return lambda row: row.ratio(ours, theirs, name=name)
+
+
+def _shown(ratio: _Ratio) -> Column:
+    return lambda row: times(ratio(row))
+
+
+def table_of(rows: Sequence[Row], columns: Mapping[str, Column], text_columns: int) -> str:
+    return table(list(columns), [[column(row) for column in columns.values()] for row in rows], text_columns)
+
+
+def _means(rows: Sequence[Row], ratios: Mapping[str, _Ratio]) -> str:
+    parts = []
+    for label, ratio in ratios.items():
+        if values := [value for row in rows if (value := ratio(row))]:
+            some = f" ({len(values)} of {len(rows)} models)" if len(values) < len(rows) else ""
+            parts.append(f"{label} {times(statistics.geometric_mean(values))}{some}")
+    return f"Geometric mean: {'; '.join(parts)}." if parts else ""
 
 
 def _notes(rows: Sequence[Row]) -> str:
-    lines = [
+    return "\n".join(
         f"- {row.name}, {engine}: {note}"
         for row in rows
         for engine, cell in row.cells.items()
         for note in (*cell.notes, *([f"failed: {cell.failure}"] if cell.failure else []))
-    ]
-    return "\n\n" + "\n".join(lines) if lines else ""
+    )
 
 
-def _setup(results: Results) -> str:
-    return _table(["Setting", "Value"], [*results.environment.items(), ("command", f"`{results.command}`")], 2)
+def section(results: Results, peer_facts: Sequence[str], *parts: str) -> str:
+    facts = [f"{name} {value}" for name, value in results.environment.items() if name in (*_COMMON_FACTS, *peer_facts)]
+    return "\n\n".join([*filter(None, parts), f"Measured by `{results.command}`: {', '.join(facts)}."])
 
 
-def _operators(rows: Sequence[Row]) -> str:
-    header = ["Case", "Shape", "anygpu µs", "ORT µs", "PyTorch µs", "Speed against ORT", "Speed against PyTorch"]
-    lines = [
-        [
-            row.name,
-            row.description,
-            *(_cell(row, engine, "seconds", 1e6, 1) for engine in ("anygpu", "ort-captured", "torch")),
-            _speed_against(row, _ORT_MODES),
-            _speed_against(row, ["torch"]),
-        ]
-        for row in rows
-    ]
-    return _table(header, lines, 2) + _notes(rows)
+def _target(row: Row) -> str:
+    speed = _speed("anygpu", "torch")(row)
+    if row.target is None:
+        return _ABSENT
+    return f"{row.target:g}x" + ("" if speed is None else ", met" if speed >= row.target else ", missed")
 
 
-def _models(rows: Sequence[Row]) -> str:
-    header = ["Model", "Input", "anygpu ms", "ORT default ms", "ORT captured ms", "PyTorch eager ms"]
-    header += ["PyTorch CUDA graph ms", "Speed against ORT's best"]
-    lines = [
-        [
-            row.name,
-            row.description,
-            *(_cell(row, engine, "seconds", 1e3, 2) for engine in ("anygpu", *_ORT_MODES)),
-            *(_cell(row, "torch", name, 1e3, 2) for name in ("eager_seconds", "graph_seconds")),
-            _speed_against(row, _ORT_MODES),
-        ]
-        for row in rows
-    ]
-    return _table(header, lines, 2) + _notes(rows)
-
-
-def _start_up(rows: Sequence[Row]) -> str:
-    columns = {
-        "anygpu first result s": ("anygpu", "first_seconds", 1.0, 2),
-        "ORT first result s": ("ort-default", "first_seconds", 1.0, 2),
-        "anygpu dispatches": ("anygpu", "dispatches", 1.0, 0),
-        "ORT GPU nodes": ("ort-captured", "gpu_nodes", 1.0, 0),
-        "anygpu GPU ms": ("anygpu", "gpu_seconds", 1e3, 2),
-        "anygpu activations MB": ("anygpu", "activation_bytes", 1e-6, 1),
+def _operators(rows: Sequence[Row]) -> list[str]:
+    columns: dict[str, Column] = {
+        "Case": lambda row: row.name,
+        "Shape": lambda row: row.description,
+        "anygpu µs": figure("anygpu", 1e6, ".1f"),
+        "ORT µs": figure("ort-captured", 1e6, ".1f"),
+        "PyTorch µs": figure("torch", 1e6, ".1f"),
+        "Speed against ORT": _shown(_speed("anygpu", *_ORT)),
+        "Speed against PyTorch": _shown(_speed("anygpu", "torch")),
+        "Target against PyTorch": _target,
     }
-    lines = [[row.name, *(_cell(row, *column) for column in columns.values())] for row in rows]
-    return _table(["Model", *columns], lines, 1)
+    return [table_of(rows, columns, 2), _notes(rows)]
 
 
-def _detectors(rows: Sequence[Row], results: Results) -> str:
-    """With its own set-up, so that it can be measured apart from the other tables."""
-    header = ["Model", "Input", "anygpu ms", "TensorFlow.js ms", "Speed", "anygpu first result s"]
-    header += ["TensorFlow.js first result s", "anygpu dispatches", "anygpu GPU ms"]
-    lines = [
-        [
-            row.name,
-            row.description,
-            *(_cell(row, engine, "seconds", 1e3, 2) for engine in ("anygpu", "tfjs")),
-            _speed_against(row, ["tfjs"]),
-            *(_cell(row, engine, "first_seconds", 1.0, 2) for engine in ("anygpu", "tfjs")),
-            _cell(row, "anygpu", "dispatches", 1.0, 0),
-            _cell(row, "anygpu", "gpu_seconds", 1e3, 2),
-        ]
-        for row in rows
-    ]
-    names = ("card", "driver", "TensorFlow.js", "TensorFlow.js device", "Node")
-    facts = ", ".join(f"{name} {results.environment[name]}" for name in names if name in results.environment)
-    return f"{_table(header, lines, 2)}{_notes(rows)}\n\nMeasured by `{results.command}`: {facts}."
+def _variants(rows: Sequence[Row], peer: str, *peers: str) -> list[str]:
+    """A second table, if the run tuned or used float16."""
+    if not any(name in row.cells for row in rows for name in VARIANTS):
+        return []
+    tuned, half = _speed("anygpu-tuned", "anygpu"), _speed("anygpu-f16", "anygpu")
+    weights = _share("weight_bytes", "anygpu-f16", "anygpu")
+    columns: dict[str, Column] = {
+        "Model": lambda row: row.name,
+        "Untuned float32 ms": _milliseconds("anygpu"),
+        "Tuned ms": _milliseconds("anygpu-tuned"),
+        "Tuned speed": _shown(tuned),
+        "f16 ms": _milliseconds("anygpu-f16"),
+        "f16 speed": _shown(half),
+        "float32 weights MB": figure("anygpu", 1e-6, ".2f", "weight_bytes"),
+        "f16 weights MB": figure("anygpu-f16", 1e-6, ".2f", "weight_bytes"),
+        "f16 weights against float32": _shown(weights),
+        "float32 error": figure("anygpu", 1, ".1e", "deviation"),
+        "f16 error": figure("anygpu-f16", 1, ".1e", "deviation"),
+    }
+    means = {"tuned speed": tuned, f"tuned speed against {peer}": _speed("anygpu-tuned", *peers), "f16 speed": half}
+    return [table_of(rows, columns, 1), _means(rows, means)]
+
+
+def _models(rows: Sequence[Row]) -> list[str]:
+    speed = _speed("anygpu", *_ORT)
+    columns: dict[str, Column] = {
+        "Model": lambda row: row.name,
+        "Input": lambda row: row.description,
+        "anygpu ms": _milliseconds("anygpu"),
+        "ORT default ms": _milliseconds("ort-default"),
+        "ORT captured ms": _milliseconds("ort-captured"),
+        "PyTorch eager ms": _milliseconds("torch", "eager_seconds"),
+        "PyTorch CUDA graph ms": _milliseconds("torch", "graph_seconds"),
+        "Speed against ORT's best": _shown(speed),
+    }
+    mean = _means(rows, {"speed against ORT's best": speed})
+    return [table_of(rows, columns, 2), mean, *_variants(rows, "ORT's best", *_ORT), _notes(rows)]
+
+
+def _start_up(rows: Sequence[Row]) -> list[str]:
+    wait = _share("first_seconds", "anygpu", "ort-default")
+    columns: dict[str, Column] = {
+        "Model": lambda row: row.name,
+        "anygpu first result s": figure("anygpu", 1, ".2f", "first_seconds"),
+        "ORT first result s": figure("ort-default", 1, ".2f", "first_seconds"),
+        "Time against ORT's": _shown(wait),
+        "anygpu dispatches": figure("anygpu", 1, ".0f", "dispatches"),
+        "ORT GPU nodes": figure("ort-captured", 1, ".0f", "gpu_nodes"),
+        "anygpu GPU ms": _milliseconds("anygpu", "gpu_seconds"),
+        "anygpu activations MB": figure("anygpu", 1e-6, ".1f", "activation_bytes"),
+    }
+    return [table_of(rows, columns, 1), _means(rows, {"time to the first result against ORT's": wait})]
+
+
+def _detectors(rows: Sequence[Row]) -> list[str]:
+    speed = _speed("anygpu", "tfjs")
+    columns: dict[str, Column] = {
+        "Model": lambda row: row.name,
+        "Input": lambda row: row.description,
+        "anygpu ms": _milliseconds("anygpu"),
+        "TensorFlow.js ms": _milliseconds("tfjs"),
+        "Speed": _shown(speed),
+        "anygpu first result s": figure("anygpu", 1, ".2f", "first_seconds"),
+        "TensorFlow.js first result s": figure("tfjs", 1, ".2f", "first_seconds"),
+        "anygpu dispatches": figure("anygpu", 1, ".0f", "dispatches"),
+        "anygpu GPU ms": _milliseconds("anygpu", "gpu_seconds"),
+    }
+    mean = _means(rows, {"speed against TensorFlow.js": speed})
+    return [table_of(rows, columns, 2), mean, *_variants(rows, "TensorFlow.js", "tfjs"), _notes(rows)]
+
+
+_SECTIONS: dict[str, tuple[str, Callable[[Sequence[Row]], list[str]], Sequence[str]]] = {
+    "operators": ("operator", _operators, ORT_FACTS + TORCH_FACTS),
+    "models": ("network", _models, ORT_FACTS + TORCH_FACTS),
+    "start-up": ("network", _start_up, ORT_FACTS),
+    "detectors": ("detector", _detectors, _TFJS_FACTS),
+}
 
 
 def sections(results: Results) -> dict[str, str]:
-    """The tables that these results can fill, by the names of their markers."""
-    operators = [row for row in results.rows if row.kind == "operator"]
-    networks = [row for row in results.rows if row.kind == "network"]
-    detectors = [row for row in results.rows if row.kind == "detector"]
-    tables = {"setup": _setup(results)} if operators or networks else {}
-    if operators:
-        tables["operators"] = _operators(operators)
-    if networks:
-        tables.update({"models": _models(networks), "start-up": _start_up(networks)})
-    if detectors:
-        tables["detectors"] = _detectors(detectors, results)
-    return tables
-
-
-def rewrite_page(page: Path, results: Results) -> None:
-    """Tables that share the set-up are replaced together, so that none is left under that of another run."""
-    tables = sections(results)
-    markers = re.compile(r"(<!-- begin (\S+) -->\n).*?(<!-- end \2 -->)", re.DOTALL)
-    text = page.read_text(encoding="utf-8")
-    if missing := set(tables) - {match[2] for match in markers.finditer(text)}:
-        raise ValueError(f"{page} has no markers for: {', '.join(sorted(missing))}")
-    if "setup" in tables:
-        tables = {**dict.fromkeys(("operators", "models", "start-up"), "Not measured."), **tables}
-    text = markers.sub(
-        lambda match: f"{match[1]}\n{tables[match[2]]}\n\n{match[3]}" if match[2] in tables else match[0], text
-    )
-    page.write_text(text, encoding="utf-8")
+    """The sections that these results can fill, by the names of their markers."""
+    return {
+        marker: section(results, facts, *parts(rows))
+        for marker, (kind, parts, facts) in _SECTIONS.items()
+        if (rows := [row for row in results.rows if row.kind == kind])
+    }

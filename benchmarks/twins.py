@@ -83,6 +83,11 @@ def export(case: Network, folder: Path) -> None:
     partial.replace(path)
 
 
+def import_libraries(case: Network) -> None:
+    """They import lazily, so the one sure way is to build the model."""
+    _architecture(case)
+
+
 def load(case: Network, folder: Path) -> Any:
     """The module that `export` wrote."""
     module = _architecture(case)

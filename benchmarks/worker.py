@@ -5,6 +5,7 @@ import os
 import tempfile
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -110,3 +111,9 @@ class Worker:
         last_words = self._log.read_text(encoding="utf-8", errors="replace")[-1000:]
         self.stop()
         return WorkerError(reason, last_words)
+
+
+def stop_all(*workers: Worker) -> None:
+    """At once, since a process that holds a device is slow to end."""
+    with ThreadPoolExecutor() as threads:
+        threads.map(Worker.stop, workers)

@@ -4,10 +4,10 @@ import importlib
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from benchmarks import worker
 from benchmarks.cases import Array, Case, Detector, Network, Operator
@@ -19,7 +19,10 @@ ENGINES = {
     "ort-captured": "onnxruntime",
     "torch": "torch",
     "tfjs": "tfjs",
+    "anygpu-f16": "anygpu",
+    "anygpu-tuned": "anygpu",
 }
+VARIANTS = ("anygpu-f16", "anygpu-tuned")
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,16 @@ class Settings:
     device: str | None
     # Whether Vulkan, Metal or Direct3D has a real GPU here. ONNX Runtime does not say which adapter it took.
     has_native_gpu: bool = False
+    tune_seconds: float = 0.0
+    profiles: Path | None = None
+    warm_up_seconds: float = 0.1
+    timing_seconds: float = 0.25
 
     def median(self, sample: Callable[[], float], fewest: int = 5) -> float:
         """Warm up, have the runner raise the GPU's clock, and then take samples for a while."""
-        warm_up_seconds, timing_seconds, fewest = (0.0, 0.0, 1) if self.quick else (0.1, 0.25, fewest)
-        _repeat(sample, warm_up_seconds, 1)
+        _repeat(sample, 0 if self.quick else self.warm_up_seconds, 1)
         worker.pause()
-        return statistics.median(_repeat(sample, timing_seconds, fewest))
+        return sample() if self.quick else statistics.median(_repeat(sample, self.timing_seconds, fewest))
 
     def median_seconds(self, work: Callable[[], object]) -> float:
         """How long `work` takes on the host's clock."""
@@ -46,6 +52,11 @@ class Settings:
             return time.perf_counter() - start
 
         return self.median(sample)
+
+
+def calls_in_a_pass(seconds_for_one: float) -> int:
+    """Twenty hide the cost of the pass itself. Fewer do so when they fill 10 ms."""
+    return max(1, min(20, int(0.01 / max(seconds_for_one, 1e-6))))
 
 
 def _repeat(sample: Callable[[], float], seconds: float, fewest: int) -> list[float]:
@@ -63,6 +74,7 @@ class Measurement:
     figures: dict[str, float]
     outputs: list[list[Array]]
     notes: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 class Engine(Protocol):
@@ -74,7 +86,7 @@ class Engine(Protocol):
 
     def measure_network(self, case: Network, settings: Settings, mode: str) -> Measurement: ...
 
-    def measure_detector(self, case: Detector, settings: Settings) -> Measurement: ...
+    def measure_detector(self, case: Detector, settings: Settings, mode: str) -> Measurement: ...
 
 
 def _engine(name: str) -> Engine:
@@ -83,6 +95,8 @@ def _engine(name: str) -> Engine:
 
 
 def applies(name: str, case: Case) -> bool:
+    if name in VARIANTS:
+        return not isinstance(case, Operator)
     if isinstance(case, Detector):
         return name in ("anygpu", "tfjs")
     if name == "tfjs":
@@ -101,12 +115,36 @@ def describe(name: str, settings: Settings) -> dict[str, str]:
     return _engine(name).describe(settings)
 
 
+def import_ahead(name: str, cases: Sequence[Case]) -> None:
+    """Import what these measurements need. This opens no device, and leaves a first result all of its work."""
+    if any(times_first_result(name, case) for case in cases):
+        _disable_shader_caches()
+    _engine(name)
+    for case in cases:
+        if name == "torch" and isinstance(case, Network):
+            from benchmarks import twins
+
+            twins.import_libraries(case)
+
+
+def load_ahead(names: Sequence[str], case: Case, settings: Settings) -> None:
+    """Compile anygpu's variants of a model, whose first results are not timed."""
+    from benchmarks.engines import anygpu_engine
+
+    for name in names:
+        anygpu_engine.load_ahead(case, settings, name)
+
+
+def _disable_shader_caches() -> None:
+    """Otherwise the drivers' caches on disk would make a first result depend on what ran before."""
+    os.environ.update({"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"})
+
+
 def measure(name: str, case: Case, settings: Settings) -> Measurement:
     if times_first_result(name, case):
-        # Otherwise the drivers' caches on disk would make the time depend on what ran before.
-        os.environ.update({"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"})
+        _disable_shader_caches()
     if isinstance(case, Operator):
         return _engine(name).measure_operator(case, settings)
     if isinstance(case, Detector):
-        return _engine(name).measure_detector(case, settings)
+        return _engine(name).measure_detector(case, settings, name)
     return _engine(name).measure_network(case, settings, name)

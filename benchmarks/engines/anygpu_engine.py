@@ -1,16 +1,38 @@
-"""anygpu, through its public interface."""
+"""anygpu: in float32 with its default kernels, with float16 weights, and tuned."""
 
 import time
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
 
 import anygpu
-from benchmarks.cases import Detector, Network, Operator
+from benchmarks import worker
+from benchmarks.cases import PROBE, Array, Case, Detector, Network, Operator
 from benchmarks.engines import Measurement, Settings
 from benchmarks.graphs import operator_graph
 
+_loaded_ahead: dict[tuple[Case, str], anygpu.Model] = {}
 
-def _load(source: bytes | str, settings: Settings, outputs: tuple[str, ...] | None = None) -> anygpu.Model:
-    return anygpu.load(source, device=settings.device or ("webgpu" if settings.quick else "gpu"), outputs=outputs)
+
+def load(case: Case, settings: Settings, mode: str = "anygpu") -> anygpu.Model:
+    """The model that was loaded ahead, or a new one. The caller closes it."""
+    if (case, mode) in _loaded_ahead:
+        return _loaded_ahead.pop((case, mode))
+    return anygpu.load(
+        operator_graph(case) if isinstance(case, Operator) else str(case.path(settings.models)),
+        device=settings.device or ("webgpu" if settings.quick else "gpu"),
+        outputs=case.outputs if isinstance(case, Detector) else None,
+        precision="f16" if mode == "anygpu-f16" else "f32",
+        tuned=mode == "anygpu-tuned",
+    )
+
+
+def load_ahead(case: Case, settings: Settings, mode: str = "anygpu") -> tuple[anygpu.Model, list[Array]]:
+    """Compile a model and keep it for `load`. Gives it with its outputs."""
+    model = load(case, settings, mode)
+    outputs = model.run(case.feeds() if isinstance(case, Operator) else {model.inputs[0].name: case.input()})
+    _loaded_ahead[case, mode] = model
+    return model, list(outputs.values())
 
 
 def has_native_gpu() -> bool:
@@ -18,7 +40,7 @@ def has_native_gpu() -> bool:
 
 
 def describe(settings: Settings) -> dict[str, str]:
-    with _load(operator_graph(Operator("probe", "MatMul", (4, 4), (4, 4))), settings) as model:
+    with load(PROBE, settings) as model:
         device = model.device
     facts = {"card": device.name, "backend": device.backend, "driver": device.driver, "anygpu": anygpu.__version__}
     try:
@@ -28,41 +50,51 @@ def describe(settings: Settings) -> dict[str, str]:
 
 
 def measure_operator(case: Operator, settings: Settings) -> Measurement:
-    feeds = {"x0": case.input()}
-    with _load(operator_graph(case), settings) as model:
+    feeds = case.feeds()
+    with load(case, settings) as model:
         model.run(feeds)
         seconds = settings.median(lambda: model.gpu_time(feeds, repeats=1 if settings.quick else 20))
         figures = {"seconds": seconds, "dispatches": model.statistics(feeds).dispatches}
         return Measurement(figures, [list(model.run(feeds).values())])
 
 
-def measure_network(case: Network, settings: Settings, mode: str) -> Measurement:
-    return _measure_model(case, settings)
-
-
-def measure_detector(case: Detector, settings: Settings) -> Measurement:
-    return _measure_model(case, settings, case.outputs)
-
-
-def _measure_model(case: Network | Detector, settings: Settings, outputs: tuple[str, ...] | None = None) -> Measurement:
+def measure_network(case: Network | Detector, settings: Settings, mode: str) -> Measurement:
     x = case.input()
     start = time.perf_counter()
-    with _load(str(case.path(settings.models)), settings, outputs) as model:
+    with load(case, settings, mode) as model:
         feeds = {model.inputs[0].name: x}
         model.run(feeds)
-        first_seconds = time.perf_counter() - start
-        seconds = settings.median_seconds(lambda: model.run(feeds))
+        figures = {"first_seconds": time.perf_counter() - start} if mode == "anygpu" else {}
+        if mode == "anygpu-tuned":
+            worker.pause()
+            start = time.perf_counter()
+            model.tune(feeds, seconds=settings.tune_seconds, progress=False)
+            figures["tune_seconds"] = time.perf_counter() - start
+        figures["seconds"] = settings.median_seconds(lambda: model.run(feeds))
         statistics = model.statistics(feeds)
-        figures = {
-            "seconds": seconds,
-            "first_seconds": first_seconds,
-            "dispatches": statistics.dispatches,
-            "shaders": statistics.shaders,
-            "activation_bytes": statistics.activation_bytes,
-        }
+        for name in ("dispatches", "shaders", "weight_bytes", "activation_bytes"):
+            figures[name] = getattr(statistics, name)
         measurement = Measurement(figures, [list(model.run(feeds).values())])
         try:
             figures["gpu_seconds"] = model.gpu_time(feeds, repeats=1 if settings.quick else 10)
         except anygpu.DeviceError as error:
             measurement.notes.append(f"no GPU time: {error}")
+        if settings.profiles and mode == "anygpu":
+            try:
+                measurement.details = _profile(model, feeds, settings.profiles / f"{case.name}.json")
+            except Exception as error:
+                # The figures stand without it.
+                measurement.notes.append(f"no profile: {error!r}")
         return measurement
+
+
+measure_detector = measure_network
+
+
+def _profile(model: anygpu.Model, feeds: dict[str, Array], path: Path) -> dict[str, Any]:
+    """Save the whole profile, and give the parts that the results keep."""
+    report = model.profile(feeds, runs=20)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    report.save(path)
+    profile = report.to_dict()
+    return {part: profile[part] for part in ("load", "first_run", "phases", "kernels")}

@@ -28,7 +28,7 @@ def describe(settings: Settings) -> dict[str, str]:
         return {**node.ask("versions"), "TensorFlow.js device": _open(node, settings)}
 
 
-def measure_detector(case: Detector, settings: Settings) -> Measurement:
+def measure_detector(case: Detector, settings: Settings, mode: str) -> Measurement:
     x = case.input()
     with tfjs.start("webgpu") as node:
         # The answer comes once the libraries are imported.

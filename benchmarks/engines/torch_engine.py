@@ -1,6 +1,7 @@
 """PyTorch on CUDA, in strict float32."""
 
 import math
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,9 +10,15 @@ import torch
 
 from benchmarks import twins
 from benchmarks.cases import Array, Network, Operator
-from benchmarks.engines import Measurement, Settings
+from benchmarks.engines import Measurement, Settings, calls_in_a_pass
 
-_CALLS_IN_A_GRAPH = 20
+_REDUCTIONS = {"ReduceSum": torch.sum, "ReduceMean": torch.mean, "ReduceMax": torch.amax}
+_CONVOLUTIONS = {
+    ("Conv", 3): torch.conv1d,
+    ("Conv", 4): torch.conv2d,
+    ("ConvTranspose", 3): torch.conv_transpose1d,
+    ("ConvTranspose", 4): torch.conv_transpose2d,
+}
 
 torch.backends.cuda.matmul.allow_tf32 = False
 torch.backends.cudnn.allow_tf32 = False
@@ -55,18 +62,31 @@ def _capture(work: Callable[[], Any], calls: int) -> tuple[Any, Any]:
     return graph, result
 
 
+def _seconds_for_one(work: Callable[[], Any]) -> float:
+    """Roughly. The first call is left out, since cuDNN tries its algorithms in it."""
+    work()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    work()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
 def _seconds_and_result(work: Callable[[], Any], settings: Settings) -> tuple[float, Any]:
     if _device(settings) == "cpu":
         return settings.median_seconds(work), work()
-    graph, result = _capture(work, _CALLS_IN_A_GRAPH)
+    calls = calls_in_a_pass(_seconds_for_one(work))
+    graph, result = _capture(work, calls)
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
 
     def seconds_for_a_call() -> float:
+        # This keeps the GPU busy while the next is launched, or the launch would count against a short kernel.
+        graph.replay()
         start.record()
         graph.replay()
         end.record()
         end.synchronize()
-        return float(start.elapsed_time(end)) / 1e3 / _CALLS_IN_A_GRAPH
+        return float(start.elapsed_time(end)) / 1e3 / calls
 
     return settings.median(seconds_for_a_call), result
 
@@ -76,14 +96,21 @@ def _variants(case: Operator, device: str) -> list[Callable[[], Any]]:
     x = torch.from_numpy(case.input()).to(device)
     if case.op_type == "TopK":
         return [partial(torch.topk, x, case.k)]
+    if case.op_type == "Softmax":
+        return [partial(torch.softmax, x, case.axes[0])]
+    if case.axes:
+        return [partial(_REDUCTIONS[case.op_type], x, case.axes, keepdim=True)]
     weight = torch.from_numpy(case.weight()).to(device)
     if case.op_type == "MatMul":
-        return [partial(torch.matmul, x, weight)]
+        # The second is how `nn.Linear` keeps a constant.
+        layouts = [weight] if case.weight_is_input else [weight, weight.mT.contiguous().mT]
+        return [partial(torch.matmul, x, layout) for layout in layouts]
     x = x.movedim(-1, 1).contiguous()
+    options = {"stride": case.stride, "padding": case.padding, "dilation": case.dilation, "groups": case.groups}
+    options |= {"output_padding": case.output_padding} if case.output_padding else {}
+    convolve = partial(_CONVOLUTIONS[case.op_type, x.ndim], **options)
     if x.ndim == 3:
-        return [partial(torch.conv1d, x, weight, stride=case.stride, padding=case.padding)]
-    function = torch.conv2d if case.op_type == "Conv" else torch.conv_transpose2d
-    convolve = partial(function, stride=case.stride, padding=case.padding)
+        return [partial(convolve, x, weight)]
     return [
         partial(convolve, x.contiguous(memory_format=layout), weight.contiguous(memory_format=layout))
         for layout in (torch.contiguous_format, torch.channels_last)

@@ -1,0 +1,1 @@
+"""Looks for cliffs: times many seeded shapes of single operators beside PyTorch. See docs/performance.md."""
