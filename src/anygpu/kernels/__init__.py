@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from anygpu.ir import Node
-from anygpu.kernels import attention, pointwise, products, reductions, scan, sorting, suppression, windows
+from anygpu.kernels import attention, pointwise, products, reductions, scan, sorting, suppression, windows, winograd
 from anygpu.kernels.inline import LIGHT
 from anygpu.kernels.task import Candidate, Group, Task, stored_dtype
 from anygpu.target import Target
@@ -15,7 +15,10 @@ def _convolution(node: Node, target: Target) -> list[Candidate]:
     direct, gemm = windows.direct(node, target), products.implicit_gemm(node, target)
     outputs = channels // node.attrs["groups"]
     thin = math.prod(taps) > 1 and (outputs <= 4 or max(inputs, outputs) <= 8)
-    return windows.depthwise(node, target) + (direct + gemm if thin else gemm + direct)
+    better, worse = winograd.winograd(node, target)
+    # Unlike algorithms come early, so that a short tuning sees them too.
+    rest = direct + gemm if thin else gemm[:4] + worse[:2] + direct[:2] + gemm[4:] + worse[2:] + direct[2:]
+    return windows.depthwise(node, target) + better + rest
 
 
 _FAMILIES: dict[str, Callable[[Node, Target], list[Candidate]]] = {

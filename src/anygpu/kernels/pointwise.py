@@ -16,9 +16,12 @@ _MERGES = {"set": None, "sum": "add", "prod": "multiply", "max": "maximum", "min
 
 def each_element(shape: Sequence[Dim], write: Callable[[Shape], Write], vectors: bool = True) -> Launch:
     lanes = 4 if vectors and divisible(product(shape), 4) else 1
-    count = product(shape) // lanes
+    return each_item(product(shape) // lanes, lambda i: [write(unravel(i * lanes + k, shape)) for k in range(lanes)])
+
+
+def each_item(count: Dim, writes: Callable[[Dim], list[Write]]) -> Launch:
     shader = Shader(_THREADS, ceil_div(count, _THREADS))
-    shader.storer("compute", {"i": count}, lambda i: [write(unravel(i * lanes + k, shape)) for k in range(lanes)], None)
+    shader.storer("compute", {"i": count}, writes, None)
     shader.line(f"let i = group * {_THREADS} + thread;")
     with shader.when(f"i < {shader.text(count)}"):
         shader.line("compute(i);")

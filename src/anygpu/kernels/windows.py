@@ -1,6 +1,7 @@
 """Kernels in which a thread slides a window itself: depthwise and direct convolution, and pooling.
 
-A thread makes several neighbouring pixels of a row, so each input that it reads serves several taps.
+A thread makes several neighbouring pixels of a row, so each input that it reads serves several taps. Where a pixel
+is only a vector or two, it makes them of a column, so that neighbouring threads read neighbouring memory.
 """
 
 import contextlib
@@ -8,6 +9,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from anygpu.dtypes import kind_of, lowest
 from anygpu.expr import Dim, Expr, ceil_div, clamp_index, const, less, product, typical, unravel
@@ -19,6 +21,8 @@ from anygpu.kernels.task import Candidate, Task
 from anygpu.shader import LANES, Launch, Shader, Write, literal
 from anygpu.target import Target
 
+_Item = TypeVar("_Item")
+
 _THREADS = 128
 # A filter row up to this wide is unrolled; a wider one is walked in pieces.
 _WIDEST = 11
@@ -28,13 +32,43 @@ _ENOUGH_THREADS = 65536
 
 @dataclass(frozen=True, eq=False)
 class _Slide:
-    """The part that the three kernels share. A thread makes `pixels` by `quads` vectors of one `group`."""
+    """The part that the three kernels share. A thread makes `pixels` by `quads` vectors of one `group`.
+
+    Those pixels follow each other along the last spatial axis, or if `downward` along the one before. A `line` is a
+    place on all other axes, and a `tap_row` a place in the filter on those.
+    """
 
     node: Node
     taps: Sequence[int]
     pixels: int
     quads: int = 1
     groups: int = 1
+    downward: bool = False
+
+    def along(self, spatial: Sequence[_Item]) -> _Item:
+        return spatial[-1 - self.downward]
+
+    def across(self, spatial: Sequence[_Item]) -> list[_Item]:
+        return [*spatial[:-2], spatial[-1]] if self.downward else list(spatial[:-1])
+
+    def joined(self, across: Sequence[Dim], along: Dim) -> list[Dim]:
+        return [*across[:-1], along, across[-1]] if self.downward else [*across, along]
+
+    @property
+    def length(self) -> Dim:
+        return self.along(self.node.shape[:-1])
+
+    @property
+    def tap_rows(self) -> int:
+        return math.prod(self.across(self.taps))
+
+    @property
+    def spacing(self) -> tuple[int, int]:
+        """The stride and the dilation."""
+        return self.along(self.node.attrs["strides"]), self.along(self.node.attrs["dilations"])
+
+    def filter_place(self, tap_row: Dim, tap: Dim) -> list[Dim]:
+        return self.joined(unravel(tap_row, self.across(self.taps)), tap)
 
     @property
     def outputs(self) -> Dim:
@@ -43,13 +77,14 @@ class _Slide:
     @property
     def piece(self) -> int:
         """The taps of a row that are unrolled together."""
-        return max(width for width in range(1, _WIDEST + 1) if self.taps[-1] % width == 0)
+        return max(width for width in range(1, _WIDEST + 1) if self.along(self.taps) % width == 0)
 
     @property
     def work(self) -> dict[str, Dim]:
         return {
-            "line": product(self.node.shape[:-2]),
-            "run": ceil_div(self.node.shape[-2], self.pixels),
+            "outer" if self.downward else "line": product(self.node.shape[: -2 - self.downward]),
+            "run": ceil_div(self.length, self.pixels),
+            **({"beside": self.node.shape[-2]} if self.downward else {}),
             "cluster": self.groups,
             "block": ceil_div(self.outputs, 4 * self.quads),
         }
@@ -59,52 +94,54 @@ class _Slide:
         node, x, work = self.node, self.node.inputs[0], self.work
         count = product(work.values())
         shader = Shader(_THREADS, ceil_div(count, _THREADS))
-        stride, dilation = node.attrs["strides"][-1], node.attrs["dilations"][-1]
-        reach = (work["run"] * self.pixels - 1) * stride + (self.taps[-1] - 1) * dilation + 1
+        stride, dilation = self.spacing
+        reach = (work["run"] * self.pixels - 1) * stride + (self.along(self.taps) - 1) * dilation + 1
+        lines = self.across(node.shape[:-1])
 
         def load_x(line: Dim, tap_row: Dim, column: Dim, cluster: Dim, chunk: Dim) -> list[Expr]:
-            image, *pixel = unravel(line, node.shape[:-2])
-            place = (image, *window_position(node, pixel, unravel(tap_row, self.taps[:-1])))
-            index = (*place, column - node.attrs["before"][-1])
+            image, *pixel = self.joined(unravel(line, lines), 0)
+            start = window_position(node, pixel, self.filter_place(tap_row, 0))
+            index = (image, *self.joined(self.across(start), self.along(start) + column))
             load = functools.partial(task.load, x)
             return [guarded(load, (*index, channel(cluster, chunk, lane)), x.shape, fill) for lane in range(4)]
 
         def store(line: Dim, pixel: Dim, cluster: Dim, quad: Dim, lanes: list[Expr]) -> list[Write]:
-            place = (*unravel(line, node.shape[:-2]), pixel)
+            place = self.joined(unravel(line, lines), pixel)
             channels = [4 * quad + lane for lane in range(4)]
             return [
                 task.store((*place, cluster * self.outputs + clamp_index(c, self.outputs)), v, less(c, self.outputs))
                 for c, v in zip(channels, lanes)
             ]
 
-        rows = math.prod(self.taps[:-1])
-        limits = {"line": work["line"], "tap_row": rows, "column": reach, "cluster": self.groups, "chunk": chunks}
-        shader.loader("load_x", limits, load_x)
+        limits = {"line": product(lines), "tap_row": self.tap_rows, "column": reach, "cluster": self.groups}
+        shader.loader("load_x", {**limits, "chunk": chunks}, load_x)
         quads = work["block"] * self.quads
-        limits = {"line": work["line"], "pixel": node.shape[-2], "cluster": self.groups, "quad": quads}
+        limits = {"line": product(lines), "pixel": self.length, "cluster": self.groups, "quad": quads}
         shader.storer("store", limits, store, kind_of(node.dtype))
         shader.line(f"let i = group * {_THREADS} + thread;", f"if (i >= {shader.text(count)}) {{ return; }}")
         shader.split("i", work)
+        if self.downward:
+            shader.line(f"let line = outer * {shader.text(work['beside'])} + beside;")
         shader.line(*(f"var sum{p}_{q} = {start};" for p in range(self.pixels) for q in range(self.quads)))
         return shader
 
     def rows(self, shader: Shader, unrolled: bool) -> Iterator[None]:
         """Runs the caller's loop body with `tap_row` and `tap` (the first of a piece) defined."""
-        count = math.prod(self.taps[:-1])
+        count, width = self.tap_rows, self.along(self.taps)
         for row in range(count if unrolled else 1):
             with contextlib.ExitStack() as scopes:
                 scopes.enter_context(shader.block() if unrolled else shader.loop("tap_row", count))
                 if unrolled:
                     shader.line(f"let tap_row = {row};")
-                if self.piece == self.taps[-1]:
+                if self.piece == width:
                     shader.line("let tap = 0;")
                 else:
-                    scopes.enter_context(shader.loop("tap", self.taps[-1], step=self.piece))
+                    scopes.enter_context(shader.loop("tap", width, step=self.piece))
                 yield
 
     def read(self, shader: Shader, chunk: str) -> Callable[[int, int], str]:
         """Load the inputs of one piece, and return the name of the one for (pixel, tap)."""
-        stride, dilation = self.node.attrs["strides"][-1], self.node.attrs["dilations"][-1]
+        stride, dilation = self.spacing
         shader.line(f"let column = run * {self.pixels * stride} + tap * {dilation};")
         for offset in sorted({p * stride + t * dilation for p in range(self.pixels) for t in range(self.piece)}):
             shader.line(f"let x{offset} = load_x(line, tap_row, column + {offset}, cluster, {chunk});")
@@ -113,7 +150,7 @@ class _Slide:
     def end(self, shader: Shader) -> list[Launch]:
         for p in range(self.pixels):
             pixel = f"run * {self.pixels} + {p}"
-            with shader.when(f"{pixel} < {shader.text(self.node.shape[-2])}", needed=p > 0):
+            with shader.when(f"{pixel} < {shader.text(self.length)}", needed=p > 0):
                 for q in range(self.quads):
                     shader.line(f"store(line, {pixel}, cluster, block * {self.quads} + {q}, sum{p}_{q});")
         return [shader.finish()]
@@ -193,7 +230,7 @@ def direct(node: Node, target: Target) -> list[Candidate]:
         width = weights.shape[-1] // groups
 
         def load_w(tap_row: Dim, tap: Dim, source: Dim, cluster: Dim, quad: Dim) -> list[Expr]:
-            place = (*unravel(tap_row, taps[:-1]), tap)
+            place = slide.filter_place(tap_row, tap)
             columns = [cluster * width + clamp_index(4 * quad + lane, width) for lane in range(4)]
             return [
                 guarded(lambda at: task.load(weights, (*place, *at)), (source, c), weights.shape[-2:]) for c in columns
@@ -205,7 +242,7 @@ def direct(node: Node, target: Target) -> list[Candidate]:
             return cluster * inputs + 4 * chunk + lane + past * x.shape[-1] * (groups > 1)
 
         shader = slide.begin(task, f"vec4<{kind}>()", channel, chunks)
-        limits = {"tap_row": math.prod(taps[:-1]), "tap": taps[-1], "source": inputs if chunks == 1 else 4 * chunks}
+        limits = {"tap_row": slide.tap_rows, "tap": slide.along(taps), "source": inputs if chunks == 1 else 4 * chunks}
         shader.loader("load_w", {**limits, "cluster": groups, "quad": slide.work["block"] * slide.quads}, load_w)
         for _ in slide.rows(shader, math.prod(taps) * chunks * slide.quads * slide.pixels <= 36 and chunks == 1):
             with shader.loop("chunk", chunks):
@@ -222,8 +259,17 @@ def direct(node: Node, target: Target) -> list[Candidate]:
         return slide.end(shader)
 
     shapes = [(4, 2), (6, 1), (4, 1), (2, 2), (2, 1), (1, 1)]
-    slides = [_Slide(node, taps, pixels, quads, groups) for pixels, quads in shapes if 4 * (quads - 1) < outputs]
+    shapes = [(pixels, quads) for pixels, quads in shapes if 4 * (quads - 1) < outputs]
+    slides = _by_occupancy([_Slide(node, taps, *shape, groups) for shape in shapes], _ENOUGH_THREADS // 2)
+    if len(taps) > 1 and taps[-2] > 1:
+        columns = [_Slide(node, taps, *shape, groups, True) for shape in shapes[:-1]]
+        columns = [*_by_occupancy(columns, _ENOUGH_THREADS // 2), _Slide(node, taps, 8, 1, groups, True)]
+        narrow = groups * max(inputs, outputs) <= 16 and taps[-2] >= taps[-1] and slides[0].pixels > 1
+        slides = columns + slides if narrow and typical(node.shape[-2]) >= 32 else slides + columns
     return [
-        Candidate(f"direct: {slide.pixels}x{4 * slide.quads} a thread", functools.partial(build, slide))
-        for slide in _by_occupancy(slides, _ENOUGH_THREADS // 2)
+        Candidate(
+            f"direct: {slide.pixels}x{4 * slide.quads} a thread{', downward' * slide.downward}",
+            functools.partial(build, slide),
+        )
+        for slide in slides
     ]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from anygpu.dtypes import Kind
-from anygpu.expr import Dim, Expr, as_expr, intern, variable, walk
+from anygpu.expr import Dim, Expr, as_expr, intern, same, variable, walk
 from anygpu.expr.index import high
 from anygpu.plan import GRID_WIDTH
 from anygpu.shader import library
@@ -91,6 +91,9 @@ class Shader:
         names = list(parts)
         rest = f"u32({source})"
         for name in reversed(names):
+            if same(parts[name], 1):
+                self.line(f"let {name} = 0;")
+                continue
             limit = f"u32({self.text(parts[name])})"
             self.line(f"let {name} = i32({rest}{'' if name == names[0] else f' % {limit}'});")
             rest = f"{rest} / {limit}"
