@@ -7,6 +7,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def shortened(name: str, most: int = 44) -> str:
+    """The end of a node's name tells it from the others."""
+    return name if len(name) <= most else f"...{name[3 - most :]}"
+
+
 def shape_text(shape: Sequence[int | str] | None) -> str:
     return "unknown" if shape is None else f"({', '.join(map(str, shape))})"
 

@@ -18,7 +18,7 @@ from anygpu.feeds import checked_feeds, converted, converted_feeds, require_kind
 from anygpu.formats import Source, TensorInfo
 from anygpu.operations import ValueNeededError
 from anygpu.profiling import Report, Verdict
-from anygpu.runtime import NUMPY, Device, DeviceChoice, select
+from anygpu.runtime import NUMPY, Device, DeviceChoice, listing_ahead, select
 from anygpu.tensors import Tensor, execution
 from anygpu.tensors.execution import Engine
 from anygpu.tensors.expression import Data, Value, value_of
@@ -183,11 +183,13 @@ def load(
     """
     if precision not in ("f32", "f16"):
         raise InputError(f'precision must be "f32" or "f16", not {quoted(precision)}.')
-    with stopwatch.Timeline(stopwatch.READING) as timeline:
-        parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs)
+    with stopwatch.Timeline(stopwatch.OPENING) as timeline:
+        with listing_ahead(device):
+            stopwatch.mark(stopwatch.READING)
+            parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs)
+            stopwatch.mark(stopwatch.OPENING)
         if parsed.unsupported:
             raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))
-        stopwatch.mark(stopwatch.OPENING)
         chosen = select(device)
         engine = execution.new_engine(parsed, chosen, precision == "f16", tuned)
         _compile_ahead(parsed, engine)

@@ -1,6 +1,7 @@
 """Keeps a model's plans, and finds or compiles the one for each run."""
 
 import contextlib
+import gc
 import math
 import warnings
 import weakref
@@ -81,6 +82,18 @@ class Variant:
         return f"input {quoted(ports[0].name)} had a size that no earlier plan serves" if ports else "a size changed"
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes many objects and few cycles, so looking for those would take a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class GpuEngine:
     def __init__(self, source: Source, device: Device, half: bool = False, choose: Chooser = first_candidate) -> None:
         stopwatch.mark(stopwatch.OPENING)
@@ -112,6 +125,7 @@ class GpuEngine:
         stopwatch.mark(stopwatch.OPENING)
         self.gpu.opening.result()
 
+    @_collector_paused()
     def prepare(
         self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()
     ) -> Variant:

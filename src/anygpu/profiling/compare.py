@@ -7,7 +7,7 @@ from typing import Any
 
 from anygpu.display import printable, table, time_text
 from anygpu.profiling.findings import Profile
-from anygpu.profiling.text import nodes_cell
+from anygpu.profiling.text import nodes_cell, phase_cell
 
 _KERNELS_SHOWN = 20
 _SIDES = ("before", "after")
@@ -99,7 +99,7 @@ def _table(title: str, rows: Sequence[Mapping[str, Any]]) -> list[str]:
         before, after, change = row["before_ms"], row["after_ms"], row["change_ms"]
         ratio = "new" if before is None else "gone" if after is None else f"{change / before:+.0%}" if before else ""
         times = ["-" if ms is None else time_text(ms) for ms in (before, after)]
-        line = [row["name"], *times, "+" * (change > 0) + time_text(change), ratio]
+        line = [phase_cell(row["name"]), *times, "+" * (change > 0) + time_text(change), ratio]
         if "nodes" in row:
             ways = row["before_kernel"], row["after_kernel"]
             line += [nodes_cell(row["nodes"]), " -> ".join(ways) if all(ways) and ways[0] != ways[1] else ""]

@@ -7,8 +7,8 @@ small kernel. The cost is found by timing the same dispatches in one pass, and i
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,15 +16,33 @@ from anygpu import stopwatch
 from anygpu.display import time_text
 from anygpu.dtypes import Array
 from anygpu.engine import GpuEngine
+from anygpu.engine.gpu_engine import Variant
 from anygpu.plan import Dispatch, resolve
 from anygpu.profiling.ceilings import Ceilings
 from anygpu.profiling.phases import Sample
 
+if TYPE_CHECKING:
+    from anygpu.runtime.player import Replay
+
 _SECONDS = 0.4
+# After a second of idling, a GPU runs at a fraction of its speed until it has been kept busy for a while.
+_HEATING_SECONDS = 0.5
 _MOST_OVERHEAD = 0.95
 
 
-def measure_dispatches(engine: GpuEngine, ceilings: Ceilings, typical: Sample) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Replayed:
+    """A run's dispatches, by their `places` in the replay, with their milliseconds apart and together."""
+
+    variant: Variant
+    replay: "Replay"
+    places: list[int]
+    separate: Array
+    one_pass: float
+    has_timestamps: bool
+
+
+def time_dispatches(engine: GpuEngine) -> Replayed | None:
     """Replays the engine's latest run."""
     from anygpu.runtime.timing import has_timestamps, sample_whole, time_groups
 
@@ -32,15 +50,22 @@ def measure_dispatches(engine: GpuEngine, ceilings: Ceilings, typical: Sample) -
     replay, gpu = engine.latest.player.replay, engine.gpu
     places = [place for place, played in enumerate(replay.steps) if isinstance(played.step, Dispatch)]
     if not places:
-        return {}
+        return None
+    if gpu.description.is_hardware:
+        sample_whole(gpu, replay.commands, _HEATING_SECONDS)
     apart: list[list[float]] = []
     together: list[float] = []
     deadline = time.perf_counter() + _SECONDS
     # In turns, so that a change of the GPU's clock meets both alike.
     while not apart or time.perf_counter() < deadline:
-        together += sample_whole(gpu, replay.commands, 0)
+        together += sample_whole(gpu, replay.commands, _SECONDS / 10)
         apart.append(time_groups(gpu, [[command] for command in replay.commands]))
     separate, one_pass = 1e3 * np.median(apart, 0)[places], 1e3 * float(np.median(together))
+    return Replayed(engine.latest, replay, places, separate, one_pass, has_timestamps(gpu))
+
+
+def describe_dispatches(replayed: Replayed, ceilings: Ceilings, typical: Sample) -> dict[str, Any]:
+    replay, places, separate, one_pass = replayed.replay, replayed.places, replayed.separate, replayed.one_pass
     times = without_overhead(separate, one_pass)
 
     numbers: dict[int, int] = {}
@@ -65,12 +90,12 @@ def measure_dispatches(engine: GpuEngine, ceilings: Ceilings, typical: Sample) -
     return {
         "gpu_ms": gpu_ms,
         "dispatches": len(places),
-        "gpu_timing": _method(has_timestamps(gpu), float(separate.sum()), one_pass, len(places)),
+        "gpu_timing": _method(replayed.has_timestamps, float(separate.sum()), one_pass, len(places)),
         "ceilings": asdict(ceilings),
         "kernels": kernels,
         "totals": _totals(kernels),
         "gpu_timeline": timeline,
-        "shaders": list(engine.latest.plan.shaders),
+        "shaders": list(replayed.variant.plan.shaders),
     }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from anygpu import stopwatch
-from anygpu.display import bytes_text, counted, flops_text, shape_text, time_text
+from anygpu.display import bytes_text, counted, flops_text, shape_text, shortened, time_text
 from anygpu.errors import quoted
 from anygpu.runtime import driver_advice
 from anygpu.stopwatch import Journal
@@ -35,10 +35,14 @@ def recompiling(journal: Journal) -> list[dict[str, str]]:
     return [{"kind": "recompile", "text": text}]
 
 
-def nodes_text(nodes: list[str]) -> str:
+def _node(name: str) -> str:
+    return quoted(shortened(name, 64))
+
+
+def _nodes_text(nodes: list[str]) -> str:
     if not nodes:
         return "no node of the model"
-    return quoted(nodes[0]) + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
+    return _node(nodes[0]) + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
 
 
 def _of_run(profile: Profile, ms: float) -> str:
@@ -69,7 +73,7 @@ def _unsteady(profile: Profile) -> Iterator[str]:
 def _stall(profile: Profile) -> Iterator[str]:
     reads = sorted(profile["read_backs"], key=lambda read: -read["ms"])
     if reads:
-        named = [f"{quoted(read['node'])} ({read['count']}x, {time_text(read['ms'])})" for read in reads]
+        named = [f"{_node(read['node'])} ({read['count']}x, {time_text(read['ms'])})" for read in reads]
         rest = f" and {len(named) - _MOST_OF_A_KIND} more" if len(named) > _MOST_OF_A_KIND else ""
         yield (
             f"The run stalls for {counted(profile['syncs'], 'read-back')}, in which the host waits for the GPU to "
@@ -81,7 +85,7 @@ def _stall(profile: Profile) -> Iterator[str]:
     if idle > max(0.4 * profile["wall_ms"], 1):
         yield (
             f"The wait for the GPU is longer than its kernels by {_of_run(profile, idle)}. That time goes to "
-            "copies over the bus, to the driver, or to another program that uses the GPU."
+            "copies over the bus, to the driver, to a clock that drops between runs, or to another program."
         )
 
 
@@ -117,7 +121,7 @@ def _slowest(profile: Profile, wanted: Callable[[Mapping[str, Any]], object]) ->
 
 def _kernel_text(kernel: Mapping[str, Any]) -> str:
     share = f"{time_text(kernel['gpu_ms'])}, {kernel['percent']:.0f}% of the GPU time"
-    return f"{kernel['name']} for {nodes_text(kernel['nodes'])} takes {share}"
+    return f"{kernel['name']} for {_nodes_text(kernel['nodes'])} takes {share}"
 
 
 def _missed_fusion(profile: Profile) -> Iterator[str]:
@@ -131,14 +135,19 @@ def _is_small(profile: Profile, kernel: Mapping[str, Any]) -> bool:
 
 def _below_ceiling(profile: Profile) -> Iterator[str]:
     def is_slow(kernel: Mapping[str, Any]) -> bool:
-        return kernel["percent"] >= 10 and kernel["ceiling_share"] < 0.1 and not _is_small(profile, kernel)
+        return kernel["ceiling_share"] < 0.1 and not _is_small(profile, kernel)
 
-    for kernel in _slowest(profile, is_slow):
-        yield (
-            f"{_kernel_text(kernel)}, at {kernel['ceiling_share']:.1%} of this device's ceiling "
-            f"({flops_text(kernel['flops_per_s'])} and {bytes_text(kernel['bytes_per_s'])}/s). Its inputs are "
-            f"{', '.join(map(shape_text, kernel['inputs'])) or 'none'}. A larger batch may fill the device better."
-        )
+    for total in profile["totals"]:
+        slow = [kernel for kernel in profile["kernels"] if kernel["name"] == total["name"] and is_slow(kernel)]
+        if (percent := sum(kernel["percent"] for kernel in slow)) >= 10:
+            kernel = max(slow, key=lambda kernel: kernel["gpu_ms"])
+            rates = f"{flops_text(kernel['flops_per_s'])} and " * bool(kernel["flops"])
+            alike = f" With {len(slow) - 1} more like it, that is {percent:.0f}%." if len(slow) > 1 else ""
+            yield (
+                f"{_kernel_text(kernel)}, at {kernel['ceiling_share']:.1%} of this device's ceiling "
+                f"({rates}{bytes_text(kernel['bytes_per_s'])}/s).{alike} Its inputs are "
+                f"{', '.join(map(shape_text, kernel['inputs'])) or 'none'}. Try `anygpu tune`, or a larger batch."
+            )
 
 
 def _small_kernels(profile: Profile) -> Iterator[str]:

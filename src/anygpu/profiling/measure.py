@@ -1,4 +1,4 @@
-"""Takes a profile: ordinary runs for the wall time, and then replays for the kernels."""
+"""Takes a profile: replays for the kernels, and ordinary runs for the wall time."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -13,15 +13,13 @@ from anygpu.errors import InputError
 from anygpu.plan import resolve
 from anygpu.profiling import phases
 from anygpu.profiling.ceilings import ceilings
-from anygpu.profiling.dispatches import measure_dispatches
+from anygpu.profiling.dispatches import describe_dispatches, time_dispatches
 from anygpu.profiling.findings import find, recompiling
 from anygpu.profiling.report import FORMAT, VERSION, Report
 from anygpu.runtime import Device
 from anygpu.stopwatch import Journal
 from anygpu.version import __version__
 
-# An idle GPU needs a moment of work to raise its clock.
-_WARM_UP_SECONDS = 0.25
 _TIMING_SECONDS = 1.0
 _FEWEST_RUNS, _MOST_RUNS = 3, 2000
 
@@ -47,7 +45,9 @@ def profile(subject: Subject, run: Callable[[], object], runs: int | None) -> Re
     try:
         run()
         limits = ceilings(engine) if isinstance(engine, GpuEngine) else None
-        phases.timed(run, journal, _WARM_UP_SECONDS if device.is_hardware else 0, 0, _MOST_RUNS)
+        replayed = time_dispatches(engine) if isinstance(engine, GpuEngine) else None
+        if device.is_hardware:
+            phases.settle(run, journal)
         samples = phases.timed(run, journal, _TIMING_SECONDS, runs or _FEWEST_RUNS, runs or _MOST_RUNS)
     finally:
         engine.state = state
@@ -76,8 +76,10 @@ def profile(subject: Subject, run: Callable[[], object], runs: int | None) -> Re
         **{key: [] for key in ("outputs", "kernels", "totals", "gpu_timeline", "shaders")},
         "memory": dict.fromkeys(("weight_bytes", "activation_bytes", "input_bytes", "staging_bytes"), 0),
     }
-    if isinstance(engine, GpuEngine) and limits is not None and engine.latest is not None:
-        data |= measure_dispatches(engine, limits, typical) | _sizes(engine)
+    if isinstance(engine, GpuEngine):
+        data |= _sizes(engine)
+    if limits and replayed:
+        data |= describe_dispatches(replayed, limits, typical)
     return Report({**data, "findings": (findings or recompiling(journal)) + find(data)})
 
 

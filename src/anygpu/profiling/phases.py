@@ -1,5 +1,7 @@
 """Splits the wall time of ordinary runs into phases."""
 
+import math
+import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +14,7 @@ from anygpu.stopwatch import Journal, Phase, ReadBack, Timeline
 
 UNATTRIBUTED = "unattributed"
 _FREEING = "freeing the results"
+_WINDOW_SECONDS, _MOST_SETTLING_SECONDS = 0.25, 2.0
 # Shown even at zero, as that is worth knowing.
 _ALWAYS = (stopwatch.CHECKING, stopwatch.TRACING, stopwatch.COMPILING)
 
@@ -43,6 +46,16 @@ def timed(run: Callable[[], object], journal: Journal, seconds: float, fewest: i
         Sample.of([*timeline.spans(), (_FREEING, returned, end - returned)], start, end)
         for timeline, start, returned, end in taken
     ]
+
+
+def settle(run: Callable[[], object], journal: Journal) -> None:
+    """Run until the time stops changing. A GPU's clock follows its load, over a second or so."""
+    deadline, before = time.perf_counter() + _MOST_SETTLING_SECONDS, math.inf
+    while time.perf_counter() < deadline:
+        now = statistics.median(sample.wall_ms for sample in timed(run, journal, _WINDOW_SECONDS, 1, 10_000))
+        if abs(now - before) < 0.03 * now:
+            return
+        before = now
 
 
 def middle(samples: Sequence[Sample]) -> list[Sample]:

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from anygpu.display import bytes_text, counted, flops_text, printable, table, time_text
+from anygpu.display import bytes_text, counted, flops_text, printable, shortened, table, time_text
 from anygpu.profiling.findings import Profile
 from anygpu.profiling.phases import in_order
 
@@ -44,8 +44,12 @@ def render(profile: Profile) -> str:
 
 
 def nodes_cell(nodes: list[str]) -> str:
-    first = nodes[0] if nodes else ""
-    return (first if len(first) <= 44 else f"...{first[-41:]}") + (f" +{len(nodes) - 1}" if len(nodes) > 1 else "")
+    return shortened(nodes[0] if nodes else "") + (f" +{len(nodes) - 1}" if len(nodes) > 1 else "")
+
+
+def phase_cell(name: str) -> str:
+    start, quote, node = name.partition('"')
+    return start + quote + shortened(node)
 
 
 def _wrapped(text: str, bullet: str = "") -> list[str]:
@@ -60,7 +64,7 @@ def _phases(profile: Profile) -> list[str]:
     rows = []
     for name in in_order(name for run in shown.values() for name in run["phases"]):
         times = [time_text(run["phases"][name]) if run["phases"].get(name) else "-" for run in shown.values()]
-        rows.append([name, *times, f"{profile['phases'].get(name, 0) / profile['wall_ms']:.1%}"])
+        rows.append([phase_cell(name), *times, f"{profile['phases'].get(name, 0) / profile['wall_ms']:.1%}"])
     rows.append(["in all", *(time_text(run["wall_ms"]) for run in shown.values()), "100.0%"])
     return table(["Phase", *shown, "Share"], rows, [*shown, "Share"])
 

@@ -26,6 +26,8 @@ class Bindings:
         self._gpu, self._plan = gpu, plan
         self._buffers: list[Any] = [None] * len(plan.buffers)
         self._groups: dict[int, tuple[list[Any], Any]] = {}
+        # Each step's last call, with the symbols that it was made for, until a buffer grows.
+        self._calls: dict[int, tuple[Symbols | None, Call]] = {}
         steps = plan.dispatches()
         # Each list of symbols that a step takes has a slice of one uniform buffer.
         self._uniforms = {names: i for i, names in enumerate(dict.fromkeys(s.symbols for s in steps if s.symbols))}
@@ -49,9 +51,20 @@ class Bindings:
         if present is None or present.size < needed:
             size = grown(self._checked(needed, described.name), present, self._gpu.target.binding_bytes)
             self._buffers[number] = self._gpu.allocate(size)
+            if present is not None:
+                self._calls = {}
         return self._buffers[number]
 
     def call(self, step: Dispatch, symbols: Symbols) -> Call:
+        known = self._calls.get(id(step))
+        if known is None or not (known[0] is None or known[0] == symbols):
+            sizes = [step.workgroups, *(self._plan.buffers[number].bytes for number in step.reads + step.writes)]
+            is_fixed = all(isinstance(size, int) for size in sizes)
+            known = None if is_fixed else dict(symbols), self._new_call(step, symbols)
+            self._calls[id(step)] = known
+        return known[1]
+
+    def _new_call(self, step: Dispatch, symbols: Symbols) -> Call:
         buffers = [self.buffer(number, symbols) for number in step.reads + step.writes]
         if id(step) not in self._groups or self._groups[id(step)][0] != buffers:
             resources = [{"buffer": buffer} for buffer in buffers]

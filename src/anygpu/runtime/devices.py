@@ -1,6 +1,7 @@
 """Lists the adapters, and picks one."""
 
 import atexit
+import contextlib
 import dataclasses
 import functools
 import os
@@ -9,8 +10,10 @@ import re
 import shutil
 import sys
 import tempfile
+import threading
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -58,9 +61,29 @@ DeviceChoice: TypeAlias = Device | str | int | None
 NUMPY = Device(-1, "NumPy", "", "", "NumPy", is_hardware=False)
 
 
-@functools.cache
+_listing = threading.Lock()
+
+
 def adapters() -> list[Any]:
     """wgpu's adapters, best first."""
+    with _listing:
+        return _adapters()
+
+
+@contextlib.contextmanager
+def listing_ahead(choice: DeviceChoice) -> Iterator[None]:
+    """Starts the drivers during the block. That takes a while, but needs no Python once wgpu is imported."""
+    if _adapters.cache_info().currsize or choice in (NUMPY, "numpy"):
+        yield
+        return
+    _import_wgpu()
+    with ThreadPoolExecutor(1) as thread:
+        # What goes wrong here does so again when the adapters are needed.
+        thread.submit(adapters)
+        yield
+
+
+def _import_wgpu() -> Any:
     if sys.platform == "linux" and not Path(os.environ.get("XDG_RUNTIME_DIR") or "/none").is_dir():
         # Servers and containers lack it. Old versions of Mesa then print errors, and new ones crash.
         os.environ["XDG_RUNTIME_DIR"] = tempfile.mkdtemp(prefix="anygpu-")
@@ -69,6 +92,13 @@ def adapters() -> list[Any]:
 
     # Importing it makes the calls below quicker.
     from anygpu.runtime import native  # noqa: F401
+
+    return wgpu
+
+
+@functools.cache
+def _adapters() -> list[Any]:
+    wgpu = _import_wgpu()
 
     def rank(adapter: Any) -> tuple[bool, bool, int]:
         kind = adapter.info["adapter_type"]

@@ -15,8 +15,9 @@ Group = Sequence[Call | Copy]
 
 # A query set holds 4,096 timestamps at most.
 _MOST_PASSES = 2048
-_PASS_SECONDS = 0.005
-_MOST_REPEATED = 1000
+# Long enough to keep the GPU busy most of the time, and so its clock up.
+_PASS_SECONDS = 0.02
+_MOST_REPEATED = 2000
 
 
 def has_timestamps(gpu: Gpu) -> bool:
