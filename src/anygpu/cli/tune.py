@@ -10,7 +10,7 @@ from anygpu.cli import console, options, pictures, subjects
 def tune(
     source: subjects.SubjectArgument,
     inputs: options.InputsArgument = None,
-    seconds: Annotated[float, typer.Option(metavar="SECONDS", help="About how long to search.")] = 30.0,
+    seconds: Annotated[float, typer.Option("--seconds", metavar="SECONDS", help="About how long to search.")] = 30.0,
     shapes: options.ShapesOption = None,
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
