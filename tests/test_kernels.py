@@ -46,6 +46,9 @@ CASES = {
     "depthwise, multiplied": (lambda: conv("Conv", (1, 3, 8, 15), (6, 1, 3, 13), group=3), 41),
     "transposed": (lambda: conv("ConvTranspose", (1, 12, 4, 5), (12, 6, 3, 4), strides=[2, 3], pads=[1, 0, 0, 2]), 9),
     "transposed, sparse": (lambda: conv("ConvTranspose", (2, 6, 5), (6, 2, 2), strides=[4], dilations=[2], group=2), 15),
+    "transposed, deep": (lambda: conv("ConvTranspose", (2, 34, 5, 4), (34, 3, 4, 5), strides=[2, 3], pads=[1, 2, 0, 1]), 41),
+    "transposed, depthwise": (lambda: conv("ConvTranspose", (1, 8, 5, 4), (8, 1, 3, 4), strides=[2, 2], group=8, output_padding=[1, 0]), 41),
+    "conv, odd channels": (lambda: conv("Conv", (1, 34, 6, 5), (10, 17, 3, 2), group=2, pads=[1, 0, 1, 1]), 41),
     "max pool": (lambda: single_operator("MaxPool", floats(1, 5, 9, 8), kernel_shape=[3, 2], strides=[2, 1]), 1),
     "average pool": (lambda: single_operator("AveragePool", floats(1, 4, 20, 19), kernel_shape=[9, 13], pads=[2] * 4), 1),
     "attention": (lambda: attention(2, 37, 70, 16, 16, masked=False), 1),
@@ -71,7 +74,7 @@ def candidate_names(case, target):
     offered = []
     plan_of(*make(), target, lambda node, candidates: offered.append(candidates) or candidates[0])
     names = [candidate.name for candidate in max(offered, key=len)]
-    is_tiling = re.compile(r"(matmul|implicit GEMM|by phase|streaming attention):").match
+    is_tiling = re.compile(r"(matmul|implicit GEMM|by phase|by columns|streaming attention):").match
     plain, tilings = [name for name in names if not is_tiling(name)], sorted(filter(is_tiling, names))
     whole, split = ([name for name in tilings if ("splits" in name) == wanted] for wanted in (False, True))
     return plain + whole[::every] + split[:: max(2 * every, 7)]

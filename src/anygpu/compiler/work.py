@@ -44,7 +44,7 @@ def describe(group: Group, principal: str, launches: Sequence[Launch]) -> list[p
             _operator(group),
             principal,
             inputs=tuple(tuple(map(to_size, x.shape)) for x in launch.reads),
-            outputs=tuple(tuple(map(to_size, x.shape)) for x in launch.writes),
+            outputs=(tuple(map(to_size, group.destination.shape)),),
             flops=to_size(0 if part else flops),
             bytes=to_size(sum(map(traffic, launch.reads + launch.writes))),
             part=(part + 1, len(launches)),

@@ -3,8 +3,20 @@
 import math
 from collections.abc import Callable
 
+from anygpu.expr import typical
 from anygpu.ir import Node
-from anygpu.kernels import attention, pointwise, products, reductions, scan, sorting, suppression, windows, winograd
+from anygpu.kernels import (
+    attention,
+    pointwise,
+    products,
+    reductions,
+    scan,
+    sorting,
+    suppression,
+    transposed,
+    windows,
+    winograd,
+)
 from anygpu.kernels.inline import LIGHT
 from anygpu.kernels.task import Candidate, Group, Task, stored_dtype
 from anygpu.target import Target
@@ -15,6 +27,8 @@ def _convolution(node: Node, target: Target) -> list[Candidate]:
     direct, gemm = windows.direct(node, target), products.implicit_gemm(node, target)
     outputs = channels // node.attrs["groups"]
     thin = math.prod(taps) > 1 and (outputs <= 4 or max(inputs, outputs) <= 8)
+    # A few threads that each walk a long filter leave the GPU idle. A product can split that walk.
+    thin = thin and not (inputs > 4 and math.prod(taps) * inputs >= 512 and typical(node.size) < 65536)
     better, worse = winograd.winograd(node, target)
     # Unlike algorithms come early, so that a short tuning sees them too.
     rest = direct + gemm if thin else gemm[:4] + worse[:2] + direct[:2] + gemm[4:] + worse[2:] + direct[2:]
@@ -24,7 +38,7 @@ def _convolution(node: Node, target: Target) -> list[Candidate]:
 _FAMILIES: dict[str, Callable[[Node, Target], list[Candidate]]] = {
     "matmul": products.matmul,
     "conv": _convolution,
-    "conv_transpose": products.by_phase,
+    "conv_transpose": transposed.transposed,
     "attention": attention.attention,
     "pool": windows.pool,
     "reduce": reductions.reduction,
