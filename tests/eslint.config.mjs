@@ -2,7 +2,7 @@ import js from "@eslint/js";
 import globals from "globals";
 
 export default [
-  { ignores: ["**/node_modules/", ".*/"] },
+  { ignores: ["**/node_modules/", ".*/", "**/*.min.js", "build/"] },
   js.configs.recommended,
   { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
   { files: ["**/*.cjs", "**/*.mjs"], languageOptions: { globals: globals.node } },

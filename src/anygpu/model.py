@@ -10,7 +10,7 @@ from pathlib import PurePath
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from anygpu import formats, profiling, sources, stopwatch, tuning
+from anygpu import formats, profiling, sources, stopwatch, tuning, web
 from anygpu.engine import GpuEngine, NumpyEngine, Statistics
 from anygpu.engine.tracing import Example
 from anygpu.errors import AnygpuWarning, DeviceError, InputError, ModelError, UnsupportedError, quoted
@@ -109,6 +109,29 @@ class Model:
         """
         with self._lock:
             return tuning.tune(self._open()[1], self._data(feeds), self._output_names, seconds, progress)
+
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        example: web.Example,
+        backends: Sequence[str] | None = None,
+        precision: Precision | None = None,
+        dynamic: bool = True,
+    ) -> None:
+        """Write a folder whose `model.js` runs the model in a web page.
+
+        `example` is a dict of inputs, or a list of them. Sizes that differ among those stay open, and so do those that
+        the model leaves open, unless `dynamic` is false. `precision="f16"` halves the weights.
+        """
+        with self._lock:
+            function, engine = self._open()
+            examples = [checked_feeds(function.source, feeds) for feeds in web.examples_in(example)]
+            # A page starts from the first state, whatever this model has seen since.
+            with execution.first_state(engine):
+                results = engine.run(examples[0], self._output_names)
+            outputs = {name: name for name in self._output_names}
+            subject = web.Exported(self._title, function.source, examples, examples[0], results, outputs, function.half)
+        web.export(subject, folder, backends, precision, dynamic)
 
     def reset(self) -> None:
         """Put the state kept between runs back to how it was when the model was loaded. Most models keep none."""

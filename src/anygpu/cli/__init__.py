@@ -7,13 +7,23 @@ from typing import Annotated
 
 import typer
 
-from anygpu.cli import bench, devices, inspect, profile, run, tune, verify
+from anygpu.cli import bench, devices, export, inspect, profile, run, serve, tune, verify
 from anygpu.cli.console import complain
 from anygpu.errors import Error
 from anygpu.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (devices.devices, inspect.inspect, run.run, bench.bench, profile.profile, verify.verify, tune.tune):
+for command in (
+    devices.devices,
+    inspect.inspect,
+    run.run,
+    bench.bench,
+    profile.profile,
+    verify.verify,
+    tune.tune,
+    export.export,
+    serve.serve,
+):
     app.command()(command)
 
 

@@ -19,11 +19,15 @@ _TYPICAL_LENGTH = 128
 
 @dataclass(frozen=True)
 class Example:
-    """An input. Its value is unknown when a model is compiled ahead of its first run."""
+    """An input. Its value is unknown when a model is compiled ahead of its first run.
+
+    `stored` is its dtype on the GPU, if that is not the usual one.
+    """
 
     shape: tuple[int, ...]
     dtype: DType
     value: Array | Resident | None = None
+    stored: DType | None = None
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,10 @@ class Trace:
     typical: dict[str, int]
 
 
-def _pin(value: Array | Resident | None, reads: ops.Reads) -> Pin:
-    return Pin(None, download=value.numpy, reads=reads) if isinstance(value, Resident) else Pin(value, reads=reads)
+def _pin(value: Array | Resident | None, reads: ops.Reads, pinning: bool) -> Pin:
+    if isinstance(value, Resident):
+        return Pin(None, download=value.numpy, reads=reads)
+    return Pin(value, reads=reads) if pinning or value is None else Pin(None, download=lambda: value, reads=reads)
 
 
 def examples_of(feeds: Mapping[str, Array | Resident]) -> dict[str, Example]:
@@ -51,10 +57,12 @@ def trace(
     outputs: Sequence[str],
     earlier: Sequence[Mapping[str, tuple[int, ...]]] = (),
     observed: Sequence[Array] = (),
+    pinning: bool = True,
 ) -> Trace:
     """A size that differs in the `earlier` shapes becomes a symbol. Sizes that have always agreed share one.
 
     `observed` is what an earlier plan read back in this run, up to the value that it did not hold for.
+    Without `pinning`, a small input that decides a shape is read back like any other tensor.
     """
     stopwatch.mark(stopwatch.TRACING)
     guards = Guards()
@@ -73,8 +81,9 @@ def trace(
 
     shapes = {name: tuple(size_of(name, axis) for axis in range(len(e.shape))) for name, e in examples.items()}
     reads = ops.Reads(guards, observed)
-    pins = {name: _pin(example.value, reads) for name, example in examples.items()}
-    stored = {name: e.value.stored for name, e in examples.items() if isinstance(e.value, Resident)}
+    pins = {name: _pin(example.value, reads, pinning) for name, example in examples.items()}
+    stored = {name: e.stored for name, e in examples.items() if e.stored is not None}
+    stored |= {name: e.value.stored for name, e in examples.items() if isinstance(e.value, Resident)}
     inputs = {
         name: ops.placeholder(name, shapes[name], example.dtype, pins[name], stored.get(name))
         for name, example in examples.items()

@@ -102,6 +102,6 @@ def _by_rows(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[list[Tensor],
     return columns, (*range(batch_dims), *[None] * depth, *range(len(rows), len(rows) + len(rest))), rows + rest
 
 
-def topk(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+def topk(x: Tensor, k: Dim, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     indices = argsort(x, k, axis, largest)
     return take_along_axis(x, indices, axis, trusted=True), indices

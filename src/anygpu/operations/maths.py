@@ -134,7 +134,7 @@ def scan(kind: str, x: Tensor, axis: int) -> Tensor:
     return moveaxis(emit("scan", (rows,), rows.shape, rows.dtype, kind=kind), -1, axis)
 
 
-def argsort(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> Tensor:
+def argsort(x: Tensor, k: Dim, axis: int = -1, largest: bool = True) -> Tensor:
     """Where the k largest or smallest values are, best first. Ties go to the lower index; NaN is largest."""
     rows = moveaxis(_ordered(x), axis, -1)
     if not 0 <= k <= rows.shape[-1]:

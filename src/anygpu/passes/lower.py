@@ -4,21 +4,23 @@ import math
 from collections.abc import Callable
 
 from anygpu import operations as ops
-from anygpu.dtypes import INT32
-from anygpu.expr import at_most
+from anygpu.dtypes import INT32, highest, lowest
+from anygpu.expr import Dim, at_most, example, product, typical
 from anygpu.ir import Graph, is_one, keeps_order
 from anygpu.operations import Tensor
 from anygpu.passes.rewrite import Readers, rewrite
 
 # A window with more taps than this is pooled one axis at a time.
 _LARGE_WINDOW = 64
+# A row up to this long is sorted in about the time of a dispatch.
+_LONG_ROW = 1024
 
 
 def lower(graph: Graph[Tensor], has_kernel: Callable[[Tensor], bool]) -> Graph[Tensor]:
     def decompose(node: Tensor, readers: Readers) -> Tensor | None:
         return None if node.op == "input" or has_kernel(node) else node.decomposition(list(node.inputs))
 
-    return rewrite(graph, _trivial_transpose, _whole_pool, _large_pool, _narrow_scatter, decompose)
+    return rewrite(graph, _trivial_transpose, _whole_pool, _large_pool, _narrow_scatter, _roomy_sort, decompose)
 
 
 def _trivial_transpose(node: Tensor, readers: Readers) -> Tensor | None:
@@ -49,6 +51,31 @@ def _large_pool(node: Tensor, readers: Readers) -> Tensor | None:
         }
         x = ops.rebuild(node, [x], node.shape[: axis + 2] + x.shape[axis + 2 :], **only)
     return x
+
+
+def _roomy_sort(node: Tensor, readers: Readers) -> Tensor | None:
+    """Sorting needs fixed sizes. Rounded up, with the padding sorted last, they serve many lengths and many k."""
+    if node.op != "argsort":
+        return None
+    (x,), k = node.inputs, node.shape[-1]
+    *rows, length = x.shape
+    if isinstance(length, int) and isinstance(k, int):
+        return None
+    room = _room(length, _LONG_ROW // max(typical(product(rows)) // 16, 1))
+    last = lowest(x.dtype) if node.attrs["largest"] else math.nan if x.dtype.kind == "f" else highest(x.dtype)
+    padded = ops.emit("pad", [x], (*rows, room), x.dtype, before=(0,) * x.ndim, mode="constant", fill=last)
+    kept = k if isinstance(k, int) else room if room <= _LONG_ROW else min(_room(k, 128), room)
+    order = ops.rebuild(node, [x if isinstance(length, int) else padded], (*rows, kept))
+    whole = {"starts": (0,) * x.ndim, "steps": (1,) * x.ndim}
+    return order if isinstance(k, int) else ops.emit("slice", [order], node.shape, node.dtype, **whole)
+
+
+def _room(size: Dim, least: int) -> int:
+    """The comparison records the guard that the size fits."""
+    room = size if isinstance(size, int) else 1 << (max(example(size), least) - 1).bit_length()
+    fits = size <= room
+    assert fits
+    return room
 
 
 def _narrow_scatter(node: Tensor, readers: Readers) -> Tensor | None:

@@ -27,12 +27,13 @@ def render(profile: Profile) -> str:
     ]
     if profile["kernels"]:
         ceilings = profile["ceilings"]
+        rates = ceilings and f"{flops_text(ceilings['flops_per_s'])} and {bytes_text(ceilings['bytes_per_s'])}/s"
         sections += [
             _totals(profile),
             _kernels(profile),
             [
                 *_wrapped(profile["gpu_timing"]["summary"]),
-                f"Ceilings: {flops_text(ceilings['flops_per_s'])} and {bytes_text(ceilings['bytes_per_s'])}/s.",
+                f"Ceilings: {rates or 'not measured'}.",
                 f"Memory: {bytes_text(memory['weight_bytes'])} of weights, {bytes_text(memory['activation_bytes'])} "
                 f"of activations at the peak, {bytes_text(memory['input_bytes'])} of inputs, "
                 f"{bytes_text(memory['staging_bytes'])} for staging.",
@@ -81,7 +82,8 @@ def _totals(profile: Profile) -> list[str]:
 def _kernels(profile: Profile) -> list[str]:
     def row(kernel: Mapping[str, Any]) -> list[str]:
         rates = f"{kernel['flops_per_s'] / 1e9:,.1f}", f"{kernel['bytes_per_s'] / 1e9:,.1f}"
-        figures = time_text(kernel["gpu_ms"]), f"{kernel['percent']:.1f}%", *rates, f"{kernel['ceiling_share']:.0%}"
+        share = "-" if kernel["ceiling_share"] is None else f"{kernel['ceiling_share']:.0%}"
+        figures = time_text(kernel["gpu_ms"]), f"{kernel['percent']:.1f}%", *rates, share
         output = "x".join(map(str, kernel["outputs"][0])) if kernel["outputs"] else ""
         return [kernel["name"], *figures, output, nodes_cell(kernel["nodes"])]
 

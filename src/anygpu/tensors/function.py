@@ -6,17 +6,18 @@ import dataclasses
 import functools
 import hashlib
 import inspect
+import os
 import threading
 import types
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Self, TypeVar, cast, overload
+from typing import Any, Literal, Self, TypeVar, cast, overload
 
 import numpy as np
 
 from anygpu import operations as graph
-from anygpu import profiling, stopwatch, tuning
+from anygpu import profiling, stopwatch, tuning, web
 from anygpu.dtypes import Array
 from anygpu.engine import GpuEngine, Statistics
 from anygpu.errors import DeviceError, InputError, quoted
@@ -55,6 +56,8 @@ class _Run:
     device: Device
     feeds: dict[str, Data]
     gives_tensors: bool
+    # The arguments that are inputs, by name.
+    given: dict[str, Value]
 
     def results(self) -> list[Any]:
         outputs = self.recording.program.output_names
@@ -116,6 +119,37 @@ class Function:
             run = self._fed(feeds)
             return tuning.tune(run.engine, run.feeds, run.recording.program.output_names, seconds, progress)
 
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        example: web.Example,
+        backends: Sequence[str] | None = None,
+        precision: Literal["f32", "f16"] | None = None,
+    ) -> None:
+        """Write a folder whose `model.js` runs the function in a web page, as `Model.export` does.
+
+        Settings keep the example's values. A size stays open only if it differs among a list of examples.
+        """
+        with self._lock:
+            first, *_ = runs = [self._fed(feeds) for feeds in web.examples_in(example)]
+            recording, names = first.recording, list(first.given)
+            if any(run.recording.program != recording.program for run in runs):
+                raise InputError(
+                    f"{self._name} takes other steps for one example than for another, so they cannot share an export. "
+                    "Its settings differ, or its Python code uses a size that does."
+                )
+            subject = web.Exported(
+                self._name,
+                recording.program,
+                [{name: execution.on_host(data) for name, data in run.feeds.items()} for run in runs],
+                {name: execution.on_host(execution.data_of(value)) for name, value in first.given.items()},
+                dict(zip(recording.names, map(np.asarray, first.results()))),
+                dict(zip(recording.names, recording.program.output_names)),
+                _is_half(recording),
+                {name: names[number] for name, (number, as_angle) in recording.inputs.items() if as_angle},
+            )
+        web.export(subject, folder, backends, precision, dynamic=False)
+
     def statistics(self, feeds: Mapping[str, Any]) -> Statistics:
         """The dispatches, shaders and GPU memory that a run on these arguments takes."""
         with self._lock:
@@ -169,15 +203,15 @@ class Function:
         _require_hashable(self._name, tree)
         recording = _kept(self._recordings, key, _MOST_SIGNATURES, lambda: self._record(bound, tree, found))
         device = self._device_for(recording, values)
-        half = bool(recording.models) and all(model.half for model in recording.models)
-        make = functools.partial(execution.new_engine, recording.program, device, half)
+        make = functools.partial(execution.new_engine, recording.program, device, _is_half(recording))
         engine = _kept(self._engines, (recording.program, device), _MOST_ENGINES, make)
         given = list(found.values())
         feeds = {
             name: graph.angle_terms(given[number]) if as_angle else execution.data_of(values[number], device)
             for name, (number, as_angle) in recording.inputs.items()
         }
-        return _Run(recording, engine, device, feeds, any(isinstance(x, Tensor) for x in given))
+        gives_tensors = any(isinstance(x, Tensor) for x in given)
+        return _Run(recording, engine, device, feeds, gives_tensors, dict(zip(map(_input_name, found), values)))
 
     def _device_for(self, recording: _Recording, values: list[Value]) -> Device:
         if self._device is not None:
@@ -206,7 +240,7 @@ class Function:
         for number, (path, given) in enumerate(found.items()):
             value = _stand_in(_argument(path, given))
             stand_ins.append(Tensor(value))
-            name = str(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
+            name = _input_name(path)
             origins[value] = name, number, False
             if isinstance(given, float):
                 value.angle = _stand_in(value_of(graph.angle_terms(given)))
@@ -242,6 +276,10 @@ def jit(function: Callable[..., Any] | None = None, *, device: DeviceChoice = No
     new one is traced anew. With no `device`, it runs where its first model is, or else where its Tensors are.
     """
     return functools.partial(Function, device=device) if function is None else Function(function, device)
+
+
+def _is_half(recording: _Recording) -> bool:
+    return bool(recording.models) and all(model.half for model in recording.models)
 
 
 def _kept(cache: dict[Hashable, _Kept], key: Hashable, most: int, make: Callable[[], _Kept]) -> _Kept:
@@ -296,6 +334,10 @@ def _require_hashable(name: str, tree: trees.Tree) -> None:
         except TypeError:
             kind = type(setting).__name__
             raise InputError(f"{name}: a {kind} is neither an array nor hashable, so it is no argument.") from None
+
+
+def _input_name(path: trees.Path) -> str:
+    return str(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
 
 
 def _result_name(path: trees.Path) -> str:

@@ -26,7 +26,7 @@ export interface Kernel {
   bytes: number;
   flops_per_s: number;
   bytes_per_s: number;
-  ceiling_share: number;
+  ceiling_share: number | null;
   unfused: string | null;
   shader: number;
 }

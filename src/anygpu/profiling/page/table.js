@@ -37,9 +37,21 @@ const COLUMNS = [
   TIME_COLUMN,
   { ...figureColumn("Share", (kernel) => kernel.percent, percentage), className: "figure short" },
   { ...figureColumn("Calls", (kernel) => kernel.calls, String), className: "figure short optional" },
-  figureColumn("FLOP/s", (kernel) => kernel.flops_per_s, (rate) => quantity(rate, "")),
-  figureColumn("Bytes/s", (kernel) => kernel.bytes_per_s, (rate) => quantity(rate, "")),
-  figureColumn("Of ceiling", (kernel) => 100 * kernel.ceiling_share, percentage),
+  figureColumn(
+    "FLOP/s",
+    (kernel) => kernel.flops_per_s,
+    (rate) => quantity(rate, ""),
+  ),
+  figureColumn(
+    "Bytes/s",
+    (kernel) => kernel.bytes_per_s,
+    (rate) => quantity(rate, ""),
+  ),
+  figureColumn(
+    "Of ceiling",
+    (kernel) => 100 * (kernel.ceiling_share ?? 0),
+    (share) => (share ? percentage(share) : "-"),
+  ),
 ];
 const NATURAL_ORDER = new Intl.Collator("en", { numeric: true });
 

@@ -68,7 +68,7 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -
 @operator("TopK")
 def topk(x: Tensor, k: Tensor, *, axis: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
     """Without `sorted` any order will do, so the sorted one does."""
-    return ops.topk(x, int(one_size(k, "k")), axis, largest)
+    return ops.topk(x, one_size(k, "k"), axis, largest)
 
 
 @operator("NonZero")

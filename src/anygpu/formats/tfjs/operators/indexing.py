@@ -56,13 +56,8 @@ def where(condition: Tensor) -> Tensor:
 
 @operator("TopKV2")
 def topk(x: Tensor, k: Tensor) -> list[Tensor]:
-    count = size_in(k)
-    if isinstance(count, int) or not isinstance(x.shape[-1], int) or count > x.shape[-1]:
-        values, indices = ops.topk(x, int(count))
-        return [values, as_int(indices)]
-    # Sorting the whole row serves every k with one plan.
-    values, indices = ops.topk(x, x.shape[-1])
-    return [values[..., :count], as_int(indices)[..., :count]]
+    values, indices = ops.topk(x, size_in(k))
+    return [values, as_int(indices)]
 
 
 @operator("LowerBound")

@@ -59,7 +59,8 @@ def arg_min(x: Tensor, axis: Tensor) -> Tensor:
 
 @operator("TOPK_V2")
 def topk(x: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
-    return ops.topk(x, integer(k))
+    (count,) = ops.sizes_of(k)
+    return ops.topk(x, count)
 
 
 @operator("CUMSUM")

@@ -1,0 +1,49 @@
+"""`anygpu export`."""
+
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+
+from anygpu.cli import console, options, pictures, subjects
+from anygpu.display import bytes_text, counted, shape_text
+from anygpu.errors import quoted
+from anygpu.model import Model, Precision
+from anygpu.web import summary
+
+
+def export(
+    source: subjects.SubjectArgument,
+    folder: Annotated[Path, typer.Option("--folder", "-o", metavar="FOLDER", help="Where to write the export.")],
+    inputs: options.InputsArgument = None,
+    fixed: Annotated[bool, typer.Option("--fixed", help="Allow only the example's sizes.")] = False,
+    backends: Annotated[
+        list[str] | None, typer.Option("--backend", metavar="NAME", help="The target: webgpu. Can be repeated.")
+    ] = None,
+    shapes: options.ShapesOption = None,
+    outputs: options.OutputsOption = None,
+    device: options.DeviceOption = None,
+    precision: options.PrecisionOption = None,
+    pixel_range: pictures.RangeOption = None,
+    mean: pictures.MeanOption = None,
+    std: pictures.StdOption = None,
+    size: pictures.SizeOption = None,
+    layout: pictures.LayoutOption = None,
+    crop: pictures.CropOption = False,
+    bgr: pictures.BgrOption = False,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Write a folder that runs the model in a web page, with the inputs as its example."""
+    picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
+    with subjects.opened(source, device, outputs, None, inputs, shapes, picture_options) as (subject, feeds):
+        settings: dict[str, Any] = {"dynamic": not fixed} if isinstance(subject, Model) else {}
+        subject.export(folder, feeds.arrays, backends or None, cast(Precision | None, precision), **settings)
+    written = summary(folder)
+    if as_json:
+        console.print_json({"folder": str(folder), "example": feeds.records(), **written})
+        return
+    feeds.print_notes()
+    rows = [[x["name"], x["dtype"], shape_text(x["shape"])] for x in written["inputs"]]
+    console.print_table(["Input", "Dtype", "Shape"], rows)
+    weights = f"{bytes_text(written['weight_bytes'])} of weights in {counted(written['shards'], 'shard')}"
+    console.say(f"Wrote {quoted(folder)}, with {weights}. Try it with: anygpu serve {quoted(folder)}")

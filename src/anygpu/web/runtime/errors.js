@@ -1,0 +1,19 @@
+// The three kinds of error, told apart by name so that they survive the way out of a worker.
+
+/** @param {string} name */
+const errorNamed = (name) => (/** @type {string} */ message) => Object.assign(new Error(message), { name });
+
+export const inputError = errorNamed("InputError");
+export const modelError = errorNamed("ModelError");
+export const deviceError = errorNamed("DeviceError");
+
+/** @param {unknown} name */
+export const quoted = (name) => JSON.stringify(name);
+
+/** @param {readonly unknown[]} shape */
+export const shapeText = (shape) => `[${shape.join(", ")}]`;
+
+/** @param {any} error */
+export const reasonOf = (error) => error?.message ?? String(error);
+
+export const disposedError = () => deviceError("the model is disposed. Load it again to run it.");

@@ -1,0 +1,258 @@
+// A loaded model, which queues its runs and finds the plan for each.
+
+/** @import { Feed, Files, Marks, Plan } from "./formats.js" */
+/** @import { Run } from "./player.js" */
+
+import { USAGE } from "./device.js";
+import { inputError, quoted, reasonOf } from "./errors.js";
+import { checkedFeeds, detach } from "./feeds.js";
+import { downloadPlan } from "./files.js";
+import { collectOutputs } from "./outputs.js";
+import { Player, mark } from "./player.js";
+import { account, profileKernels, profileRuns } from "./profile.js";
+import { countOf, resolve } from "./sizes.js";
+
+// Enough to keep the GPU busy, while each holds memory for its results.
+const MOST_IN_FLIGHT = 4;
+
+export class LocalModel {
+  backend = "webgpu";
+  #gpu;
+  #model;
+  #players;
+  #otherPlans;
+  /** @type {Promise<void> | undefined} */
+  #fetchingOthers;
+  #state;
+  #loading;
+  /** @type {Marks | undefined} */
+  #firstRun;
+  /** @type {Promise<unknown>} Settles once every earlier run has been submitted. */
+  #turn = Promise.resolve();
+  #waiting = 0;
+  /** @type {Set<Promise<unknown>>} */
+  #inFlight = new Set();
+
+  /**
+   * @param {Files} files
+   * @param {Player} player
+   * @param {Marks} loading
+   */
+  constructor(files, player, loading) {
+    const { gpu, plan, weights } = player;
+    this.#gpu = gpu;
+    this.#model = plan.model;
+    this.#players = [player];
+    this.#otherPlans = files.plans.slice(1);
+    this.#loading = loading;
+    this.#state = plan.model.state.map(({ name, shape, weight }) => {
+      return { name, shape, first: weights[weight], buffer: gpu.allocate(weights[weight].size) };
+    });
+    this.device = gpu.device;
+    this.title = plan.model.title;
+    this.inputs = structuredClone(plan.model.inputs);
+    this.outputs = plan.model.outputs.map(({ name, dtype, shape }) => ({ name, dtype, shape: [...shape] }));
+    this.reset();
+  }
+
+  /**
+   * @param {any} given
+   * @param {{keep?: boolean | string[]}} [options]
+   */
+  async run(given, options) {
+    return (await this.#run(given, options?.keep, false, [])).outputs;
+  }
+
+  /**
+   * @param {any} given
+   * @param {{runs?: number}} [options]
+   */
+  async profile(given, { runs } = {}) {
+    if (runs !== undefined && !(Number.isInteger(runs) && runs > 0)) throw inputError("runs must be at least 1.");
+    const timed = async (/** @type {number} */ ms, /** @type {number} */ fewest) => {
+      const taken = [];
+      for (const end = performance.now() + ms; taken.length < fewest || performance.now() < end;) {
+        /** @type {Marks} */
+        const marks = [["", performance.now()]];
+        const result = await this.#run(given, false, true, marks);
+        mark(marks, "");
+        taken.push({ ...result, marks, outputs: taken.length ? {} : result.outputs });
+      }
+      return taken;
+    };
+    const [{ player, run, outputs, feeds }] = await timed(100, 1);
+    const steady = await timed(runs ? 0 : 500, runs ?? 3);
+    // No other run may change the buffers meanwhile.
+    const kernels = await this.#inTurn(() => profileKernels(this.#gpu, run.played, run.symbols));
+    /** @param {string} role */
+    const bytesOf = (role) =>
+      player.plan.buffers.reduce(
+        (sum, x) => sum + ("bytes" in x && x.role === role ? resolve(x.bytes, run.symbols) : 0),
+        0,
+      );
+    const sizes = Object.entries(outputs).map(([name, { dtype, shape }]) => ({
+      name,
+      dtype,
+      shape,
+      bytes: 4 * countOf(shape),
+    }));
+    return {
+      ...profileRuns(
+        this.device,
+        steady.map(({ marks }) => marks),
+      ),
+      ...kernels,
+      anygpu: this.#model.anygpu,
+      title: this.title,
+      inputs: this.#model.inputs.map(({ name, dtype }) => ({ name, dtype, shape: feeds.get(name)?.shape })),
+      outputs: sizes,
+      load: account([this.#loading]),
+      first_run: this.#firstRun ? account([this.#firstRun]) : null,
+      shaders: player.plan.shaders,
+      memory: {
+        weight_bytes: this.#model.weights.reduce((a, b) => a + b, 0),
+        activation_bytes: bytesOf("activation"),
+        input_bytes: bytesOf("input"),
+        staging_bytes: sizes.reduce((sum, { bytes }) => sum + bytes, 0),
+      },
+    };
+  }
+
+  reset() {
+    const copies = this.#state.map(({ first, buffer }) => ({ from: first, to: buffer, offset: 0, size: first.size }));
+    // If the device has failed, the next run says so.
+    if (copies.length) this.#inTurn(async () => void this.#gpu.submit([copies])).catch(() => {});
+  }
+
+  dispose() {
+    this.#gpu.dispose();
+  }
+
+  /**
+   * Starts `work` at once if nothing is ahead of it. The next one starts when it has settled.
+   * @template T
+   * @param {() => Promise<T>} work
+   */
+  #inTurn(work) {
+    const result = this.#waiting++ ? this.#turn.then(work) : work();
+    const done = () => this.#waiting--;
+    this.#turn = result.then(done, done);
+    return result;
+  }
+
+  /**
+   * @param {any} given
+   * @param {boolean | string[] | undefined} keep
+   * @param {boolean} rehearsing Leaves the state as it is.
+   * @param {Marks} marks
+   */
+  async #run(given, keep, rehearsing, marks) {
+    const gpu = this.#gpu;
+    mark(marks, "checking inputs");
+    if (gpu.end.error) throw gpu.end.error;
+    const names = this.#model.outputs.map(({ name }) => name);
+    const kept = keep === true ? names : [keep || []].flat();
+    const unknown = kept.find((name) => !names.includes(name));
+    if (unknown !== undefined) {
+      throw inputError(`the model has no output ${quoted(unknown)}. Its outputs are ${names.map(quoted).join(", ")}.`);
+    }
+    const feeds = checkedFeeds(this.#model, given);
+    const [first] = this.#players;
+    /** @type {GPUBuffer[]} */
+    const copies = [];
+    /** @type {Promise<void>[]} */
+    const checks = [];
+    const mayChangePlan =
+      this.#otherPlans.length && (first.waits || typeof first.bind(this.#withState(feeds), this.#model) === "string");
+    if (this.#waiting || this.#inFlight.size >= MOST_IN_FLIGHT || mayChangePlan) {
+      detach(feeds, (from) => {
+        const to = gpu.borrow(from.size, USAGE.storage);
+        checks.push(gpu.checked(() => gpu.submit([[{ from, to, offset: 0, size: from.size }]])));
+        checks[checks.length - 1].catch(() => {});
+        copies.push(to);
+        return to;
+      });
+    }
+    const { finished } = await this.#inTurn(async () => {
+      /** @type {ImageBitmap[]} */
+      const bitmaps = [];
+      try {
+        while (this.#inFlight.size >= MOST_IN_FLIGHT) await Promise.race(this.#inFlight);
+        for (const { drawing } of feeds.values()) {
+          if (!(drawing?.image instanceof Promise)) continue;
+          drawing.image = await drawing.image.catch((error) => {
+            throw inputError(`a picture cannot be read: ${reasonOf(error)}`);
+          });
+          bitmaps.push(drawing.image);
+        }
+        return await this.#submit(this.#withState(feeds), kept, rehearsing, marks, checks);
+      } finally {
+        copies.forEach((copy) => gpu.giveBack(copy));
+        bitmaps.forEach((bitmap) => bitmap.close());
+      }
+    });
+    const result = await finished;
+    mark(marks, "");
+    this.#firstRun ??= marks;
+    return { ...result, feeds };
+  }
+
+  /** @param {Map<string, Feed>} feeds */
+  #withState(feeds) {
+    return new Map([...feeds, ...this.#state.map((state) => /** @type {[string, Feed]} */ ([state.name, state]))]);
+  }
+
+  /**
+   * Finds the plan for the inputs and for what is read back, and submits it. Unless it reads, that takes no wait.
+   * @param {Map<string, Feed>} feeds
+   * @param {string[]} kept
+   * @param {boolean} rehearsing
+   * @param {Marks} marks
+   * @param {Promise<void>[]} checks
+   */
+  async #submit(feeds, kept, rehearsing, marks, checks) {
+    /** @type {Int32Array[]} */
+    let observed = [];
+    let problem = "";
+    const tried = new Set();
+    for (;;) {
+      mark(marks, "choosing a plan");
+      const player = this.#players.find((other) => !tried.has(other));
+      if (!player) {
+        if (this.#players.length > this.#otherPlans.length) throw inputError(problem);
+        await (this.#fetchingOthers ??= this.#fetchOthers().finally(() => (this.#fetchingOthers = undefined)));
+        continue;
+      }
+      tried.add(player);
+      const symbols = player.bind(feeds, this.#model);
+      if (typeof symbols === "string") problem ||= symbols;
+      if (typeof symbols === "string" || !player.expects(observed, symbols)) continue;
+      if (!player.isCompiled) {
+        mark(marks, "compiling shaders");
+        await player.compile();
+      }
+      /** @type {Run} */
+      const run = { symbols, marks, commands: [], played: [], checks, observed: [] };
+      const finish = () => collectOutputs(player, run, this.#model.outputs, kept, rehearsing ? [] : this.#state);
+      const { refusal, results } = await player.run(feeds, run, finish);
+      if (!results) {
+        [observed, problem] = [run.observed, refusal];
+        continue;
+      }
+      // The next run's data is likely to be like this one's.
+      this.#players = [player, ...this.#players.filter((other) => other !== player)];
+      const leave = () => this.#inFlight.delete(settled);
+      /** @type {Promise<unknown>} */
+      const settled = results.then(leave, leave);
+      this.#inFlight.add(settled);
+      return { finished: results.then((outputs) => ({ outputs, player, run })) };
+    }
+  }
+
+  async #fetchOthers() {
+    const [{ weights }] = this.#players;
+    /** @type {Plan[]} */
+    const plans = await Promise.all(this.#otherPlans.map((file) => downloadPlan(file)));
+    this.#players.push(...plans.map((plan) => new Player(this.#gpu, plan, weights)));
+  }
+}

@@ -1,0 +1,185 @@
+// A profile in the format of the Python package's.
+//
+// Browsers round their clocks and timestamps, often to 0.1 ms. So wall times are means of many runs, and each dispatch
+// is repeated in a pass that lasts long enough. Its time is then scaled so that all add up to one pass of the whole plan.
+
+/** @import { Command, Dispatch, Marks, Symbols } from "./formats.js" */
+/** @import { Gpu } from "./device.js" */
+
+import { USAGE } from "./device.js";
+import { quoted } from "./errors.js";
+import { READ_BACK } from "./player.js";
+import { resolve } from "./sizes.js";
+
+/** @param {number[]} values */
+const total = (values) => values.reduce((a, b) => a + b, 0);
+
+/**
+ * The mean wall time and phases of some runs, whose marks begin and end with unattributed time.
+ * @param {Marks[]} runs
+ */
+export function account(runs) {
+  const spansOf = (/** @type {Marks} */ marks) =>
+    marks
+      .slice(1)
+      .map(([, end], i) => ({ phase: marks[i][0], start_ms: marks[i][1] - marks[0][1], ms: end - marks[i][1] }));
+  const phases = new Map();
+  for (const { phase, ms } of runs.flatMap(spansOf)) phases.set(phase, (phases.get(phase) ?? 0) + ms / runs.length);
+  const wall_ms = total([...phases.values()]);
+  const unattributed = phases.get("") ?? 0;
+  phases.delete("");
+  const timeline = spansOf(runs[runs.length >> 1]).filter(({ phase }) => phase);
+  return { wall_ms, phases: { ...Object.fromEntries(phases), unattributed }, timeline };
+}
+
+/**
+ * @param {Gpu} gpu
+ * @param {Command[][]} groups
+ * @returns {Promise<number[]>} Milliseconds for each.
+ */
+async function timeGroups(gpu, groups) {
+  const { device } = gpu;
+  const times = [];
+  if (!device.features.has("timestamp-query")) {
+    for (const group of groups) {
+      const start = performance.now();
+      await Promise.all([gpu.checked(() => gpu.submit([group])), device.queue.onSubmittedWorkDone()]);
+      times.push(performance.now() - start);
+    }
+    return times;
+  }
+  for (let first = 0; first < groups.length; first += 32) {
+    const batch = groups.slice(first, first + 32);
+    const size = 16 * batch.length;
+    const queries = gpu.own(device.createQuerySet({ type: "timestamp", count: 2 * batch.length }));
+    const [ticks, staging] = [gpu.borrow(size, USAGE.ticks), gpu.borrow(size, USAGE.read)];
+    const work = gpu.checked(() => {
+      gpu.submit(batch, queries, ticks);
+      gpu.submit([[{ from: ticks, to: staging, offset: 0, size }]]);
+    });
+    const stamps = await gpu.collect(staging, work, (bytes) => new BigInt64Array(bytes.slice(0, size)));
+    times.push(...batch.map((_, i) => Math.max(Number(stamps[2 * i + 1] - stamps[2 * i]), 0) / 1e6));
+    gpu.free(queries);
+    gpu.giveBack(ticks);
+  }
+  return times;
+}
+
+/**
+ * @param {Gpu} gpu
+ * @param {Command[]} played
+ * @param {Symbols} symbols
+ */
+export async function profileKernels(gpu, played, symbols) {
+  const calls = played.filter((command) => command.step !== undefined);
+  /** @type {Map<Dispatch, {call: Command, count: number}>} */
+  const steps = new Map();
+  for (const call of calls) steps.set(call.step, { call, count: 1 + (steps.get(call.step)?.count ?? 0) });
+  if (!calls.length) return { gpu_ms: 0, dispatches: 0, gpu_timing: null, kernels: [], totals: [] };
+
+  /** @param {Command[]} commands @param {number} count */
+  const repeated = (commands, count) => Array(count).fill(commands).flat();
+  const repeatsFor = (/** @type {number} */ ms, /** @type {number} */ wanted, most = 200) =>
+    Math.max(1, Math.min(most, Math.round(wanted / Math.max(ms, 1e-3))));
+  let [gpu_ms] = await timeGroups(gpu, [calls]);
+  const whole = repeatsFor(gpu_ms, 20, Math.ceil(4000 / calls.length));
+  if (whole > 1)
+    gpu_ms = (await timeGroups(gpu, Array(3).fill(repeated(calls, whole)))).sort((a, b) => a - b)[1] / whole;
+  const each = repeatsFor(gpu_ms / calls.length, 2);
+  const times = await timeGroups(
+    gpu,
+    Array.from(steps.values(), ({ call }) => repeated([call], each)),
+  );
+  const apart = Array.from(steps.values(), ({ count }, i) => (count * Math.max(times[i], 1e-3)) / each);
+  const separate_ms = total(apart);
+
+  const kernels = Array.from(steps, ([{ work, kernel, sources, shader }, { count }], i) => {
+    const [algorithm, variant = ""] = kernel.split(": ");
+    const ms = (apart[i] * gpu_ms) / separate_ms;
+    const [flops, bytes] = [work.flops, work.bytes].map((size) => count * resolve(size, symbols));
+    const [inputs, outputs] = [work.inputs, work.outputs].map((x) =>
+      x.map((shape) => shape.map((n) => resolve(n, symbols))),
+    );
+    const seconds = Math.max(ms, 1e-6) / 1e3;
+    return {
+      name: `${work.operator} | ${algorithm}`,
+      operator: work.operator,
+      algorithm,
+      variant,
+      part: work.part[0],
+      nodes: sources,
+      gpu_ms: ms,
+      percent: (100 * apart[i]) / separate_ms,
+      calls: count,
+      inputs,
+      outputs,
+      flops,
+      bytes,
+      flops_per_s: flops / seconds,
+      bytes_per_s: bytes / seconds,
+      ceiling_share: null,
+      unfused: work.unfused || null,
+      shader,
+    };
+  });
+  const totals = Array.from(new Set(kernels.map(({ name }) => name)), (name) => {
+    const sum = (/** @type {"calls" | "gpu_ms" | "percent"} */ key) =>
+      total(kernels.filter((kernel) => kernel.name === name).map((kernel) => kernel[key]));
+    return { name, dispatches: sum("calls"), gpu_ms: sum("gpu_ms"), percent: sum("percent") };
+  }).sort((a, b) => b.gpu_ms - a.gpu_ms);
+  const method = gpu.device.features.has("timestamp-query") ? "timestamp queries" : "host clock";
+  const summary =
+    `Each dispatch was timed alone by ${method}, over ${each} repeats. That came to ${separate_ms.toFixed(3)} ms, ` +
+    `and is scaled to the ${gpu_ms.toFixed(3)} ms of all in one pass. The wall time comes from undisturbed runs.`;
+  const gpu_timing = { method, one_pass_ms: gpu_ms, separate_ms, summary };
+  return { gpu_ms, dispatches: calls.length, gpu_timing, kernels, totals };
+}
+
+/**
+ * @param {GPUDevice} device
+ * @param {Marks[]} runs
+ */
+export function profileRuns(device, runs) {
+  const lengthOf = (/** @type {Marks} */ marks) => marks[marks.length - 1][1] - marks[0][1];
+  const sorted = runs.sort((a, b) => lengthOf(a) - lengthOf(b));
+  // Dropping more would bias the mean of rounded times.
+  const dropped = Math.floor(runs.length / 10);
+  const wall = account(sorted.slice(dropped, runs.length - dropped));
+  const read_backs = Object.entries(wall.phases)
+    .filter(([phase]) => phase.startsWith(READ_BACK))
+    .map(([phase, ms]) => {
+      const count = wall.timeline.filter((span) => span.phase === phase).length;
+      return { node: JSON.parse(phase.slice(READ_BACK.length)), count, ms };
+    });
+  const syncs = total(read_backs.map(({ count }) => count));
+  const info = device.adapterInfo;
+  const name = info?.description || [info?.vendor, info?.architecture].join(" ").trim() || "unknown";
+  const is_hardware = !(info?.isFallbackAdapter || /swiftshader|llvmpipe|basic render/i.test(name + info?.device));
+  const findings = [];
+  if (!is_hardware) {
+    const text = `${name} is a software adapter, so the ${wall.wall_ms.toFixed(2)} ms of a run say little about a GPU.`;
+    findings.push({ kind: "software", text });
+  }
+  if (syncs) {
+    const ms = total(read_backs.map((read) => read.ms)).toFixed(2);
+    findings.push({
+      kind: "stall",
+      text: `${syncs} read-backs take ${ms} ms, the first for ${quoted(read_backs[0].node)}.`,
+    });
+  }
+  return {
+    format: "anygpu-profile",
+    version: 1,
+    device: { name, backend: "WebGPU", driver: "", is_hardware },
+    notes: [],
+    ...wall,
+    runs: runs.length,
+    fastest_ms: lengthOf(sorted[0]),
+    slowest_ms: lengthOf(sorted[runs.length - 1]),
+    syncs,
+    read_backs,
+    ceilings: null,
+    gpu_timeline: [],
+    findings,
+  };
+}
