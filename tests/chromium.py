@@ -24,15 +24,15 @@ class Chromium:
         from playwright.sync_api import sync_playwright
 
         self._playwright = sync_playwright().start()
-        self._browser = self._playwright.chromium.launch(executable_path=self._program, args=_FLAGS)
-        self._page = self._browser.new_page()
+        self.browser = self._playwright.chromium.launch(executable_path=self._program, args=_FLAGS)
+        self._page = self.browser.new_page()
         # WebGPU needs a secure origin. The request is answered here, and reaches no socket.
         self._page.route("**/*", lambda route: route.fulfill(body="<!doctype html>", content_type="text/html"))
         self._page.goto("http://localhost/")
         return self
 
     def __exit__(self, *error):
-        self._browser.close()
+        self.browser.close()
         self._playwright.stop()
 
     def problems(self, shaders):

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 from chromium import Chromium
+from web_pages import Site
 
 import anygpu
 
@@ -24,3 +25,10 @@ def chromium():
     assert program, "Chromium was not found. scripts/check.py installs it, or set CHROMIUM to its path."
     with Chromium(program) as browser:
         yield browser
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory, chromium):
+    served = Site(tmp_path_factory.mktemp("site"), chromium.browser)
+    yield served
+    served.close()

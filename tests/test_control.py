@@ -114,3 +114,30 @@ def test_state_lasts_until_reset(device, dtype):
     for _ in range(2):
         assert [program(np.ones(3, dtype)).tolist() for _ in range(3)] == [[2, -1, 4], [3, 0, 5], [4, 1, 6]]
         program.engine.reset()
+
+
+def test_a_mask_and_a_sort_on_a_count_need_no_new_plan():
+    def function(x):
+        count = ops.sizes_of(ops.reduce("sum", ops.cast(x > 0, INT32)))[0]
+        masked = ops.where(ops.iota(100) < ops.sizes(np.array(count, object), np.dtype(np.int64)), x, 0)
+        return ops.topk(masked[: count + 1], count, largest=False)[0]
+
+    program = Program("webgpu", function)
+    for count in (50, 7, 98, 31):
+        x = np.abs(floats(100, seed=count)) * np.where(np.arange(100) < count, 1, -1).astype(np.float32)
+        x[0] = np.inf
+        np.testing.assert_array_equal(program(x), np.sort(np.append(x[:count], np.float32(0)))[:count])
+    assert program.traces == 1
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.uint32])
+def test_padding_never_wins_a_sort_of_changing_length(largest, dtype):
+    programs = [
+        Program(device, lambda x: ops.argsort(x, x.shape[1], largest=largest)) for device in ("numpy", "webgpu")
+    ]
+    extremes = [np.nan, np.inf, -np.inf, 0] if dtype == np.float32 else [np.iinfo(dtype).min, np.iinfo(dtype).max, 3]
+    for length in (5, 9, 30, 17):
+        x = np.random.default_rng(length).choice(extremes, (3, length)).astype(dtype)
+        np.testing.assert_array_equal(programs[1](x), programs[0](x))
+    assert programs[1].traces == 2

@@ -17,7 +17,7 @@ MARKUP = "</script><b>x</b> <!-- <script> </iframe></title> \"' &amp; \u2028 $sc
 @pytest.fixture(scope="module")
 def context(chromium):
     # Playwright can be started only once in a thread, so this shares the browser that compiles shaders.
-    with chromium._browser.new_context(viewport={"width": 700, "height": 800}, offline=True) as context:
+    with chromium.browser.new_context(viewport={"width": 700, "height": 800}, offline=True) as context:
         context.set_default_timeout(10_000)
         yield context
 

@@ -127,7 +127,11 @@ class _Assembler:
     def finish(
         self, inputs: list[plan.Port], outputs: list[plan.Port], guards: tuple[plan.Guard, ...], steps: list[plan.Step]
     ) -> Compiled:
-        checks = tuple(plan.IndexCheck(label(node), to_size(size)) for node, size in self.checks)
+        checks: tuple[plan.IndexCheck, ...] = ()
+        # A check may have been simplified away, and all of them if no shader binds the status.
+        if "status" in self.buffers.numbers:
+            self.buffers.status(len(self.checks))
+            checks = tuple(plan.IndexCheck(label(node), to_size(size)) for node, size in self.checks)
         tables = tuple(self.buffers.buffers), self.shaders.texts()
         result = plan.Plan(tuple(inputs), tuple(outputs), guards, *tables, tuple(steps), checks)
         return Compiled(result, self.buffers.weights, self._groups)

@@ -263,19 +263,20 @@ def unravel(offset: Dim, shape: Sequence[Dim]) -> Shape:
     return tuple(reversed(index))
 
 
+@remembered
 def is_size(expr: Expr) -> bool:
     """Whether an expression depends on symbols alone."""
-    return all(part.op == "const" or part.op == "symbol" or part.op in OPERATIONS for part in walk([expr]))
+    return expr.op in ("const", "symbol") or (expr.op in OPERATIONS and all(map(is_size, expr.args)))
 
 
 def example(value: Dim) -> int:
     """The value in the run being traced."""
-    return _evaluate(value, lambda found: found.example)
+    return _evaluate(value, "example") if isinstance(value, Int) else value
 
 
 def typical(value: Dim) -> int:
     """The value that kernels are chosen for."""
-    return _evaluate(value, lambda found: found.typical)
+    return _evaluate(value, "typical") if isinstance(value, Int) else value
 
 
 OPERATIONS: dict[str, Callable[..., int]] = {
@@ -288,16 +289,11 @@ OPERATIONS: dict[str, Callable[..., int]] = {
 }
 
 
-def _evaluate(value: Dim, lookup: Callable[[Symbol], int]) -> int:
-    if not isinstance(value, Int):
-        return value
-    values: dict[Expr, int] = {}
-    for part in walk([value]):
-        if part.op in ("const", "symbol"):
-            values[part] = part.payload if part.op == "const" else lookup(part.payload)
-        else:
-            values[part] = OPERATIONS[part.op](*(values[arg] for arg in part.args))
-    return values[value]
+@remembered
+def _evaluate(value: Expr, field: str) -> int:
+    if value.op in ("const", "symbol"):
+        return cast(int, value.payload if value.op == "const" else getattr(value.payload, field))
+    return OPERATIONS[value.op](*(_evaluate(arg, field) for arg in value.args))
 
 
 def _is_dim(value: Any) -> bool:

@@ -21,6 +21,7 @@ from anygpu.reference import evaluate_node
 _FOLD_NOW = 4096
 # A broadcast larger than this costs less to compute on the GPU than to store.
 _FOLD_EXPANSION = 65536
+_LARGEST_SHAPE = 8
 
 DECOMPOSITIONS: dict[str, Callable[..., Tensor]] = {}
 
@@ -219,6 +220,9 @@ def _fold_sizes(node: Tensor) -> Tensor | None:
         total = functools.reduce(_ON_SIZES[node.attrs["kind"]], values[0].flat)
         return sizes(np.full([1] * node.ndim, total, object), node.dtype)
     if node.op == "elementwise" and node.attrs["function"] in _ON_SIZES:
+        # Each comparison records a guard. That suits a shape, but a mask such as `range(n) < count` would fix count.
+        if node.dtype.kind == "b" and node.size > _LARGEST_SHAPE:
+            return None
         function = np.frompyfunc(_ON_SIZES[node.attrs["function"]], len(values), 1)
         return sizes(function(*(value.astype(object) for value in values)), node.dtype)
     return None

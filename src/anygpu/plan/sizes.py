@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from anygpu.expr import Dim, Expr
+from anygpu.expr import Dim, Expr, remembered
 from anygpu.expr.index import OPERATIONS
 
 Size: TypeAlias = int | str | tuple[Any, ...]
 
 
+@remembered
 def to_size(value: Dim | Expr) -> Size:
     if not isinstance(value, Expr):
         return int(value)

@@ -7,7 +7,7 @@ the other outcomes, such as that nothing was detected, are traced too.
 import contextlib
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -154,14 +154,18 @@ def _require_bindable(plan: Plan, symbols: Mapping[str, int]) -> None:
 
 
 def _require_general(tracer: _Tracer, variant: _Variant) -> None:
-    """Refuse a node that needs a plan for each value. One value alone may be special, as a count at its limit is."""
-    for place, (read, words, kind) in enumerate(zip(variant.reads, variant.outcome, variant.kinds)):
-        needs_many = kind == "f"
-        if kind in "iu" and variant.is_exact_at(place):
-            neighbour = [word - 1 if word > 2 else word + 1 if word == 2 else word for word in words]
-            with contextlib.suppress(Error):
-                needs_many = tracer.variant(outcome=[*variant.outcome[:place], neighbour]).is_exact_at(place)
-        if needs_many:
+    """Refuse a node that needs a plan for each value. A few may be special, as a count near its limit is."""
+
+    def stays_exact(place: int, change: Callable[[int], int]) -> bool:
+        other = [change(word) if word > 1 else word for word in variant.outcome[place]]
+        with contextlib.suppress(Error):
+            return tracer.variant(outcome=[*variant.outcome[:place], other]).is_exact_at(place)
+        return False
+
+    changes: list[Callable[[int], int]] = [lambda word: word // 2 if word >= 8 else word + 2, lambda word: word + 5]
+    for place, (read, kind) in enumerate(zip(variant.reads, variant.kinds)):
+        is_exact = kind in "iu" and variant.is_exact_at(place)
+        if kind == "f" or (is_exact and all(stays_exact(place, change) for change in changes)):
             raise UnsupportedError(
                 f"node {quoted(read.source)} cannot be exported: it has to be compiled again for each new value of "
                 "a tensor that it reads, which takes Python. If that comes from an input, call the model in a jit "
