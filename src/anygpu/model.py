@@ -127,7 +127,8 @@ class Model:
             function, engine = self._open()
             examples = [checked_feeds(function.source, feeds) for feeds in web.examples_in(example)]
             # A page starts from the first state, whatever this model has seen since.
-            with execution.first_state(engine):
+            with engine.keeping_state():
+                engine.reset()
                 results = engine.run(examples[0], self._output_names)
             outputs = {name: name for name in self._output_names}
             subject = web.Exported(self._title, function.source, examples, examples[0], results, outputs, function.half)

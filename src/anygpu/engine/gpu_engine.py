@@ -15,6 +15,7 @@ import numpy as np
 from anygpu import stopwatch
 from anygpu.compiler import Chooser, Compiled, Signature, compile_graph, first_candidate
 from anygpu.dtypes import FLOAT64, Array, DType, packed, saturate
+from anygpu.engine.stateful import Stateful
 from anygpu.engine.tracing import Example, Trace, examples_of, trace
 from anygpu.errors import AnygpuWarning, DeviceError, quoted
 from anygpu.feeds import require_range
@@ -94,7 +95,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-class GpuEngine:
+class GpuEngine(Stateful[Resident]):
     def __init__(self, source: Source, device: Device, half: bool = False, choose: Chooser = first_candidate) -> None:
         stopwatch.mark(stopwatch.OPENING)
         from anygpu.runtime.gpu import open_gpu
@@ -108,8 +109,7 @@ class GpuEngine:
         # A weight leaves the GPU with the last plan that uses it.
         self._weights: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         self._warned_of_float64 = False
-        self._first_state = {name: self.upload(array, name) for name, array in source.state.items()}
-        self.state = self._first_state
+        super().__init__({name: self.upload(array, name) for name, array in source.state.items()})
 
     @property
     def choose(self) -> Chooser:
@@ -199,9 +199,6 @@ class GpuEngine:
             buffer = self.gpu.upload(data, data.nbytes + -data.nbytes % 4) if array.size else None
         return Resident(self.gpu, buffer, array.shape, array.dtype, stored)
 
-    def reset(self) -> None:
-        self.state = self._first_state
-
     def statistics(self, feeds: Feeds, outputs: tuple[str, ...]) -> Statistics:
         variant, known = self.variant_for(feeds, outputs)
         # Sizes that only a run can tell count as 1.
@@ -210,14 +207,6 @@ class GpuEngine:
         read_backs = sum(isinstance(step, Read | If | Loop) for step in plan.all_steps())
         half = sum(resolve(buffer.bytes, symbols) for buffer in plan.buffers if buffer.name.endswith(".float16"))
         return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs, half)
-
-    @contextlib.contextmanager
-    def keeping_state(self) -> Iterator[None]:
-        state = self.state
-        try:
-            yield
-        finally:
-            self.state = state
 
     def rehearse(self, feeds: Feeds, outputs: tuple[str, ...]) -> Variant:
         """Run only so that the player has something to replay."""

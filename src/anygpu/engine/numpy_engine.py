@@ -6,17 +6,18 @@ import numpy as np
 
 from anygpu import stopwatch
 from anygpu.dtypes import Array
+from anygpu.engine.stateful import Stateful
 from anygpu.engine.tracing import Example, Trace, examples_of, trace
 from anygpu.formats import Source
 from anygpu.ir import Node
 from anygpu.reference import evaluate
 
 
-class NumpyEngine:
+class NumpyEngine(Stateful[Array]):
     def __init__(self, source: Source) -> None:
         self.source = source
         self._last: tuple[object, Trace] | None = None
-        self.state = dict(source.state)
+        super().__init__(source.state)
 
     def prepare(self, examples: Mapping[str, Example], outputs: tuple[str, ...]) -> Trace:
         examples = {**examples, **examples_of(self.state)}
@@ -32,9 +33,6 @@ class NumpyEngine:
         values = dict(zip(traced.graph.outputs, evaluate(traced.graph.outputs.values(), known)))
         self.state = {name: np.array(values[name]) for name in self.state}
         return {name: np.array(values[name], order="C") for name in outputs}
-
-    def reset(self) -> None:
-        self.state = dict(self.source.state)
 
     def close(self) -> None:
         self._last = None

@@ -41,16 +41,13 @@ def profile(subject: Subject, run: Callable[[], object], runs: int | None) -> Re
     engine, journal, device = subject.engine, subject.journal, subject.device
     # The caller's own runs tell more than the profile's, whose inputs never change.
     findings = recompiling(journal)
-    state: Any = engine.state
-    try:
+    with engine.keeping_state():
         run()
         limits = ceilings(engine) if isinstance(engine, GpuEngine) else None
         replayed = time_dispatches(engine) if isinstance(engine, GpuEngine) else None
         if device.is_hardware:
             phases.settle(run, journal)
         samples = phases.timed(run, journal, _TIMING_SECONDS, runs or _FEWEST_RUNS, runs or _MOST_RUNS)
-    finally:
-        engine.state = state
     steady = phases.middle(samples)
     wall, typical = phases.account(steady), steady[len(steady) // 2]
     read_backs = phases.read_backs(typical, wall["phases"])

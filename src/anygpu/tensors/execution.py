@@ -1,10 +1,8 @@
 """Computes pending values, on engines that are kept by the structure of the expression."""
 
-import contextlib
 import functools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -42,16 +40,6 @@ def run(engine: Engine, feeds: Mapping[str, Data], outputs: tuple[str, ...], res
     if isinstance(engine, NumpyEngine):
         return dict(engine.run({name: on_host(data) for name, data in feeds.items()}, outputs))
     return dict(engine.run(feeds, outputs, resident=resident))
-
-
-@contextlib.contextmanager
-def first_state(engine: Engine) -> Iterator[None]:
-    present: Any = engine.state
-    try:
-        engine.reset()
-        yield
-    finally:
-        engine.state = present
 
 
 def upload(array: Array, device: Device) -> Data:

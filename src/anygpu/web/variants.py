@@ -199,7 +199,7 @@ def _add_outcomes(tracer: _Tracer, variants: list[_Variant]) -> None:
             f"other results, as at node {quoted(next(iter(left_out)))}. A run that meets one fails with an error. "
             "Give more examples to cover those that matter."
         )
-        warnings.warn(message, AnygpuWarning, stacklevel=5)
+        warnings.warn(message, AnygpuWarning, stacklevel=7)
 
 
 def _other_outcomes(variant: _Variant) -> Iterator[Outcome]:

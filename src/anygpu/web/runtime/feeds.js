@@ -145,7 +145,8 @@ function angleTerms(radians) {
  */
 export function detach(feeds, copyBuffer) {
   for (const feed of feeds.values()) {
-    feed.data &&= /** @type {any} */ (feed.data).slice();
+    // Node's Buffer has a `slice` of its own, which does not copy.
+    feed.data &&= Uint8Array.prototype.slice.call(feed.data);
     feed.buffer &&= copyBuffer(feed.buffer);
     if (feed.drawing) {
       feed.drawing.image = createImageBitmap(/** @type {any} */ (feed.drawing.image), { premultiplyAlpha: "none" });
