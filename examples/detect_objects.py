@@ -35,19 +35,26 @@ def decode(bins: Tensor, stride: int) -> Tensor:
     return ops.clip(ops.concat([centres - distances[:, :2], centres + distances[:, 2:]], axis=1) / cells, 0, 1)
 
 
-def annotate(photo: Image.Image, load: pretrained.Load) -> None:
-    nanodet = load("nanodet", OUTPUTS)
+def detector(nanodet: anygpu.Model) -> anygpu.Function:
+    """From uint8 pixels of shape (height, width, 3) to 50 rows of results, of which the first `count` hold objects."""
 
     @anygpu.jit
-    def detect(pixels: Tensor) -> tuple[Tensor, ...]:
+    def detect(pixels: Tensor) -> dict[str, Tensor]:
         image = (ops.resize(pixels[None, ..., ::-1], SIDE, half_pixel_centers=True) - MEAN) / DEVIATION
         outputs = nanodet(image.transpose(0, 3, 1, 2))
         scores = ops.concat(outputs[:3], axis=1)[0]
         boxes = ops.concat([decode(bins, stride) for bins, stride in zip(outputs[3:], STRIDES)], axis=0)
         chosen, best, count = ops.non_max_suppression(boxes, scores.max(axis=1), 50, 0.5, LEAST_SCORE)
-        return ops.gather(boxes, chosen), ops.gather(scores, chosen).argmax(axis=1), best, count
+        classes = ops.gather(scores, chosen).argmax(axis=1)
+        return {"boxes": ops.gather(boxes, chosen), "classes": classes, "scores": best, "count": count}
 
-    boxes, classes, scores, count = map(np.asarray, detect(np.asarray(photo)))
+    return detect
+
+
+def annotate(photo: Image.Image, load: pretrained.Load) -> None:
+    nanodet = load("nanodet", OUTPUTS)
+    found = detector(nanodet)(np.asarray(photo))
+    boxes, classes, scores, count = (np.asarray(found[name]) for name in ("boxes", "classes", "scores", "count"))
 
     names, unit = COCO_CLASSES.split(), max(1, max(photo.size) // 256)
     draw, font = ImageDraw.Draw(photo), ImageFont.load_default(9 * unit)

@@ -23,7 +23,8 @@ SHA256 = {
     "facemesh.json": "b60ca26f404724f43bd2b1575761d8265180e1f053cc0731caa68462927309e7",
     "facemesh.bin": "3826da640b0a3021161605369ee6af293f75d518040355b960ec71a3390c1c0b",
 }
-DEFAULT_FOLDER = Path(__file__).resolve().parent.parent / "build" / "example-models"
+BUILD = Path(__file__).resolve().parent.parent / "build"
+DEFAULT_FOLDER = BUILD / "example-models"
 
 # Takes a model's name, and the outputs wanted.
 Load = Callable[[str, Sequence[str]], anygpu.Model]
@@ -48,7 +49,7 @@ def _fetch(folder: Path) -> None:
                     path.write_bytes(content.read())
 
 
-def _model_path(name: str, folder: Path) -> Path:
+def model_path(name: str, folder: Path) -> Path:
     graph, weights = folder / f"{name}.json", folder / f"{name}.bin"
     if not (graph.exists() and weights.exists()):
         _fetch(folder)
@@ -58,19 +59,23 @@ def _model_path(name: str, folder: Path) -> Path:
     return graph
 
 
+def add_models_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--models", type=Path, default=DEFAULT_FOLDER, help="the models' folder; fetches what it lacks")
+
+
 def run(annotate: Callable[[Image.Image, Load], None], description: str | None, default_output: str) -> None:
     """Read the command line, let `annotate` draw on the photo, and save it."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("photo", type=Path)
     parser.add_argument("--output", type=Path, default=default_output, help="default: %(default)s")
-    parser.add_argument("--models", type=Path, default=DEFAULT_FOLDER, help="the models' folder; fetches what it lacks")
+    add_models_option(parser)
     parser.add_argument("--device", help="gpu, webgpu, numpy, or part of an adapter's name (default: the best)")
     options = parser.parse_args()
     if options.output.suffix.lower() not in Image.registered_extensions():
         parser.error("--output must end in a picture's extension, such as .png")
 
     def load(name: str, outputs: Sequence[str]) -> anygpu.Model:
-        return anygpu.load(_model_path(name, options.models), device=options.device, outputs=outputs)
+        return anygpu.load(model_path(name, options.models), device=options.device, outputs=outputs)
 
     try:
         with Image.open(options.photo) as stored:
