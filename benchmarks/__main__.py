@@ -5,13 +5,14 @@ Each table that is measured in full is rewritten in docs/performance.md. The sta
 
 import argparse
 import sys
+from collections.abc import Container
 from contextlib import closing
 from fnmatch import fnmatch
 from pathlib import Path
 
 from benchmarks import chart, command, page, tables
 from benchmarks.cases import CASES, Case, kind_of
-from benchmarks.engines import ENGINES, VARIANTS, Settings, applies
+from benchmarks.engines import ENGINES, UNDER_NODE, VARIANTS, Settings, applies
 from benchmarks.results import Results
 
 _GROUPS = {"operator": "operators", "network": "models", "detector": "detectors"}
@@ -39,11 +40,16 @@ def engine_names(asked: list[str] | None) -> list[str]:
     return [name for name in ENGINES if not asked or name in asked or (name.startswith("ort-") and "ort" in asked)]
 
 
-def whole_kinds(cases: list[Case], names: list[str]) -> set[str]:
-    """The kinds of which no case and no peer is left out. Less than that must not displace a table."""
-    left_out = [name for name in ENGINES if name not in (*names, *VARIANTS)]
-    lacking = [case for case in CASES if case not in cases or any(applies(name, case) for name in left_out)]
-    return set(_GROUPS) - {kind_of(case) for case in lacking}
+def whole_sections(cases: list[Case], names: list[str]) -> set[str]:
+    """The sections of which no case and no peer is left out. Less than that must not displace a table."""
+
+    def whole_kinds(needed: Container[str]) -> set[str]:
+        left_out = [name for name in ENGINES if name in needed and name not in names]
+        lacking = [case for case in CASES if case not in cases or any(applies(name, case) for name in left_out)]
+        return set(_GROUPS) - {kind_of(case) for case in lacking}
+
+    in_python = tables.markers_of(whole_kinds(ENGINES.keys() - {"anygpu-node", *VARIANTS}))
+    return (in_python - {"exports"}) | (tables.markers_of(whole_kinds(UNDER_NODE)) & {"exports"})
 
 
 def _measure(cases: list[Case], names: list[str], options: argparse.Namespace) -> Results:
@@ -63,8 +69,9 @@ def _measure(cases: list[Case], names: list[str], options: argparse.Namespace) -
     return results
 
 
-def publish(results: Results, path: Path) -> None:
-    if sections := tables.sections(results):
+def publish(results: Results, path: Path, only: Container[str] | None = None) -> None:
+    sections = {marker: text for marker, text in tables.sections(results).items() if only is None or marker in only}
+    if sections:
         page.rewrite(path, sections)
         path.with_suffix(".svg").write_text(chart.draw(page.sections(path)), encoding="utf-8")
     print(f"Rewrote in {path}: {', '.join(sections) or 'nothing'}")
@@ -87,8 +94,7 @@ def main() -> int:
     results = _measure([case.shrunk() for case in cases] if options.quick else cases, names, options)
     print("", *tables.sections(results).values(), f"Saved {options.json}", sep="\n\n")
     if not options.quick and "card" in results.environment:
-        rows = [row for row in results.rows if row.kind in whole_kinds(cases, names)]
-        publish(Results(results.command, results.environment, rows), options.page)
+        publish(results, options.page, whole_sections(cases, names))
     return int(results.has_failure)
 
 

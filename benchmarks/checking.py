@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import tfjs
 from benchmarks.cases import Array, Case, Detector, Operator
 from benchmarks.graphs import operator_graph
+from benchmarks.node import start_node
 
 
 def tolerance(case: Case, engine: str = "anygpu") -> float:
@@ -26,9 +26,9 @@ def _from_tfjs(case: Detector, models: Path) -> list[Array]:
     key = hashlib.sha256(repr(case).encode() + x.tobytes()).hexdigest()[:12]
     path = models / f"{case.stem}-expected-{key}.npz"
     if not path.exists():
-        with tfjs.start("cpu") as node:
+        with start_node("tfjs.mjs", "cpu") as node:
             node.ask("open")
-            node.load(case, models, x)
+            node.load(case.path(models), x, case.outputs)
             unfinished = path.with_suffix(".part.npz")
             np.savez(unfinished, *node.outputs())
         unfinished.replace(path)

@@ -1,6 +1,6 @@
 """Measures each case on each engine, one at a time, and prints results as they come.
 
-What is not timed is done ahead and in parallel: starting processes, imports, model files and reference outputs.
+What is not timed is done ahead and in parallel: starting processes, imports, model files, exports and references.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from benchmarks import checking, engines, model_files
-from benchmarks.cases import Array, Case, Operator, kind_of
+from benchmarks.cases import Array, Case, Detector, Operator, kind_of
 from benchmarks.clock import Clock
 from benchmarks.command import host_facts, say
 from benchmarks.engines import VARIANTS, Settings
@@ -110,7 +110,8 @@ class Runner:
         wait([self._expected[case] for _, case in operators])
         yield from operators
         # Models are timed on the host's clock, so nothing else may be running.
-        wait([self._threads.submit(self._load_variants, case) for case in self._expected])
+        steps = (self._load_variants, self._export)
+        wait([self._threads.submit(step, case) for step in steps for case in self._expected])
         wait(self._imports.values())
         yield from (job for job in self._jobs if job not in operators)
 
@@ -119,6 +120,12 @@ class Runner:
         names = [name for name in VARIANTS if (name, case) in self._jobs]
         if self._expected[case].exception() is None and names:
             self._workers[_key(names[0], case)].call(engines.load_ahead, names, case, self._settings)
+
+    def _export(self, case: Case) -> None:
+        """As with the variants, a failure is reported when the case is measured."""
+        job = ("anygpu-node", case)
+        if isinstance(case, Detector) and job in self._jobs and self._expected[case].exception() is None:
+            self._workers[_key(*job)].call(engines.export_ahead, case, self._settings)
 
     def _measure(self, name: str, case: Case) -> Cell:
         label = f"{case.name:<21}{name:<13}"

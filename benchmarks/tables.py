@@ -1,9 +1,10 @@
 """Results as Markdown tables. Each section ends with its own set-up, so that it can be measured apart."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 
-from benchmarks.engines import VARIANTS
+from benchmarks.engines import UNDER_NODE, VARIANTS
 from benchmarks.page import table
 from benchmarks.results import Results, Row
 
@@ -167,12 +168,42 @@ def _detectors(rows: Sequence[Row]) -> list[str]:
     return [table_of(rows, columns, 2), mean, *_variants(rows, "TensorFlow.js", "tfjs"), _notes(rows)]
 
 
+def _exports(rows: Sequence[Row]) -> list[str]:
+    speed, wait = _speed("anygpu-node", "tfjs"), _share("first_seconds", "anygpu-node", "tfjs")
+    columns: dict[str, Column] = {
+        "Model": lambda row: row.name,
+        "Export ms": _milliseconds("anygpu-node"),
+        "TensorFlow.js ms": _milliseconds("tfjs"),
+        "Speed": _shown(speed),
+        "Export first result s": figure("anygpu-node", 1, ".2f", "first_seconds"),
+        "TensorFlow.js first result s": figure("tfjs", 1, ".2f", "first_seconds"),
+        "Time against TensorFlow.js's": _shown(wait),
+    }
+    means = {"speed against TensorFlow.js": speed, "time to the first result against TensorFlow.js's": wait}
+    return [table_of(rows, columns, 1), _means(rows, means), _notes(rows)]
+
+
 _SECTIONS: dict[str, tuple[str, Callable[[Sequence[Row]], list[str]], Sequence[str]]] = {
     "operators": ("operator", _operators, ORT_FACTS + TORCH_FACTS),
     "models": ("network", _models, ORT_FACTS + TORCH_FACTS),
     "start-up": ("network", _start_up, ORT_FACTS),
     "detectors": ("detector", _detectors, _TFJS_FACTS),
+    "exports": ("detector", _exports, (*_TFJS_FACTS, "export device")),
 }
+
+
+def markers_of(kinds: Collection[str]) -> set[str]:
+    return {marker for marker, (kind, _, _) in _SECTIONS.items() if kind in kinds}
+
+
+def _part(row: Row, marker: str) -> Row | None:
+    """The cells that belong in this section. The detectors have two, and a run may be for either or both."""
+    if "anygpu-node" not in row.cells:
+        return None if marker == "exports" else row
+    if marker == "exports":
+        return replace(row, cells={name: cell for name, cell in row.cells.items() if name in UNDER_NODE})
+    others = {name: cell for name, cell in row.cells.items() if name != "anygpu-node"}
+    return replace(row, cells=others) if others.keys() - UNDER_NODE else None
 
 
 def sections(results: Results) -> dict[str, str]:
@@ -180,5 +211,5 @@ def sections(results: Results) -> dict[str, str]:
     return {
         marker: section(results, facts, *parts(rows))
         for marker, (kind, parts, facts) in _SECTIONS.items()
-        if (rows := [row for row in results.rows if row.kind == kind])
+        if (rows := [part for row in results.rows if row.kind == kind and (part := _part(row, marker))])
     }

@@ -14,9 +14,9 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT))
 
 from benchmarks import chart, checking, model_files, page, tables, worker  # noqa: E402
-from benchmarks.__main__ import engine_names, publish, whole_kinds  # noqa: E402
+from benchmarks.__main__ import engine_names, publish, whole_sections  # noqa: E402
 from benchmarks.cases import CASES, PROBE, Detector, Operator  # noqa: E402
-from benchmarks.engines import Settings  # noqa: E402
+from benchmarks.engines import Settings, dawn  # noqa: E402
 from benchmarks.results import Cell, Results, Row  # noqa: E402
 from benchmarks.sweep import jobs, report, shapes  # noqa: E402
 from benchmarks.sweep.__main__ import COUNT  # noqa: E402
@@ -56,9 +56,12 @@ def test_a_partial_run_rewrites_only_its_own_sections_and_their_set_up(tmp_path,
 
 def test_only_a_whole_table_displaces_the_one_on_the_page():
     operators = [case for case in CASES if isinstance(case, Operator)]
-    assert whole_kinds(operators, engine_names(["anygpu", "ort", "torch"])) == {"operator"}
-    assert whole_kinds(operators[1:], engine_names(None)) == set()
-    assert whole_kinds(list(CASES), engine_names(["anygpu", "tfjs"])) == {"detector"}
+    assert whole_sections(operators, engine_names(["anygpu", "ort", "torch"])) == {"operators"}
+    assert whole_sections(operators[1:], engine_names(None)) == set()
+    assert whole_sections(list(CASES), engine_names(["anygpu", "tfjs"])) == {"detectors"}
+    assert whole_sections(list(CASES), engine_names(["anygpu-node", "tfjs"])) == {"exports"}
+    assert whole_sections(list(CASES), engine_names(["anygpu", "anygpu-node"])) == set()
+    assert whole_sections(list(CASES), engine_names(None)) == set(page.sections(PAGE)) - {"sweep"}
     assert engine_names(["anygpu"]) == ["anygpu"]
 
 
@@ -73,6 +76,31 @@ def test_models_get_means_and_variants_and_a_failed_cell_is_left_out_of_them():
     assert "| a | 2.00 | 1.00 | 2.00x | 4.00 | 0.50x | 8.00 | 4.00 | 0.50x | 1.0e-06 | 2.0e-03 |" in found["models"]
     assert "tuned speed 2.00x (1 of 2 models)" in found["models"] and "failed: it hung" in found["models"]
     assert "| a | 3.00 | 2.00 | 1.50x |" in found["start-up"]
+
+
+def test_exports_have_a_section_of_their_own_and_leave_the_detectors_alone(tmp_path):
+    first, second = timed(anygpu_node=0.001, tfjs=0.004), timed(anygpu_node=0.001, tfjs=0.016)
+    first["anygpu-node"].figures.update(first_seconds=1)
+    first["tfjs"].figures.update(first_seconds=2)
+    results = Results("", {}, [Row("a", "detector", "", first), Row("b", "detector", "", second)])
+    copy = Path(shutil.copy(PAGE, tmp_path))
+    publish(results, copy)
+    before, after = page.sections(PAGE), page.sections(copy)
+    assert {marker for marker in before if before[marker] != after[marker]} == {"exports"}
+    assert "| a | 1.00 | 4.00 | 4.00x | 1.00 | 2.00 | 0.50x |" in after["exports"]
+    assert "speed against TensorFlow.js 8.00x" in after["exports"]
+
+    first.update({"anygpu": Cell(failure="it hung"), "anygpu-node": Cell(failure="no adapter")})
+    found = tables.sections(results)
+    assert "it hung" in found["detectors"] and "no adapter" not in found["detectors"]
+    assert "no adapter" in found["exports"] and "it hung" not in found["exports"]
+
+
+@pytest.mark.parametrize("adapter", [{"device": "llvmpipe"}, {"device": "plain", "isFallbackAdapter": True}])
+def test_only_a_quick_run_takes_a_software_adapter_under_node(adapter):
+    assert dawn.adapter_name(adapter, QUICK) == adapter["device"]
+    with pytest.raises(RuntimeError, match="software adapter"):
+        dawn.adapter_name(adapter, replace(QUICK, quick=False))
 
 
 def test_an_operator_meets_or_misses_its_target():

@@ -19,10 +19,12 @@ ENGINES = {
     "ort-captured": "onnxruntime",
     "torch": "torch",
     "tfjs": "tfjs",
+    "anygpu-node": "export",
     "anygpu-f16": "anygpu",
     "anygpu-tuned": "anygpu",
 }
 VARIANTS = ("anygpu-f16", "anygpu-tuned")
+UNDER_NODE = ("anygpu-node", "tfjs")
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,8 @@ def applies(name: str, case: Case) -> bool:
     if name in VARIANTS:
         return not isinstance(case, Operator)
     if isinstance(case, Detector):
-        return name in ("anygpu", "tfjs")
-    if name == "tfjs":
+        return name in ("anygpu", *UNDER_NODE)
+    if name in UNDER_NODE:
         return False
     if isinstance(case, Operator):
         return name != "ort-default"
@@ -108,7 +110,7 @@ def applies(name: str, case: Case) -> bool:
 
 def times_first_result(name: str, case: Case) -> bool:
     """Whether this measurement needs a process that has compiled nothing yet."""
-    return isinstance(case, Network | Detector) and name in ("anygpu", "ort-default", "tfjs")
+    return isinstance(case, Network | Detector) and name in ("anygpu", "ort-default", *UNDER_NODE)
 
 
 def describe(name: str, settings: Settings) -> dict[str, str]:
@@ -133,6 +135,12 @@ def load_ahead(names: Sequence[str], case: Case, settings: Settings) -> None:
 
     for name in names:
         anygpu_engine.load_ahead(case, settings, name)
+
+
+def export_ahead(case: Detector, settings: Settings) -> None:
+    from benchmarks.engines import export_engine
+
+    export_engine.exported(case, settings.models)
 
 
 def _disable_shader_caches() -> None:

@@ -1,23 +1,22 @@
-"""TensorFlow.js in a Node process."""
+"""A Node process that runs a model: with tfjs.mjs in TensorFlow.js, or with export.mjs as anygpu exported it."""
 
 import json
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from benchmarks.cases import Array, Detector
+from benchmarks.cases import Array
 
-_SCRIPT = Path(__file__).with_suffix(".mjs")
 _ANSWER = "answer "
 
 
-class TensorFlowJs:
+class Node:
     def __init__(self, process: "subprocess.Popen[str]", scratch: Path) -> None:
         self._process, self._scratch = process, scratch
 
@@ -33,14 +32,13 @@ class TensorFlowJs:
                 return json.loads(line.removeprefix(_ANSWER))
             printed.append(line.strip())
         if any("Cannot find module" in line for line in printed):
-            raise RuntimeError("TensorFlow.js is not installed. Run `npm install` in the benchmarks folder")
+            raise RuntimeError("a Node package is not installed. Run `npm install` in the benchmarks folder")
         reasons = [line for line in printed if "Error:" in line] or printed[-3:]
         raise RuntimeError(f"Node ended with status {self._process.wait()}: {' '.join(reasons)}")
 
-    def load(self, case: Detector, models: Path, x: Array) -> None:
+    def load(self, model: Path, x: Array, outputs: Sequence[str]) -> None:
         x.tofile(self._scratch / "input")
-        files = {"file": str(case.path(models)), "input": str(self._scratch / "input")}
-        self.ask("load", **files, shape=x.shape, outputs=case.outputs)
+        self.ask("load", file=str(model), input=str(self._scratch / "input"), shape=x.shape, outputs=outputs)
 
     def outputs(self) -> list[Array]:
         saved = self.ask("save", folder=str(self._scratch))
@@ -48,16 +46,16 @@ class TensorFlowJs:
 
 
 @contextmanager
-def start(backend: Literal["cpu", "webgpu"]) -> Iterator[TensorFlowJs]:
+def start_node(script: str, *arguments: str) -> Iterator[Node]:
     node = shutil.which("node")
     if node is None:
-        raise RuntimeError("TensorFlow.js needs Node 20 or later, and there is no `node` on PATH")
+        raise RuntimeError("the detectors need Node 20.16 or later, and there is no `node` on PATH")
     with tempfile.TemporaryDirectory() as scratch:
         pipe = subprocess.PIPE
-        command = [node, str(_SCRIPT), backend]
+        command = [node, str(Path(__file__).with_name(script)), *arguments]
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, encoding="utf-8")
         try:
-            yield TensorFlowJs(process, Path(scratch))
+            yield Node(process, Path(scratch))
         finally:
             process.kill()
             process.communicate()

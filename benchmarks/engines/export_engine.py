@@ -1,0 +1,44 @@
+"""anygpu's exports for the browser, on Dawn under Node."""
+
+import functools
+import time
+from pathlib import Path
+
+import anygpu
+from benchmarks.cases import Detector
+from benchmarks.engines import Measurement, Settings, anygpu_engine, dawn
+from benchmarks.node import start_node
+
+
+@functools.cache
+def exported(case: Detector, models: Path) -> Path:
+    """The export's module. Each run makes it anew, so that an older compiler's is never timed."""
+    folder = models / f"{case.stem}-export"
+    # NumPy leaves the GPU alone, and an export is the same from every device.
+    with anygpu.load(case.path(models), device="numpy", outputs=case.outputs) as model:
+        model.export(folder, {model.inputs[0].name: case.input()})
+    # Node 20 would take the .js files for CommonJS.
+    (folder / "package.json").write_text('{"type": "module"}\n', encoding="utf-8")
+    return folder / "model.js"
+
+
+def describe(settings: Settings) -> dict[str, str]:
+    with start_node("export.mjs") as node:
+        facts = {**node.ask("versions"), "export device": dawn.adapter_name(node.ask("adapter"), settings)}
+    # Dawn does not give the card's full name or the driver's version.
+    return anygpu_engine.describe(settings) | facts
+
+
+def measure_detector(case: Detector, settings: Settings, mode: str) -> Measurement:
+    x, module = case.input(), exported(case, settings.models)
+    with start_node("export.mjs") as node:
+        node.ask("import", file=str(module))
+        start = time.perf_counter()
+        # This opens the device too.
+        node.load(module, x, case.outputs)
+        node.ask("time")
+        figures = {"first_seconds": time.perf_counter() - start}
+        dawn.adapter_name(node.ask("adapter"), settings)
+        dawn.warm_up(node, settings)
+        figures["seconds"] = dawn.steady_seconds(node, settings)
+        return Measurement(figures, [node.outputs()])
