@@ -19,9 +19,11 @@ const sharedDevices = (globals[Symbol.for("anygpu.devices")] ??= new WeakMap());
 /** @param {GPU | undefined} gpu */
 export function sharedDevice(gpu = globalThis.navigator?.gpu) {
   if (!gpu) {
-    const advice = globalThis.isSecureContext === false ? "Serve the page over https or from localhost" : "";
-    const otherwise = "Use a browser that has it, or under Node pass the webgpu package's as load({ gpu })";
-    throw deviceError(`WebGPU is not available. ${advice || otherwise}.`);
+    const inPage = globalThis.isSecureContext
+      ? "Use a browser that has it"
+      : "Serve the page over https or from localhost";
+    const advice = globalThis.isSecureContext === undefined ? "Pass the webgpu package's as load({ gpu })" : inPage;
+    throw deviceError(`WebGPU is not available. ${advice}.`);
   }
   let device = sharedDevices.get(gpu);
   if (!device) {
