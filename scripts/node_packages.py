@@ -20,9 +20,9 @@ def ensure() -> None:
         return
     npm = shutil.which("npm")
     if npm is None:
-        announce("The checks need Node 18 or newer, and npm. Install them, and put them on PATH.")
+        announce("The checks need Node 20.19 or newer, and npm. Install them, and put them on PATH.")
         return
-    announce(f"Installing TensorFlow.js, eslint and TypeScript into {stamp.parent}")
+    announce(f"Installing the JavaScript tools and references into {stamp.parent}")
     # A lock file would record the address of whichever mirror was in use.
     if subprocess.call([npm, "install", "--no-package-lock", "--no-audit", "--no-fund"], cwd=_TESTS):
         announce("npm could not install the packages, so some checks will fail. Its reason is above.")

@@ -21,7 +21,8 @@ from anygpu.stopwatch import Journal
 from anygpu.version import __version__
 
 _TIMING_SECONDS = 1.0
-_FEWEST_RUNS, _MOST_RUNS = 3, 2000
+# On a busy CPU single runs differ by a tenth, so even slow ones are worth repeating.
+_FEWEST_RUNS, _MOST_RUNS = 7, 2000
 
 
 @dataclass(frozen=True)
