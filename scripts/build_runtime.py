@@ -10,8 +10,9 @@ _HEADER = "// anygpu's runtime, MIT licence. Built from src/anygpu/web/runtime b
 
 
 def bundled() -> str:
-    command = ["node", "tests/node_modules/rolldown/bin/cli.mjs", "src/anygpu/web/runtime/main.js", "--minify"]
-    built = subprocess.run([*command, "--logLevel=silent"], cwd=ROOT, capture_output=True, encoding="utf-8", check=True)
+    options = "{ entryPoints: [process.argv[1]], bundle: true, minify: true, format: 'esm', target: 'es2022' }"
+    command = ["node", "--eval", f"require('esbuild').buildSync({options})", "../src/anygpu/web/runtime/main.js"]
+    built = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, encoding="utf-8", check=True)
     return _HEADER + built.stdout.strip() + "\n"
 
 

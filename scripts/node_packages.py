@@ -20,7 +20,7 @@ def ensure() -> None:
         return
     npm = shutil.which("npm")
     if npm is None:
-        announce("The checks need Node 20.19 or newer, and npm. Install them, and put them on PATH.")
+        announce("The checks need Node 18 or newer, and npm. Install them, and put them on PATH.")
         return
     announce(f"Installing the JavaScript tools and references into {stamp.parent}")
     # A lock file would record the address of whichever mirror was in use.

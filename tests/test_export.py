@@ -177,6 +177,10 @@ def test_under_node(tmp_path):
     (tmp_path / "main.js").write_text(f"""
         import {{ create }} from {json.dumps((PACKAGES / "webgpu/index.js").as_uri())};
         import {{ load }} from "./out/model.js";
+        import {{ createRequire }} from "node:module";
+        // Debian 12 has Node 18, which lacks these two.
+        process.getBuiltinModule ??= createRequire(import.meta.url);
+        globalThis.crypto ??= process.getBuiltinModule("node:crypto").webcrypto;
         const model = await load({{ gpu: create([]) }});
         const {{ y }} = await model.run({{ x: {X["x"].ravel().tolist()} }});
         console.log(JSON.stringify([["y", Array.from(y.data), y.shape, y.dtype]]));
