@@ -2,6 +2,8 @@
 
 import json
 
+from anygpu.display import printable
+
 
 class Error(Exception):
     """Base of every error that anygpu raises on purpose."""
@@ -29,5 +31,4 @@ class AnygpuWarning(UserWarning):
 
 def quoted(text: object) -> str:
     """A user's name in double quotes, with nothing left in it that a terminal would obey."""
-    escaped = json.dumps(str(text), ensure_ascii=False)
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in escaped)
+    return printable(json.dumps(str(text), ensure_ascii=False))

@@ -26,7 +26,7 @@ from anygpu.expr.index import (
     unravel,
     variable,
 )
-from anygpu.expr.scalar import SCALARS, apply, convert
+from anygpu.expr.scalar import SCALARS, added, apply, convert
 
 __all__ = [
     "SCALARS",
@@ -35,6 +35,7 @@ __all__ = [
     "Guards",
     "Int",
     "Shape",
+    "added",
     "apply",
     "as_dim",
     "as_expr",

@@ -4,8 +4,9 @@ A template's `{0}`, `{1}` are the arguments and `{kind}` their type. Functions t
 shader/library.wgsl.
 """
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -119,6 +120,11 @@ def apply(name: str, *args: Expr) -> Expr:
             value = SCALARS[name].numpy(*(np.asarray(arg.payload, _NUMPY[arg.kind]) for arg in args))
         return const(np.asarray(value, _NUMPY[result]).item(), result)
     return intern(name, result, args)
+
+
+def added(terms: Iterable[Expr]) -> Expr:
+    """The sum, from left to right."""
+    return functools.reduce(functools.partial(apply, "add"), terms)
 
 
 def convert(value: Expr, kind: Kind) -> Expr:

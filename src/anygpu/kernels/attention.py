@@ -13,6 +13,7 @@ from anygpu.expr import (
     Dim,
     Expr,
     Shape,
+    added,
     apply,
     ceil_div,
     clamp_index,
@@ -290,10 +291,7 @@ class _Kernel:
         )
         peak = functools.reduce(functools.partial(apply, "maximum"), peaks)
         fades = [apply("exp", apply("subtract", own, peak)) for own in peaks]
-        value, total = (
-            functools.reduce(functools.partial(apply, "add"), map(functools.partial(apply, "multiply"), parts, fades))
-            for parts in (values, totals)
-        )
+        value, total = (added(map(functools.partial(apply, "multiply"), parts, fades)) for parts in (values, totals))
         result, zero = apply("divide", value, total), const(0, "f32")
         if self.node.attrs["zero_empty"]:
             result = apply("where", apply("or", apply("equal", total, zero), apply("isnan", total)), zero, result)

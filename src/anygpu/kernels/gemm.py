@@ -11,7 +11,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from anygpu.dtypes import Kind, widened
-from anygpu.expr import Dim, Expr, Shape, apply, as_expr, at_most, ceil_div, clamp_index, divisible, less, minimum
+from anygpu.expr import (
+    Dim,
+    Expr,
+    Shape,
+    added,
+    as_expr,
+    at_most,
+    ceil_div,
+    clamp_index,
+    divisible,
+    less,
+    minimum,
+)
 from anygpu.kernels.gemm_tiles import Tiling
 from anygpu.kernels.inline import guarded
 from anygpu.kernels.pointwise import each_element
@@ -52,7 +64,7 @@ def multiply(task: Task, product: Product, tiling: Tiling) -> list[Launch]:
 
     def total(index: Shape) -> Write:
         parts = [partial.load((split, *index)) for split in range(tiling.splits)]
-        return write(index[0], index[1], index[2], functools.reduce(lambda a, b: apply("add", a, b), parts))
+        return write(index[0], index[1], index[2], added(parts))
 
     kernel = _Kernel(product, tiling, lambda *index: Write(partial, index[:-1], index[-1]))
     return [kernel.launch(), each_element(shape, total)]

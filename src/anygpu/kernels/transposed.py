@@ -10,6 +10,7 @@ from anygpu.expr import (
     Dim,
     Expr,
     Shape,
+    added,
     apply,
     as_dim,
     ceil_div,
@@ -133,7 +134,7 @@ def _gathered(node: Node) -> list[Candidate]:
     def build(task: Task) -> list[Launch]:
         def term(pixel: Shape, tap: Shape, channel: Dim) -> Expr:
             first = channel // outputs * inputs
-            return _sum(
+            return added(
                 [
                     apply("multiply", task.load(x, (*pixel, first + c)), task.load(w, (*tap, c, channel)))
                     for c in range(inputs)
@@ -196,7 +197,7 @@ def _sum_of_taps(task: Task, term: Callable[[Shape, Shape, Dim], Expr]) -> Launc
                 exists = apply("and", exists, less(number, axis.count(phase)))
             value = term(clamped(pixel, x.shape), tap, channel)
             terms.append(apply("where", exists, value, const(0, value.kind)))
-        return task.store(index, _sum(terms))
+        return task.store(index, added(terms))
 
     return each_element(node.shape, write, vectors=divisible(node.shape[-1], 4))
 
@@ -204,10 +205,6 @@ def _sum_of_taps(task: Task, term: Callable[[Shape, Shape, Dim], Expr]) -> Launc
 def _axes(node: Node) -> list[_Phases]:
     taps, attrs = map(int, node.inputs[1].shape[:-2]), node.attrs
     return list(map(_Phases, taps, attrs["strides"], attrs["dilations"], map(int, attrs["before"])))
-
-
-def _sum(terms: Sequence[Expr]) -> Expr:
-    return functools.reduce(functools.partial(apply, "add"), terms)
 
 
 def _lookup(position: Dim, table: Sequence[int]) -> Dim:

@@ -13,7 +13,7 @@ import numpy as np
 
 from anygpu import operations as ops
 from anygpu.dtypes import FLOAT32
-from anygpu.expr import Dim, Expr, apply, ceil_div, clamp_index, const, product, same_shape, typical, unravel
+from anygpu.expr import Dim, Expr, added, apply, ceil_div, clamp_index, const, product, same_shape, typical, unravel
 from anygpu.ir import Node
 from anygpu.kernels.gemm import Product, multiply
 from anygpu.kernels.gemm_tiles import Extent, Tiling, estimate, ranked
@@ -151,4 +151,4 @@ def _transformed(matrix: _Matrix, element: Callable[[int, int], Expr]) -> dict[t
 
 def _dot(factors: Sequence[float], values: Sequence[Expr]) -> Expr:
     terms = [x if f == 1 else apply("multiply", const(f, "f32"), x) for f, x in zip(factors, values) if f]
-    return functools.reduce(lambda a, b: apply("add", a, b), terms)
+    return added(terms)

@@ -70,6 +70,10 @@ class Dispatch:
     work: Work
 
     @property
+    def main_source_first(self) -> list[str]:
+        return sorted(self.sources, key=lambda name: name != self.work.principal)
+
+    @property
     def layout(self) -> Layout:
         return Layout(len(self.reads), len(self.writes), bool(self.symbols))
 

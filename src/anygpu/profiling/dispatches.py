@@ -142,7 +142,7 @@ def _kernel(
         "algorithm": algorithm,
         "variant": variant,
         "part": work.part[0],
-        "nodes": sorted(step.sources, key=lambda name: name != work.principal),
+        "nodes": step.main_source_first,
         "gpu_ms": ms,
         "percent": 100 * ms / max(gpu_ms, 1e-9),
         "calls": len(times),

@@ -136,9 +136,8 @@ def _step(step: steps.Step) -> dict[str, Any]:
     fields = {"op": type(step).__name__.lower(), **vars(step)}
     match step:
         case steps.Dispatch():
-            sources = sorted(step.sources, key=lambda name: name != step.work.principal)
             work = {name: value for name, value in vars(step.work).items() if name != "principal"}
-            return fields | {"sources": sources, "work": work}
+            return fields | {"sources": step.main_source_first, "work": work}
         case steps.Read():
             return fields | {"guards": [vars(guard) for guard in step.guards]}
         case steps.If():
