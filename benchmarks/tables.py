@@ -41,6 +41,14 @@ def _speed(ours: str, *theirs: str) -> _Ratio:
     return lambda row: 1 / ratio if (ratio := row.ratio(ours, *theirs)) else None
 
 
+def _gain(variant: str) -> _Ratio:
+    def ratio(row: Row) -> float | None:
+        plain, own = row.figure(variant, name="plain_seconds"), row.figure(variant)
+        return plain / own if plain and own else None
+
+    return ratio
+
+
 def _share(name: str, ours: str, theirs: str) -> _Ratio:
     return lambda row: row.ratio(ours, theirs, name=name)
 
@@ -101,11 +109,10 @@ def _variants(rows: Sequence[Row], peer: str, *peers: str) -> list[str]:
     """A second table, if the run tuned or used float16."""
     if not any(name in row.cells for row in rows for name in VARIANTS):
         return []
-    tuned, half = _speed("anygpu-tuned", "anygpu"), _speed("anygpu-f16", "anygpu")
+    tuned, half = _gain("anygpu-tuned"), _gain("anygpu-f16")
     weights = _share("weight_bytes", "anygpu-f16", "anygpu")
     columns: dict[str, Column] = {
         "Model": lambda row: row.name,
-        "Untuned float32 ms": _milliseconds("anygpu"),
         "Tuned ms": _milliseconds("anygpu-tuned"),
         "Tuned speed": _shown(tuned),
         "f16 ms": _milliseconds("anygpu-f16"),

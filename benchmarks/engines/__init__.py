@@ -25,6 +25,7 @@ ENGINES = {
 }
 VARIANTS = ("anygpu-f16", "anygpu-tuned")
 UNDER_NODE = ("anygpu-node", "tfjs")
+_TURNS = 25
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,25 @@ class Settings:
 
     def median_seconds(self, work: Callable[[], object]) -> float:
         """How long `work` takes on the host's clock."""
+        return self.median(lambda: _seconds(work))
 
-        def sample() -> float:
-            start = time.perf_counter()
-            work()
-            return time.perf_counter() - start
+    def in_turns(self, *works: Callable[[], object]) -> list[float]:
+        """Each one's seconds. They take short turns, since the host drifts by more than they may differ."""
+        times: list[list[float]] = [[] for _ in works]
 
-        return self.median(sample)
+        def turn() -> float:
+            for work, found in zip(works, times):
+                found.append(statistics.median(_seconds(work) for _ in range(1 if self.quick else 7)))
+            return 0
+
+        self.median(turn, fewest=_TURNS)
+        return [statistics.median(found[-_TURNS:]) for found in times]
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 def calls_in_a_pass(seconds_for_one: float) -> int:
@@ -133,7 +146,7 @@ def load_ahead(names: Sequence[str], case: Case, settings: Settings) -> None:
     """Compile anygpu's variants of a model, whose first results are not timed."""
     from benchmarks.engines import anygpu_engine
 
-    for name in names:
+    for name in ("anygpu", *names):
         anygpu_engine.load_ahead(case, settings, name)
 
 

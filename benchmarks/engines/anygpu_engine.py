@@ -70,7 +70,12 @@ def measure_network(case: Network | Detector, settings: Settings, mode: str) -> 
             start = time.perf_counter()
             model.tune(feeds, seconds=settings.tune_seconds, progress=False)
             figures["tune_seconds"] = time.perf_counter() - start
-        figures["seconds"] = settings.median_seconds(lambda: model.run(feeds))
+        if mode == "anygpu":
+            figures["seconds"] = settings.median_seconds(lambda: model.run(feeds))
+        else:
+            with load(case, settings) as plain:
+                pair = settings.in_turns(lambda: model.run(feeds), lambda: plain.run(feeds))
+            figures["seconds"], figures["plain_seconds"] = pair
         statistics = model.statistics(feeds)
         for name in ("dispatches", "shaders", "weight_bytes", "activation_bytes"):
             figures[name] = getattr(statistics, name)

@@ -73,6 +73,7 @@ def multiply(task: Task, product: Product, tiling: Tiling) -> list[Launch]:
 class _Copy(NamedTuple):
     """`test` is an `if` for threads that have no share. `loads` fill variables, and `places` in the tile take them."""
 
+    operand: str
     test: str
     loads: dict[str, str]
     places: dict[str, str]
@@ -149,8 +150,9 @@ class _Kernel:
             return [self.write(split, batch, row, 4 * quad + lane, value) for lane, value in enumerate(lanes)]
 
         rows, quads = self.grid["tile_y"] * tiling.tile_rows, self.grid["tile_x"] * tiling.tile_quads
-        self.shader.loader("load_a", {"batch": product.batch, "row": rows, "k": depth_limit}, load_a)
-        self.shader.loader("load_b", {"batch": product.batch, "k": 4 * depth_limit, "quad": quads}, load_b)
+        define, prefix = (self.shader.prefetcher, "") if tiling.staged else (self.shader.loader, "load_")
+        define(f"{prefix}a", {"batch": product.batch, "row": rows, "k": depth_limit}, load_a)
+        define(f"{prefix}b", {"batch": product.batch, "k": 4 * depth_limit, "quad": quads}, load_b)
         limits = {"split": tiling.splits, "batch": product.batch, "row": product.rows, "quad": self.quads}
         self.shader.storer("store", limits, store, product.kind)
 
@@ -187,20 +189,21 @@ class _Kernel:
         copies = []
         for operand, count in (("a", tiling.tile_rows * depth // together), ("b", 4 * depth * width)):
             for first in range(0, count, tiling.threads):
-                name, item = f"next_{operand}{first // tiling.threads}", f"(local_index + {first}u)"
+                name, item = f"{operand}{first // tiling.threads}", f"(local_index + {first}u)"
                 test = f"if (thread < {count - first}) " if count - first < tiling.threads else ""
                 if operand == "b":
-                    load = f"load_b(batch, 4 * k + i32({item} / {width}u), quad + i32({item} % {width}u))"
-                    copies.append(_Copy(test, {name: load}, {f"thread + {depth * tiling.a_pitch + first}": name}))
+                    load = f"fetch_b(batch, 4 * k + i32({item} / {width}u), quad + i32({item} % {width}u))"
+                    place = f"thread + {depth * tiling.a_pitch + first}"
+                    copies.append(_Copy(operand, test, {name: load}, {place: name}))
                     continue
                 m, k = f"i32({item} / {depth}u)", f"i32({item} % {depth}u)"
                 if tiling.turned:
                     m = f"i32({item} / {depth}u + {item} / {depth * down}u * {3 * down}u)"
-                loads = {f"{name}_{i}": f"load_a(batch, row + {m} + {i * down}, k + {k})" for i in range(together)}
+                loads = {f"{name}_{i}": f"fetch_a(batch, row + {m} + {i * down}, k + {k})" for i in range(together)}
                 turned = [f"{self.vector}({', '.join(f'{row}.{lane}' for row in loads)})" for lane in LANES]
                 values = turned if tiling.turned else list(loads)
                 places = {f"{k} * {tiling.a_pitch} + {m} + {i * down}": value for i, value in enumerate(values)}
-                copies.append(_Copy(test, loads, places))
+                copies.append(_Copy(operand, test, loads, places))
         return copies
 
     def _staged(self) -> None:
@@ -210,16 +213,19 @@ class _Kernel:
         b_start = tiling.step_quads * pitch
 
         def fetch() -> None:
-            for test, loads, _ in copies:
-                shader.line(f"{test}{{ {' '.join(f'{name} = {load};' for name, load in loads.items())} }}")
+            for _, test, loads, _ in copies:
+                shader.line(f"{test}{{ {' '.join(f'next_{name} = {load};' for name, load in loads.items())} }}")
             shader.line(f"k += {tiling.step_quads};")
 
-        shader.line("var k = start;", *(f"var {name} = {self.vector}();" for copy in copies for name in copy.loads))
+        shader.line("var k = start;")
+        shader.line(*(f"var next_{name}: Fetched_{copy.operand};" for copy in copies for name in copy.loads))
         fetch()
         with shader.loop("step", "steps"):
             shader.line(f"let stage = {f'(step & 1) * {tiling.stage_quads}' if tiling.stages == 2 else 0};")
-            for test, _, places in copies:
-                shader.line(f"{test}{{ {' '.join(f'tile[stage + {at}] = {value};' for at, value in places.items())} }}")
+            for operand, test, loads, places in copies:
+                with shader.block(test):
+                    shader.line(*(f"let {name} = finish_{operand}(next_{name});" for name in loads))
+                    shader.line(*(f"tile[stage + {at}] = {value};" for at, value in places.items()))
             shader.barrier()
             if not at_most(self.steps, 1):
                 with shader.when("step + 1 < steps"):

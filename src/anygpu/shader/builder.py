@@ -13,7 +13,7 @@ from anygpu.expr.index import high
 from anygpu.plan import GRID_WIDTH
 from anygpu.shader import library
 from anygpu.shader.storage import Storage, Write, is_one_vector, load_offset
-from anygpu.shader.wgsl import LANES, Printer, loads_in, vector
+from anygpu.shader.wgsl import LANES, Printer, around_loads, loads_in, vector
 
 # A hook's integer parameters, each with the bound that the kernel keeps it below.
 Limits = Mapping[str, Dim]
@@ -36,6 +36,8 @@ class _Hook:
     signature: str
     results: Sequence[Expr] = ()
     writes: Sequence[Write] = ()
+    # The name of a loader whose two halves are called apart.
+    halves: str = ""
 
     def roots(self) -> list[Expr]:
         parts = [(write.value, write.when, as_expr(write.offset)) for write in self.writes]
@@ -107,6 +109,14 @@ class Shader:
         kind = results[0].kind
         self._hooks.append(_Hook(f"{name}({parameters}) -> {kind if len(results) == 1 else f'vec4<{kind}>'}", results))
 
+    def prefetcher(self, name: str, limits: Limits, values: Callable[..., Sequence[Expr]]) -> None:
+        """A loader of four lanes in two halves: `fetch_name(parameters)` gives a `Fetched_name` for `finish_name`.
+
+        A GPU waits for a load only at its first use, so even unpacking it must be kept out of the first half.
+        """
+        arguments, parameters = self._parameters(limits, None, 4)
+        self._hooks.append(_Hook(f"fetch_{name}({parameters}) -> Fetched_{name}", values(*arguments), halves=name))
+
     def storer(
         self, name: str, limits: Limits, writes: Callable[..., Sequence[Write]], takes: Kind | None, lanes: int = 4
     ) -> None:
@@ -158,6 +168,8 @@ class Shader:
     def _function(self, hook: _Hook, names: Mapping[Storage, str], vectors: set[Storage]) -> str:
         printer = Printer(names, vectors, self._symbol_name)
         printer.prepare(hook.roots())
+        if hook.halves:
+            return _halves(hook, printer, Printer(names, vectors, self._symbol_name), vectors)
         if hook.results:
             lanes = [printer.text(result) for result in hook.results]
             printer.lines.append(f"return {lanes[0] if len(lanes) == 1 else vector(hook.results[0].kind, lanes)};")
@@ -166,7 +178,7 @@ class Shader:
         else:
             for write in hook.writes:
                 printer.write([write])
-        return "\n".join([f"fn {hook.signature} {{", *(f"    {line}" for line in printer.lines), "}"])
+        return _defined(hook.signature, printer.lines)
 
     def _main(self) -> str:
         start = ["let thread = i32(local_index);"]
@@ -186,7 +198,34 @@ class Shader:
         )
 
 
-def _binding(name: str, storage: Storage, write: Write | None, as_vectors: bool) -> str:
+def _defined(signature: str, lines: Sequence[str]) -> str:
+    return "\n".join([f"fn {signature} {{", *(f"    {line}" for line in lines), "}"])
+
+
+def _halves(hook: _Hook, first: Printer, second: Printer, vectors: set[Storage]) -> str:
+    loads, values = around_loads(hook.results)
+    entries, computed = {load: first.fetch(load) for load in loads}, {value: first.text(value) for value in values}
+    types = {text: _entry_type(load.payload, load.payload in vectors) for load, text in entries.items()}
+    types |= {text: value.kind for value, text in computed.items()}
+    types = types or {"0": "i32"}
+    fields = {text: f"fetched.f{number}" for number, text in enumerate(types)}
+    second.assume({k: fields[text] for k, text in computed.items()}, {k: fields[text] for k, text in entries.items()})
+    name, kind = hook.halves, hook.results[0].kind
+    result = vector(kind, [second.text(lane) for lane in hook.results])
+    return "\n\n".join(
+        [
+            f"struct Fetched_{name} {{ {', '.join(f'f{i}: {type_}' for i, type_ in enumerate(types.values()))} }}",
+            _defined(hook.signature, [*first.lines, f"return Fetched_{name}({', '.join(types)});"]),
+            _defined(f"finish_{name}(fetched: Fetched_{name}) -> vec4<{kind}>", [*second.lines, f"return {result};"]),
+        ]
+    )
+
+
+def _entry_type(storage: Storage, as_vectors: bool) -> str:
     words = 4 // storage.per_word if as_vectors else 1
-    element = "atomic<u32>" if write and write.merge else storage.word if words == 1 else f"vec{words}<{storage.word}>"
+    return storage.word if words == 1 else f"vec{words}<{storage.word}>"
+
+
+def _binding(name: str, storage: Storage, write: Write | None, as_vectors: bool) -> str:
+    element = "atomic<u32>" if write and write.merge else _entry_type(storage, as_vectors)
     return f"var<storage, {'read_write' if write else 'read'}> {name}: array<{element}>;"

@@ -41,6 +41,7 @@ class Printer:
         self._buffers, self._vectors, self._symbol_name = buffers, vectors, symbol_name
         self._names: dict[Expr, str] = {}
         self._fetched: dict[str, str] = {}
+        self._entries: dict[Expr, str] = {}
         self._shared: set[Expr] = set()
 
     def prepare(self, roots: Iterable[Expr]) -> None:
@@ -100,6 +101,18 @@ class Printer:
         elif first.when.payload:
             self.lines += statements
 
+    def fetch(self, load: Expr) -> str:
+        """The name of the binding's entry that holds an element."""
+        place = f"{self._buffers[load.payload]}[{self._bare(self._entry(load))}]"
+        if place not in self._fetched:
+            self._fetched[place] = self._let(place)
+        return self._fetched[place]
+
+    def assume(self, values: Mapping[Expr, str], entries: Mapping[Expr, str]) -> None:
+        """Names for expressions, and for the entries of loads, that another function has computed."""
+        self._names.update(values)
+        self._entries.update(entries)
+
     def _let(self, text: str) -> str:
         name = f"t{len(self.lines)}"
         self.lines.append(f"let {name} = {text};")
@@ -143,10 +156,7 @@ class Printer:
     def _load(self, load: Expr) -> str:
         storage: Storage = load.payload
         offset = load_offset(load)
-        place = f"{self._buffers[storage]}[{self._bare(self._entry(load))}]"
-        if place not in self._fetched:
-            self._fetched[place] = self._let(place)
-        word = self._fetched[place]
+        word = self._entries.get(load) or self.fetch(load)
         if storage in self._vectors and storage.per_word < 4:
             word += "." + LANES[int(offset % 4) // storage.per_word]
         if storage.per_word > 1:
@@ -167,6 +177,28 @@ def vector(kind: Kind, lanes: Sequence[str]) -> str:
 
 def loads_in(roots: Iterable[Expr]) -> list[Expr]:
     return [expr for expr in walk(roots) if expr.op == "load"]
+
+
+def around_loads(roots: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
+    """The last loads that the roots wait for, and the other values that the arithmetic after those needs."""
+    waiting: set[Expr] = set()
+    for expr in walk(roots):
+        if expr.op == "load" or not waiting.isdisjoint(expr.args):
+            waiting.add(expr)
+    loads, values, pending = [], [], list(roots)
+    seen: set[Expr] = set()
+    for expr in pending:
+        if expr in seen or expr.op == "const":
+            continue
+        seen.add(expr)
+        if expr not in waiting:
+            values.append(expr)
+        elif expr.op == "load":
+            loads.append(expr)
+            pending.append(as_expr(load_offset(expr) % expr.payload.per_word))
+        else:
+            pending += expr.args
+    return loads, values
 
 
 def _atomic_merge(place: str, value: str, kind: Kind, function: str) -> list[str]:
