@@ -14,3 +14,5 @@ class Target:
     features: frozenset[str] = frozenset()
     # A software adapter pays for each load and gains nothing from more threads, so it ranks kernels differently.
     is_software: bool = False
+    # A browser compiles on two threads while its user waits, so it gets shorter shaders where they are nearly as fast.
+    compiles_slowly: bool = False

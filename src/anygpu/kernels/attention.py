@@ -24,6 +24,7 @@ from anygpu.expr import (
     product,
     typical,
     unravel,
+    variable,
 )
 from anygpu.ir import Node
 from anygpu.kernels.inline import broadcast_index, guarded
@@ -55,14 +56,19 @@ class _Tiles:
     def tile_keys(self) -> int:
         return self.keys * self.across
 
-    def shared(self, depth: int, width: int) -> dict[str, int]:
+    def shared(self, depth: int, width: int) -> dict[str, tuple[int, ...]]:
         """Vectors of workgroup memory, for `depth` and `width` in quads. Keys and values take turns in `tile`."""
+        pair = _pair(depth)
+        lines = max(depth * self.keys, self.tile_keys * math.ceil(width / self.across))
         return {
-            "queries": 4 * depth * self.tile_quads,
-            "tile": max(depth * (self.tile_keys + 1), self.tile_keys * _round_up(width, self.across)),
-            "weights": self.tile_keys * (self.tile_quads + 1),
-            "peaks": self.across * self.tile_quads,
+            "queries": (depth // pair, 4 * pair, self.quads, self.down),
+            "tile": (lines // pair, pair, self.across + 1),
+            "weights": (self.tile_keys // _KEYS_A_TURN, _KEYS_A_TURN, self.quads, self.down + 1),
+            "peaks": (self.across, self.quads, self.down),
         }
+
+    def shared_quads(self, depth: int, width: int) -> int:
+        return sum(map(math.prod, self.shared(depth, width).values()))
 
 
 _TILES = [
@@ -74,8 +80,12 @@ _TILES = [
 ]  # fmt: skip
 
 
-def _round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+_KEYS_A_TURN = 4
+
+
+def _pair(depth: int) -> int:
+    """How many quads of depth a turn of the scoring loop takes."""
+    return 2 if depth % 2 == 0 else 1
 
 
 class _Kernel:
@@ -84,7 +94,8 @@ class _Kernel:
         self.query, self.key, self.value, *self.masks = task.node.inputs
         self.batch, self.rows, self.keys = product(self.node.shape[:-2]), self.node.shape[-2], self.key.shape[-2]
         self.depth, self.width = math.ceil(int(self.query.shape[-1]) / 4), math.ceil(int(self.node.shape[-1]) / 4)
-        self.columns = math.ceil(self.width / tiles.across)
+        self.columns, self.pair = math.ceil(self.width / tiles.across), _pair(self.depth)
+        self.x = variable("x", tiles.across)
         self.blocks = ceil_div(self.rows, 4 * tiles.tile_quads)
         self.steps = ceil_div(self.keys, tiles.tile_keys * tiles.splits)
         self.shader = Shader(tiles.threads, self.batch * tiles.splits * self.blocks)
@@ -95,8 +106,8 @@ class _Kernel:
     def launches(self) -> list[Launch]:
         shader, tiles = self.shader, self.tiles
         self._hooks()
-        for name, count in tiles.shared(self.depth, self.width).items():
-            shader.shared(name, "vec4f", count)
+        for name, shape in tiles.shared(self.depth, self.width).items():
+            shader.shared(name, "vec4f", *shape)
         shader.split("group", {"batch": self.batch, "split": tiles.splits, "block": self.blocks})
         # In Z order, as in the matrix product.
         shader.split("thread", {"y_high": tiles.down // 2, "x_high": tiles.across // 2, "y_low": 2, "x_low": 2})
@@ -164,50 +175,59 @@ class _Kernel:
 
     def _stage_queries(self) -> None:
         shader, tiles = self.shader, self.tiles
-        with shader.loop("item", tiles.tile_quads * self.depth, "thread", tiles.threads):
-            shader.split("item", {"d": self.depth, "quad": tiles.tile_quads})
+        with shader.shared_out("item", tiles.tile_quads * self.depth):
+            shader.split(
+                "item", {"pair": self.depth // self.pair, "turn": self.pair, "g": tiles.quads, "m": tiles.down}
+            )
+            shader.line(f"let d = {self.pair} * pair + turn;", f"let quad = g * {tiles.down} + m;")
             rows = ", ".join(f"load_query(batch, row + 4 * quad + {lane}, d)" for lane in range(4))
             shader.line(f"let turned = transpose(mat4x4f({rows})) * {literal(self.node.attrs['scale'], 'f32')};")
-            shader.line(*(f"queries[(4 * d + {k}) * {tiles.tile_quads} + quad] = turned[{k}];" for k in range(4)))
+            shader.line(*(f"queries[pair][4 * turn + {k}][g][m] = turned[{k}];" for k in range(4)))
 
-    def _copies(self, quads: int) -> list[tuple[str, str, str]]:
+    def _copies(self, quads: int) -> list[tuple[str, Dim, Dim]]:
         """For each vector of a tile that this thread copies: an `if` for whether it exists, its key and its quad."""
         count, threads = self.tiles.tile_keys * quads, self.tiles.threads
         return [
             (
                 f"if (thread < {count - first}) " if count - first < threads else "",
-                f"i32((local_index + {first}u) / {quads}u)",
-                f"i32((local_index + {first}u) % {quads}u)",
+                *unravel(variable("thread", min(count - first, threads)) + first, (self.tiles.tile_keys, quads)),
             )
             for first in range(0, count, threads)
         ]
 
+    def _key(self, key: Dim, quad: Dim) -> str:
+        return self._entry(key // self.tiles.across * self.depth + quad, key % self.tiles.across)
+
+    def _value(self, key: Dim, quad: Dim) -> str:
+        return self._entry(quad // self.tiles.across * self.tiles.tile_keys + key, quad % self.tiles.across)
+
+    def _entry(self, line: Dim, x: Dim) -> str:
+        return "tile" + "".join(f"[{self.shader.text(index)}]" for index in (line // self.pair, line % self.pair, x))
+
     def _step(self) -> None:
-        shader, tiles = self.shader, self.tiles
-        key_pitch, value_pitch = tiles.tile_keys + 1, self.columns * tiles.across
+        shader, tiles, text = self.shader, self.tiles, self.shader.text
         for test, key, quad in self._copies(self.depth):
-            shader.line(f"{test}{{ tile[{quad} * {key_pitch} + {key}] = load_key(batch, first + {key}, {quad}); }}")
+            shader.line(f"{test}{{ {self._key(key, quad)} = load_key(batch, first + {text(key)}, {text(quad)}); }}")
         shader.barrier()
         # The values are fetched now, and arrive while the scores are computed.
-        values = self._copies(value_pitch)
+        values = self._copies(self.columns * tiles.across)
         for i, (test, key, quad) in enumerate(values):
-            shader.line(f"var value{i} = vec4f();", f"{test}{{ value{i} = load_value(batch, first + {key}, {quad}); }}")
-        self._score(key_pitch)
+            load = f"load_value(batch, first + {text(key)}, {text(quad)})"
+            shader.line(f"var value{i} = vec4f();", f"{test}{{ value{i} = {load}; }}")
+        self._score()
         shader.barrier()
         for i, (test, key, quad) in enumerate(values):
-            shader.line(f"{test}{{ tile[{key} * {value_pitch} + {quad}] = value{i}; }}")
+            shader.line(f"{test}{{ {self._value(key, quad)} = value{i}; }}")
         self._weigh()
         shader.barrier()
-        unrolled = 4
-        with shader.loop("key", tiles.tile_keys, step=unrolled):
-            for turn in range(unrolled):
+        with shader.loop("keys", turns := tiles.tile_keys // _KEYS_A_TURN):
+            for turn in range(_KEYS_A_TURN):
                 with shader.block():
+                    key = variable("keys", turns) * _KEYS_A_TURN + turn
                     for c in range(self.columns):
-                        shader.line(f"let v{c} = tile[(key + {turn}) * {value_pitch} + x + {c * tiles.across}];")
+                        shader.line(f"let v{c} = {self._value(key, self.x + c * tiles.across)};")
                     for g in range(tiles.quads):
-                        shader.line(
-                            f"let w{g} = weights[(key + {turn}) * {tiles.tile_quads + 1} + y + {g * tiles.down}];"
-                        )
+                        shader.line(f"let w{g} = weights[keys][{turn}][{g}][y];")
                         for name, lane, c in self._outputs(g):
                             shader.line(f"{name} = fma(vec4f(w{g}.{lane}), v{c}, {name});")
         shader.barrier()
@@ -219,20 +239,19 @@ class _Kernel:
         whole = divisible(self.keys, self.tiles.tile_keys)
         return None if whole else f"first + x + {j * self.tiles.across} < end"
 
-    def _score(self, pitch: int) -> None:
+    def _score(self) -> None:
         """Define the scores, and publish this thread's largest for each query."""
         shader, tiles = self.shader, self.tiles
         quads, keys = range(tiles.quads), range(tiles.keys)
         shader.line(*(f"var score{g}_{j} = vec4f();" for g in quads for j in keys))
-        unrolled = 2 if self.depth % 2 == 0 else 1
-        with shader.loop("d", self.depth, step=unrolled):
-            for turn in range(unrolled):
+        with shader.loop("pair", pairs := self.depth // self.pair):
+            for turn in range(self.pair):
                 with shader.block():
-                    shader.line(*(f"let k{j} = tile[(d + {turn}) * {pitch} + x + {j * tiles.across}];" for j in keys))
+                    d = variable("pair", pairs) * self.pair + turn
+                    shader.line(*(f"let k{j} = {self._key(self.x + j * tiles.across, d)};" for j in keys))
                     for k, lane in enumerate(LANES):
                         for g in quads:
-                            place = f"(4 * d + {4 * turn + k}) * {tiles.tile_quads} + y + {g * tiles.down}"
-                            shader.line(f"let q{g}{lane} = queries[{place}];")
+                            shader.line(f"let q{g}{lane} = queries[pair][{4 * turn + k}][{g}][y];")
                             for j in keys:
                                 shader.line(f"score{g}_{j} = fma(q{g}{lane}, vec4f(k{j}.{lane}), score{g}_{j});")
         for g in quads:
@@ -244,28 +263,28 @@ class _Kernel:
                     shader.line(f"{score} = masked(batch, {quad}, first + x + {j * tiles.across}, {score});")
                 exists = self._key_exists(j)
                 shader.line(f"high{g} = max(high{g}, {f'select(high{g}, {score}, {exists})' if exists else score});")
-            shader.line(f"peaks[x * {tiles.tile_quads} + y + {g * tiles.down}] = high{g};")
+            shader.line(f"peaks[x][{g}][y] = high{g};")
 
     def _weigh(self) -> None:
         """Move to the new maximum, and publish the weights of this thread's keys."""
         shader, tiles = self.shader, self.tiles
         for g in range(tiles.quads):
             for other in range(tiles.across):
-                shader.line(f"high{g} = max(high{g}, peaks[y + {other * tiles.tile_quads + g * tiles.down}]);")
+                shader.line(f"high{g} = max(high{g}, peaks[{other}][{g}][y]);")
             shader.line(f"let fade{g} = exp(peak{g} - high{g});", f"peak{g} = high{g};", f"total{g} *= fade{g};")
             shader.line(*(f"{name} *= fade{g}.{lane};" for name, lane, _ in self._outputs(g)))
             for j in range(tiles.keys):
                 weight, exists = f"exp(score{g}_{j} - high{g})", self._key_exists(j)
                 shader.line(f"let weight{g}_{j} = {f'select(vec4f(), {weight}, {exists})' if exists else weight};")
-                place = f"(x + {j * tiles.across}) * {tiles.tile_quads + 1} + y + {g * tiles.down}"
-                shader.line(f"total{g} += weight{g}_{j};", f"weights[{place}] = weight{g}_{j};")
+                turns, turn = map(shader.text, unravel(self.x + j * tiles.across, (tiles.tile_keys, _KEYS_A_TURN)))
+                shader.line(f"total{g} += weight{g}_{j};", f"weights[{turns}][{turn}][{g}][y] = weight{g}_{j};")
 
     def _finish(self) -> None:
         shader, tiles = self.shader, self.tiles
-        shader.line(*(f"peaks[x * {tiles.tile_quads} + y + {g * tiles.down}] = total{g};" for g in range(tiles.quads)))
+        shader.line(*(f"peaks[x][{g}][y] = total{g};" for g in range(tiles.quads)))
         shader.barrier()
         for g in range(tiles.quads):
-            parts = (f"peaks[y + {other * tiles.tile_quads + g * tiles.down}]" for other in range(tiles.across))
+            parts = (f"peaks[{other}][{g}][y]" for other in range(tiles.across))
             shader.line(f"total{g} = {' + '.join(parts)};")
             for k, lane in enumerate(LANES):
                 row = f"row + 4 * y + {4 * g * tiles.down + k}"
@@ -307,7 +326,7 @@ def _estimate(tiles: _Tiles, batch: int, rows: int, keys: int, depth: int, width
     issue = products + 6 * reads + tiles.quads * (8 * tiles.across + 30 * tiles.keys)
     issue += 20 * tiles.tile_keys * (depth + width) // tiles.threads
     per_unit = math.ceil(workgroups / 132)
-    resident = min(per_unit, max(1, 6000 // sum(tiles.shared(depth, width).values())))
+    resident = min(per_unit, max(1, 6000 // tiles.shared_quads(depth, width)))
     cycles = math.hypot(per_unit * tiles.threads / 128 * issue, math.ceil(per_unit / resident) * (issue + 1000))
     return steps * cycles / 1700 + (3.5 + batch * rows * width * tiles.splits / 5e4) * (tiles.splits > 1)
 
@@ -319,7 +338,7 @@ def attention(node: Node, target: Target) -> list[Candidate]:
     options = [
         replace(tiles, splits=splits)
         for tiles in _TILES
-        if 16 * sum(tiles.shared(depth, width).values()) <= target.workgroup_bytes
+        if 16 * tiles.shared_quads(depth, width) <= target.workgroup_bytes
         and tiles.quads * math.ceil(width / tiles.across) <= 4
         for splits in (1, 2, 3, 4, 8, 16, 64)
         # Splitting is for filling the GPU, and for keeping loops short of some software drivers' limit.

@@ -6,6 +6,7 @@ times a vector. Both can split the depth among a workgroup's threads (`slices`),
 """
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from anygpu.expr import (
     divisible,
     less,
     minimum,
+    variable,
 )
 from anygpu.kernels.gemm_tiles import Tiling
 from anygpu.kernels.inline import guarded
@@ -118,7 +120,7 @@ class _Kernel:
             shader.line(f"let steps = {shader.text(self.steps)};")
         shader.line(*(f"var sum{i}_{j} = {self.vector}();" for i, j in self.sums))
         if tiling.shared_quads:
-            shader.shared("tile", self.vector, tiling.shared_quads)
+            shader.shared("tile", self.vector, *tiling.shared_shape)
         if tiling.staged:
             self._staged()
         else:
@@ -189,52 +191,68 @@ class _Kernel:
         copies = []
         for operand, count in (("a", tiling.tile_rows * depth // together), ("b", 4 * depth * width)):
             for first in range(0, count, tiling.threads):
-                name, item = f"{operand}{first // tiling.threads}", f"(local_index + {first}u)"
-                test = f"if (thread < {count - first}) " if count - first < tiling.threads else ""
+                name, item = f"{operand}{first // tiling.threads}", _counter(first, min(count - first, tiling.threads))
+                test = f"if (thread < {count - first})" if count - first < tiling.threads else ""
                 if operand == "b":
-                    load = f"fetch_b(batch, 4 * k + i32({item} / {width}u), quad + i32({item} % {width}u))"
-                    place = f"thread + {depth * tiling.a_pitch + first}"
-                    copies.append(_Copy(operand, test, {name: load}, {place: name}))
+                    k, quad = item // width, item % width
+                    load = f"fetch_b(batch, 4 * k + {self.shader.text(k)}, quad + {self.shader.text(quad)})"
+                    vector = k % 4 * tiling.quads + quad // tiling.across
+                    copies.append(
+                        _Copy(operand, test, {name: load}, {self._b(k // 4, vector, quad % tiling.across): name})
+                    )
                     continue
-                m, k = f"i32({item} / {depth}u)", f"i32({item} % {depth}u)"
-                if tiling.turned:
-                    m = f"i32({item} / {depth}u + {item} / {depth * down}u * {3 * down}u)"
-                loads = {f"{name}_{i}": f"fetch_a(batch, row + {m} + {i * down}, k + {k})" for i in range(together)}
+                k, y, vector = item % depth, item // depth % down, item // (depth * down) * together
+                loads = {
+                    f"{name}_{i}": f"fetch_a(batch, row + {self.shader.text(y + (vector + i) * down)}, k + {self.shader.text(k)})"
+                    for i in range(together)
+                }
                 turned = [f"{self.vector}({', '.join(f'{row}.{lane}' for row in loads)})" for lane in LANES]
                 values = turned if tiling.turned else list(loads)
-                places = {f"{k} * {tiling.a_pitch} + {m} + {i * down}": value for i, value in enumerate(values)}
-                copies.append(_Copy(operand, test, loads, places))
+                copies.append(_Copy(operand, test, loads, {self._a(k, vector + i, y): v for i, v in enumerate(values)}))
         return copies
+
+    def _a(self, k: Dim, vector: Dim, y: Dim) -> str:
+        """Where the threads of line `y` find one of their vectors for a step's quad of depth `k`."""
+        tiling = self.tiling
+        column = (vector // tiling.bundle * tiling.slices + k // tiling.unroll) * tiling.a_pitch + y
+        return self._entry(vector % tiling.bundle * tiling.unroll + k % tiling.unroll, column)
+
+    def _b(self, k: Dim, vector: Dim, x: Dim) -> str:
+        tiling = self.tiling
+        column = tiling.a_columns + (vector // tiling.bundle * tiling.slices + k // tiling.unroll) * tiling.across + x
+        return self._entry(k % tiling.unroll * tiling.bundle + vector % tiling.bundle, column)
+
+    def _entry(self, line: Dim, column: Dim) -> str:
+        return f"tile[{self.shader.text(line)}][{'stage + ' * (self.tiling.stages == 2)}{self.shader.text(column)}]"
 
     def _staged(self) -> None:
         """The next step's operands wait in registers while this step's are multiplied."""
         shader, tiling, copies = self.shader, self.tiling, self._copies()
-        width, pitch = tiling.tile_quads, tiling.a_pitch
-        b_start = tiling.step_quads * pitch
+        y, x, part = variable("y", tiling.down), variable("x", tiling.across), variable("part", tiling.slices)
 
         def fetch() -> None:
             for _, test, loads, _ in copies:
-                shader.line(f"{test}{{ {' '.join(f'next_{name} = {load};' for name, load in loads.items())} }}")
+                lines = [f"next_{name} = {load};" for name, load in loads.items()]
+                shader.line(*([f"{test} {{ {' '.join(lines)} }}"] if test else lines))
             shader.line(f"k += {tiling.step_quads};")
 
         shader.line("var k = start;")
         shader.line(*(f"var next_{name}: Fetched_{copy.operand};" for copy in copies for name in copy.loads))
         fetch()
         with shader.loop("step", "steps"):
-            shader.line(f"let stage = {f'(step & 1) * {tiling.stage_quads}' if tiling.stages == 2 else 0};")
+            if tiling.stages == 2:
+                shader.line(f"let stage = (step & 1) * {tiling.stage_columns};")
             for operand, test, loads, places in copies:
                 with shader.block(test):
                     shader.line(*(f"let {name} = finish_{operand}(next_{name});" for name in loads))
-                    shader.line(*(f"tile[stage + {at}] = {value};" for at, value in places.items()))
+                    shader.line(*(f"{place} = {value};" for place, value in places.items()))
             shader.barrier()
             if not at_most(self.steps, 1):
                 with shader.when("step + 1 < steps"):
                     fetch()
-            shader.line(f"let at_a = stage + part * {tiling.unroll * pitch} + y;")
-            shader.line(f"let at_b = stage + part * {tiling.unroll * 4 * width} + x + {b_start};")
             self._accumulate(
-                lambda turn, i: f"tile[at_a + {turn * pitch + i * tiling.down}]",
-                lambda turn, lane, j: f"tile[at_b + {(4 * turn + lane) * width + j * tiling.across}]",
+                lambda turn, i: self._a(part * tiling.unroll + turn, i, y),
+                lambda turn, lane, j: self._b(part * tiling.unroll + turn, lane * tiling.quads + j, x),
             )
             if tiling.stages == 1:
                 shader.barrier()
@@ -246,25 +264,32 @@ class _Kernel:
         shader, tiling = self.shader, self.tiling
         rows = tiling.exchanged_rows
         count = rows * tiling.down * tiling.tile_quads
+        y, x, part = variable("y", tiling.down), variable("x", tiling.across), variable("part", tiling.slices)
+        width = math.ceil(tiling.exchanged_quads / tiling.shared_shape[0])
+
+        def entry(place: Dim) -> str:
+            return f"tile[{shader.text(place // width)}][{shader.text(place % width)}]"
+
         for first in range(0, tiling.rows, rows):
             if first:
                 shader.barrier()
             for i, j in self.sums:
                 if first <= i < first + rows:
-                    place = (i - first) * tiling.down * tiling.tile_quads + j * tiling.across
-                    shader.line(f"tile[part * {count} + y * {tiling.tile_quads} + x + {place}] = sum{i}_{j};")
+                    place = ((i - first) * tiling.down + y) * tiling.tile_quads + j * tiling.across + x
+                    shader.line(f"{entry(part * count + place)} = sum{i}_{j};")
             shader.barrier()
             slices = tiling.slices
             while slices > 16 and count * 8 <= tiling.threads:
                 slices //= 8
+                thread = _counter(0, slices * count)
                 with shader.when(f"thread < {slices * count}"):
-                    terms = (f"tile[thread + {other * slices * count}]" for other in range(8))
-                    shader.line(f"tile[thread] = {' + '.join(terms)};")
+                    terms = (entry(thread + other * slices * count) for other in range(8))
+                    shader.line(f"{entry(thread)} = {' + '.join(terms)};")
                 shader.barrier()
-            with shader.loop("item", count, "thread", tiling.threads):
+            with shader.shared_out("item", count):
                 shader.split("item", {"m": rows * tiling.down, "n": tiling.tile_quads})
-                shader.line("var total = tile[item];")
-                shader.line(*(f"total += tile[item + {other * count}];" for other in range(1, slices)))
+                terms = (entry(variable("item", count) + other * count) for other in range(slices))
+                shader.line(f"let total = {' + '.join(terms)};")
                 self._store(f"row + m + {first * tiling.down}", "quad + n", "total")
 
     def _store(self, row: str, quad: str, value: str) -> None:
@@ -281,6 +306,11 @@ def multiply_add(total: str, scalar: str, vector: str, kind: Kind) -> str:
     return (
         f"{total} = fma(vec4f({scalar}), {vector}, {total});" if kind == "f32" else f"{total} += {scalar} * {vector};"
     )
+
+
+def _counter(first: int, count: int) -> Dim:
+    """The item that a thread takes, where `count` threads take one each from `first` on."""
+    return variable("thread", count) + first
 
 
 def _b_at(product: Product, batch: Dim, column: Dim, k: Dim) -> Expr:

@@ -47,13 +47,26 @@ class Tiling:
         return self.unroll * self.slices
 
     @property
-    def a_pitch(self) -> int:
-        """Padded, so that the threads which copy one row of A reach different banks."""
-        return self.tile_rows + max(1, 8 // self.step_quads)
+    def stage_quads(self) -> int:
+        return self.step_quads * (self.tile_rows + 4 * self.tile_quads)
 
     @property
-    def stage_quads(self) -> int:
-        return self.step_quads * (self.a_pitch + 4 * self.tile_quads)
+    def bundle(self) -> int:
+        """In a turn, a thread reads each operand's vectors in bundles of this many, from one column of the tile."""
+        return math.gcd(self.rows, 4 * self.quads)
+
+    @property
+    def a_pitch(self) -> int:
+        """Padded, so that the threads which copy one row of A reach different banks."""
+        return self.down + (self.slices > 1)
+
+    @property
+    def a_columns(self) -> int:
+        return self.rows // self.bundle * self.slices * self.a_pitch
+
+    @property
+    def stage_columns(self) -> int:
+        return self.a_columns + 4 * self.tile_quads // self.bundle * self.slices
 
     @property
     def exchanged_rows(self) -> int:
@@ -62,9 +75,22 @@ class Tiling:
         return max((rows for rows in range(1, self.rows + 1) if self.rows % rows == 0 and rows <= room), default=1)
 
     @property
+    def exchanged_quads(self) -> int:
+        return self.threads * self.quads * self.exchanged_rows if self.slices > 1 else 0
+
+    @functools.cached_property
+    def shared_shape(self) -> tuple[int, int]:
+        """Lines and columns of workgroup memory. A thread's place gives the column, so that lines are literals."""
+        if not self.staged:
+            return 1, self.exchanged_quads
+        lines, columns = self.bundle * self.unroll, self.stages * self.stage_columns
+        # The turns of one row of A then start in different banks.
+        columns = max(columns + (8 // self.unroll - columns) % 8, math.ceil(self.exchanged_quads / lines))
+        return lines, columns
+
+    @property
     def shared_quads(self) -> int:
-        exchange = self.threads * self.quads * self.exchanged_rows if self.slices > 1 else 0
-        return max(self.stages * self.stage_quads, exchange)
+        return math.prod(self.shared_shape)
 
     @functools.cached_property
     def name(self) -> str:
@@ -80,7 +106,7 @@ class Tiling:
 # fmt: off
 _TILINGS = [
     *(Tiling(*fields, stages=1, turned=True) for fields in [
-        (8, 4, 16, 8, 1, 4), (8, 2, 16, 8, 1, 4), (8, 2, 8, 8, 2, 4),
+        (16, 2, 8, 16, 1, 4), (8, 4, 16, 8, 1, 4), (8, 2, 16, 8, 1, 4), (8, 2, 8, 8, 2, 4), (8, 3, 16, 2, 4, 2),
     ]),
     *(Tiling(*fields, stages=2) for fields in [(8, 2, 16, 16, 1, 4), (6, 2, 16, 8, 1, 2)]),
     *(Tiling(*fields, stages=1) for fields in [
@@ -101,6 +127,8 @@ _UNITS = 132
 _MOST_STEPS = 4096
 # Microseconds that splitting must save, since its second launch is also one more shader to compile and to record.
 _SPLIT_MARGIN = 1.5
+# Where compiling is slow: microseconds that each 16 multiplications in a shader's text must save.
+_LENGTH_COST = 0.15
 
 
 @dataclass(frozen=True)
@@ -130,7 +158,16 @@ def ranked(extent: Extent, target: Target) -> list[Tiling]:
             if not crowded and (splits == 1 or steps >= 2 * splits) and (steps <= _MOST_STEPS * splits or splits == 64):
                 options.add(_varied(tiling, splits, tiling.unroll))
     cost = _software_cost if target.is_software else estimate
-    return sorted(options, key=lambda tiling: (cost(extent, tiling) + _SPLIT_MARGIN * (tiling.splits > 1), tiling.name))
+
+    def rank(tiling: Tiling) -> tuple[float, str]:
+        length = (
+            _LENGTH_COST
+            * target.compiles_slowly
+            * (tiling.unroll * tiling.rows * tiling.quads + 5 * (tiling.splits > 1))
+        )
+        return cost(extent, tiling) + length + _SPLIT_MARGIN * (tiling.splits > 1), tiling.name
+
+    return sorted(options, key=rank)
 
 
 @functools.cache

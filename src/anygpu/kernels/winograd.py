@@ -94,7 +94,8 @@ def winograd(node: Node, target: Target) -> tuple[list[Candidate], list[Candidat
                 name = f"Winograd: {side}x{side} tiles, {tiling.name}"
                 options.append((fixed + estimate(extent, tiling), name, functools.partial(_build, form, tiling)))
     whole = Extent(1, typical(product(node.shape[:-1])), outputs, 9 * inputs, True)
-    limit = 0 if target.is_software else (1 - _LEAST_GAIN) * estimate(whole, ranked(whole, target)[0])
+    is_welcome = not (target.is_software or target.compiles_slowly)
+    limit = is_welcome * (1 - _LEAST_GAIN) * estimate(whole, ranked(whole, target)[0])
     candidates = [Candidate(name, build) for _, name, build in sorted(options, key=lambda option: option[:2])]
     better = sum(cost < limit for cost, _, _ in options)
     return candidates[:better], candidates[better:]

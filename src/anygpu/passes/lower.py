@@ -14,19 +14,34 @@ from anygpu.passes.rewrite import Readers, rewrite
 _LARGE_WINDOW = 64
 # A row up to this long is sorted in about the time of a dispatch.
 _LONG_ROW = 1024
+# Loading this many elements as vectors, not one by one, saves more than a dispatch takes.
+_MANY_LOADS = 1 << 23
 
 
 def lower(graph: Graph[Tensor], has_kernel: Callable[[Tensor], bool]) -> Graph[Tensor]:
     def decompose(node: Tensor, readers: Readers) -> Tensor | None:
         return None if node.op == "input" or has_kernel(node) else node.decomposition(list(node.inputs))
 
-    return rewrite(graph, _trivial_transpose, _whole_pool, _large_pool, _narrow_scatter, _roomy_sort, decompose)
+    rules = (_trivial_transpose, _odd_channels, _whole_pool, _large_pool, _narrow_scatter, _roomy_sort)
+    return rewrite(graph, *rules, decompose)
 
 
 def _trivial_transpose(node: Tensor, readers: Readers) -> Tensor | None:
     if node.op == "transpose" and keeps_order(node.inputs[0].shape, node.attrs["order"]):
         return ops.emit("reshape", node.inputs, node.shape, node.dtype)
     return None
+
+
+def _odd_channels(node: Tensor, readers: Readers) -> Tensor | None:
+    """A picture that a convolution reads many times is first copied with each pixel in whole vectors."""
+    if node.op != "conv" or node.attrs["groups"] != 1 or not isinstance(channels := node.inputs[0].shape[-1], int):
+        return None
+    x, w = node.inputs
+    loads = typical(product(node.shape[:-1]) * product(w.shape[:-1]))
+    if channels % 4 == 0 or channels < 16 or not w.is_constant or loads < max(_MANY_LOADS, 8 * typical(x.size)):
+        return None
+    same, more = [(0, 0)] * (x.ndim - 2), (0, -channels % 4)
+    return ops.rebuild(node, [ops.stored(ops.pad(x, [(0, 0), *same, more])), ops.pad(w, [*same, more, (0, 0)])])
 
 
 def _whole_pool(node: Tensor, readers: Readers) -> Tensor | None:

@@ -75,11 +75,25 @@ class Shader:
         end = stop if isinstance(stop, str) else self.text(stop)
         return self.block(f"for (var {name} = {start}; {name} < {end}; {name} += {step})")
 
+    @contextlib.contextmanager
+    def shared_out(self, name: str, count: int) -> Iterator[None]:
+        """The workgroup's threads take the items in turn. A driver would unroll even a loop that runs once."""
+        if count > self.threads:
+            with self.loop(name, count, "thread", self.threads):
+                yield
+        else:
+            with self.when(f"thread < {count}", needed=count < self.threads):
+                self.line(f"let {name} = thread;")
+                yield
+
     def barrier(self) -> None:
         self.line("workgroupBarrier();")
 
-    def shared(self, name: str, element: str, count: int) -> None:
-        self.declare(f"var<workgroup> {name}: array<{element}, {count}>;")
+    def shared(self, name: str, element: str, *shape: int) -> None:
+        """Each index that is not a literal gets clamped. So in a hot loop `a[3][x]` beats `a[x + 24]` by far."""
+        for count in reversed(shape):
+            element = f"array<{element}, {count}>"
+        self.declare(f"var<workgroup> {name}: {element};")
 
     def declare(self, text: str) -> None:
         self._declarations.append(text)

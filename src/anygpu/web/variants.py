@@ -105,7 +105,7 @@ class _Tracer:
         observed = [np.array(words, INT32) for words in outcome]
         names = tuple(dict.fromkeys(self._subject.outputs.values()))
         traced = trace(source, examples, names, self._earlier, observed, pinning=False)
-        compiled = compile_graph(_in_words(traced), traced.signature, Target(), half=self._half)
+        compiled = compile_graph(_in_words(traced), traced.signature, Target(compiles_slowly=True), half=self._half)
         _require_bindable(compiled.plan, traced.signature.examples())
         reads = traced.signature.reads
         words = [[example(word) for word in read.words] for read in reads.values()]
