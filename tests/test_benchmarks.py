@@ -68,13 +68,14 @@ def test_only_a_whole_table_displaces_the_one_on_the_page():
 def test_models_get_means_and_variants_and_a_failed_cell_is_left_out_of_them():
     first = timed(anygpu=0.002, ort_default=0.009, ort_captured=0.004, anygpu_tuned=0.001, anygpu_f16=0.004)
     first["anygpu"].figures.update(weight_bytes=8e6, deviation=1e-6, first_seconds=3)
-    first["anygpu-f16"].figures.update(weight_bytes=4e6, deviation=2e-3)
+    first["anygpu-f16"].figures.update(weight_bytes=4e6, deviation=2e-3, plain_seconds=0.002)
+    first["anygpu-tuned"].figures.update(plain_seconds=0.003)
     first["ort-default"].figures.update(first_seconds=2)
     second = timed(anygpu=0.001, ort_captured=0.008) | {"anygpu-tuned": Cell(failure="it hung")}
     found = tables.sections(Results("", {}, [Row("a", "network", "", first), Row("b", "network", "", second)]))
     assert "Geometric mean: speed against ORT's best 4.00x." in found["models"]
-    assert "| a | 2.00 | 1.00 | 2.00x | 4.00 | 0.50x | 8.00 | 4.00 | 0.50x | 1.0e-06 | 2.0e-03 |" in found["models"]
-    assert "tuned speed 2.00x (1 of 2 models)" in found["models"] and "failed: it hung" in found["models"]
+    assert "| a | 1.00 | 3.00x | 4.00 | 0.50x | 8.00 | 4.00 | 0.50x | 1.0e-06 | 2.0e-03 |" in found["models"]
+    assert "tuned speed 3.00x (1 of 2 models)" in found["models"] and "failed: it hung" in found["models"]
     assert "| a | 3.00 | 2.00 | 1.50x |" in found["start-up"]
 
 

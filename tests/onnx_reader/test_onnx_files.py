@@ -5,9 +5,10 @@ import pickle
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from onnx_models import assert_same, build, floats, model_proto, node, run
+from onnx_models import Stored, assert_same, build, floats, model_proto, node, run, single_operator
 
 import anygpu
 from anygpu.formats import read
@@ -167,3 +168,16 @@ def test_a_damaged_byte_raises_only_anygpu_errors():
             except anygpu.Error:
                 refused += 1
     assert refused > len(data)
+
+
+def test_large_weights_are_views_of_the_files_bytes():
+    weights = floats(130, 130)
+    model = onnx.load_from_string(single_operator("MatMul", floats(2, 130), Stored(weights))[0])
+    model.graph.initializer[0].data_location = onnx.TensorProto.DEFAULT
+    data = model.SerializeToString()
+    (stored,) = read(data).program.weights.values()
+    np.testing.assert_array_equal(stored.attrs["value"], weights)
+    assert np.shares_memory(stored.attrs["value"], np.frombuffer(data, np.uint8))
+    for length in (len(data) // 2, len(data) - 30):
+        with pytest.raises(anygpu.ModelError, match="truncated"):
+            read(data[:length])

@@ -16,10 +16,11 @@ Fetch = Callable[[str], None]
 
 @dataclass
 class Folder:
-    """`path` is None for a model given as bytes."""
+    """`path` is None for a model given as bytes. `own` is the model's file, if that holds weights too."""
 
     path: Path | None
     fetch: Fetch | None = None
+    own: bytes = b""
     _fetched: set[Path] = field(default_factory=set)
 
     def read(self, location: str, stored: str, offset: int = 0, count: int | None = None) -> Array:

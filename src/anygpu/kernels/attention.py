@@ -190,7 +190,8 @@ class _Kernel:
         return [
             (
                 f"if (thread < {count - first}) " if count - first < threads else "",
-                *unravel(variable("thread", min(count - first, threads)) + first, (self.tiles.tile_keys, quads)),
+                (item := variable("thread", min(count - first, threads)) + first) // quads,
+                item % quads,
             )
             for first in range(0, count, threads)
         ]

@@ -202,9 +202,10 @@ class _Kernel:
                     )
                     continue
                 k, y, vector = item % depth, item // depth % down, item // (depth * down) * together
+                rows = [self.shader.text(y + (vector + i) * down) for i in range(together)]
                 loads = {
-                    f"{name}_{i}": f"fetch_a(batch, row + {self.shader.text(y + (vector + i) * down)}, k + {self.shader.text(k)})"
-                    for i in range(together)
+                    f"{name}_{i}": f"fetch_a(batch, row + {row}, k + {self.shader.text(k)})"
+                    for i, row in enumerate(rows)
                 }
                 turned = [f"{self.vector}({', '.join(f'{row}.{lane}' for row in loads)})" for lane in LANES]
                 values = turned if tiling.turned else list(loads)

@@ -90,8 +90,9 @@ def _import_wgpu() -> Any:
         atexit.register(_remove_if_own, os.environ["XDG_RUNTIME_DIR"], os.getpid())
     import wgpu
 
-    # Importing it makes the calls below quicker.
-    from anygpu.runtime import native  # noqa: F401
+    from anygpu.runtime.quick_import import import_backend
+
+    import_backend()
 
     return wgpu
 

@@ -15,9 +15,6 @@ from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from anygpu.dtypes import Array
 from anygpu.errors import DeviceError
-from anygpu.runtime import quick_types
-
-quick_types.install(ffi)
 
 # A sleeping thread takes some 50 microseconds to wake, so a wait on hardware begins by polling for this long.
 POLLING_SECONDS = 0.003

@@ -1,9 +1,11 @@
 """Spends a time budget on a model's kernels, the costliest first."""
 
+import functools
 import math
 import os
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -35,7 +37,7 @@ def tune(
     try:
         engine.choose = first_candidate
         untuned = _replayed(engine, feeds, outputs)
-        trials = _trials(engine, feeds, outputs)
+        trials = _trials(engine, feeds, outputs, may_add_dispatches=_recording_seconds(engine) < untuned(0) / 2)
         _search(list(trials.values()), untuned, deadline, progress)
         found = {key: trial for key, trial in trials.items() if trial.tried}
         winners = {key: trial.winner.name for key, trial in found.items() if trial.winner}
@@ -74,7 +76,16 @@ def _in_turns(first: Callable[[float], float], second: Callable[[float], float])
     return before, after
 
 
-def _trials(engine: GpuEngine, feeds: Feeds, outputs: tuple[str, ...]) -> dict[str, Trial]:
+def _recording_seconds(engine: GpuEngine) -> float:
+    from anygpu.runtime.native import Commands
+
+    assert engine.latest is not None
+    record = functools.partial(Commands, engine.gpu.device, engine.latest.player.replay.commands)
+    with engine.gpu.session():
+        return min(timeit.repeat(record, repeat=3, number=1))
+
+
+def _trials(engine: GpuEngine, feeds: Feeds, outputs: tuple[str, ...], may_add_dispatches: bool) -> dict[str, Trial]:
     """One for each distinct kernel that has a choice."""
     traced = engine.trace(examples_of({**feeds, **engine.state}), outputs)
     trials: dict[str, Trial] = {}
@@ -82,7 +93,7 @@ def _trials(engine: GpuEngine, feeds: Feeds, outputs: tuple[str, ...]) -> dict[s
         if (key := signature(group.root)) in trials:
             trials[key].uses += 1
         elif len(kernels.candidates(group, engine.target)) > 1:
-            trials[key] = Trial(engine, group, traced.signature.examples())
+            trials[key] = Trial(engine, group, traced.signature.examples(), may_add_dispatches)
     return trials
 
 

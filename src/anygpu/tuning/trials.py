@@ -33,6 +33,8 @@ class Trial:
     engine: GpuEngine
     group: Group
     symbols: Mapping[str, int]
+    # False where the host takes about as long to record a run as the GPU does to play it.
+    may_add_dispatches: bool = True
     uses: int = 1
     tried: int = 0
     rejected: list[str] = field(default_factory=list)
@@ -63,6 +65,8 @@ class Trial:
         right = {}
         for candidate, plan in zip(challengers, plans):
             self.tried += 1
+            if plan is not None and not self.may_add_dispatches and len(plan.plan.steps) > len(compiled.plan.steps):
+                continue
             if plan is not None and (player := self._checked(plan, feeds, expected)) is not None:
                 right[candidate] = player
             else:

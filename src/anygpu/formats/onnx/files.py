@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import ModelProto
 
 from anygpu.errors import ModelError, quoted
+from anygpu.formats.onnx.wire import without_weights
 
 _FOREIGN = {
     rb"version https://git-lfs": "a git-LFS pointer, which `git lfs pull` replaces with the real file",
@@ -29,19 +30,20 @@ _EXPECTED = "expected an ONNX, TensorFlow.js or TFLite model"
 _ONNX_START = b"\x08"
 
 
-def parse_model(model: Path | bytes) -> ModelProto:
+def parse_model(model: Path | bytes) -> tuple[ModelProto, bytes]:
+    """The model, and the bytes in which its large weights stay."""
     subject = quoted(model) if isinstance(model, Path) else "the data given"
     data = _contents(model) if isinstance(model, Path) else model
     if not data:
         raise ModelError(f"{subject} is empty; {_EXPECTED}.")
     proto = ModelProto()
     try:
-        proto.ParseFromString(data)
+        proto.ParseFromString(without_weights(data))
     except DecodeError:
         proto.Clear()
     # The opset is stored after the graph, so a file cut between the two still parses.
     if proto.HasField("graph") and proto.opset_import:
-        return proto
+        return proto, data
     for pattern, kind in _FOREIGN.items():
         if re.match(pattern, data[:4096], re.DOTALL):
             raise ModelError(f"{subject} seems to be {kind}; {_EXPECTED}.")

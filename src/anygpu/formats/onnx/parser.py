@@ -1,5 +1,6 @@
 """Turns a graph into a Program, checking each node against ONNX's schema and its operator's signature."""
 
+import itertools
 import typing
 from collections import Counter
 from collections.abc import Sequence, Set
@@ -11,9 +12,9 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 from anygpu.dtypes import FLOAT32, INT64, DType
 from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.formats.folder import Folder
-from anygpu.formats.onnx.program import Program, Step
+from anygpu.formats.onnx.program import RUN_COUNT, Program, Step
 from anygpu.formats.onnx.registry import DEFAULT_DOMAINS, Operator, find_operator
-from anygpu.formats.onnx.schemas import Schema, find_schema
+from anygpu.formats.onnx.schemas import Schema, find_schema, schema_of
 from anygpu.formats.onnx.structure import defined_names, node_name, running_order, stored_tensors, subgraphs, text
 from anygpu.formats.onnx.weights import dtype_of, read_array
 from anygpu.operations import Tensor, constant
@@ -25,6 +26,7 @@ class Parser:
     def __init__(self, opset: int, folder: Folder) -> None:
         self._opset, self._folder = opset, folder
         self.operators: Counter[str] = Counter()
+        self._random_nodes = itertools.count()
         self._lacking: dict[tuple[str, str], list[str]] = {}
 
     def refuse(self, what: str, noun: str, name: str) -> None:
@@ -55,6 +57,7 @@ class Parser:
             needed.difference_update(outputs)
             if step := self._step(node, list(filter(None, outputs)) if branches else outputs, branches):
                 steps.append(step)
+                needed.update([] if step.salt is None else [RUN_COUNT])
         stored = stored_tensors(graph)
         weights = {}
         for name in sorted(needed & stored.keys()):
@@ -70,8 +73,11 @@ class Parser:
         kind = quoted(node.op_type if standard else f"{node.domain}.{node.op_type}")[1:-1]
         self.operators[kind] += 1
         name = node_name(node)
-        operator = find_operator(node.op_type, self._opset) if standard else None
-        if operator is None or (schema := find_schema(node.op_type, self._opset)) is None:
+        operator = find_operator(node.op_type if standard else f"{node.domain}.{node.op_type}", self._opset)
+        if (
+            operator is None
+            or (schema := find_schema(node.op_type, self._opset) if standard else schema_of(operator)) is None
+        ):
             self.refuse(f"operator {kind}", "node", name)
             return None
         schema.check(node)
@@ -86,7 +92,8 @@ class Parser:
             if parameter not in attributes:
                 raise ModelError(f"node {quoted(name)} ({kind}) lacks its attribute {quoted(parameter)}.")
         attributes = {key: value for key, value in attributes.items() if key not in branches}
-        return Step(name, kind, operator.function, inputs, attributes, branches, outputs)
+        salt = next(self._random_nodes) if "noise" in operator.attributes else None
+        return Step(name, kind, operator.function, inputs, attributes, branches, outputs, salt)
 
     def _attributes(self, node: NodeProto, operator: Operator, schema: Schema) -> dict[str, Any] | None:
         """The node's attributes as its function takes them, or None if any is refused."""

@@ -11,6 +11,10 @@ from anygpu import ir
 from anygpu.errors import Error, InputError, ModelError, quoted
 from anygpu.formats.onnx.registry import Function
 from anygpu.operations import Tensor
+from anygpu.operations.noise import noise_key
+
+# The state that counts runs, so that each draws other random numbers.
+RUN_COUNT = "\0run count"
 
 
 @dataclass(frozen=True)
@@ -24,13 +28,16 @@ class Step:
     branches: Mapping[str, Program]
     # In the order of the function's results, with "" for one that is not wanted.
     outputs: Sequence[str]
+    # Tells the nodes that draw random numbers apart.
+    salt: int | None = None
 
     def trace(self, values: dict[str, Tensor]) -> None:
         inputs = [values[source] if isinstance(source, str) else source for source in self.inputs]
         branches = {name: functools.partial(branch.trace, values) for name, branch in self.branches.items()}
         try:
             with ir.tracing(self.name):
-                returned = self.function(*inputs, **self.attributes, **branches)
+                noise = {} if self.salt is None else {"noise": noise_key(values[RUN_COUNT], self.salt)}
+                returned = self.function(*inputs, **self.attributes, **branches, **noise)
         except Error as error:
             raise type(error)(f"{self._subject}: {error}") from error
         except (ArithmeticError, IndexError, ValueError) as error:

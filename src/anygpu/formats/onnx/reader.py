@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, TensorShapeProto, ValueInfoProto
 
 from anygpu import ir
@@ -14,7 +15,7 @@ from anygpu.formats.folder import Fetch, Folder
 from anygpu.formats.onnx.files import parse_model
 from anygpu.formats.onnx.functions import inline_functions
 from anygpu.formats.onnx.parser import Parser
-from anygpu.formats.onnx.program import Program
+from anygpu.formats.onnx.program import RUN_COUNT, Program
 from anygpu.formats.onnx.registry import DEFAULT_DOMAINS, NEWEST_OPSET, find_operator
 from anygpu.formats.onnx.structure import defined_names, stored_tensors, text
 from anygpu.formats.onnx.weights import dtype_of
@@ -45,16 +46,17 @@ class OnnxSource:
                 raise InputError(f"input {quoted(info.name)} is missing.")
         # Else the first node to read an input would be named as its source.
         ir.attribute(inputs.values(), [])
-        return dict(zip(self.program.outputs, self.program.trace(inputs)))
+        results = dict(zip(self.program.outputs, self.program.trace(inputs)))
+        return results | {name: inputs[name] + 1 for name in self.state}
 
 
 def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: Fetch | None = None) -> Source:
     """Parse a model, keeping what `outputs` need. What anygpu lacks is listed in the result, and not raised."""
-    proto = parse_model(model)
+    proto, data = parse_model(model)
     inline_functions(proto)
     graph = proto.graph
     opset = _opset(proto)
-    parser = Parser(opset, Folder(model.parent if isinstance(model, Path) else None, fetch))
+    parser = Parser(opset, Folder(model.parent if isinstance(model, Path) else None, fetch, data))
     program = parser.program(graph, _wanted(graph, outputs))
 
     declared = {value.name: value for value in (*graph.value_info, *graph.output, *graph.input)}
@@ -78,6 +80,7 @@ def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: 
         unsupported=(*too_new, *parser.unsupported()),
         metadata=_metadata(proto),
         program=program,
+        state={RUN_COUNT: np.zeros((), np.uint32)} if RUN_COUNT in needed else {},
     )
 
 

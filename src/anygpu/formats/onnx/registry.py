@@ -3,7 +3,9 @@
 Positional parameters are the inputs, None where one is left out. An attribute that a later opset turned into an
 input arrives as that input, so one function serves both. Keyword-only parameters are the attributes, and their
 annotations say how to read them: `Literal` lists the supported values, `DType` is an element type, `Tensor` a
-constant, and `Branch` a subgraph. The keyword `output_count` is how many outputs the node has.
+constant, and `Branch` a subgraph. The keyword `output_count` is how many outputs the node has, and
+`noise` a key for random numbers, which differs between nodes and between runs. Outside the standard domain, an
+operator's name begins with its domain: "com.microsoft.Gelu".
 """
 
 import functools
@@ -44,7 +46,7 @@ class Operator:
     def required(self) -> list[str]:
         """The attributes that have no default."""
         defaults = inspect.getfullargspec(self.function).kwonlydefaults or {}
-        return [name for name in self.attributes if name not in defaults]
+        return [name for name in self.attributes if name not in defaults and name != "noise"]
 
 
 OPERATORS: dict[str, list[Operator]] = {}

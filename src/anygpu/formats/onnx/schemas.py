@@ -1,28 +1,30 @@
 """Checks a node's inputs, outputs and attribute types against ONNX's specification."""
 
 import functools
-from typing import cast
+import inspect
+from dataclasses import dataclass
+from typing import cast, get_args
 
 from onnx import AttributeProto, NodeProto, defs
 
+from anygpu.dtypes import INT32_MAX
 from anygpu.errors import ModelError, quoted
+from anygpu.formats.onnx.registry import Operator
 from anygpu.formats.onnx.structure import node_name
 
 # Exporters leave out Resize's roi and scales even in the opset that requires them.
 _LAX = {("Resize", 1), ("Resize", 2)}
 
 
+@dataclass(frozen=True)
 class Schema:
     """What ONNX's specification asks of a node, copied out because each look into it is slow."""
 
-    def __init__(self, schema: defs.OpSchema) -> None:
-        self.attributes = {name: int(cast(int, attribute.type)) for name, attribute in schema.attributes.items()}
-        self._required = [name for name, attribute in schema.attributes.items() if attribute.required]
-        self._optional = [formal.option == defs.OpSchema.FormalParameterOption.Optional for formal in schema.inputs]
-        self._counts = {
-            "input": (schema.min_input, schema.max_input),
-            "output": (schema.min_output, schema.max_output),
-        }
+    # Each attribute's type, or None where that is not checked.
+    attributes: dict[str, int | None]
+    _required: list[str]
+    _optional: list[bool]
+    _counts: dict[str, tuple[int, int]]
 
     def check(self, node: NodeProto) -> None:
         if fault := self._fault(node):
@@ -39,7 +41,7 @@ class Schema:
                 return f"leaves out its input {position}, which is required"
         types = {attribute.name: 0 if attribute.ref_attr_name else attribute.type for attribute in node.attribute}
         for name, found in types.items():
-            if found != (expected := self.attributes.get(name, found)):
+            if found != (expected := self.attributes.get(name) or found):
                 describe = AttributeProto.AttributeType.Name
                 return f"has attribute {quoted(name)} of type {describe(found)}, where {describe(expected)} is expected"
         return next((f"lacks its attribute {quoted(name)}" for name in self._required if name not in types), None)
@@ -50,5 +52,24 @@ def find_schema(op_type: str, opset: int) -> Schema | None:
     """ONNX Runtime's optimiser writes operators, such as LayerNormalization, into opsets older than their first."""
     for version in range(opset, max(opset, defs.onnx_opset_version()) + 1):
         if defs.has(op_type, version):
-            return Schema(defs.get_schema(op_type, version))
+            return _copied(defs.get_schema(op_type, version))
     return None
+
+
+def _copied(schema: defs.OpSchema) -> Schema:
+    return Schema(
+        {name: int(cast(int, attribute.type)) for name, attribute in schema.attributes.items()},
+        [name for name, attribute in schema.attributes.items() if attribute.required],
+        [formal.option == defs.OpSchema.FormalParameterOption.Optional for formal in schema.inputs],
+        {"input": (schema.min_input, schema.max_input), "output": (schema.min_output, schema.max_output)},
+    )
+
+
+@functools.cache
+def schema_of(operator: Operator) -> Schema:
+    """For a domain of which ONNX has no specification: what the operator's function takes."""
+    spec = inspect.getfullargspec(operator.function)
+    least = len(spec.args) - len(spec.defaults or ())
+    optional = [type(None) in get_args(spec.annotations[name]) for name in spec.args]
+    counts = {"input": (least, INT32_MAX if spec.varargs else len(spec.args)), "output": (1, INT32_MAX)}
+    return Schema(dict.fromkeys(operator.attributes), [], optional, counts)

@@ -9,6 +9,7 @@ from anygpu.dtypes import FLOAT16, INT64, Array, DType
 from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.formats.folder import Folder
 from anygpu.formats.onnx.structure import text
+from anygpu.formats.onnx.wire import OWN_BYTES
 
 # Each element type, and the field that holds its values when they are not raw bytes.
 _TYPES: dict[int, tuple[str, str]] = {
@@ -73,6 +74,8 @@ def _external(entries: dict[str, str], dtype: DType, count: int, subject: str, f
     if not (offset.isdecimal() and length.isdecimal()):
         raise ModelError(f"{stored}, at an invalid offset {quoted(offset)} or length {quoted(length)}.")
     _check_length(int(length), needed, "bytes", subject)
+    if location == OWN_BYTES and int(offset) + needed <= len(folder.own):
+        return np.frombuffer(folder.own, dtype, count, int(offset))
     return folder.read(location, stored, int(offset), needed).view(dtype)
 
 

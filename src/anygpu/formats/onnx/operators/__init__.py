@@ -1,19 +1,11 @@
 """One function an ONNX operator, one file a family. Importing a file registers its operators."""
 
-from anygpu.formats.onnx.operators import (  # noqa: F401
-    activations,
-    arithmetic,
-    attention,
-    control,
-    indexing,
-    linear,
-    movement,
-    norms,
-    reductions,
-    resize,
-    shapes,
-    windows,
-)
+import importlib
+import pkgutil
+
 from anygpu.formats.onnx.registry import OPERATORS
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
 
 __all__ = ["OPERATORS"]

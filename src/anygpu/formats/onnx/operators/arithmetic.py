@@ -4,7 +4,6 @@ import functools
 from typing import Literal
 
 from anygpu import operations as ops
-from anygpu.dtypes import DType
 from anygpu.formats.onnx.operators.operands import scalar, widened
 from anygpu.formats.onnx.registry import Function, operator
 from anygpu.operations import Tensor
@@ -135,14 +134,3 @@ def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 def clip(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
     low, high = (None if bound is None else ops.cast(scalar(bound, "a bound"), x.dtype) for bound in (min, max))
     return ops.clip(x, low, high)
-
-
-# `saturate` and `round_mode` apply only to the float8 types, which are refused.
-@operator("Cast")
-def cast(x: Tensor, *, to: DType, saturate: bool = True, round_mode: str = "up") -> Tensor:
-    return ops.cast(x, to)
-
-
-@operator("CastLike")
-def cast_like(x: Tensor, like: Tensor, *, saturate: bool = True, round_mode: str = "up") -> Tensor:
-    return ops.cast(x, like.dtype)
