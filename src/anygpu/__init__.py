@@ -1,5 +1,9 @@
 """anygpu compiles neural networks to GPU shaders, and runs them on any GPU through WebGPU."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from anygpu import ops
 from anygpu.engine import Statistics
 from anygpu.errors import AnygpuWarning, DeviceError, Error, InputError, ModelError, UnsupportedError
@@ -36,3 +40,13 @@ __all__ = [
     "ops",
     "tensor",
 ]
+
+if TYPE_CHECKING:
+    from anygpu import backend as backend
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        # The backend imports onnx, which is slow to import and which the other formats do not need.
+        if name == "backend":
+            return importlib.import_module("anygpu.backend")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
