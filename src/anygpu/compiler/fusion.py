@@ -88,10 +88,13 @@ class _Scheduler:
         return Schedule([kernel.group for kernel in sorted(self.kernels, key=lambda k: k.position)], self.aliases)
 
     def _add_heavy(self, root: Node) -> None:
-        if root.op == "copy":
-            kernel = self._new_kernel(Group(root.inputs[0], root), root)
+        if root.op in ("copy", "append"):
+            kernel = self._new_kernel(Group(root.inputs[-1], root), root)
             self.computed_by[root], kernel.buffers = kernel, self._buffers([root])
-            self.reads[root.inputs[0]].add((kernel, (), _Accepts.ANYTHING))
+            self.reads[root.inputs[-1]].add((kernel, (), _Accepts.ANYTHING))
+            if root.op == "append":
+                self.aliases[root] = root.inputs[0]
+                kernel.group.offsets = (0, root.inputs[0].shape[1]) + (0,) * (root.ndim - 2)
             return
         epilogue = [] if root.op == "scatter" else self._epilogue(root)
         members = [root, *epilogue]

@@ -25,6 +25,7 @@ class Bindings:
     ) -> None:
         self._gpu, self._plan = gpu, plan
         self._buffers: list[Any] = [None] * len(plan.buffers)
+        self.lent: dict[int, Any] = {}
         self._groups: dict[int, tuple[list[Any], Any]] = {}
         # Each step's last call, with the symbols that it was made for, until a buffer grows.
         self._calls: dict[int, tuple[Symbols | None, Call]] = {}
@@ -54,6 +55,13 @@ class Bindings:
             if present is not None:
                 self._calls = {}
         return self._buffers[number]
+
+    def lend(self, buffers: Mapping[int, Any]) -> None:
+        """Bind these in place of the plan's own, until the next call."""
+        if buffers != self.lent:
+            for number in {*self.lent, *buffers}:
+                self._buffers[number] = buffers.get(number)
+            self.lent, self._calls = dict(buffers), {}
 
     def call(self, step: Dispatch, symbols: Symbols) -> Call:
         known = self._calls.get(id(step))

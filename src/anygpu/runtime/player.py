@@ -16,11 +16,13 @@ from anygpu.plan import Plan, Port, resolve
 from anygpu.runtime.bindings import Bindings, Symbols, grown
 from anygpu.runtime.gpu import Gpu
 from anygpu.runtime.native import POLLING_SECONDS, Call, Commands, Copy, Staging
-from anygpu.runtime.resident import Resident
+from anygpu.runtime.resident import Lent, Resident
 from anygpu.runtime.timing import has_timestamps, time_groups
 from anygpu.stopwatch import mark
 
 _READ_BYTES = 256
+# Each move to a larger buffer means new bind groups.
+_LEAST_ROOM = 1 << 20
 
 
 class GuardError(Exception):
@@ -165,11 +167,30 @@ class Player:
         spans = _spans([*(port for port in used if not isinstance(feeds[port.name], Resident)), *self._status], symbols)
         symbols, upload = dict(symbols), self._stage("inputs", _extent(spans)).buffer
         run = _Run(symbols, spans, [], Replay(symbols))
+        resident = [(s, x) for s in _spans(used, symbols) if isinstance(x := feeds[s.port.name], Resident)]
+        lent = {span.port.buffer or 0: value for span, value in resident if isinstance(value, Lent)}
+        self._bindings.lend({number: self._room(value, number, run) for number, value in lent.items()})
+        run.commands += [
+            Copy(value.buffer, 0, self._buffer(span, run), 0, span.padded)
+            for span, value in resident
+            if not isinstance(value, Lent)
+        ]
         run.commands += [Copy(upload, span.start, self._buffer(span, run), 0, span.padded) for span in spans]
-        for span in _spans(used, symbols):
-            if isinstance(value := feeds[span.port.name], Resident):
-                run.commands.append(Copy(value.buffer, 0, self._buffer(span, run), 0, span.padded))
         return run
+
+    def _room(self, value: Lent, number: int, run: _Run) -> Any:
+        """The tensor's buffer, or a copy with room for what this run appends and for as much again."""
+        ports = [port for port in (*self._plan.inputs, *self._plan.outputs) if port.buffer == number]
+        needed = max(span.size + -span.size % 16 for span in _spans(ports, run.symbols))
+        if needed <= value.buffer.size:
+            return value.buffer
+        if needed > (limit := self._gpu.target.binding_bytes):
+            raise UnsupportedError(
+                f"{self._plan.buffers[number].name} takes {needed:,} bytes, but one binding {limit:,}."
+            )
+        buffer = self._gpu.allocate(min(max(2 * needed, _LEAST_ROOM), limit))
+        run.commands.append(Copy(value.buffer, 0, buffer, 0, value.buffer.size))
+        return buffer
 
     def _play(self, block: Sequence[steps.Step], run: _Run) -> None:
         for step in block:
@@ -215,12 +236,15 @@ class Player:
         run.outputs = _spans([*(port for port in ports if port.name not in keep), *self._status], run.symbols)
         download = self._stage("outputs", _extent(run.outputs)).buffer
         run.commands += [Copy(self._buffer(s, run), 0, download, s.start, s.padded) for s in run.outputs if s.size]
-        kept = {}
+        kept: dict[str, Resident] = {}
         for span in _spans([port for port in ports if port.name in keep], run.symbols):
-            buffer, port = self._gpu.allocate(span.padded) if span.size else None, span.port
-            if span.size:
+            port, kind, buffer = span.port, Resident, None
+            if port.buffer in self._bindings.lent:
+                kind, buffer = Lent, self._buffer(span, run)
+            elif span.size:
+                buffer = self._gpu.allocate(span.size + -span.size % 16)
                 run.commands.append(Copy(self._buffer(span, run), 0, buffer, 0, span.padded))
-            kept[port.name] = Resident(self._gpu, buffer, span.shape, np.dtype(port.dtype), np.dtype(port.stored))
+            kept[port.name] = kind(self._gpu, buffer, span.shape, np.dtype(port.dtype), np.dtype(port.stored))
         return kept
 
     def _buffer(self, span: _Span, run: _Run) -> Any:

@@ -27,3 +27,7 @@ class Resident:
         with self.gpu.session():
             raw = self.gpu.device.queue.read_buffer(self.buffer)
         return np.frombuffer(raw, self.stored, int(np.prod(self.shape))).reshape(self.shape).astype(self.dtype)
+
+
+class Lent(Resident):
+    """A plan binds its buffer, and not a copy. It may append to the tensor there, which leaves the tensor as it is."""
