@@ -16,7 +16,7 @@ from anygpu.plan import Plan, Port, resolve
 from anygpu.runtime.bindings import Bindings, Symbols, grown
 from anygpu.runtime.gpu import Gpu
 from anygpu.runtime.native import POLLING_SECONDS, Call, Commands, Copy, Staging
-from anygpu.runtime.resident import Lent, Resident
+from anygpu.runtime.resident import Resident
 from anygpu.runtime.timing import has_timestamps, time_groups
 from anygpu.stopwatch import mark
 
@@ -128,7 +128,7 @@ class Player:
     def _run(self, feeds: Mapping[str, Array | Resident], symbols: Symbols, keep: Collection[str]) -> dict[str, Any]:
         reusable = self._straight and not keep and not any(isinstance(value, Resident) for value in feeds.values())
         last = self._last if reusable and self._last is not None and self._last.symbols == symbols else None
-        run = last or self._begin(feeds, symbols)
+        run = last or self._begin(feeds, symbols, keep)
         mark(stopwatch.UPLOAD)
         upload = self._staging["inputs"]
         staged = upload.wait()
@@ -161,34 +161,36 @@ class Player:
         results.update((span.port.name, array) for span, array in zip(run.outputs, arrays))
         return {port.name: results[port.name] for port in self._plan.outputs}
 
-    def _begin(self, feeds: Mapping[str, Array | Resident], symbols: Symbols) -> _Run:
+    def _begin(self, feeds: Mapping[str, Array | Resident], symbols: Symbols, keep: Collection[str]) -> _Run:
         mark(stopwatch.RECORDING)
         used = [port for port in self._plan.inputs if port.buffer is not None]
         spans = _spans([*(port for port in used if not isinstance(feeds[port.name], Resident)), *self._status], symbols)
         symbols, upload = dict(symbols), self._stage("inputs", _extent(spans)).buffer
         run = _Run(symbols, spans, [], Replay(symbols))
         resident = [(s, x) for s in _spans(used, symbols) if isinstance(x := feeds[s.port.name], Resident)]
-        lent = {span.port.buffer or 0: value for span, value in resident if isinstance(value, Lent)}
+        # A tensor that is given back, as it is or with more appended, stays in the buffer where it is.
+        returned = {port.buffer for port in self._plan.outputs if port.name in keep}
+        lent = {span.port.buffer or 0: value for span, value in resident if span.port.buffer in returned}
         self._bindings.lend({number: self._room(value, number, run) for number, value in lent.items()})
         run.commands += [
             Copy(value.buffer, 0, self._buffer(span, run), 0, span.padded)
             for span, value in resident
-            if not isinstance(value, Lent)
+            if span.port.buffer not in lent
         ]
         run.commands += [Copy(upload, span.start, self._buffer(span, run), 0, span.padded) for span in spans]
         return run
 
-    def _room(self, value: Lent, number: int, run: _Run) -> Any:
+    def _room(self, value: Resident, number: int, run: _Run) -> Any:
         """The tensor's buffer, or a copy with room for what this run appends and for as much again."""
         ports = [port for port in (*self._plan.inputs, *self._plan.outputs) if port.buffer == number]
         needed = max(span.size + -span.size % 16 for span in _spans(ports, run.symbols))
         if needed <= value.buffer.size:
             return value.buffer
         if needed > (limit := self._gpu.target.binding_bytes):
-            raise UnsupportedError(
-                f"{self._plan.buffers[number].name} takes {needed:,} bytes, but one binding {limit:,}."
-            )
-        buffer = self._gpu.allocate(min(max(2 * needed, _LEAST_ROOM), limit))
+            name = self._plan.buffers[number].name
+            raise UnsupportedError(f"{name} grows to {needed:,} bytes, but this device binds {limit:,} at most.")
+        grows = len({port.shape for port in ports}) > 1
+        buffer = self._gpu.allocate(min(max(2 * needed, _LEAST_ROOM), limit) if grows else needed)
         run.commands.append(Copy(value.buffer, 0, buffer, 0, value.buffer.size))
         return buffer
 
@@ -236,15 +238,15 @@ class Player:
         run.outputs = _spans([*(port for port in ports if port.name not in keep), *self._status], run.symbols)
         download = self._stage("outputs", _extent(run.outputs)).buffer
         run.commands += [Copy(self._buffer(s, run), 0, download, s.start, s.padded) for s in run.outputs if s.size]
-        kept: dict[str, Resident] = {}
+        kept = {}
         for span in _spans([port for port in ports if port.name in keep], run.symbols):
-            port, kind, buffer = span.port, Resident, None
+            port, buffer = span.port, None
             if port.buffer in self._bindings.lent:
-                kind, buffer = Lent, self._buffer(span, run)
+                buffer = self._buffer(span, run)
             elif span.size:
                 buffer = self._gpu.allocate(span.size + -span.size % 16)
                 run.commands.append(Copy(self._buffer(span, run), 0, buffer, 0, span.padded))
-            kept[port.name] = kind(self._gpu, buffer, span.shape, np.dtype(port.dtype), np.dtype(port.stored))
+            kept[port.name] = Resident(self._gpu, buffer, span.shape, np.dtype(port.dtype), np.dtype(port.stored))
         return kept
 
     def _buffer(self, span: _Span, run: _Run) -> Any:

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Resident:
-    """Never written again once it is made. `stored` is the dtype in the buffer, which an empty tensor lacks."""
+    """Never changed once it is made, though a plan may append to it in its buffer.
+
+    `stored` is the dtype in the buffer, which an empty tensor lacks.
+    """
 
     gpu: "Gpu"
     buffer: Any
@@ -27,7 +30,3 @@ class Resident:
         with self.gpu.session():
             raw = self.gpu.device.queue.read_buffer(self.buffer)
         return np.frombuffer(raw, self.stored, int(np.prod(self.shape))).reshape(self.shape).astype(self.dtype)
-
-
-class Lent(Resident):
-    """A plan binds its buffer, and not a copy. It may append to the tensor there, which leaves the tensor as it is."""
