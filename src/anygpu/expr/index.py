@@ -42,6 +42,7 @@ class Symbol:
     example: int
     typical: int
     guards: Guards
+    may_be_zero: bool = False
 
 
 class Int(Expr):
@@ -142,6 +143,15 @@ Shape: TypeAlias = tuple[Dim, ...]
 def symbol(name: str, value: int, typical: int, guards: Guards) -> Int:
     """A size of at least 1. Empty tensors are traced with a literal 0."""
     return _atom("symbol", (), Symbol(name, value, typical, guards), 1, INT32_MAX)
+
+
+def unbound_count(name: str, value: int, guards: Guards) -> Int:
+    """A stand-in for a size that may be 0. Shapes take it as at least 1, so it must not be compared as data."""
+    return _atom("symbol", (), Symbol(name, value, value, guards, may_be_zero=True), 1, INT32_MAX)
+
+
+def may_be_zero(value: object) -> bool:
+    return isinstance(value, Int) and any(part.op == "symbol" and part.payload.may_be_zero for part in walk([value]))
 
 
 def variable(name: str, limit: Dim) -> Dim:

@@ -10,9 +10,10 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from anygpu import expr
-from anygpu.dtypes import FLOAT32, INT64, Array, DType
-from anygpu.errors import InputError
+from anygpu.dtypes import FLOAT32, INT64, Array, DType, format_of
+from anygpu.errors import InputError, UnsupportedError
 from anygpu.expr import Dim, Int, Shape, same_shape
+from anygpu.expr.index import may_be_zero
 from anygpu.ir import Node
 from anygpu.operations.reads import Pin
 from anygpu.reference import evaluate_node
@@ -22,6 +23,7 @@ _FOLD_NOW = 4096
 # A broadcast larger than this costs less to compute on the GPU than to store.
 _FOLD_EXPANSION = 65536
 _LARGEST_SHAPE = 8
+_ARITHMETIC = {"elementwise", "matmul", "conv", "conv_transpose", "reduce", "scan", "softmax", "normalize", "attention"}
 
 DECOMPOSITIONS: dict[str, Callable[..., Tensor]] = {}
 
@@ -111,6 +113,8 @@ def emit(op: str, inputs: Sequence[Tensor], shape: Iterable[Dim], dtype: DType, 
     if not all(size > 0 for size in shape):
         empty = np.zeros([int(size) for size in shape], dtype)
         return constant(empty)
+    if format_of(dtype) is not None and op in _ARITHMETIC and attrs.get("function") != "where":
+        raise UnsupportedError(f"{attrs.get('function', op)} cannot compute in {dtype}. Cast to float32 first.")
     if op in _VIEWS and (simpler := _VIEWS[op](inputs[0], shape, attrs)) is not None:
         return simpler
     static = not any(isinstance(size, Int) for size in (*shape, *_flat(attrs.values())))
@@ -205,6 +209,13 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 }
 
 
+def _holds_for_zero(function: str, values: Sequence[Array]) -> bool:
+    """Whether folding is right for a count that is 0, though its bounds say otherwise. Expand compares with -1."""
+    if function in ("add", "subtract", "multiply", "where") or not any(may_be_zero(x) for v in values for x in v.flat):
+        return True
+    return function == "equal" and all(not isinstance(x, Int) and x < 0 for x in values[1].flat)
+
+
 def _fold_sizes(node: Tensor) -> Tensor | None:
     """Shape arithmetic, carried out on expressions."""
     values = [x.attrs["value"] for x in node.inputs]
@@ -222,6 +233,8 @@ def _fold_sizes(node: Tensor) -> Tensor | None:
     if node.op == "elementwise" and node.attrs["function"] in _ON_SIZES:
         # Each comparison records a guard. That suits a shape, but a mask such as `range(n) < count` would fix count.
         if node.dtype.kind == "b" and node.size > _LARGEST_SHAPE:
+            return None
+        if not _holds_for_zero(node.attrs["function"], values):
             return None
         function = np.frompyfunc(_ON_SIZES[node.attrs["function"]], len(values), 1)
         return sizes(function(*(value.astype(object) for value in values)), node.dtype)

@@ -10,7 +10,7 @@ from anygpu.errors import InputError
 from anygpu.expr import example
 from anygpu.formats.onnx.operators.operands import one_size, scalar, widened
 from anygpu.formats.onnx.registry import operator
-from anygpu.operations import Tensor
+from anygpu.operations import Tensor, masks
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 
@@ -42,7 +42,8 @@ def scatter_elements(
 
 @operator("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
-    return _scattered(lambda data, new, kind: ops.scatter_nd(data, indices, new, kind), x, updates, reduction)
+    result = _scattered(lambda data, new, kind: ops.scatter_nd(data, indices, new, kind), x, updates, reduction)
+    return masks.settled(result)
 
 
 def _scattered(
@@ -73,8 +74,7 @@ def topk(x: Tensor, k: Tensor, *, axis: int = -1, largest: bool = True, sorted: 
 
 @operator("NonZero")
 def nonzero(x: Tensor) -> Tensor:
-    positions, count = ops.nonzero(x)
-    return ops.transpose(positions[: one_size(count, "the count")])
+    return ops.transpose(masks.positions_of(x))
 
 
 @operator("NonMaxSuppression")
