@@ -74,12 +74,11 @@ class Parser:
         self.operators[kind] += 1
         name = node_name(node)
         operator = find_operator(node.op_type if standard else f"{node.domain}.{node.op_type}", self._opset)
-        if (
-            operator is None
-            or (schema := find_schema(node.op_type, self._opset) if standard else schema_of(operator)) is None
-        ):
+        if operator is None:
             self.refuse(f"operator {kind}", "node", name)
             return None
+        # ONNX Runtime puts some operators of its own, such as SimplifiedLayerNormalization, in the standard domain.
+        schema = (find_schema(node.op_type, self._opset) if standard else None) or schema_of(operator)
         schema.check(node)
         inputs: list[str | Tensor | None] = [source or None for source in node.input]
         inputs += [None] * (len(operator.inputs) - len(inputs))
