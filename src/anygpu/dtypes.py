@@ -3,7 +3,8 @@
 Shaders compute in 32 bits. Narrow inputs and weights stay packed; every other tensor is widened.
 """
 
-from typing import Any, Literal
+import math
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,8 +29,59 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 _WIDENED: dict[Kind, DType] = {"f32": FLOAT32, "i32": INT32, "u32": UINT32, "bool": INT32}
 
 
+class Format(NamedTuple):
+    """A dtype of the ml_dtypes package. NumPy's `kind` says nothing of those, and they take a byte at least.
+
+    A float has `digits` bits of mantissa, and what is past its `largest` value becomes `overflow`.
+    """
+
+    kind: Literal["f", "i", "u"]
+    bits: int
+    digits: int = 0
+    bias: int = 0
+    largest: float = 0
+    overflow: float = math.nan
+    signs_zero: bool = True
+
+
+_FORMATS = {
+    "bfloat16": Format("f", 16, 7, 127, 255 * 2.0**120, math.inf),
+    "float8_e4m3fn": Format("f", 8, 3, 7, 448),
+    "float8_e4m3fnuz": Format("f", 8, 3, 8, 240, signs_zero=False),
+    "float8_e5m2": Format("f", 8, 2, 15, 57344, math.inf),
+    "float8_e5m2fnuz": Format("f", 8, 2, 16, 57344, signs_zero=False),
+    "float8_e8m0fnu": Format("f", 8, 0, 127, 2.0**127),
+    "float6_e2m3fn": Format("f", 6, 3, 1, 7.5, 7.5),
+    "float6_e3m2fn": Format("f", 6, 2, 3, 28, 28),
+    "float4_e2m1fn": Format("f", 4, 1, 1, 6, 6),
+    "int4": Format("i", 4),
+    "uint4": Format("u", 4),
+    "int2": Format("i", 2),
+    "uint2": Format("u", 2),
+}
+# NumPy's mark for a dtype that another package defines.
+_USER_DEFINED = 2
+
+
+def format_of(dtype: DType) -> Format | None:
+    """None for NumPy's own dtypes. The others are only stored, moved and cast: arithmetic widens them first."""
+    return _FORMATS.get(dtype.type.__name__) if dtype.isbuiltin == _USER_DEFINED else None
+
+
+def bits_of(dtype: DType) -> int:
+    form = format_of(dtype)
+    return 8 * dtype.itemsize if form is None else form.bits
+
+
+def is_signed(dtype: DType) -> bool:
+    """Whether a dtype is an integer with a sign."""
+    return (format_of(dtype) or dtype).kind == "i"
+
+
 def kind_of(dtype: DType) -> Kind:
     """The shader type that computes on a dtype."""
+    if (form := format_of(dtype)) is not None:
+        return "f32" if form.kind == "f" else "i32"
     if dtype.kind == "f":
         return "f32"
     if dtype.kind == "b":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from anygpu.dtypes import FLOAT16, FLOAT32, DType, kind_of, saturate
+from anygpu.dtypes import FLOAT32, DType, bits_of, is_signed, kind_of, saturate
 from anygpu.expr import (
     Dim,
     Expr,
@@ -24,19 +24,25 @@ from anygpu.expr import (
 from anygpu.expr.index import high
 from anygpu.ir import Node, inverse, is_one, reshape_groups
 from anygpu.kernels import sampling
+from anygpu.shader import formats
 
 Load = Callable[[Node, Shape], Expr]
 Check = Callable[[Node, Dim], int]
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "pad", "cast"})
 _FORMULAS = frozenset({"angle_terms", "resize_points", "crop_points", "transform_points"})
-LIGHT = VIEWS | _FORMULAS | {"elementwise", "concat", "gather", "iota", "sizes", "sample", "rotation"}
+LIGHT = VIEWS | _FORMULAS | {"elementwise", "bitcast", "concat", "gather", "iota", "sizes", "sample", "rotation"}
 
 
 def is_literal(node: Node) -> bool:
     """Whether a node's elements need no buffer."""
     is_computed = node.op in ("iota", "sizes", "resize_points") and not node.is_constant
     return is_computed or (node.op == "constant" and is_one(node.size))
+
+
+def buffers_of(node: Node) -> list[Node]:
+    """The stored tensors that a load of this one reads."""
+    return [x for x in (node.inputs if node.op == "unpack" else [node]) if not is_literal(x)]
 
 
 def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
@@ -53,8 +59,15 @@ def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
             operands = [load(x, broadcast_index(index, x)) for x in node.inputs]
             return wrapped(apply(node.attrs["function"], *operands), node.dtype)
         case "cast":
-            result = wrapped(convert(load(node.inputs[0], index), kind), node.dtype)
-            return intern("call", kind, (result,), "round_to_half") if node.dtype == FLOAT16 else result
+            value = load(node.inputs[0], index)
+            result = convert(value, kind)
+            fits = result is value and is_signed(node.inputs[0].dtype) == is_signed(node.dtype)
+            fits = fits and bits_of(node.inputs[0].dtype) <= bits_of(node.dtype)
+            return formats.rounded(result if fits else wrapped(result, node.dtype), node.dtype)
+        case "bitcast":
+            return formats.decoded(formats.encoded(load(node.inputs[0], index), node.inputs[0].dtype), node.dtype)
+        case "unpack":
+            return _unpacked(node, index, load)
         case "pad":
             return _padded(node, index, load)
         case "concat":
@@ -109,10 +122,10 @@ def choose(position: Dim, table: Iterable[Dim | Expr]) -> Expr:
 
 def wrapped(value: Expr, dtype: DType) -> Expr:
     """Make 32-bit arithmetic overflow as a narrower integer does."""
-    if dtype.kind not in "iu" or dtype.itemsize >= 4 or value.op == "load":
+    if kind_of(dtype) != "i32" or dtype.itemsize >= 4 or (value.op == "load" and value.payload.dtype == dtype):
         return value
-    mask, half = const(256**dtype.itemsize - 1, "i32"), const(256**dtype.itemsize // 2, "i32")
-    if dtype.kind == "u":
+    mask, half = const(2 ** bits_of(dtype) - 1, "i32"), const(2 ** bits_of(dtype) // 2, "i32")
+    if not is_signed(dtype):
         return apply("and", value, mask)
     return apply("subtract", apply("and", apply("add", value, half), mask), half)
 
@@ -133,6 +146,19 @@ def indexed_position(node: Node, indices: Sequence[Node], index: Shape, load: Lo
             value = intern("checked", "i32", (value, as_expr(size)), check(node, size), (0, high(size) - 1))
         position.append(minimum(maximum(as_dim(value), 0), size - 1))
     return tuple(position)
+
+
+def _unpacked(node: Node, index: Shape, load: Load) -> Expr:
+    """A quantised weight, from its code. Neighbours in a row share a word, and so one load."""
+    (codes, scale, zero), per_word = node.inputs, node.attrs["per_word"]
+    kind, bits = kind_of(node.dtype), 32 // per_word
+    code = load(codes, (*index[:-1], index[-1] // per_word))
+    value = convert(formats.field(code, as_expr(index[-1] % per_word * bits), bits) if per_word > 1 else code, kind)
+    block = [position // size for position, size in zip(index, node.attrs["blocks"])]
+    for function, operand, neutral in (("subtract", zero, 0), ("multiply", scale, 1)):
+        amount = convert(load(operand, broadcast_index(block, operand)), kind)
+        value = value if amount is const(neutral, kind) else apply(function, value, amount)
+    return value
 
 
 def _spelled_out(node: Node, index: Shape, load: Load, check: Check) -> Expr:

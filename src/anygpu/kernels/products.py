@@ -92,8 +92,11 @@ def in_quads(weights: Node) -> Node:
     """Constant weights, padded once so that each row is whole vectors."""
     if not weights.is_constant or is_one(weights.size):
         return weights
-    widths = [(0, 0)] * (weights.ndim - 1) + [(0, -int(weights.shape[-1]) % 4)]
-    return ops.pad(cast(ops.Tensor, weights), widths)
+    tensor, more = cast(ops.Tensor, weights), -int(weights.shape[-1]) % 4
+    if tensor.op == "unpack":
+        # Its codes are padded already.
+        return ops.rebuild(tensor, tensor.inputs, (*tensor.shape[:-1], tensor.shape[-1] + more))
+    return ops.pad(tensor, [(0, 0)] * (weights.ndim - 1) + [(0, more)])
 
 
 def in_whole_vectors(channels: Dim, taps: Dim) -> Dim:

@@ -48,7 +48,7 @@ class Task:
         """An element of any node that the root or the epilogue reads, or of any constant."""
         key = (node, tuple(map(as_expr, index)))
         if key not in self._loaded:
-            if node in self._group.inlined or inline.is_literal(node):
+            if node in self._group.inlined or inline.is_literal(node) or node.op == "unpack":
                 self._loaded[key] = inline.element(node, tuple(index), self.load, self.check)
             else:
                 self._loaded[key] = self._storage(node).load(index)

@@ -42,7 +42,7 @@ def _table(node: Tensor, readers: Readers) -> Tensor | None:
 
 
 def _is_weight(x: Tensor, smallest: int) -> bool:
-    return x.is_constant and x.dtype == FLOAT32 and x.size >= smallest
+    return x.is_constant and x.op != "unpack" and x.dtype == FLOAT32 and x.size >= smallest
 
 
 def _peaks(x: Tensor, axes: tuple[int, ...] | None) -> Array:

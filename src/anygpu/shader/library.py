@@ -1,4 +1,4 @@
-"""Picks from library.wgsl the functions that a shader calls."""
+"""Picks from library.wgsl and formats.wgsl the functions that a shader calls."""
 
 import functools
 import re
@@ -7,7 +7,8 @@ from importlib import resources
 
 @functools.cache
 def _functions() -> dict[str, str]:
-    text = resources.files(__package__).joinpath("library.wgsl").read_text(encoding="utf-8")
+    folder = resources.files(__package__)
+    text = "".join(folder.joinpath(name).read_text(encoding="utf-8") for name in ("library.wgsl", "formats.wgsl"))
     return {match[1]: match[0] for match in re.finditer(r"^fn (\w+)\(.*?^}", text, re.MULTILINE | re.DOTALL)}
 
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from anygpu.dtypes import INT32_MAX, INT32_MIN, DType, Kind, kind_of
+from anygpu.dtypes import INT32_MAX, INT32_MIN, DType, Kind, is_signed, kind_of
 from anygpu.expr import Dim, Expr, Shape, as_dim, as_expr, const, intern, ravel, remembered, same
 
 
@@ -26,7 +26,7 @@ class Storage:
         """The type of the 32-bit words that a shader sees."""
         if self.per_word == 1:
             return kind_of(self.stored)
-        return "i32" if self.stored.kind == "i" else "u32"
+        return "i32" if is_signed(self.stored) else "u32"
 
     def load(self, index: Sequence[Dim]) -> Expr:
         return intern("load", kind_of(self.dtype), map(as_expr, index), self, (INT32_MIN, INT32_MAX))

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from anygpu.dtypes import FLOAT16, INT32_MIN, Kind
+from anygpu.dtypes import FLOAT16, INT32_MIN, Kind, bits_of, format_of
 from anygpu.expr import SCALARS, Dim, Expr, Int, as_expr, walk
+from anygpu.shader.formats import decoder
 from anygpu.shader.storage import Storage, Write, load_offset
 
 LANES = "xyzw"
@@ -167,8 +168,11 @@ class Printer:
         position = self.text(as_expr(part))
         if storage.stored == FLOAT16:
             return f"unpack2x16float({word})[{position}]"
-        bits = 32 // storage.per_word
-        return f"i32(extractBits({word}, u32({position}) * {bits}u, {bits}u))"
+        code = f"extractBits({word}, u32({position}) * {32 // storage.per_word}u, {bits_of(storage.stored)}u)"
+        if (form := format_of(storage.stored)) is None or form.kind != "f":
+            return f"i32({code})"
+        function, arguments = decoder(form)
+        return f"{function}({', '.join([code, *map(self.text, arguments)])})"
 
 
 def vector(kind: Kind, lanes: Sequence[str]) -> str:

@@ -2,17 +2,18 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
-from anygpu.dtypes import FLOAT16, INT64, Array, DType
+from anygpu.dtypes import INT64, UINT8, Array, DType, bits_of, kind_of
 from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.formats.folder import Folder
 from anygpu.formats.onnx.structure import text
 from anygpu.formats.onnx.wire import OWN_BYTES
 
 # Each element type, and the field that holds its values when they are not raw bytes.
-_TYPES: dict[int, tuple[str, str]] = {
+_TYPES: dict[int, tuple[str | type, str]] = {
     TensorProto.BOOL: ("bool", "int32_data"),
     TensorProto.INT8: ("int8", "int32_data"),
     TensorProto.INT16: ("int16", "int32_data"),
@@ -25,6 +26,19 @@ _TYPES: dict[int, tuple[str, str]] = {
     TensorProto.FLOAT16: ("float16", "int32_data"),
     TensorProto.FLOAT: ("float32", "float_data"),
     TensorProto.DOUBLE: ("float64", "double_data"),
+    TensorProto.BFLOAT16: (ml_dtypes.bfloat16, "int32_data"),
+    TensorProto.FLOAT8E4M3FN: (ml_dtypes.float8_e4m3fn, "int32_data"),
+    TensorProto.FLOAT8E4M3FNUZ: (ml_dtypes.float8_e4m3fnuz, "int32_data"),
+    TensorProto.FLOAT8E5M2: (ml_dtypes.float8_e5m2, "int32_data"),
+    TensorProto.FLOAT8E5M2FNUZ: (ml_dtypes.float8_e5m2fnuz, "int32_data"),
+    TensorProto.FLOAT8E8M0: (ml_dtypes.float8_e8m0fnu, "int32_data"),
+    TensorProto.FLOAT6E2M3: (ml_dtypes.float6_e2m3fn, "int32_data"),
+    TensorProto.FLOAT6E3M2: (ml_dtypes.float6_e3m2fn, "int32_data"),
+    TensorProto.FLOAT4E2M1: (ml_dtypes.float4_e2m1fn, "int32_data"),
+    TensorProto.INT4: (ml_dtypes.int4, "int32_data"),
+    TensorProto.UINT4: (ml_dtypes.uint4, "int32_data"),
+    TensorProto.INT2: (ml_dtypes.int2, "int32_data"),
+    TensorProto.UINT2: (ml_dtypes.uint2, "int32_data"),
 }
 
 
@@ -51,6 +65,23 @@ def read_array(proto: TensorProto | SparseTensorProto, name: str, folder: Folder
 
 def _flat_values(proto: TensorProto, subject: str, folder: Folder) -> Array:
     dtype, count = dtype_of(proto.data_type), math.prod(proto.dims)
+    bits = bits_of(dtype)
+    # Typed fields hold packed bytes too, unless codes would straddle those.
+    if bits < 8 and (8 % bits == 0 or not proto.int32_data):
+        return _codes(_stored(proto, UINT8, -(-count * bits // 8), subject, folder), bits)[:count].view(dtype)
+    return _stored(proto, dtype, count, subject, folder)
+
+
+def _codes(data: Array, bits: int) -> Array:
+    """One byte for each code in a stream of them, lowest bits first."""
+    group = math.lcm(bits, 8) // 8
+    rows = np.pad(data, (0, -data.size % group)).reshape(-1, group)
+    words = rows[:, 0] if group == 1 else sum(rows[:, i].astype(np.uint32) << (8 * i) for i in range(group))
+    codes = [(words >> start) & (2**bits - 1) for start in range(0, 8 * group, bits)]
+    return np.stack(codes, -1).astype(UINT8, copy=False).reshape(-1)
+
+
+def _stored(proto: TensorProto, dtype: DType, count: int, subject: str, folder: Folder) -> Array:
     if proto.data_location == TensorProto.EXTERNAL:
         return _external({entry.key: text(entry.value) for entry in proto.external_data}, dtype, count, subject, folder)
     if raw := proto.raw_data:
@@ -58,7 +89,8 @@ def _flat_values(proto: TensorProto, subject: str, folder: Folder) -> Array:
         return np.frombuffer(raw, dtype)
     values = np.array(getattr(proto, _TYPES[proto.data_type][1]))
     _check_length(len(values), count, "values", subject)
-    return values.astype(np.uint16).view(FLOAT16) if dtype == FLOAT16 else values.astype(dtype, copy=False)
+    as_bits = kind_of(dtype) == "f32" and dtype.itemsize < 4
+    return values.astype(f"u{dtype.itemsize}").view(dtype) if as_bits else values.astype(dtype, copy=False)
 
 
 def _check_length(stored: int, needed: int, unit: str, subject: str) -> None:

@@ -6,14 +6,15 @@ from anygpu import operations as ops
 from anygpu.dtypes import FLOAT32, Array
 from anygpu.formats.tflite.structure import Declaration, Quantisation
 from anygpu.formats.tflite.weights import HELD_AS
-from anygpu.operations import Tensor
+from anygpu.operations import Tensor, quantised
 
 
 def dequantise(x: Tensor, tensor: Declaration) -> Tensor:
     if tensor.quantisation is None:
         return x
     scales, zero_points = _parameters(tensor.quantisation, x.ndim)
-    return (ops.cast(x, FLOAT32) - zero_points) * scales
+    bits = 4 if tensor.type == "int4" else None
+    return quantised.dequantise(quantised.quantised(x, ops.constant(scales), ops.constant(zero_points), bits=bits))
 
 
 def requantise(x: Tensor, tensor: Declaration) -> Tensor:

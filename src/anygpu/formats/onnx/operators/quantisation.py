@@ -1,0 +1,79 @@
+"""Quantising and dequantising, by tensor, by axis or by block."""
+
+from anygpu import operations as ops
+from anygpu.dtypes import FLOAT16, FLOAT32, UINT8, DType, bits_of, format_of, kind_of
+from anygpu.errors import InputError
+from anygpu.formats.onnx.operators.casts import cast
+from anygpu.formats.onnx.registry import operator
+from anygpu.formats.onnx.weights import dtype_of
+from anygpu.formats.onnx.widening import takes_any_format
+from anygpu.ir import is_one
+from anygpu.operations import Tensor
+from anygpu.operations.quantised import dequantise, plain, quantised, quotient, spread, to_codes
+
+
+def blocks_along(x: Tensor, axis: int, block_size: int) -> tuple[int, ...]:
+    if block_size < 0:
+        raise InputError(f"block_size is {block_size}, but cannot be negative.")
+    blocked = ops.normal_axis(axis, x.ndim) if block_size else None
+    return tuple(block_size if other == blocked else 1 for other in range(x.ndim))
+
+
+def _along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+    """A scale or a zero point that is a vector lies along `axis`."""
+    if parameter.ndim != 1 or is_one(parameter.size):
+        return parameter
+    return ops.reshape(parameter, parameter.shape + (1,) * (x.ndim - 1 - ops.normal_axis(axis, x.ndim)))
+
+
+def _rounded(x: Tensor, dtype: DType) -> Tensor:
+    return ops.cast(ops.cast(plain(x), dtype), FLOAT32)
+
+
+@operator("QuantizeLinear")
+@operator("com.microsoft.QuantizeLinear")
+@takes_any_format
+def quantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: bool = True,
+) -> Tensor:
+    dtype = dtype_of(output_dtype) if output_dtype else UINT8 if zero is None else zero.dtype
+    if zero is not None and zero.dtype != dtype:
+        raise InputError(f"output_dtype is {dtype}, but the zero point is {zero.dtype}.")
+    working = dtype_of(precision) if precision else x.dtype if x.dtype == scale.dtype else FLOAT32
+    working = working if kind_of(working) == "f32" and bits_of(working) == 16 else FLOAT32
+    blocks = blocks_along(x, axis, block_size)
+    scale = spread(_along(plain(scale), x, axis), x.shape, blocks)
+    zero = zero and spread(_along(plain(zero), x, axis), x.shape, blocks)
+    steps = _rounded(quotient(_rounded(x, working), _rounded(scale, working)), working)
+    if kind_of(dtype) != "f32":
+        return to_codes(steps, zero, dtype)
+    return cast(steps if zero is None else steps + zero, to=dtype, saturate=saturate)
+
+
+@operator("DequantizeLinear")
+@operator("com.microsoft.DequantizeLinear")
+@takes_any_format
+def dequantize_linear(
+    x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Tensor:
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype if bits_of(scale.dtype) > 8 else FLOAT32
+    codes = quantised(x, _along(scale, x, axis), zero and _along(zero, x, axis), blocks_along(x, axis, block_size))
+    return ops.cast(dequantise(codes, FLOAT32 if format_of(dtype) else dtype), dtype)
+
+
+@operator("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The range is widened to hold zero. Where that is all it holds, the scale is 1, as in ONNX Runtime."""
+    x = ops.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+    low, high = ops.minimum(ops.reduce("min", x), 0), ops.maximum(ops.reduce("max", x), 0)
+    scale = ops.where(ops.equal(high, low), 1, quotient(high - low, ops.constant(255, FLOAT32)))
+    zero = to_codes(-quotient(low, scale), None, UINT8)
+    return to_codes(quotient(x, scale), zero, UINT8), scale, zero
