@@ -44,7 +44,7 @@ VALUES = {
     "bool": [False, True],
 }
 BINARY = {"add", "subtract", "multiply", "divide", "mod", "fmod", "power", "maximum", "minimum", "arctan2", "equal"}
-BINARY |= {"less", "less_equal", "and", "or", "xor", "left_shift", "right_shift"}
+BINARY |= {"divide_exactly", "less", "less_equal", "and", "or", "xor", "left_shift", "right_shift"}
 
 
 def operands(function, dtype):
