@@ -54,6 +54,7 @@ SCALARS: dict[str, Scalar] = {
     "subtract": Scalar(np.subtract, "{0} - {1}", "{0} - {1}"),
     "multiply": Scalar(np.multiply, "{0} * {1}", "{0} * {1}", "{0} && {1}"),
     "divide": Scalar(_divide, "{0} / {1}", "divide_{kind}({0}, {1})"),
+    "divide_exactly": Scalar(np.divide, "divide_exactly({0}, {1})"),
     "mod": Scalar(np.mod, "mod_f32({0}, {1})", "mod_{kind}({0}, {1})"),
     "fmod": Scalar(np.fmod, "fmod_f32({0}, {1})", "fmod_{kind}({0}, {1})"),
     "power": Scalar(_power, "power_f32({0}, {1})", "power_{kind}({0}, {1})"),
