@@ -14,7 +14,7 @@ from enum import IntEnum
 from anygpu.expr import Dim, Shape, same_shape, typical, variable
 from anygpu.ir import Node, ancestors, is_one
 from anygpu.kernels import Group
-from anygpu.kernels.inline import LIGHT, VIEWS, carried, is_literal
+from anygpu.kernels.inline import LIGHT, VIEWS, buffers_of, carried, is_literal
 from anygpu.target import Target
 
 # Bounds on a shader's size, and so on its compile time.
@@ -221,7 +221,7 @@ class _Scheduler:
 
     @staticmethod
     def _buffers(members: list[Node]) -> set[Hashable]:
-        found: set[Hashable] = {x for node in members for x in node.inputs if not is_literal(x) and x not in members}
+        found: set[Hashable] = {y for node in members for x in node.inputs if x not in members for y in buffers_of(x)}
         if any(node.op in ("gather", "scatter") and not node.attrs["trusted"] for node in members):
             found.add(_STATUS)
         return found
