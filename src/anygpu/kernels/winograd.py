@@ -75,6 +75,8 @@ def winograd(node: Node, target: Target) -> tuple[list[Candidate], list[Candidat
     """The candidates that are likely to beat the implicit GEMM, and the others."""
     w, attrs = node.inputs[1], node.attrs
     plain = attrs["groups"] == 1 and {*attrs["strides"], *attrs["dilations"]} == {1}
+    # Transformed weights are floats, which would undo the packing.
+    plain = plain and w.op != "unpack"
     if not (plain and w.is_constant and w.dtype == node.dtype == FLOAT32 and same_shape(w.shape[:-2], (3, 3))):
         return [], []
     inputs, outputs = map(int, w.shape[-2:])
