@@ -9,6 +9,7 @@ from typing import Any
 
 from anygpu import ir
 from anygpu.errors import Error, InputError, ModelError, quoted
+from anygpu.formats.onnx import widening
 from anygpu.formats.onnx.registry import Function
 from anygpu.operations import Tensor
 from anygpu.operations.noise import noise_key
@@ -37,7 +38,7 @@ class Step:
         try:
             with ir.tracing(self.name):
                 noise = {} if self.salt is None else {"noise": noise_key(values[RUN_COUNT], self.salt)}
-                returned = self.function(*inputs, **self.attributes, **branches, **noise)
+                returned = widening.call(self.op_type, self.function, inputs, {**self.attributes, **branches, **noise})
         except Error as error:
             raise type(error)(f"{self._subject}: {error}") from error
         except (ArithmeticError, IndexError, ValueError) as error:
