@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from anygpu.dtypes import Array, DType
+from anygpu.dtypes import Array, DType, format_of
 from anygpu.errors import InputError, quoted
 from anygpu.formats import Source, TensorInfo
 
@@ -58,7 +58,9 @@ def converted(info: TensorInfo, value: Any) -> Array:
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"input {quoted(info.name)} is not an array of numbers: {error}") from error
     dtype = array.dtype.newbyteorder("=") if info.dtype is None else info.dtype
-    if array.dtype != dtype or dtype.kind not in _KINDS:
+    if format_of(dtype) is not None:
+        require_kind(info, array.dtype)
+    elif array.dtype != dtype or dtype.kind not in _KINDS:
         # Python's numbers carry no dtype, so [1, 2] is as good as [1.0, 2.0].
         untyped = not hasattr(value, "dtype") and ((array.dtype.kind in "iu" and dtype.kind == "f") or not array.size)
         if array.dtype.kind not in _KINDS:
@@ -78,7 +80,10 @@ def converted(info: TensorInfo, value: Any) -> Array:
 
 
 def require_kind(info: TensorInfo, dtype: DType) -> None:
-    if info.dtype is not None and _KINDS[dtype.kind] != _KINDS[info.dtype.kind]:
+    if info.dtype is None or dtype == info.dtype:
+        return
+    # Rounding to so few bits is the caller's decision.
+    if format_of(info.dtype) is not None or _KINDS.get(dtype.kind) != _KINDS[info.dtype.kind]:
         raise InputError(
             f"input {quoted(info.name)} has dtype {dtype}, but the model takes {info.dtype}. "
             f'If the values are right as they are, pass array.astype("{info.dtype}").'
