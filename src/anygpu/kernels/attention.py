@@ -95,6 +95,7 @@ class _Kernel:
         self.batch, self.rows, self.keys = product(self.node.shape[:-2]), self.node.shape[-2], self.key.shape[-2]
         self.depth, self.width = math.ceil(int(self.query.shape[-1]) / 4), math.ceil(int(self.node.shape[-1]) / 4)
         self.columns, self.pair = math.ceil(self.width / tiles.across), _pair(self.depth)
+        self.adjusts_scores = bool(self.masks or self.node.attrs["cap"])
         self.x = variable("x", tiles.across)
         self.blocks = ceil_div(self.rows, 4 * tiles.tile_quads)
         self.steps = ceil_div(self.keys, tiles.tile_keys * tiles.splits)
@@ -146,6 +147,9 @@ class _Kernel:
             return [guarded(load, (row, 4 * quad + lane), node.shape[-2:]) for lane in range(4)]
 
         def masked(batch: Dim, quad: Dim, key: Dim, scores: list[Expr]) -> list[Expr]:
+            if self.node.attrs["cap"]:
+                cap = const(self.node.attrs["cap"], "f32")
+                scores = [apply("multiply", cap, apply("tanh", apply("divide", score, cap))) for score in scores]
             for mask, fill in zip(self.masks, self.node.attrs["fills"]):
                 for lane, score in enumerate(scores):
                     row = minimum(4 * quad + lane, self.rows - 1)
@@ -167,7 +171,7 @@ class _Kernel:
             ("load_value", self.value, key_limit, self.columns * tiles.across),
         ):
             shader.loader(name, {"batch": self.batch, "row": rows, "quad": quads}, functools.partial(operand, node))
-        if self.masks:
+        if self.adjusts_scores:
             shader.loader("masked", {"batch": self.batch, "quad": row_limit // 4, "key": key_limit}, masked, "f32")
         quads = self.width + (self.partial is not None)
         limits = {"split": tiles.splits, "batch": self.batch, "row": self.rows, "quad": quads}
@@ -259,7 +263,7 @@ class _Kernel:
             shader.line(f"var high{g} = peak{g};")
             for j in keys:
                 score = f"score{g}_{j}"
-                if self.masks:
+                if self.adjusts_scores:
                     quad = f"block * {tiles.tile_quads} + y + {g * tiles.down}"
                     shader.line(f"{score} = masked(batch, {quad}, first + x + {j * tiles.across}, {score});")
                 exists = self._key_exists(j)

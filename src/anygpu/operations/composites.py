@@ -67,11 +67,18 @@ class Mask(NamedTuple):
 
 
 def attention(
-    query: Tensor, key: Tensor, value: Tensor, scale: float, masks: Sequence[Mask] = (), zero_empty: bool = False
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scale: float,
+    masks: Sequence[Mask] = (),
+    zero_empty: bool = False,
+    cap: float = 0.0,
 ) -> Tensor:
     """softmax(query @ key^T * scale, masked in order) @ value, on (..., positions, features).
 
-    A row with every score at minus infinity gives NaN, or zeros with `zero_empty`.
+    A row with every score at minus infinity gives NaN, or zeros with `zero_empty`. A `cap` bounds the scores
+    before they are masked, as cap * tanh(scores / cap).
     """
     query, key, value = promote(_floating("attention", query), key, value)
     if min(query.ndim, key.ndim, value.ndim) < 2 or (key.shape[-1], key.shape[-2]) != (
@@ -93,12 +100,14 @@ def attention(
         *(aligned(mask.values, scores) for mask in masks),
     ]
     attrs = {"scale": float(scale), "fills": tuple(float(mask.fill) for mask in masks), "zero_empty": zero_empty}
-    return emit("attention", inputs, (*batch, rows, width), query.dtype, **attrs)
+    return emit("attention", inputs, (*batch, rows, width), query.dtype, cap=float(cap), **attrs)
 
 
 @decomposes("attention")
 def _attention(node: Tensor, query: Tensor, key: Tensor, value: Tensor, *masks: Tensor) -> Tensor:
     scores = matmul(query, moveaxis(key, -1, -2)) * node.attrs["scale"]
+    if cap := node.attrs["cap"]:
+        scores = cap * elementwise("tanh", scores / cap)
     for mask, fill in zip(masks, node.attrs["fills"]):
         scores = where(mask, scores, fill) if mask.dtype == BOOL else scores + mask
     weights = softmax(scores)

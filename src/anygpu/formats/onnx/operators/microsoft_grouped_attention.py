@@ -1,0 +1,158 @@
+"""ONNX Runtime's GroupQueryAttention, which keeps its own cache of keys and values.
+
+Each sequence of a batch fills the cache from its start, and `seqlens_k` is the position of its last token. The cache
+that comes out is as long as the one that went in, or as `total_sequence_length` if that is more.
+"""
+
+from typing import Literal
+
+from anygpu import operations as ops
+from anygpu.dtypes import BOOL, INT32
+from anygpu.errors import InputError, UnsupportedError
+from anygpu.expr import Dim
+from anygpu.formats.onnx.operators.heads import attend, by_head, heads_joined, rotated, visible
+from anygpu.formats.onnx.operators.microsoft_attention import refuse_inputs
+from anygpu.formats.onnx.registry import operator
+from anygpu.operations import Tensor
+
+
+@operator("com.microsoft.GroupQueryAttention")
+def group_query_attention(
+    q: Tensor,
+    k: Tensor | None,
+    v: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    seqlens_k: Tensor,
+    total_sequence_length: Tensor,
+    cos_cache: Tensor | None = None,
+    sin_cache: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    head_sink: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    q_norm_weight: Tensor | None = None,
+    k_norm_weight: Tensor | None = None,
+    query_seqlens: Tensor | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    causal: Literal[1] = 1,
+    do_rotary: bool = False,
+    k_norm_epsilon: float | None = None,
+    k_quant_type: Literal["NONE"] = "NONE",
+    kv_cache_bit_width: Literal[0] = 0,
+    local_window_size: int = -1,
+    q_norm_epsilon: float | None = None,
+    qk_norm_epsilon: float = 1e-6,
+    qk_output: Literal[0] = 0,
+    rotary_interleaved: bool = False,
+    scale: float = 0.0,
+    sliding_window_cache: Literal[0] = 0,
+    smooth_softmax: Literal[-1, 0, 1] = -1,
+    softcap: float = 0.0,
+    v_quant_type: Literal["NONE"] = "NONE",
+) -> list[Tensor]:
+    refuse_inputs(k_scale=k_scale, v_scale=v_scale, query_seqlens=query_seqlens)
+    if local_window_size == 0:
+        raise UnsupportedError("local_window_size=0 leaves no key to attend to.")
+    query, key, value = _heads(q, k, v, num_heads, kv_num_heads)
+    query = _normalised(query, q_norm_weight, q_norm_epsilon or qk_norm_epsilon)
+    key = _normalised(key, k_norm_weight, k_norm_epsilon or qk_norm_epsilon)
+    past_key, past_value = _pasts(past_key, past_value, key, value)
+    batch, _, count, _ = query.shape
+    if seqlens_k.size != batch or total_sequence_length.size != 1:
+        raise InputError(f"seqlens_k needs {batch} elements, and total_sequence_length one.")
+    (total,), held = ops.sizes_of(total_sequence_length), past_key.shape[2]
+    if total < count:
+        raise InputError(f"total_sequence_length is {total}, but there are {count} new tokens.")
+
+    last = ops.reshape(ops.cast(seqlens_k, INT32), (batch, 1, 1, 1))
+    # Sequences of a batch differ in length, so only a single one can count on its new tokens going to the very end.
+    appends = total == held + count and (held == 0 or (batch == 1 and _may_be_full(seqlens_k, total_sequence_length)))
+    last = _within(last, total - 1 if appends and held != 0 else 0, total if total <= held + count else held + count)
+    start = ops.maximum(last + 1 - count, 0)
+
+    if do_rotary:
+        if cos_cache is None or sin_cache is None or cos_cache.ndim != 2:
+            raise InputError("do_rotary needs cos_cache and sin_cache, each of rank 2.")
+        positions = _positions(position_ids, start, count, is_prompt=position_ids is not None and total == count)
+        cos, sin = ops.take(cos_cache, positions), ops.take(sin_cache, positions)
+        query, key = (rotated(x, cos, sin, 2 * int(cos.shape[2]), rotary_interleaved) for x in (query, key))
+    present = [
+        ops.concat([past, new], 2) if appends else _written(past, new, start, total)
+        for past, new in ((past_key, key), (past_value, value))
+    ]
+    key, value = (x if appends else x[:, :, :total] for x in present)
+
+    (window,) = visible(count, key.shape[2], start, behind=local_window_size - 1)
+    masks = [window & (ops.iota(key.shape[2], INT32) <= last)]
+    if attention_bias is not None:
+        masks.append(attention_bias[..., :total])
+    if head_sink is not None or smooth_softmax == 1:
+        sinks = ops.full((num_heads,), 0, q.dtype) if head_sink is None else head_sink
+        key, value, masks = _with_sink(key, value, masks, sinks)
+    return [heads_joined(attend(query, key, value, scale or None, masks, max(softcap, 0.0))), *present]
+
+
+def _heads(q: Tensor, k: Tensor | None, v: Tensor | None, heads: int, shared: int) -> list[Tensor]:
+    if q.ndim != 3 or (k is None) != (v is None):
+        raise InputError(f"the query of shape {q.shape} needs rank 3, and a key and a value or neither.")
+    if k is None or v is None:
+        return ops.split(by_head(q, heads + 2 * shared, "num_heads + 2 * kv_num_heads"), [heads, shared, shared], 1)
+    if k.shape[:2] != q.shape[:2]:
+        raise UnsupportedError(f"keys of shape {k.shape} are not one for each query of shape {q.shape}.")
+    return [by_head(q, heads), by_head(k, shared, "kv_num_heads"), by_head(v, shared, "kv_num_heads")]
+
+
+def _normalised(x: Tensor, weight: Tensor | None, epsilon: float) -> Tensor:
+    return x if weight is None else ops.normalize(x, -1, epsilon, centred=False) * weight
+
+
+def _pasts(past_key: Tensor | None, past_value: Tensor | None, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    if past_key is None and past_value is None:
+        return key[:, :, :0], value[:, :, :0]
+    if past_key is None or past_value is None or past_key.shape != past_value.shape:
+        raise InputError("past_key and past_value must be given together, and have one shape.")
+    if past_key.ndim != 4 or (*past_key.shape[:2], past_key.shape[3]) != (*key.shape[:2], key.shape[3]):
+        raise InputError(f"a cache of shape {past_key.shape} cannot take keys of shape {key.shape}.")
+    return past_key, past_value
+
+
+def _may_be_full(seqlens_k: Tensor, total: Tensor) -> bool:
+    """Whether one sequence has no padding. Where finding out would take a run's only read-back, it is checked later."""
+    known = ("constant", "sizes")
+    return (total.op in known and seqlens_k.op not in known) or ops.sizes_of(seqlens_k)[0] + 1 == ops.sizes_of(total)[0]
+
+
+def _within(x: Tensor, first: Dim, end: Dim) -> Tensor:
+    """x, by way of a look-up that fails the run unless it is from `first` up to `end`."""
+    index = ops.where(x < first, end - x + first, x)
+    return ops.take(ops.iota(end, INT32), index)
+
+
+def _positions(given: Tensor | None, start: Tensor, count: Dim, is_prompt: bool) -> Tensor:
+    if given is None:
+        return start[:, 0, 0] + ops.iota(count, INT32)
+    # For a first prompt, ONNX Runtime reads one id and counts on from it.
+    return given[:1, :1] + ops.iota(count) if is_prompt else given[:, :count]
+
+
+def _written(past: Tensor, new: Tensor, start: Tensor, total: Dim) -> Tensor:
+    """The past of each sequence, then its new tokens, then zeros."""
+    held, count = past.shape[2], new.shape[2]
+    length = total if total > held else held
+    shape = (*new.shape[:2], length, new.shape[3])
+    place = ops.iota(length, INT32)[:, None] - start
+    moved = ops.gather(new, [ops.clip(place, 0, count - 1)], (0, 1, None, 3), shape, trusted=True)
+    kept = ops.pad(past, [(0, 0), (0, 0), (0, length - held), (0, 0)])
+    return ops.where(place < 0, kept, ops.where(place < count, moved, 0))
+
+
+def _with_sink(key: Tensor, value: Tensor, masks: list[Tensor], sinks: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """A sink takes a share of the softmax and gives nothing. So it is one more key, of zeros, with a bias."""
+    keys, same = key.shape[2], (0, 0)
+    masks = [ops.pad(ops.with_rank(mask, 4), [same, same, same, (0, 1)], fill=mask.dtype == BOOL) for mask in masks]
+    masks.append(ops.pad(ops.reshape(sinks, (1, -1, 1, 1)), [same, same, same, (keys, 0)]))
+    return ops.pad(key, [same, same, (0, 1), same]), ops.pad(value, [same, same, (0, 1), same]), masks
