@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from anygpu import ops
+from anygpu.decoding import Decoder
 from anygpu.engine import Statistics
 from anygpu.errors import AnygpuWarning, DeviceError, Error, InputError, ModelError, UnsupportedError
 from anygpu.formats import TensorInfo
@@ -18,6 +19,7 @@ from anygpu.version import __version__
 
 __all__ = [
     "AnygpuWarning",
+    "Decoder",
     "Device",
     "DeviceError",
     "Error",

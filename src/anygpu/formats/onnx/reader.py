@@ -1,6 +1,7 @@
 """Reads an ONNX model into a Source."""
 
 import difflib
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,7 @@ from anygpu.formats.onnx.structure import defined_names, stored_tensors, text
 from anygpu.formats.onnx.weights import dtype_of
 from anygpu.formats.source import Source, TensorInfo
 from anygpu.operations import Tensor
+from anygpu.operations.masks import sparing_reads
 
 
 @dataclass(eq=False)
@@ -37,6 +39,7 @@ class OnnxSource:
     format: str = "onnx"
     aliases: Mapping[str, str] = field(default_factory=dict)
     state: Mapping[str, Array] = field(default_factory=dict)
+    _read_counts: set[str] = field(default_factory=set)
 
     def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if self.unsupported:
@@ -46,7 +49,10 @@ class OnnxSource:
                 raise InputError(f"input {quoted(info.name)} is missing.")
         # Else the first node to read an input would be named as its source.
         ir.attribute(inputs.values(), [])
-        results = dict(zip(self.program.outputs, self.program.trace(inputs)))
+        trace = functools.partial(self.program.trace, inputs)
+        has_masks = "NonZero" in self.operators and "ScatterND" in self.operators
+        values = sparing_reads(trace, inputs.values(), self._read_counts) if has_masks else trace()
+        results = dict(zip(self.program.outputs, values))
         return results | {name: inputs[name] + 1 for name in self.state}
 
 
