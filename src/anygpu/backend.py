@@ -97,11 +97,15 @@ def _named(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:
 
 
 def _type_of(value: Any) -> TypeProto:
-    """A tensor's dtype and shape are left to the feed."""
     if value is None:
         return helper.make_optional_type_proto(TypeProto())
-    is_sequence = isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value)
-    return helper.make_sequence_type_proto(TypeProto()) if is_sequence else TypeProto()
+    if isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
+        return helper.make_sequence_type_proto(_type_of(value[0] if value else np.float32(0)))
+    dtype = np.asarray(value).dtype
+    try:
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), None)
+    except (KeyError, ValueError) as error:
+        raise InputError(f"an input has dtype {dtype}, which ONNX does not have.") from error
 
 
 is_compatible = Backend.is_compatible

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from anygpu.dtypes import Array, DType, format_of
+from anygpu.dtypes import FLOAT32, Array, DType, format_of
 from anygpu.errors import InputError, quoted
 from anygpu.formats import Source, TensorInfo
+from anygpu.formats.containers import item_name
 
 _KINDS = {"f": "floating-point numbers", "i": "integers", "u": "integers", "b": "booleans"}
 
@@ -26,14 +27,19 @@ def converted_feeds(
     if not isinstance(feeds, Mapping):
         raise InputError(f"run takes a dict from input names to arrays, not {type(feeds).__name__}. Try model(x).")
     feeds = _without_aliases(source.aliases, feeds) if source.aliases else feeds
-    arrays = {info.name: convert(info, feeds[info.name]) for info in source.inputs if info.name in feeds}
+    arrays = {
+        info.name: convert(info, feeds[info.name]) for info in source.inputs if info.name in feeds and info.is_tensor
+    }
     if len(arrays) < len(feeds):
         accepted = [info.name for info in (*source.inputs, *source.optional_inputs, *source.unused_inputs)]
         for name in feeds:
             if name not in accepted:
                 raise InputError(unknown_name("input", name, [info.name for info in source.inputs]))
         arrays |= {info.name: convert(info, feeds[info.name]) for info in source.optional_inputs if info.name in feeds}
-    if missing := [info for info in source.inputs if info.name not in arrays]:
+        for info in source.inputs:
+            if not info.is_tensor and info.name in feeds:
+                arrays |= _contents(info, feeds[info.name], convert)
+    if missing := [info for info in source.inputs if info.name not in arrays and not info.is_optional]:
         listing = ", ".join(f"{quoted(info.name)} ({info.dtype}, shape {_shape(info.shape)})" for info in missing)
         raise InputError(f"the model needs a value for input {listing}.")
     return arrays
@@ -96,6 +102,23 @@ def require_shape(info: TensorInfo, shape: tuple[int, ...]) -> None:
             f"input {quoted(info.name)} has shape {shape}, but the model takes {_shape(info.shape)}."
             + _shape_hint(shape, info.shape)
         )
+
+
+def _contents(info: TensorInfo, value: Any, convert: Callable[[TensorInfo, Any], _Fed]) -> dict[str, _Fed]:
+    """The tensors that stand for a sequence or an optional."""
+    if value is None and info.is_optional:
+        return {}
+    if not info.is_sequence:
+        return {info.name: convert(info, value)}
+    if not isinstance(value, list | tuple):
+        raise InputError(f"input {quoted(info.name)} is a sequence: pass a list of arrays, not {type(value).__name__}.")
+    dtype = info.dtype if info.dtype is not None else np.asarray(value[0]).dtype if value else FLOAT32
+    # Exporters declare the shape of one item where the others differ, and ONNX Runtime lets that pass.
+    items = {
+        item_name(info.name, place): convert(TensorInfo(f"{info.name}[{place}]", dtype, None), item)
+        for place, item in enumerate(value)
+    }
+    return {info.name: convert(TensorInfo(info.name, dtype, None), np.zeros(0, dtype)), **items}
 
 
 def _without_aliases(aliases: Mapping[str, str], feeds: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from types import TracebackType
 from typing import Any, Literal, Self
@@ -16,6 +16,7 @@ from anygpu.engine.tracing import Example
 from anygpu.errors import AnygpuWarning, DeviceError, InputError, ModelError, UnsupportedError, quoted
 from anygpu.feeds import checked_feeds, converted, converted_feeds, require_kind, require_shape, unknown_name
 from anygpu.formats import Source, TensorInfo
+from anygpu.formats.containers import output_names, unpacked_output
 from anygpu.operations import ValueNeededError
 from anygpu.profiling import Report, Verdict
 from anygpu.runtime import NUMPY, Device, DeviceChoice, listing_ahead, select
@@ -38,7 +39,8 @@ class Model:
         self.optional_inputs: tuple[TensorInfo, ...] = source.optional_inputs
         self.outputs: tuple[TensorInfo, ...] = source.outputs
         self.metadata: Mapping[str, object] = source.metadata
-        self._output_names = tuple(info.name for info in source.outputs)
+        self._outputs_by_name = {info.name: info for info in source.outputs}
+        self._output_names = _tensor_names(source.outputs)
         self._state: tuple[ModelFunction, Engine] | None = ModelFunction(source, device, half), engine
         self._lock = threading.RLock()
         self._journal, self._title = stopwatch.Journal(), "model"
@@ -47,22 +49,24 @@ class Model:
         """Run on a dict of inputs. With `outputs`, only those are computed, under the names given there.
 
         The results are arrays, which the caller owns. If any input is a Tensor, they are Tensors.
+        A sequence is a list of them, and an empty optional is None.
         """
         with self._lock, stopwatch.Timeline(stopwatch.CHECKING) as timeline:
             function, engine = self._open()
             wanted = self._wanted(function.source, outputs)
-            names = tuple(dict.fromkeys(wanted.values()))
+            names = _tensor_names(wanted.values())
             results: Mapping[str, Any]
             if not (isinstance(feeds, Mapping) and any(isinstance(value, Tensor) for value in feeds.values())):
                 results = engine.run(checked_feeds(function.source, feeds), names)
             elif any(isinstance(value, Tensor) and value._value.traced for value in feeds.values()):
+                _require_tensors((*function.source.inputs, *wanted.values()), "a jit function")
                 results = function.record(converted_feeds(function.source, feeds, _owned_value), names)
-                return {spelling: results[name] for spelling, name in wanted.items()}
+                return {spelling: results[info.name] for spelling, info in wanted.items()}
             else:
                 data = execution.run(engine, self._data(feeds), names, resident=True)
                 results = {name: Tensor(value_of(data[name], self.device)) for name in names}
             self._journal.add(timeline)
-            return {spelling: results[name] for spelling, name in wanted.items()}
+            return {spelling: unpacked_output(info, results) for spelling, info in wanted.items()}
 
     def __call__(self, *inputs: Any) -> Any:
         """Run on inputs in order. Returns the one output, or a tuple."""
@@ -125,6 +129,7 @@ class Model:
         """
         with self._lock:
             function, engine = self._open()
+            _require_tensors((*function.source.inputs, *self.outputs), "an export")
             examples = [checked_feeds(function.source, feeds) for feeds in web.examples_in(example)]
             # A page starts from the first state, whatever this model has seen since.
             with engine.keeping_state():
@@ -167,14 +172,26 @@ class Model:
         values = converted_feeds(self._open()[0].source, feeds, _value)
         return {name: execution.data_of(value, self.device) for name, value in values.items()}
 
-    def _wanted(self, source: Source, outputs: Sequence[str] | None) -> dict[str, str]:
-        """The model's own name for each of the caller's."""
-        spellings = self._output_names if outputs is None else (outputs,) if isinstance(outputs, str) else outputs
-        wanted = {name: name if name in self._output_names else source.aliases.get(name, name) for name in spellings}
+    def _wanted(self, source: Source, outputs: Sequence[str] | None) -> dict[str, TensorInfo]:
+        """The output for each of the caller's names."""
+        known = self._outputs_by_name
+        spellings = known if outputs is None else (outputs,) if isinstance(outputs, str) else outputs
+        wanted = {name: name if name in known else source.aliases.get(name, name) for name in spellings}
         for spelling, name in wanted.items():
-            if name not in self._output_names:
-                raise InputError(unknown_name("output", spelling, self._output_names))
-        return wanted
+            if name not in known:
+                raise InputError(unknown_name("output", spelling, list(known)))
+        return {spelling: known[name] for spelling, name in wanted.items()}
+
+
+def _tensor_names(outputs: Iterable[TensorInfo]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for info in outputs for name in output_names(info)))
+
+
+def _require_tensors(infos: Iterable[TensorInfo], user: str) -> None:
+    for info in infos:
+        if not info.is_tensor:
+            kind = "a sequence" if info.is_sequence else "an optional"
+            raise UnsupportedError(f"{quoted(info.name)} is {kind}, but {user} takes and gives only tensors.")
 
 
 def _value(info: TensorInfo, given: Any) -> Value:
@@ -240,11 +257,13 @@ def _compile_ahead(source: Source, engine: Engine) -> None:
     """With every size fixed, what would go wrong in the first run shows now."""
     examples = {}
     for info in source.inputs:
+        if not info.is_tensor:
+            return
         if info.dtype is None or info.shape is None or any(isinstance(size, str) for size in info.shape):
             return
         examples[info.name] = Example(tuple(map(int, info.shape)), info.dtype)
     try:
         with contextlib.suppress(ValueNeededError):
-            engine.prepare(examples, tuple(info.name for info in source.outputs))
+            engine.prepare(examples, _tensor_names(source.outputs))
     except InputError as error:
         raise ModelError(f"the model is inconsistent: {error}") from error

@@ -5,9 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from numpy.typing import ArrayLike
-
-from anygpu.dtypes import Array
 from anygpu.errors import InputError
 from anygpu.formats.source import TensorInfo
 from anygpu.model import load
@@ -41,7 +38,9 @@ class ModelMetadata:
 
 def _node_arg(info: TensorInfo) -> NodeArg:
     element = "undefined" if info.dtype is None else _ONNX_TYPE_NAMES.get(info.dtype.name, info.dtype.name)
-    return NodeArg(info.name, f"tensor({element})", [None if size == "?" else size for size in info.shape or ()])
+    kind = f"seq(tensor({element}))" if info.is_sequence else f"tensor({element})"
+    kind = f"optional({kind})" if info.is_optional else kind
+    return NodeArg(info.name, kind, [None if size == "?" else size for size in info.shape or ()])
 
 
 class InferenceSession:
@@ -67,8 +66,8 @@ class InferenceSession:
         self._session_options = sess_options
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike], run_options: object = None
-    ) -> list[Array]:
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
+    ) -> list[Any]:
         """Compute the outputs named, and only those. With no names, compute all, in the model's order."""
         if isinstance(output_names, str | Mapping):
             raise InputError("the first argument of `run` is a list of output names, or None: run(None, feeds).")

@@ -10,11 +10,20 @@ from anygpu.operations import Tensor
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or output. A size that is not fixed is a name, or "?"; an unknown rank or dtype is None."""
+    """An input or output. A size that is not fixed is a name, or "?"; an unknown rank or dtype is None.
+
+    For a sequence or an optional, `dtype` and `shape` describe the tensors inside.
+    """
 
     name: str
     dtype: DType | None
     shape: tuple[int | str, ...] | None
+    is_sequence: bool = False
+    is_optional: bool = False
+
+    @property
+    def is_tensor(self) -> bool:
+        return not (self.is_sequence or self.is_optional)
 
 
 class Source(Protocol):
@@ -43,6 +52,7 @@ class Source(Protocol):
     def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Build the graph for these inputs. Stored weights are the same Tensor objects in every trace.
 
+        Sequences and optionals come and go as `containers.py` describes.
         Raises InputError, naming the node, where the shapes do not fit an operator.
         """
         ...

@@ -14,13 +14,22 @@ from anygpu.operations.views import reshape
 # A loop whose trips are known is unrolled up to here, since a step in the plan reads back once a trip.
 _UNROLLED_TRIPS = 1024
 # The most that is unrolled of a loop that cannot be a step, as its shapes change.
-_MOST_TRIPS = 10_000
+MOST_TRIPS = 10_000
 
 
 def cond(
     predicate: Tensor, then: Callable[[], Sequence[Tensor]], otherwise: Callable[[], Sequence[Tensor]]
 ) -> list[Tensor]:
-    predicate = _truth(predicate)
+    if (results := cond_step(predicate, then, otherwise)) is not None:
+        return results
+    return list(then() if value_of(truth(predicate)) else otherwise())
+
+
+def cond_step(
+    predicate: Tensor, then: Callable[[], Sequence[Tensor]], otherwise: Callable[[], Sequence[Tensor]]
+) -> list[Tensor] | None:
+    """None where the branch is better resolved while tracing, or cannot be a step."""
+    predicate = truth(predicate)
     if must_read(predicate):
         # A branch that is not taken need not be valid, nor have the other's shapes.
         with contextlib.suppress(Error):
@@ -30,7 +39,7 @@ def cond(
                 filled = [i for i, x in enumerate(branches[0]) if x.size != 0]
                 bodies, captured = _bodies([[branch[i] for i in filled] for branch in branches], [], start)
                 return _results("if", [predicate, *captured], bodies, branches[0], filled)
-    return list(then() if value_of(predicate) else otherwise())
+    return None
 
 
 def while_loop(
@@ -39,17 +48,17 @@ def while_loop(
     state: Sequence[Tensor],
 ) -> list[Tensor]:
     state, tried = list(state), 0
-    for trip in range(_MOST_TRIPS):
-        going = _truth(condition(state))
+    for trip in range(MOST_TRIPS):
+        going = truth(condition(state))
         # Shapes often settle after the first trip, so a step gets two chances.
         if tried < 2 and (trip >= _UNROLLED_TRIPS or must_read(going)):
             tried += 1
-            if (results := _loop_step(condition, body, state, going)) is not None:
+            if (results := loop_step(condition, body, state)) is not None:
                 return results
         if not value_of(going):
             return state
         state = list(body(state))
-    raise UnsupportedError(f"a loop whose shapes change makes more than {_MOST_TRIPS:,} trips.")
+    raise UnsupportedError(f"a loop whose shapes change makes more than {MOST_TRIPS:,} trips.")
 
 
 def stored(x: Tensor) -> Tensor:
@@ -57,19 +66,19 @@ def stored(x: Tensor) -> Tensor:
     return emit("copy", [x], x.shape, x.dtype)
 
 
-def _loop_step(
+def loop_step(
     condition: Callable[[list[Tensor]], Tensor],
     body: Callable[[list[Tensor]], Sequence[Tensor]],
     state: list[Tensor],
-    going: Tensor,
 ) -> list[Tensor] | None:
-    """The predicate is carried as the first of the state."""
-    start, state = _now(), [going, *state]
+    """None if the loop cannot be a step. The predicate is carried as the first of the state."""
+    state = [truth(condition(state)), *state]
+    start = _now()
     filled = [i for i, x in enumerate(state) if x.size != 0]
-    before = [_parameter(x) if i in filled else x for i, x in enumerate(state)]
+    before = [stand_in(x) if i in filled else x for i, x in enumerate(state)]
     try:
         after = list(body(before[1:]))
-        after.insert(0, _truth(condition(after)))
+        after.insert(0, truth(condition(after)))
     except ValueNeededError:
         raise
     except Error:
@@ -80,7 +89,7 @@ def _loop_step(
     return _results("loop", [*(state[i] for i in filled), *captured], bodies, state, filled)[1:]
 
 
-def _truth(x: Tensor) -> Tensor:
+def truth(x: Tensor) -> Tensor:
     if x.size != 1:
         raise InputError(f"a condition must be one value, but has shape {x.shape}.")
     return cast(reshape(x, ()), BOOL)
@@ -91,7 +100,8 @@ def _now() -> int:
     return constant(0).serial
 
 
-def _parameter(like: Tensor) -> Tensor:
+def stand_in(like: Tensor) -> Tensor:
+    """A tensor whose value differs from trip to trip, so that nothing may be specialised on it."""
     node = Tensor("parameter", (), like.shape, like.dtype, {"identity": _now()}, False)
     node.sources = ()
     return node
@@ -111,7 +121,7 @@ def _bodies(
         if node.is_constant or node.op in ("sizes", "iota") or (node.serial > start and not node.inputs):
             inner[node] = node
         elif node.serial < start:
-            inner[node] = outer[node] = _parameter(node)
+            inner[node] = outer[node] = stand_in(node)
         else:
             inner[node] = rebuild(node, [inner[operand] for operand in node.inputs])
             inner[node].sources = inner[node].sources or node.sources

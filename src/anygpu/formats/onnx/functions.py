@@ -5,9 +5,21 @@ from collections.abc import Iterable, Mapping, MutableSequence
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 from anygpu.errors import ModelError, quoted
-from anygpu.formats.onnx.structure import node_name, subgraphs
+from anygpu.formats.onnx.registry import DEFAULT_DOMAINS
+from anygpu.formats.onnx.structure import node_name, subgraphs, text
 
 _Key = tuple[str, str, str]
+# Each node of a body notes its function's opset, which need not be the model's.
+_OPSET = "anygpu.opset"
+
+
+def standard_opset(owner: ModelProto | FunctionProto) -> int | None:
+    return next((int(entry.version) for entry in owner.opset_import if entry.domain in DEFAULT_DOMAINS), None)
+
+
+def opset_of(node: NodeProto, default: int) -> int:
+    notes = [text(entry.value) for entry in node.metadata_props if entry.key == _OPSET]
+    return int(notes[-1]) if notes and notes[-1].isdecimal() else default
 
 
 def inline_functions(model: ModelProto) -> None:
@@ -31,7 +43,7 @@ def _inlined(
         if key in callers:
             raise ModelError(f"function {quoted(node.op_type)} calls itself.")
         if key in functions:
-            result += _inlined(_Call(node, functions[key]).body(), functions, (*callers, key))
+            result += _inlined(Call(node, functions[key]).body(), functions, (*callers, key))
             continue
         for graph in subgraphs(node).values():
             _inline_in(graph, functions, callers)
@@ -39,17 +51,21 @@ def _inlined(
     return result
 
 
-class _Call:
-    """Copies a function's body, with the caller's tensors and attributes in place of the formal ones."""
+class Call:
+    """Copies a function's body, with the caller's tensors and attributes in place of the formal ones.
 
-    def __init__(self, node: NodeProto, function: FunctionProto) -> None:
+    The `captured` names belong to the caller's graph, and stay as they are.
+    """
+
+    def __init__(self, node: NodeProto, function: FunctionProto, captured: Iterable[str] = ()) -> None:
         if len(node.input) > len(function.input) or len(node.output) > len(function.output):
             raise ModelError(
                 f"node {quoted(node_name(node))} has more inputs or outputs than function {quoted(function.name)}."
             )
-        self._node, self._function = node, function
+        self._node, self._function, self._opset = node, function, standard_opset(function)
         self._attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
-        self._names = dict.fromkeys(["", *function.input], "") | dict(zip(function.input, node.input))
+        self._names = {name: name for name in captured} | dict.fromkeys(["", *function.input], "")
+        self._names |= dict(zip(function.input, node.input))
         # Node names may repeat, but an output's name is unique.
         self._prefix = next(filter(None, node.output), node.name)
 
@@ -72,6 +88,8 @@ class _Call:
 
     def _adapt(self, node: NodeProto) -> None:
         node.name = node.name and f"{node_name(self._node)}/{node.name}"
+        if self._opset is not None:
+            node.metadata_props.add(key=_OPSET, value=str(self._opset))
         self._rename_all(node.input)
         self._rename_all(node.output)
         for attribute in list(node.attribute):

@@ -1,21 +1,35 @@
 """Turns a graph into a Program, checking each node against ONNX's schema and its operator's signature."""
 
+import functools
 import itertools
 import typing
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, helper
+from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper
 
 from anygpu.dtypes import FLOAT32, INT64, DType
 from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.formats.folder import Folder
-from anygpu.formats.onnx.program import RUN_COUNT, Program, Step
+from anygpu.formats.onnx.declarations import declared_info
+from anygpu.formats.onnx.definitions import Definition, find_definition
+from anygpu.formats.onnx.functions import opset_of
+from anygpu.formats.onnx.program import RUN_COUNT, Body, Expansion, Program, Step
 from anygpu.formats.onnx.registry import DEFAULT_DOMAINS, Operator, find_operator
 from anygpu.formats.onnx.schemas import Schema, find_schema, schema_of
-from anygpu.formats.onnx.structure import defined_names, node_name, running_order, stored_tensors, subgraphs, text
+from anygpu.formats.onnx.structure import (
+    defined_names,
+    names_read,
+    node_name,
+    running_order,
+    stored_tensors,
+    subgraphs,
+    text,
+)
+from anygpu.formats.onnx.values import Value
 from anygpu.formats.onnx.weights import dtype_of, read_array
 from anygpu.operations import Tensor, constant
 
@@ -23,8 +37,9 @@ from anygpu.operations import Tensor, constant
 class Parser:
     """What anygpu lacks is collected, so that all of it can be reported at once. A damaged model raises."""
 
-    def __init__(self, opset: int, folder: Folder) -> None:
-        self._opset, self._folder = opset, folder
+    def __init__(self, opsets: Mapping[str, int], folder: Folder) -> None:
+        """`opsets` has each domain's version, with the standard one under the empty name."""
+        self._opsets, self._folder = opsets, folder
         self.operators: Counter[str] = Counter()
         self._random_nodes = itertools.count()
         self._lacking: dict[tuple[str, str], list[str]] = {}
@@ -44,18 +59,31 @@ class Parser:
     def program(self, graph: GraphProto, wanted: Sequence[str], outer: Set[str] = frozenset()) -> Program:
         visible = outer | defined_names(graph)
         needed = set(wanted)
-        steps = []
+        steps: list[Step | Expansion] = []
         for node in reversed(running_order(graph, wanted, outer)):
             outputs = [name if name in needed else "" for name in node.output]
             if not any(outputs):
                 continue
-            branches = {}
-            for name, body in subgraphs(node).items():
-                branches[name] = self.program(body, _wanted_of(body, node, outputs), visible)
-                needed.update(set(branches[name].reads) - {value.name for value in body.input})
             needed.update(filter(None, node.input))
             needed.difference_update(outputs)
-            if step := self._step(node, list(filter(None, outputs)) if branches else outputs, branches):
+            domain = "" if node.domain in DEFAULT_DOMAINS else text(node.domain)
+            opset = self._opsets.get(domain, 1) if domain else opset_of(node, self._opsets[""])
+            full_name = f"{domain}.{text(node.op_type)}" if domain else text(node.op_type)
+            kind, operator = quoted(full_name)[1:-1], find_operator(full_name, opset)
+            self.operators[kind] += 1
+            if operator is None and (definition := find_definition(node, domain, opset)):
+                needed.update(names_read(node))
+                steps.append(self._expansion(definition, list(filter(None, outputs))))
+                continue
+            branches = {name: self._body(body, node, outputs, visible) for name, body in subgraphs(node).items()}
+            for body in branches.values():
+                needed.update(set(body.program.reads) - set(body.inputs))
+            if operator is None:
+                self.refuse(f"operator {kind}", "node", node_name(node))
+                continue
+            # ONNX Runtime puts operators of its own, such as SimplifiedLayerNormalization, in the standard domain too.
+            schema = (None if domain else find_schema(full_name, opset)) or schema_of(operator)
+            if step := self._step(node, kind, operator, schema, outputs, branches):
                 steps.append(step)
                 needed.update([] if step.salt is None else [RUN_COUNT])
         stored = stored_tensors(graph)
@@ -68,17 +96,49 @@ class Parser:
         reads = needed - (stored.keys() - {value.name for value in graph.input})
         return Program(sorted(reads), weights, steps[::-1], wanted)
 
-    def _step(self, node: NodeProto, outputs: list[str], branches: dict[str, Program]) -> Step | None:
-        standard = node.domain in DEFAULT_DOMAINS
-        kind = quoted(node.op_type if standard else f"{node.domain}.{node.op_type}")[1:-1]
-        self.operators[kind] += 1
+    def _body(self, graph: GraphProto, node: NodeProto, outputs: list[str], visible: Set[str]) -> Body:
+        stored, wanted = stored_tensors(graph), _wanted_of(graph, node, outputs)
+        inputs = [value.name for value in graph.input if value.name not in stored]
+        program = self.program(graph, [value.name for value in wanted], visible)
+        # A stored tensor that is also listed as an input is not one that the graph around it supplies.
+        program = replace(program, reads=[name for name in program.reads if name not in stored])
+        return Body(inputs, [declared_info(value) for value in wanted], program)
+
+    def _expansion(self, definition: Definition, wanted: list[str]) -> Expansion:
+        """What a definition lacks shows at once, unless it depends on types: only a trace knows those."""
+        node, opsets, folder = definition.node, self._opsets, self._folder
+
+        @functools.cache
+        def parsed(input_types: tuple[bytes, ...]) -> Program:
+            parser = Parser(opsets, folder)
+            program = parser.program(definition.graph(input_types), wanted, set(names_read(node)))
+            if lacks := [what for what, _ in parser._lacking] + ["random numbers"] * (RUN_COUNT in program.reads):
+                raise UnsupportedError(f"{node.op_type}, whose definition needs {' and '.join(lacks)}")
+            return program
+
+        def program_for(inputs: Sequence[Value]) -> Program:
+            try:
+                return parsed(definition.input_types(inputs))
+            except UnsupportedError as lack:
+                raise UnsupportedError(f"node {quoted(node_name(node))} is {lack}.") from lack
+
+        if not definition.depends_on_types:
+            try:
+                parsed(())
+            except UnsupportedError as lack:
+                self.refuse(f"operator {lack}", "node", node_name(node))
+        return Expansion(list(node.input), program_for)
+
+    def _step(
+        self,
+        node: NodeProto,
+        kind: str,
+        operator: Operator,
+        schema: Schema,
+        outputs: list[str],
+        branches: dict[str, Body],
+    ) -> Step | None:
         name = node_name(node)
-        operator = find_operator(node.op_type if standard else f"{node.domain}.{node.op_type}", self._opset)
-        if operator is None:
-            self.refuse(f"operator {kind}", "node", name)
-            return None
-        # ONNX Runtime puts some operators of its own, such as SimplifiedLayerNormalization, in the standard domain.
-        schema = (find_schema(node.op_type, self._opset) if standard else None) or schema_of(operator)
         schema.check(node)
         inputs: list[str | Tensor | None] = [source or None for source in node.input]
         inputs += [None] * (len(operator.inputs) - len(inputs))
@@ -92,7 +152,9 @@ class Parser:
                 raise ModelError(f"node {quoted(name)} ({kind}) lacks its attribute {quoted(parameter)}.")
         attributes = {key: value for key, value in attributes.items() if key not in branches}
         salt = next(self._random_nodes) if "noise" in operator.attributes else None
-        return Step(name, kind, operator.function, inputs, attributes, branches, outputs, salt)
+        if branches and (kept := _kept_outputs(node)) is not None:
+            outputs = [*outputs[:kept], *filter(None, outputs[kept:])]
+        return Step(name, kind, operator, inputs, attributes, branches, outputs, salt)
 
     def _attributes(self, node: NodeProto, operator: Operator, schema: Schema) -> dict[str, Any] | None:
         """The node's attributes as its function takes them, or None if any is refused."""
@@ -126,16 +188,26 @@ class Parser:
         return constant(read_array(proto, name, self._folder))
 
 
-def _wanted_of(body: GraphProto, node: NodeProto, outputs: list[str]) -> list[str]:
-    """A subgraph's outputs that are needed. Only those of `If` are known to match the node's one for one."""
-    if node.op_type != "If":
-        return [value.name for value in body.output]
-    if len(body.output) != len(outputs) or body.input:
+def _kept_outputs(node: NodeProto) -> int | None:
+    """How many of a node's outputs its graph computes even if nothing reads them. None means all."""
+    return {"If": 0, "Loop": max(len(node.input) - 2, 0)}.get(node.op_type)
+
+
+def _wanted_of(body: GraphProto, node: NodeProto, outputs: list[str]) -> list[ValueInfoProto]:
+    """A subgraph's outputs that are needed. A Loop's first one is its condition."""
+    if (kept := _kept_outputs(node)) is None:
+        return list(body.output)
+    subject = f"node {quoted(node_name(node))} ({node.op_type})"
+    if node.op_type == "If" and (len(body.output) != len(outputs) or body.input):
         raise ModelError(
-            f"node {quoted(node_name(node))} (If) needs branches with no inputs and {len(outputs)} outputs, "
+            f"{subject} needs branches with no inputs and {len(outputs)} outputs, "
             f"but one has {len(body.input)} and {len(body.output)}."
         )
-    return [value.name for value, name in zip(body.output, outputs) if name]
+    extra = int(node.op_type == "Loop")
+    if len(body.output) < (least := extra + max(kept, len(outputs))):
+        raise ModelError(f"{subject} needs a body with {least} outputs, but it has {len(body.output)}.")
+    optional = zip(body.output[extra + kept :], outputs[kept:])
+    return [*body.output[: extra + kept], *(value for value, name in optional if name)]
 
 
 def _plain_value(attribute: AttributeProto) -> Any:

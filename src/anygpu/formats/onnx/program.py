@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from anygpu import ir
+from anygpu.dtypes import UINT32
 from anygpu.errors import Error, InputError, ModelError, quoted
 from anygpu.formats.onnx import widening
-from anygpu.formats.onnx.registry import Function
-from anygpu.operations import Tensor
+from anygpu.formats.onnx.registry import Operator
+from anygpu.formats.onnx.values import TensorSequence, Value, require_tensor, tensors_in
+from anygpu.formats.source import TensorInfo
+from anygpu.operations import Tensor, cast
 from anygpu.operations.noise import noise_key
 
 # The state that counts runs, so that each draws other random numbers.
@@ -22,34 +24,40 @@ RUN_COUNT = "\0run count"
 class Step:
     name: str
     op_type: str
-    function: Function
+    operator: Operator
     # A name, a constant that an attribute gave, or None for an input left out.
     inputs: Sequence[str | Tensor | None]
     attributes: Mapping[str, Any]
-    branches: Mapping[str, Program]
+    branches: Mapping[str, Body]
     # In the order of the function's results, with "" for one that is not wanted.
     outputs: Sequence[str]
     # Tells the nodes that draw random numbers apart.
     salt: int | None = None
 
-    def trace(self, values: dict[str, Tensor]) -> None:
+    def trace(self, values: dict[str, Value]) -> None:
         inputs = [values[source] if isinstance(source, str) else source for source in self.inputs]
-        branches = {name: functools.partial(branch.trace, values) for name, branch in self.branches.items()}
+        branches = {name: _Closure(body, values) for name, body in self.branches.items()}
         try:
             with ir.tracing(self.name):
-                noise = {} if self.salt is None else {"noise": noise_key(values[RUN_COUNT], self.salt)}
-                returned = widening.call(self.op_type, self.function, inputs, {**self.attributes, **branches, **noise})
+                noise = {} if self.salt is None else {"noise": noise_key(require_tensor(values[RUN_COUNT]), self.salt)}
+                returned = self._call(inputs, {**self.attributes, **branches, **noise})
         except Error as error:
             raise type(error)(f"{self._subject}: {error}") from error
         except (ArithmeticError, IndexError, ValueError) as error:
             # Operators check what users get wrong. A damaged file can break them in more ways than those.
-            shapes = ", ".join(f"{x.dtype} {x.shape}" for x in inputs if x is not None)
+            shapes = ", ".join(f"{x.dtype} {x.shape}" for x in tensors_in(inputs))
             raise InputError(f"{self._subject}: its attributes and inputs ({shapes}) do not fit: {error}.") from error
-        results = [returned] if isinstance(returned, Tensor) else returned
+        results = [returned] if isinstance(returned, Tensor | TensorSequence | None) else returned
         if any(self.outputs[len(results) :]):
             raise ModelError(f"{self._subject} names {len(self.outputs)} outputs, but gives {len(results)}.")
-        ir.attribute(results, [self.name])
+        ir.attribute(tensors_in(results), [self.name])
         values.update((name, result) for name, result in zip(self.outputs, results) if name)
+
+    def _call(self, inputs: list[Value], keywords: dict[str, Any]) -> Value | Sequence[Value]:
+        if self.operator.takes_any_value:
+            return self.operator.function(*inputs, **keywords)
+        tensors = [None if source is None else require_tensor(x) for source, x in zip(self.inputs, inputs)]
+        return widening.call(self.op_type, self.operator.function, tensors, keywords)
 
     @property
     def _subject(self) -> str:
@@ -57,15 +65,55 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Expansion:
+    """A node that runs as its operator's definition, which may depend on the types of its inputs."""
+
+    # A name, or "" for an input left out.
+    inputs: Sequence[str]
+    program_for: Callable[[Sequence[Value]], Program]
+
+    def trace(self, values: dict[str, Value]) -> None:
+        program = self.program_for([values[name] if name else None for name in self.inputs])
+        values.update(zip(program.outputs, program.trace(values)))
+
+
+@dataclass(frozen=True)
 class Program:
     # What it reads but does not compute: inputs and, for a subgraph, tensors of the graphs around it.
     reads: Sequence[str]
     weights: Mapping[str, Tensor]
-    steps: Sequence[Step]
+    steps: Sequence[Step | Expansion]
     outputs: Sequence[str]
 
-    def trace(self, given: Mapping[str, Tensor]) -> list[Tensor]:
-        values = {**self.weights, **{name: given[name] for name in self.reads if name in given}}
+    def trace(self, given: Mapping[str, Value]) -> list[Value]:
+        values: dict[str, Value] = {**self.weights, **{name: given[name] for name in self.reads if name in given}}
         for step in self.steps:
             step.trace(values)
         return [values[name] for name in self.outputs]
+
+
+@dataclass(frozen=True)
+class Body:
+    """A graph that is a node's attribute."""
+
+    inputs: Sequence[str]
+    outputs: Sequence[TensorInfo]
+    program: Program
+
+
+@dataclass(frozen=True)
+class _Closure:
+    body: Body
+    outer: Mapping[str, Value]
+
+    @property
+    def declared_outputs(self) -> Sequence[TensorInfo]:
+        return self.body.outputs
+
+    def __call__(self, *inputs: Value, trip: Tensor | None = None) -> list[Value]:
+        if len(inputs) != len(self.body.inputs):
+            raise ModelError(f"its graph takes {len(self.body.inputs)} input(s), but is given {len(inputs)}.")
+        given = {name: self.outer[name] for name in self.body.program.reads if name in self.outer}
+        if trip is not None and RUN_COUNT in given:
+            given[RUN_COUNT] = noise_key(require_tensor(given[RUN_COUNT]), cast(trip, UINT32))
+        return self.body.program.trace(given | dict(zip(self.body.inputs, inputs)))

@@ -1,25 +1,29 @@
 """Reads an ONNX model into a Source."""
 
+import contextlib
 import difflib
 import functools
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from onnx import FunctionProto, GraphProto, ModelProto, TensorShapeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
 
 from anygpu import ir
-from anygpu.dtypes import Array, DType
+from anygpu.dtypes import Array
 from anygpu.errors import InputError, ModelError, UnsupportedError, quoted
+from anygpu.formats.containers import item_name, output_names, packed_output
 from anygpu.formats.folder import Fetch, Folder
+from anygpu.formats.onnx.declarations import declared_dtype, declared_info
 from anygpu.formats.onnx.files import parse_model
-from anygpu.formats.onnx.functions import inline_functions
+from anygpu.formats.onnx.functions import inline_functions, standard_opset
 from anygpu.formats.onnx.parser import Parser
 from anygpu.formats.onnx.program import RUN_COUNT, Program
-from anygpu.formats.onnx.registry import DEFAULT_DOMAINS, NEWEST_OPSET, find_operator
+from anygpu.formats.onnx.registry import NEWEST_OPSET
 from anygpu.formats.onnx.structure import defined_names, stored_tensors, text
-from anygpu.formats.onnx.weights import dtype_of
+from anygpu.formats.onnx.values import TensorSequence, Value, described
 from anygpu.formats.source import Source, TensorInfo
 from anygpu.operations import Tensor
 from anygpu.operations.masks import sparing_reads
@@ -44,16 +48,18 @@ class OnnxSource:
     def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if self.unsupported:
             raise UnsupportedError(f"the model needs what anygpu lacks: {'; '.join(self.unsupported)}.")
-        for info in self.inputs:
-            if info.name not in inputs:
-                raise InputError(f"input {quoted(info.name)} is missing.")
         # Else the first node to read an input would be named as its source.
         ir.attribute(inputs.values(), [])
-        trace = functools.partial(self.program.trace, inputs)
+        given: dict[str, Value] = {**inputs, **{info.name: _input_value(info, inputs) for info in self.inputs}}
+        trace = functools.partial(self._results, given)
         has_masks = "NonZero" in self.operators and "ScatterND" in self.operators
         values = sparing_reads(trace, inputs.values(), self._read_counts) if has_masks else trace()
-        results = dict(zip(self.program.outputs, values))
+        results = dict(zip((name for info in self.outputs for name in output_names(info)), values))
         return results | {name: inputs[name] + 1 for name in self.state}
+
+    def _results(self, given: Mapping[str, Value]) -> list[Tensor]:
+        parts = map(_output_tensors, self.outputs, self.program.trace(given))
+        return [tensor for part in parts for tensor in part]
 
 
 def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: Fetch | None = None) -> Source:
@@ -61,27 +67,30 @@ def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: 
     proto, data = parse_model(model)
     inline_functions(proto)
     graph = proto.graph
-    opset = _opset(proto)
-    parser = Parser(opset, Folder(model.parent if isinstance(model, Path) else None, fetch, data))
+    opsets = _opsets(proto)
+    parser = Parser(opsets, Folder(model.parent if isinstance(model, Path) else None, fetch, data))
     program = parser.program(graph, _wanted(graph, outputs))
 
-    declared = {value.name: value for value in (*graph.value_info, *graph.output, *graph.input)}
+    declared = _declared(proto, program.outputs, parser.operators)
     needed, stored = set(program.reads), stored_tensors(graph)
     names = list(dict.fromkeys(value.name for value in graph.input))
     inputs = [name for name in names if name in needed and name not in stored]
     for noun, group in (("input", inputs), ("output", program.outputs)):
         for name in filter(declared.__contains__, group):
             try:
-                _declared_dtype(declared[name])
+                declared_dtype(declared[name])
             except UnsupportedError as lack:
                 parser.refuse(str(lack), noun, name)
+    opset = max([opsets[""], *filter(None, map(standard_opset, proto.functions))])
     too_new = [f"opset {opset} (the newest supported is {NEWEST_OPSET})"] if opset > NEWEST_OPSET else []
     return OnnxSource(
-        inputs=tuple(_info(declared[name]) for name in inputs),
-        outputs=tuple(_info(declared.get(name, ValueInfoProto(name=name))) for name in program.outputs),
-        signature=tuple(_info(declared[name]) for name in (names if outputs is None else inputs) if name not in stored),
-        unused_inputs=tuple(_info(declared[name]) for name in names if name not in needed),
-        optional_inputs=tuple(_info(declared[name]) for name in names if name in needed and name in stored),
+        inputs=tuple(declared_info(declared[name]) for name in inputs),
+        outputs=tuple(declared_info(declared.get(name, ValueInfoProto(name=name))) for name in program.outputs),
+        signature=tuple(
+            declared_info(declared[name]) for name in (names if outputs is None else inputs) if name not in stored
+        ),
+        unused_inputs=tuple(declared_info(declared[name]) for name in names if name not in needed),
+        optional_inputs=tuple(declared_info(declared[name]) for name in names if name in needed and name in stored),
         operators=dict(parser.operators.most_common()),
         unsupported=(*too_new, *parser.unsupported()),
         metadata=_metadata(proto),
@@ -90,23 +99,44 @@ def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: 
     )
 
 
-def _opset(model: ModelProto) -> int:
-    """The version of the standard operators. A model may leave it to its functions to import them."""
-    imports = [
-        (owner, int(entry.version))
-        for owner in (model, *model.functions)
-        for entry in owner.opset_import
-        if entry.domain in DEFAULT_DOMAINS
-    ]
-    opset = imports[0][1] if imports else NEWEST_OPSET
-    for owner, version in imports:
-        for node in owner.node if isinstance(owner, FunctionProto) else ():
-            if find_operator(node.op_type, version) is not find_operator(node.op_type, opset):
-                raise ModelError(
-                    f"function {quoted(owner.name)} has opset {version} and the model {opset}, "
-                    f"between which {node.op_type} changes its meaning."
-                )
-    return opset
+def _opsets(model: ModelProto) -> dict[str, int]:
+    """Each domain's version. A model may leave it to its functions to import the standard operators."""
+    standard = filter(None, map(standard_opset, (model, *model.functions)))
+    return {text(entry.domain): int(entry.version) for entry in model.opset_import} | {"": next(standard, NEWEST_OPSET)}
+
+
+def _declared(model: ModelProto, outputs: Sequence[str], operators: Iterable[str]) -> dict[str, ValueInfoProto]:
+    """An output with no type counts as a tensor. Where it may be something else, ONNX works the type out."""
+    graph = model.graph
+    declared = {value.name: value for value in (*graph.value_info, *graph.output, *graph.input)}
+    untyped = {name for name in outputs if name not in declared or not declared[name].type.WhichOneof("value")}
+    makes_containers = any("Sequence" in kind or "Optional" in kind for kind in operators)
+    if untyped and (makes_containers or not all(declared_info(value).is_tensor for value in graph.input)):
+        with contextlib.suppress(shape_inference.InferenceError, checker.ValidationError, ValueError):
+            inferred = shape_inference.infer_shapes(model).graph
+            declared |= {
+                value.name: value for value in (*inferred.output, *inferred.value_info) if value.name in untyped
+            }
+    return declared
+
+
+def _input_value(info: TensorInfo, inputs: Mapping[str, Tensor]) -> Value:
+    if info.name not in inputs and not info.is_optional:
+        raise InputError(f"input {quoted(info.name)} is missing.")
+    if info.name not in inputs or not info.is_sequence:
+        return inputs.get(info.name)
+    names = itertools.takewhile(inputs.__contains__, (item_name(info.name, place) for place in itertools.count()))
+    return TensorSequence(inputs[info.name].dtype).appended(*(inputs[name] for name in names))
+
+
+def _output_tensors(info: TensorInfo, value: Value) -> list[Tensor]:
+    if value is None and info.is_optional:
+        return packed_output(None)
+    if isinstance(value, TensorSequence) and info.is_sequence:
+        return packed_output(value.blocks)
+    if isinstance(value, Tensor) and not info.is_sequence:
+        return packed_output([value[None]]) if info.is_optional else [value]
+    raise ModelError(f"output {quoted(info.name)} is {described(value)}, which is not what the model declares.")
 
 
 def _wanted(graph: GraphProto, outputs: Sequence[str] | None) -> list[str]:
@@ -126,27 +156,6 @@ def _wanted(graph: GraphProto, outputs: Sequence[str] | None) -> list[str]:
             hint = f" Did you mean {' or '.join(map(quoted, close))}?" if close else ""
             raise InputError(f"the model has no tensor named {quoted(name)}.{hint} {choices}")
     return wanted
-
-
-def _declared_dtype(value: ValueInfoProto) -> DType | None:
-    kind = value.type.WhichOneof("value")
-    if kind not in (None, "tensor_type"):
-        raise UnsupportedError(f"type {kind.removesuffix('_type')}")
-    element_type = value.type.tensor_type.elem_type
-    return dtype_of(element_type) if element_type else None
-
-
-def _info(value: ValueInfoProto) -> TensorInfo:
-    try:
-        dtype = _declared_dtype(value)
-    except UnsupportedError:
-        dtype = None
-    tensor = value.type.tensor_type
-    return TensorInfo(value.name, dtype, tuple(map(_size, tensor.shape.dim)) if tensor.HasField("shape") else None)
-
-
-def _size(dim: TensorShapeProto.Dimension) -> int | str:
-    return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else text(dim.dim_param) or "?"
 
 
 def _metadata(model: ModelProto) -> dict[str, object]:

@@ -3,9 +3,10 @@
 Positional parameters are the inputs, None where one is left out. An attribute that a later opset turned into an
 input arrives as that input, so one function serves both. Keyword-only parameters are the attributes, and their
 annotations say how to read them: `Literal` lists the supported values, `DType` is an element type, `Tensor` a
-constant, and `Branch` a subgraph. The keyword `output_count` is how many outputs the node has, and
+constant, and `Subgraph` a graph. The keyword `output_count` is how many outputs the node has, and
 `noise` a key for random numbers, which differs between nodes and between runs. Outside the standard domain, an
-operator's name begins with its domain: "com.microsoft.Gelu".
+operator's name begins with its domain: "com.microsoft.Gelu". Only a function with an input annotated `Value` is given
+sequences and empty optionals. A standard operator with no function is replaced by its definition, if ONNX has one.
 """
 
 import functools
@@ -14,17 +15,27 @@ import types
 import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
+from anygpu.formats.onnx.values import Value
+from anygpu.formats.source import TensorInfo
 from anygpu.operations import Tensor
 
 # An operator may mean something else in a later opset, so those are refused until they have been read.
 NEWEST_OPSET = 29
 DEFAULT_DOMAINS = ("", "ai.onnx")
 
-Branch: TypeAlias = Callable[[], list[Tensor]]
-Function: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
+Function: TypeAlias = Callable[..., Value | Sequence[Value]]
 F = TypeVar("F", bound=Function)
+
+
+class Subgraph(Protocol):
+    """Calling it traces it. A loop passes the `trip`, so that each draws other random numbers."""
+
+    @property
+    def declared_outputs(self) -> Sequence[TensorInfo]: ...
+
+    def __call__(self, *inputs: Value, trip: Tensor | None = None) -> list[Value]: ...
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,11 @@ class Operator:
     @functools.cached_property
     def inputs(self) -> list[str]:
         return inspect.getfullargspec(self.function).args
+
+    @functools.cached_property
+    def takes_any_value(self) -> bool:
+        annotations = inspect.getfullargspec(self.function).annotations
+        return any(annotation == Value for name, annotation in annotations.items() if name != "return")
 
     @functools.cached_property
     def attributes(self) -> dict[str, Any]:

@@ -48,11 +48,16 @@ class Schema:
 
 
 @functools.cache
-def find_schema(op_type: str, opset: int) -> Schema | None:
+def find_schema(op_type: str, opset: int, domain: str = "") -> Schema | None:
+    found = specification(op_type, opset, domain)
+    return None if found is None else _copied(found)
+
+
+def specification(op_type: str, opset: int, domain: str = "") -> defs.OpSchema | None:
     """ONNX Runtime's optimiser writes operators, such as LayerNormalization, into opsets older than their first."""
     for version in range(opset, max(opset, defs.onnx_opset_version()) + 1):
-        if defs.has(op_type, version):
-            return _copied(defs.get_schema(op_type, version))
+        if defs.has(op_type, version, domain):
+            return defs.get_schema(op_type, version, domain)
     return None
 
 

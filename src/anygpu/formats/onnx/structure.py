@@ -56,7 +56,7 @@ def running_order(graph: GraphProto, wanted: Iterable[str], outer: Container[str
                 raise ModelError(f"{user} tensor {quoted(name)}, which nothing defines.")
         elif producer not in finished:
             finished[producer] = False
-            stack.append((producer, _names_read(nodes[producer])))
+            stack.append((producer, names_read(nodes[producer])))
         elif not finished[producer]:
             raise ModelError(f"the graph has a cycle: tensor {quoted(name)} depends on itself.")
     return order
@@ -72,9 +72,9 @@ def _producers(nodes: list[NodeProto], given: set[str]) -> dict[str, int]:
     return producers
 
 
-def _names_read(node: NodeProto) -> Iterator[str]:
+def names_read(node: NodeProto) -> Iterator[str]:
     yield from filter(None, node.input)
     for graph in subgraphs(node).values():
         own = defined_names(graph)
-        read = [*(name for inner in graph.node for name in _names_read(inner)), *(out.name for out in graph.output)]
+        read = [*(name for inner in graph.node for name in names_read(inner)), *(out.name for out in graph.output)]
         yield from (name for name in read if name not in own)
