@@ -11,7 +11,7 @@ import warnings
 import numpy as np
 import pytest
 import wgpu
-from onnx_models import Stored, build, floats, integers, node, run_onnxruntime, single_operator
+from onnx_models import build, floats, integers, node, run_onnxruntime, single_operator
 from plans import Runner, plan_of
 
 import anygpu
@@ -221,12 +221,6 @@ def test_forty_inputs_fit_eight_bindings(op_type, browser_limits):
     model, feeds = single_operator(op_type, *(floats(2, 3, seed=seed) for seed in range(40)), **attributes)
     result = anygpu.load(model, device=browser_limits).run(feeds)["y0"]
     np.testing.assert_allclose(result, run_onnxruntime(model, feeds)[0], atol=1e-5)
-
-
-def test_a_tensor_past_the_binding_limit_is_refused_by_name(browser_limits):
-    model, feeds = single_operator("Add", np.zeros(33_554_433, np.float32), Stored(1.0))
-    with pytest.raises(anygpu.UnsupportedError, match='input "x0" takes 134,217,744 bytes'):
-        anygpu.load(model, device=browser_limits).run(feeds)
 
 
 def test_ways_to_name_a_device():

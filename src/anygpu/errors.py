@@ -17,6 +17,10 @@ class UnsupportedError(Error):
     """A valid model needs something that anygpu does not have."""
 
 
+class OversizeError(UnsupportedError):
+    """A tensor is larger than one binding of the device."""
+
+
 class InputError(Error):
     """An input or an argument does not fit."""
 

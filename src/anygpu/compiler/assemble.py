@@ -1,19 +1,20 @@
 """Graph + Target + choices -> Plan. No device is involved."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import cast
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, cast
 
 from anygpu import kernels, passes, plan
 from anygpu import operations as ops
-from anygpu.compiler.fusion import CONTROL, schedule
+from anygpu.compiler.fusion import CONTROL, Schedule, schedule
+from anygpu.compiler.limits import binding_limit, overflows, require_bindable, stored_by
 from anygpu.compiler.memory import Slot, assign_slots, byte_size
 from anygpu.compiler.tables import Buffers, Shaders, label, port
 from anygpu.compiler.work import describe
 from anygpu.dtypes import Array, DType, packed
-from anygpu.errors import UnsupportedError
+from anygpu.errors import OversizeError, UnsupportedError
 from anygpu.expr import Dim, Guards, Int, Shape, example, forget, walk
-from anygpu.ir import Body, Graph, Node
+from anygpu.ir import Body, Graph, Node, ancestors
 from anygpu.kernels import Candidate, Group
 from anygpu.kernels.inline import LIGHT
 from anygpu.operations import Tensor
@@ -24,6 +25,10 @@ from anygpu.target import Target
 Chooser = Callable[[Node, Sequence[Candidate]], Candidate]
 # Is told of each shader as soon as it is written, so that a driver can start on it.
 Announcer = Callable[[str, plan.Layout], object]
+_Pieces = list[tuple[passes.Region, Tensor]]
+
+# Where a kernel's scratch memory or padded weights overflow a binding, pieces are made this many times smaller.
+_MOST_HEADROOM = 8
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,25 @@ class Signature:
         return {size.payload.name: example(size) for shape in shapes for size in shape if isinstance(size, Int)}
 
 
+class Piece(NamedTuple):
+    """A part of an input or an output that is larger than a binding."""
+
+    port: plan.Port
+    region: passes.Region
+
+
 @dataclass(frozen=True)
 class Compiled:
-    """`weights` gives each key's data on request, since a later plan finds most of them uploaded already."""
+    """`weights` gives each key's data on request, since a later plan finds most of them uploaded already.
+
+    An input or an output that has pieces has no buffer in the plan's own port.
+    """
 
     plan: plan.Plan
     weights: dict[str, Callable[[], Array]]
     groups: list[Group]
+    input_pieces: dict[str, list[Piece]] = field(default_factory=dict)
+    output_pieces: dict[str, list[Piece]] = field(default_factory=dict)
 
 
 def first_candidate(node: Node, candidates: Sequence[Candidate]) -> Candidate:
@@ -65,15 +82,38 @@ def compile_graph(
     half: bool = False,
     announce: Announcer = lambda code, layout: None,
 ) -> Compiled:
-    assembler = _Assembler(target, choose, half, announce)
+    headroom = 1
+    while True:
+        try:
+            return _compile(graph, signature, _Assembler(target, choose, half, announce, headroom))
+        except _ScratchError as error:
+            if (headroom := 2 * headroom) > _MOST_HEADROOM:
+                raise OversizeError(str(error)) from None
+
+
+class _ScratchError(OversizeError):
+    """The graph's tensors fit, but not those that a kernel adds."""
+
+
+def _compile(graph: Graph[Tensor], signature: Signature, assembler: "_Assembler") -> Compiled:
     # What is read back comes first, so that it is scheduled before any kernel whose size it decides.
     read = [ops.stored(cast(Tensor, node)) for node in signature.reads]
     try:
-        steps, results = assembler.block([*read, *graph.outputs.values()], len(read))
+        steps, results = assembler.block([*read, *graph.outputs.values()], len(read), may_cut_outputs=True)
     finally:
         forget()
     buffers = assembler.buffers
-    outputs = [buffers.output(name, node) for name, node in zip(graph.outputs, results[len(read) :])]
+    outputs, output_pieces = [], {}
+    for (name, whole), pieces in zip(graph.outputs.items(), results[len(read) :]):
+        if len(pieces) == 1:
+            outputs.append(buffers.output(name, pieces[0][1]))
+            continue
+        outputs.append(port(name, whole.shape, whole.dtype, packed(whole.dtype), None))
+        output_pieces[name] = [Piece(buffers.output(f"{name}\0{i}", x), where) for i, (where, x) in enumerate(pieces)]
+    input_pieces: dict[str, list[Piece]] = {}
+    for node, (name, region) in assembler.input_pieces.items():
+        if ("input", node.attrs["name"]) in buffers.numbers:
+            input_pieces.setdefault(name, []).append(Piece(buffers.output(node.attrs["name"], node), region))
     inputs = [
         port(name, shape, dtype, signature.stored.get(name, packed(dtype)), buffers.numbers.get(("input", name)))
         for name, (shape, dtype) in signature.inputs.items()
@@ -85,14 +125,15 @@ def compile_graph(
         if isinstance(step, plan.Read):
             (words, source), guards = next(expected)
             steps[place] = plan.Read(step.buffer, tuple(map(to_size, words)), guards, source)
-    return assembler.finish(inputs, outputs, early, steps)
+    compiled = assembler.finish(inputs, outputs, early, steps)
+    return replace(compiled, input_pieces=input_pieces, output_pieces=output_pieces)
 
 
 def compile_group(group: Group, candidate: Candidate, target: Target, announce: Announcer) -> Compiled:
     """One kernel alone, with no guards. The tensors that it reads become inputs, and what it writes is "result"."""
     assembler = _Assembler(target, lambda node, candidates: candidate, False, announce)
     try:
-        launches = assembler.kernel(group)
+        launches = assembler.kernel(group, may_substitute=False)
     finally:
         forget()
     buffers = assembler.buffers
@@ -117,8 +158,10 @@ def _guards(signature: Signature) -> list[tuple[plan.Guard, ...]]:
 
 
 class _Assembler:
-    def __init__(self, target: Target, choose: Chooser, half: bool, announce: Announcer) -> None:
+    def __init__(self, target: Target, choose: Chooser, half: bool, announce: Announcer, headroom: int = 1) -> None:
         self._target, self._choose, self._half, self._announce = target, choose, half, announce
+        self._headroom = headroom
+        self.input_pieces: dict[Tensor, tuple[str, passes.Region]] = {}
         self.buffers, self.shaders = Buffers(), Shaders()
         self._heavy_sources: set[str] = set()
         self.checks: list[tuple[Node, Dim]] = []
@@ -136,17 +179,19 @@ class _Assembler:
         result = plan.Plan(tuple(inputs), tuple(outputs), guards, *tables, tuple(steps), checks)
         return Compiled(result, self.buffers.weights, self._groups)
 
-    def block(self, outputs: Sequence[Tensor], reads: int = 0) -> tuple[list[plan.Step], list[Node]]:
-        """The steps that compute the outputs, and the nodes that then hold them. The first `reads` are read back."""
+    def block(
+        self, outputs: Sequence[Tensor], reads: int = 0, may_cut_outputs: bool = False
+    ) -> tuple[list[plan.Step], list[_Pieces]]:
+        """The steps that compute the outputs, and the pieces that then hold each. The first `reads` are read back."""
         graph = Graph({str(place): node for place, node in enumerate(outputs)})
         self._heavy_sources.update(name for x in graph.nodes() if x.op not in LIGHT for name in x.sources or ())
         graph = passes.optimise(graph)
         graph = passes.lower(graph, self._has_kernel)
         graph = passes.halve_weights(graph) if self._half else graph
-        results: list[Node] = list(graph.outputs.values())
-        order = schedule(results, self._target, sizes_known=not reads)
+        pieces, order = self._scheduled(list(graph.outputs.values()), not reads, may_cut_outputs)
+        results: list[Node] = [node for output in pieces for _, node in output]
         self.buffers.aliases |= order.aliases
-        picks = [node for node in graph.nodes() if node.op == "result"]
+        picks = [node for node in ancestors(results) if node.op == "result"]
 
         # Steps are made once their tensors have slots. None marks a read-back.
         touched: list[list[Node] | None] = []
@@ -167,17 +212,47 @@ class _Assembler:
                 touched.append(None)
                 pending.append(self._read(unread.pop(0)))
         self.buffers.slots |= assign_slots(touched, map(self.buffers.holder, results))
-        return [step for make in pending for step in make()], results
+        return [step for make in pending for step in make()], pieces
+
+    def _scheduled(
+        self, outputs: list[Tensor], sizes_known: bool, may_cut_outputs: bool
+    ) -> tuple[list[_Pieces], Schedule]:
+        """The graph is cut only if it has to be."""
+        order = schedule(outputs, self._target, sizes_known)
+        if self._headroom == 1 and not overflows(order.groups, outputs, self._target):
+            return [[((), node)] for node in outputs], order
+        cutter = passes.Cutter(outputs, binding_limit(self._target), self._headroom)
+        pieces: list[_Pieces] = [cutter.pieces(x) if may_cut_outputs else [((), cutter.joined(x))] for x in outputs]
+        self.input_pieces |= cutter.input_pieces
+        order = schedule([node for output in pieces for _, node in output], self._target, sizes_known)
+        for group in order.groups:
+            require_bindable(group.root, stored_by(group), self._target)
+        return pieces, order
 
     def _has_kernel(self, node: Node) -> bool:
-        return node.op in (*CONTROL, "result", "parameter", "copy") or kernels.has_kernel(node, self._target)
+        return node.op in (*CONTROL, "result", "parameter", "copy", "append") or kernels.has_kernel(node, self._target)
 
     def _read(self, node: Node) -> Callable[[], list[plan.Step]]:
         return lambda: [plan.Read(self.buffers.number(node))]
 
-    def kernel(self, group: Group) -> list[tuple[list[Node], Callable[[], list[plan.Step]]]]:
+    def _built(self, group: Group, may_substitute: bool) -> tuple[Candidate, list[Launch]]:
+        """The chosen kernel, or else the next whose scratch memory fits in a binding."""
+        offered = kernels.candidates(group, self._target)
+        for candidate in (self._choose(group.root, offered), *(offered if may_substitute else ())):
+            launches = candidate.build(kernels.Task(group, self.checks))
+            try:
+                bound = (node for launch in launches for node in _nodes([*launch.reads, *launch.writes]))
+                require_bindable(group.root, bound, self._target)
+                return candidate, launches
+            except OversizeError as error:
+                problem = str(error)
+        raise _ScratchError(problem)
+
+    def kernel(
+        self, group: Group, may_substitute: bool = True
+    ) -> list[tuple[list[Node], Callable[[], list[plan.Step]]]]:
         self._groups.append(group)
-        candidate, sources = self._choose(group.root, kernels.candidates(group, self._target)), _sources(group)
+        (candidate, launches), sources = self._built(group, may_substitute), _sources(group)
 
         def deferred(launch: Launch, work: plan.Work) -> tuple[list[Node], Callable[[], list[plan.Step]]]:
             reads, writes = _nodes(launch.reads), _nodes(launch.writes)
@@ -196,10 +271,9 @@ class _Assembler:
             return reads + writes, make
 
         principal = next((name for name in sources if name in self._heavy_sources), sources[-1] if sources else "")
-        launches = candidate.build(kernels.Task(group, self.checks))
         return list(map(deferred, launches, describe(group, principal, launches)))
 
-    def _control(self, node: Node, picks: list[Tensor]) -> list[tuple[list[Node], Callable[[], list[plan.Step]]]]:
+    def _control(self, node: Node, picks: list[Node]) -> list[tuple[list[Node], Callable[[], list[plan.Step]]]]:
         """A branch or a loop leaves its results in buffers of its own, which for a loop also carry the state."""
         bodies: tuple[Body[Tensor], ...] = node.attrs["bodies"]
         results = [Node("scratch", (), x.shape, x.dtype, {}, False) for x in bodies[0].results]
@@ -215,7 +289,7 @@ class _Assembler:
         def compiled(body: Body[Tensor], arguments: Sequence[Node]) -> tuple[plan.Step, ...]:
             self.buffers.aliases.update(zip(body.parameters, arguments))
             steps, values = self.block(body.results)
-            return (*steps, *filled(values))
+            return (*steps, *filled([value for ((_, value),) in values]))
 
         def make() -> list[plan.Step]:
             source = node.sources[-1] if node.sources else node.op

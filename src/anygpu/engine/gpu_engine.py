@@ -14,11 +14,11 @@ import numpy as np
 
 from anygpu import stopwatch
 from anygpu.compiler import Chooser, Compiled, Signature, compile_graph, first_candidate
-from anygpu.dtypes import FLOAT64, Array, DType, packed, saturate
+from anygpu.dtypes import FLOAT64, Array, DType
 from anygpu.engine.stateful import Stateful
 from anygpu.engine.tracing import Example, Trace, examples_of, trace
-from anygpu.errors import AnygpuWarning, DeviceError, quoted
-from anygpu.feeds import require_range
+from anygpu.engine.transfer import require_32_bits, upload
+from anygpu.errors import AnygpuWarning, DeviceError, OversizeError, quoted
 from anygpu.formats import Source
 from anygpu.ir import Graph
 from anygpu.operations import Tensor
@@ -152,8 +152,11 @@ class GpuEngine(Stateful[Resident]):
         return compiled.plan, self.player(compiled)
 
     def player(self, compiled: Compiled) -> "Player":
+        from anygpu.engine.piecewise import PiecewisePlayer
         from anygpu.runtime.player import Player
 
+        if compiled.input_pieces or compiled.output_pieces:
+            return PiecewisePlayer(self.gpu, compiled, self._weights)
         return Player(self.gpu, compiled.plan, self._weights, compiled.weights)
 
     def variant_for(self, feeds: Feeds, outputs: tuple[str, ...]) -> tuple[Variant, dict[str, int]]:
@@ -167,7 +170,7 @@ class GpuEngine(Stateful[Resident]):
         feeds = {name: self._here(value) for name, value in feeds.items()} | dict(self.state)
         matching = self._matching(feeds, outputs)
         observed: list[Array] = []
-        stalled = 0
+        stalled, has_failed = 0, False
         while stalled < _MOST_PLANS:
             stopwatch.mark(stopwatch.CHOOSING)
             found = next(matching, None)
@@ -175,15 +178,18 @@ class GpuEngine(Stateful[Resident]):
             stopwatch.mark(stopwatch.CHECKING)
             for port in variant.plan.inputs:
                 if port.buffer is not None and not isinstance(value := feeds[port.name], Resident):
-                    _require_32_bits(port.name, value)
+                    require_32_bits(port.name, value)
             try:
                 results = variant.player.run(feeds, symbols, (*self.state, *(outputs if resident else ())))
             except GuardError as failure:
-                stalled += found is None and len(failure.observed) <= len(observed)
+                is_stalled = found is None and len(failure.observed) <= len(observed)
+                if is_stalled and isinstance(failure, OversizeError):
+                    raise
+                stalled, has_failed = stalled + is_stalled, True
                 observed = failure.observed if found is None else max(observed, failure.observed, key=len)
                 continue
             self.latest = variant
-            if observed:
+            if has_failed:
                 # The next run's data is likely to be like this one's.
                 self._variants.sort(key=lambda other: other is not variant)
             state = {name: results.pop(name) for name in self.state}
@@ -192,12 +198,7 @@ class GpuEngine(Stateful[Resident]):
         raise DeviceError("a size that the model computes came out differently each time that it was run.")
 
     def upload(self, array: Array, name: str = "tensor") -> Resident:
-        _require_32_bits(name, array)
-        stored = packed(array.dtype)
-        with self.gpu.session():
-            data = saturate(array, stored)
-            buffer = self.gpu.upload(data, data.nbytes + -data.nbytes % 4) if array.size else None
-        return Resident(self.gpu, buffer, array.shape, array.dtype, stored)
+        return upload(self.gpu, array, name)
 
     def statistics(self, feeds: Feeds, outputs: tuple[str, ...]) -> Statistics:
         variant, known = self.variant_for(feeds, outputs)
@@ -246,8 +247,3 @@ class GpuEngine(Stateful[Resident]):
 
 def _form(value: Array | Resident) -> tuple[DType, DType | None]:
     return value.dtype, value.stored if isinstance(value, Resident) else None
-
-
-def _require_32_bits(name: str, array: Array) -> None:
-    if array.dtype.itemsize > 4 and array.dtype.kind in "iu":
-        require_range(name, array, packed(array.dtype), ", the widest integer of a GPU")

@@ -9,6 +9,7 @@ from anygpu.dtypes import Array
 from anygpu.engine.stateful import Stateful
 from anygpu.engine.tracing import Example, Trace, examples_of, trace
 from anygpu.formats import Source
+from anygpu.formats.mapped import files_of
 from anygpu.ir import Node
 from anygpu.reference import evaluate
 
@@ -29,6 +30,8 @@ class NumpyEngine(Stateful[Array]):
     def run(self, feeds: Mapping[str, Array], outputs: tuple[str, ...]) -> dict[str, Array]:
         traced = self.prepare(examples_of(feeds), outputs)
         stopwatch.mark(stopwatch.ON_NUMPY)
+        for file in files_of(traced.graph.nodes()):
+            file.require_unchanged()
         known: dict[Node, Array] = {traced.inputs[name]: array for name, array in {**feeds, **self.state}.items()}
         values = dict(zip(traced.graph.outputs, evaluate(traced.graph.outputs.values(), known)))
         self.state = {name: np.array(values[name]) for name in self.state}

@@ -9,6 +9,7 @@ from anygpu.passes.layout import sink_transposes
 from anygpu.passes.lower import lower
 from anygpu.passes.merge import merge_products
 from anygpu.passes.recognise import recognise
+from anygpu.passes.split import Cutter, Region
 
 
 def optimise(graph: Graph[Tensor]) -> Graph[Tensor]:
@@ -18,4 +19,4 @@ def optimise(graph: Graph[Tensor]) -> Graph[Tensor]:
     return graph
 
 
-__all__ = ["halve_weights", "lower", "optimise"]
+__all__ = ["Cutter", "Region", "halve_weights", "lower", "optimise"]

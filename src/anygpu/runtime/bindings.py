@@ -7,7 +7,7 @@ import numpy as np
 
 from anygpu import stopwatch
 from anygpu.dtypes import Array
-from anygpu.errors import UnsupportedError
+from anygpu.errors import OversizeError
 from anygpu.plan import Dispatch, Plan, grid, resolve
 from anygpu.runtime.gpu import Gpu
 from anygpu.runtime.native import Call
@@ -94,7 +94,7 @@ class Bindings:
 
     def _checked(self, size: int, name: str) -> int:
         if size > (limit := self._gpu.target.binding_bytes):
-            raise UnsupportedError(f"{name} takes {size:,} bytes, but {self._gpu.description} binds {limit:,} at most.")
+            raise OversizeError(f"{name} takes {size:,} bytes, but {self._gpu.description} binds {limit:,} at most.")
         return size
 
 

@@ -19,7 +19,7 @@ from anygpu.target import Target
 
 _MOST_PIPELINES = 4096
 # Weights are uploaded through memory that wgpu holds until a submission, so one is made this often.
-_UPLOAD_BATCH = 256 << 20
+_UPLOAD_BATCH = 64 << 20
 
 
 class Gpu:
@@ -98,10 +98,14 @@ class Gpu:
     def upload(self, data: Array, size: int) -> Any:
         buffer = self.allocate(size)
         raw = data.reshape(-1).view("u1")
-        self.device.queue.write_buffer(buffer, 0, raw if raw.size % 4 == 0 else raw.tobytes() + bytes(-raw.size % 4))
-        self._pending_bytes += size
-        if self._pending_bytes > _UPLOAD_BATCH:
-            self.flush()
+        for start in range(0, raw.size, _UPLOAD_BATCH):
+            part = raw[start : start + _UPLOAD_BATCH]
+            if self._pending_bytes + part.size > _UPLOAD_BATCH:
+                self.flush()
+            self.device.queue.write_buffer(
+                buffer, start, part.tobytes() + bytes(-part.size % 4) if part.size % 4 else part
+            )
+            self._pending_bytes += part.size
         return buffer
 
     def flush(self) -> None:

@@ -19,7 +19,7 @@ from anygpu.engine.tracing import Example, Trace, trace
 from anygpu.errors import AnygpuWarning, Error, UnsupportedError, quoted
 from anygpu.expr import Int, example
 from anygpu.ir import Graph
-from anygpu.plan import Plan, Read, resolve
+from anygpu.plan import Plan, Read
 from anygpu.target import Target
 from anygpu.web.subject import Exported
 
@@ -106,7 +106,7 @@ class _Tracer:
         names = tuple(dict.fromkeys(self._subject.outputs.values()))
         traced = trace(source, examples, names, self._earlier, observed, pinning=False)
         compiled = compile_graph(_in_words(traced), traced.signature, Target(compiles_slowly=True), half=self._half)
-        _require_bindable(compiled.plan, traced.signature.examples())
+        _require_whole_ports(compiled)
         reads = traced.signature.reads
         words = [[example(word) for word in read.words] for read in reads.values()]
         return _Variant(
@@ -146,11 +146,14 @@ def _fixed_sizes(plan: Plan, shapes: Shapes) -> Iterator[tuple[str, int]]:
     return ((port.name, axis) for port in plan.inputs for axis, size in enumerate(port.shape) if size in fixed)
 
 
-def _require_bindable(plan: Plan, symbols: Mapping[str, int]) -> None:
-    for buffer in plan.buffers:
-        if (size := resolve(buffer.bytes, symbols)) > (limit := Target.binding_bytes):
-            name = "a weight" if buffer.role == "weight" else buffer.name
-            raise UnsupportedError(f"{name} takes {size:,} bytes, but browsers promise {limit:,} for one tensor.")
+def _require_whole_ports(compiled: Compiled) -> None:
+    """Tensors inside the model may be in pieces, but a page's runtime does not cut or join its own."""
+    for role, names in (("input", compiled.input_pieces), ("output", compiled.output_pieces)):
+        if names:
+            raise UnsupportedError(
+                f"{role} {quoted(next(iter(names)))} takes more than the {Target.binding_bytes:,} bytes "
+                "that browsers promise for one tensor."
+            )
 
 
 def _require_general(tracer: _Tracer, variant: _Variant) -> None:

@@ -40,6 +40,7 @@ class OnnxSource:
     unsupported: tuple[str, ...]
     metadata: Mapping[str, object]
     program: Program
+    folder: Folder
     format: str = "onnx"
     aliases: Mapping[str, str] = field(default_factory=dict)
     state: Mapping[str, Array] = field(default_factory=dict)
@@ -48,6 +49,7 @@ class OnnxSource:
     def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if self.unsupported:
             raise UnsupportedError(f"the model needs what anygpu lacks: {'; '.join(self.unsupported)}.")
+        self.folder.require_unchanged()
         # Else the first node to read an input would be named as its source.
         ir.attribute(inputs.values(), [])
         given: dict[str, Value] = {**inputs, **{info.name: _input_value(info, inputs) for info in self.inputs}}
@@ -68,7 +70,8 @@ def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: 
     inline_functions(proto)
     graph = proto.graph
     opsets = _opsets(proto)
-    parser = Parser(opsets, Folder(model.parent if isinstance(model, Path) else None, fetch, data))
+    folder = Folder(model.parent if isinstance(model, Path) else None, fetch, data)
+    parser = Parser(opsets, folder)
     program = parser.program(graph, _wanted(graph, outputs))
 
     declared = _declared(proto, program.outputs, parser.operators)
@@ -95,6 +98,7 @@ def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: 
         unsupported=(*too_new, *parser.unsupported()),
         metadata=_metadata(proto),
         program=program,
+        folder=folder,
         state={RUN_COUNT: np.zeros((), np.uint32)} if RUN_COUNT in needed else {},
     )
 

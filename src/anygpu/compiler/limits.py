@@ -1,0 +1,47 @@
+"""Finds the tensors that no binding can hold, at the sizes of the run being traced."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from anygpu.compiler.tables import label
+from anygpu.errors import OversizeError
+from anygpu.expr import example
+from anygpu.ir import Node
+from anygpu.kernels import Group, stored_dtype
+from anygpu.kernels.inline import buffers_of
+from anygpu.target import Target
+
+
+def binding_limit(target: Target) -> int:
+    """Buffers hold whole vectors."""
+    return target.binding_bytes // 16 * 16
+
+
+def overflows(groups: Iterable[Group], results: Sequence[Node], target: Target) -> bool:
+    """Whether a schedule stores too large a tensor. One that is only computed where it is read may have any size."""
+    stored = set(results).union(*map(stored_by, groups))
+    limit = binding_limit(target)
+    return any(_bytes(node) > limit for node in stored) or any(_output_bytes(node) > limit for node in results)
+
+
+def stored_by(group: Group) -> set[Node]:
+    """The tensors that a kernel reads from buffers, and the one that it writes."""
+    computed = {*group.inlined, *group.epilogue, *([group.root] if group.is_heavy else [])}
+    read = {group.root, *(operand for node in computed for operand in node.inputs)} - computed
+    return {group.destination}.union(*map(buffers_of, read))
+
+
+def require_bindable(user: Node, tensors: Iterable[Node], target: Target) -> None:
+    if (size := max(map(_bytes, tensors), default=0)) > binding_limit(target):
+        raise OversizeError(
+            f"{label(user)} needs a tensor of {size:,} bytes in one piece, "
+            f"but one binding holds {target.binding_bytes:,} at most."
+        )
+
+
+def _bytes(node: Node) -> int:
+    return math.prod(map(example, node.shape)) * stored_dtype(node).itemsize
+
+
+def _output_bytes(node: Node) -> int:
+    return int(node.size) * node.dtype.itemsize if node.is_constant else 0
