@@ -8,6 +8,7 @@ from anygpu.passes.halve import halve_weights
 from anygpu.passes.layout import sink_transposes
 from anygpu.passes.lower import lower
 from anygpu.passes.merge import merge_products
+from anygpu.passes.pack import pack_weights
 from anygpu.passes.recognise import recognise
 from anygpu.passes.split import Cutter, Region
 
@@ -16,7 +17,7 @@ def optimise(graph: Graph[Tensor]) -> Graph[Tensor]:
     """The passes that hold for every target."""
     for step in (deduplicate, recognise, sink_transposes, deduplicate, fold_into_weights, merge_products):
         graph = step(graph)
-    return graph
+    return pack_weights(graph)
 
 
 __all__ = ["Cutter", "Region", "halve_weights", "lower", "optimise"]
