@@ -31,7 +31,7 @@ Check = Callable[[Node, Dim], int]
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "pad", "cast"})
 _FORMULAS = frozenset({"angle_terms", "resize_points", "crop_points", "transform_points"})
-LIGHT = VIEWS | _FORMULAS | {"elementwise", "bitcast", "concat", "gather", "iota", "sizes", "sample", "rotation"}
+LIGHT = VIEWS | _FORMULAS | {"elementwise", "concat", "gather", "iota", "sizes", "sample", "rotation"}
 
 
 def is_literal(node: Node) -> bool:
@@ -64,8 +64,6 @@ def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
             fits = result is value and is_signed(node.inputs[0].dtype) == is_signed(node.dtype)
             fits = fits and bits_of(node.inputs[0].dtype) <= bits_of(node.dtype)
             return formats.rounded(result if fits else wrapped(result, node.dtype), node.dtype)
-        case "bitcast":
-            return formats.decoded(formats.encoded(load(node.inputs[0], index), node.inputs[0].dtype), node.dtype)
         case "unpack":
             return _unpacked(node, index, load)
         case "pad":

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anygpu.dtypes import FLOAT32, INT8, INT32, UINT8, UINT32, DType, bits_of, format_of, is_signed, kind_of
-from anygpu.errors import InputError, UnsupportedError
+from anygpu.errors import InputError
 from anygpu.expr import Shape, ceil_div
 from anygpu.ir import is_one
 from anygpu.operations.core import DECOMPOSITIONS, Tensor, constant, emit
@@ -102,17 +102,6 @@ def plain(x: Tensor) -> Tensor:
     """The same values in one of NumPy's own dtypes."""
     form = format_of(x.dtype)
     return x if form is None else cast(x, {"f": FLOAT32, "i": INT8, "u": UINT8}[form.kind])
-
-
-def bitcast(x: Tensor, dtype: DType) -> Tensor:
-    """The same bits, read as another dtype."""
-    if bits_of(x.dtype) != bits_of(dtype):
-        raise InputError(f"{x.dtype} cannot be read as {dtype}, which has another number of bits.")
-    if x.dtype == dtype:
-        return x
-    if not x.is_constant and (x.dtype.itemsize > 4 or (kind_of(x.dtype) == "f32" and x.dtype.itemsize == 1)):
-        raise UnsupportedError(f"a GPU holds {x.dtype} in 32 bits, so its own bits cannot be read as {dtype}.")
-    return emit("bitcast", (x,), x.shape, dtype)
 
 
 def _collapsed(x: Tensor) -> Tensor:

@@ -52,23 +52,7 @@ fn from_bfloat16(code: u32) -> f32 {
     return bitcast<f32>(code << 16u);
 }
 
-fn to_bfloat16(x: f32) -> u32 {
-    return bitcast<u32>(x) >> 16u;
-}
-
 // A power of two. The smallest is a subnormal float32.
 fn from_exponent(code: u32) -> f32 {
     return bitcast<f32>((code << 23u) | select(0u, 0x400000u, code == 0u || code == 255u));
-}
-
-// The built-in may flush subnormals to zero, and leaves infinity undefined.
-fn from_half(code: u32) -> f32 {
-    return from_minifloat(code, 16u, 10u, 15u, 0x477fe000u, 0x7f800000u, true);
-}
-
-fn to_half(x: f32) -> u32 {
-    let bits = bitcast<u32>(round_to_half(x));
-    let size = bits & 0x7fffffffu;
-    let finite = select((size - 0x38000000u) >> 13u, u32(bitcast<f32>(size) * 16777216.0), size < 0x38800000u);
-    return select(finite, (size >> 13u) & 0x7fffu, size >= 0x7f800000u) | ((bits >> 16u) & 0x8000u);
 }

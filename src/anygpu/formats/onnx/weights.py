@@ -26,20 +26,24 @@ _TYPES: dict[int, tuple[str | type, str]] = {
     TensorProto.FLOAT16: ("float16", "int32_data"),
     TensorProto.FLOAT: ("float32", "float_data"),
     TensorProto.DOUBLE: ("float64", "double_data"),
-    TensorProto.BFLOAT16: (ml_dtypes.bfloat16, "int32_data"),
-    TensorProto.FLOAT8E4M3FN: (ml_dtypes.float8_e4m3fn, "int32_data"),
-    TensorProto.FLOAT8E4M3FNUZ: (ml_dtypes.float8_e4m3fnuz, "int32_data"),
-    TensorProto.FLOAT8E5M2: (ml_dtypes.float8_e5m2, "int32_data"),
-    TensorProto.FLOAT8E5M2FNUZ: (ml_dtypes.float8_e5m2fnuz, "int32_data"),
-    TensorProto.FLOAT8E8M0: (ml_dtypes.float8_e8m0fnu, "int32_data"),
-    TensorProto.FLOAT6E2M3: (ml_dtypes.float6_e2m3fn, "int32_data"),
-    TensorProto.FLOAT6E3M2: (ml_dtypes.float6_e3m2fn, "int32_data"),
-    TensorProto.FLOAT4E2M1: (ml_dtypes.float4_e2m1fn, "int32_data"),
-    TensorProto.INT4: (ml_dtypes.int4, "int32_data"),
-    TensorProto.UINT4: (ml_dtypes.uint4, "int32_data"),
-    TensorProto.INT2: (ml_dtypes.int2, "int32_data"),
-    TensorProto.UINT2: (ml_dtypes.uint2, "int32_data"),
 }
+# By name, since older versions of onnx lack some.
+_NARROW = {
+    "BFLOAT16": ml_dtypes.bfloat16,
+    "FLOAT8E4M3FN": ml_dtypes.float8_e4m3fn,
+    "FLOAT8E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+    "FLOAT8E5M2": ml_dtypes.float8_e5m2,
+    "FLOAT8E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
+    "FLOAT8E8M0": ml_dtypes.float8_e8m0fnu,
+    "FLOAT6E2M3": ml_dtypes.float6_e2m3fn,
+    "FLOAT6E3M2": ml_dtypes.float6_e3m2fn,
+    "FLOAT4E2M1": ml_dtypes.float4_e2m1fn,
+    "INT4": ml_dtypes.int4,
+    "UINT4": ml_dtypes.uint4,
+    "INT2": ml_dtypes.int2,
+    "UINT2": ml_dtypes.uint2,
+}
+_TYPES |= {number: (_NARROW[name], "int32_data") for name, number in TensorProto.DataType.items() if name in _NARROW}
 
 
 def dtype_of(element_type: int) -> DType:

@@ -3,11 +3,11 @@
 from typing import Literal, TypeAlias
 
 from anygpu import operations as ops
-from anygpu.dtypes import FLOAT32, INT32, UINT8, DType, format_of
+from anygpu.dtypes import FLOAT32, INT32, DType, Format, format_of
 from anygpu.formats.onnx.registry import operator
 from anygpu.formats.onnx.widening import takes_any_format
 from anygpu.operations import Tensor
-from anygpu.operations.quantised import bitcast, plain
+from anygpu.operations.quantised import plain
 
 RoundMode: TypeAlias = Literal["up", "down", "nearest"]
 
@@ -23,10 +23,10 @@ def cast(x: Tensor, *, to: DType, saturate: bool = True, round_mode: RoundMode =
         return x if x.dtype == to else ops.cast(plain(x), to)
     x = plain(x)
     if form.kind != "f":
-        return ops.cast(ops.cast(x, INT32) if x.dtype.kind == "f" else x, to)
+        return ops.cast(_truncated(x, form) if x.dtype.kind == "f" else x, to)
     x = ops.cast(x, FLOAT32)
     if not form.digits:
-        return bitcast(_exponent(x, saturate, round_mode), to)
+        return ops.cast(_power_of_two(x, saturate, round_mode), to)
     return ops.cast(ops.clip(x, -form.largest, form.largest) if saturate and form.bits == 8 else x, to)
 
 
@@ -36,18 +36,20 @@ def cast_like(x: Tensor, like: Tensor, *, saturate: bool = True, round_mode: Rou
     return cast(x, to=like.dtype, saturate=saturate, round_mode=round_mode)
 
 
-@operator("BitCast")
-@takes_any_format
-def bit_cast(x: Tensor, *, to: DType) -> Tensor:
-    return bitcast(x, to)
+def _truncated(x: Tensor, form: Format) -> Tensor:
+    """ONNX leaves a float that is out of range undefined. Its reference gives zero."""
+    low = -(2 ** (form.bits - 1)) if form.kind == "i" else 0
+    return ops.cast(ops.where((x > low - 1) & (x < low + 2**form.bits), x, 0), INT32)
 
 
-def _exponent(x: Tensor, saturate: bool, round_mode: RoundMode) -> Tensor:
-    """The code of a float8e8m0, in which 255 is NaN."""
-    size = bitcast(x, INT32) & (2**31 - 1)
+def _power_of_two(x: Tensor, saturate: bool, round_mode: RoundMode) -> Tensor:
+    """Round to a float8e8m0, whose code 255 is NaN."""
+    size = ops.bit_cast(x, INT32) & (2**31 - 1)
     # Code 0 is 2 ** -127, which lies in the middle of float32's subnormals.
     even = ops.where(size < 2**23, ops.maximum(2 * size - 2**23, 0), ops.minimum(size, _INFINITY_BITS))
     code = ops.elementwise("right_shift", even + _CARRIES[round_mode], 23)
     if saturate:
-        return ops.cast(ops.where(size > _INFINITY_BITS, 255, ops.minimum(code, 254)), UINT8)
-    return ops.cast(ops.where(size < 2**22, 255, code), UINT8)
+        code = ops.where(size > _INFINITY_BITS, 255, ops.minimum(code, 254))
+    else:
+        code = ops.where(size < 2**22, 255, code)
+    return ops.bit_cast(code * 2**23 + ops.cast(ops.equal(code % 255, 0), INT32) * 2**22, FLOAT32)
