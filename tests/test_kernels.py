@@ -28,6 +28,20 @@ def conv(op_type, x, w, **attributes):
     return single_operator(op_type, floats(*x), Stored(floats(*w) / 4), **attributes)
 
 
+def layer(op_type, gates, units, outputs, **attributes):
+    weights = [Stored(floats(2, gates * units, size) / 6) for size in (5, units)]
+    operands = [
+        floats(7, 3, 5),
+        *weights,
+        Stored(floats(2, 2 * gates * units)),
+        np.int32([7, 2, 5]),
+        floats(2, 3, units),
+    ]
+    return single_operator(
+        op_type, *operands, outputs=outputs, hidden_size=units, direction="bidirectional", **attributes
+    )
+
+
 def ties(*shape):
     return integers(-20, 20, *shape).astype(np.float32)
 
@@ -64,6 +78,8 @@ CASES = {
     "scan": (lambda: single_operator("CumSum", integers(-5, 6, 3, 5001), Stored(1)), 1),
     "top-k": (lambda: single_operator("TopK", ties(2, 1001), Stored([37]), outputs=2), 1),
     "top-k, large k": (lambda: single_operator("TopK", ties(2, 2303), Stored([300]), outputs=2, largest=0), 1),
+    "LSTM": (lambda: layer("LSTM", 4, 37, outputs=3), 1),
+    "GRU": (lambda: layer("GRU", 3, 19, outputs=2), 1),
     "scatter": (lambda: single_operator("ScatterND", floats(4, 3), integers(-4, 4, 9, 1), floats(9, 3), reduction="add"), 1),
 }  # fmt: skip
 

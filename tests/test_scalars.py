@@ -59,7 +59,8 @@ def operands(function, dtype):
 
 def cases(dtype):
     rows = [name for name, scalar in SCALARS.items() if scalar.template(kind_of(np.dtype(dtype)))]
-    return {name: operands(name, dtype) for name in rows}
+    # Bit casts have no meaning in double precision. They are tested through ONNX's BitCast.
+    return {name: operands(name, dtype) for name in rows if not SCALARS[name].reinterprets}
 
 
 def compiled(dtype, target):

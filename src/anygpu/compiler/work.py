@@ -72,6 +72,8 @@ def _flops(node: Node) -> Dim:
         case "attention":
             key, value = node.inputs[1:3]
             return 2 * product(node.shape[:-1]) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
+        case "recurrent":
+            return 2 * node.inputs[0].size * node.shape[-1]
         case "pool":
             return node.size * product(node.attrs["taps"])
         case "softmax" | "normalize":

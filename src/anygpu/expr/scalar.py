@@ -22,6 +22,8 @@ class Scalar:
     integers: str | None = None
     booleans: str | None = None
     compares: bool = False
+    # The kind of the result, for a row that reads its argument's bits as another.
+    reinterprets: Kind | None = None
 
     def template(self, kind: Kind) -> str | None:
         return self.floats if kind == "f32" else self.booleans if kind == "bool" else self.integers
@@ -45,6 +47,10 @@ def _power(a: Array, b: Array) -> Array:
 def _comparison(numpy: Callable[..., Array], sign: str) -> Scalar:
     plain = f"{{0}} {sign} {{1}}"
     return Scalar(numpy, plain, plain, f"i32({{0}}) {sign} i32({{1}})", compares=True)
+
+
+def _viewed(source: type, result: type) -> Callable[[Array], Array]:
+    return lambda x: x.astype(source).view(result)
 
 
 _SELECT = "select({2}, {1}, {0})"
@@ -102,6 +108,10 @@ SCALARS: dict[str, Scalar] = {
     "left_shift": Scalar(np.left_shift, None, "shift_left_{kind}({0}, u32({1}))"),
     "right_shift": Scalar(np.right_shift, None, "shift_right_{kind}({0}, u32({1}))"),
     "where": Scalar(np.where, _SELECT, _SELECT, _SELECT),
+    "bits_of_single": Scalar(_viewed(np.float32, np.int32), "bitcast<i32>({0})", reinterprets="i32"),
+    "single_of_bits": Scalar(_viewed(np.int32, np.float32), None, "bitcast<f32>({0})", reinterprets="f32"),
+    "bits_of_half": Scalar(_viewed(np.float16, np.uint16), "i32(pack2x16float(vec2f({0}, 0.0)))", reinterprets="i32"),
+    "half_of_bits": Scalar(_viewed(np.uint16, np.float16), None, "unpack2x16float(u32({0})).x", reinterprets="f32"),
 }
 
 
@@ -114,7 +124,7 @@ def apply(name: str, *args: Expr) -> Expr:
         for known, other in (args, args[::-1]):
             if known.op == "const":
                 return other if known.payload == (name == "and") else known
-    result = "bool" if SCALARS[name].compares else kind
+    result = "bool" if SCALARS[name].compares else SCALARS[name].reinterprets or kind
     if all(arg.op == "const" for arg in args):
         # Browsers refuse a shader whose constant arithmetic overflows, so none is left for them to do.
         with np.errstate(all="ignore"):

@@ -17,6 +17,7 @@ from anygpu.operations.core import (
     sizes,
 )
 from anygpu.operations.einsum import einsum
+from anygpu.operations.fourier import fft, inverse_real_fft
 from anygpu.operations.images import crop_and_resize, flip_left_right, resize_image, rotate_with_offset, transform_image
 from anygpu.operations.indexing import (
     gather,
@@ -32,6 +33,7 @@ from anygpu.operations.linear import Window, conv, conv_transpose, matmul
 from anygpu.operations.maths import (
     arg_reduce,
     argsort,
+    bit_cast,
     cast,
     clip,
     elementwise,
@@ -47,8 +49,10 @@ from anygpu.operations.maths import (
 from anygpu.operations.points import angle_terms
 from anygpu.operations.reads import PIN_LIMIT, Pin, Read, Reads, ValueNeededError, sizes_of, value_of
 from anygpu.operations.rearrange import depth_to_space, one_hot, space_to_depth
+from anygpu.operations.recurrent import Stage, Unit, recurrent
 from anygpu.operations.resize import Taps, filter_table, linear_table, periodic_taps, resample, table_taps
 from anygpu.operations.selection import non_max_suppression, nonzero, segment_reduce
+from anygpu.operations.sets import distinct_rows
 from anygpu.operations.slicing import batch_to_space, space_to_batch, strided_slice
 from anygpu.operations.views import (
     broadcast_shapes,
@@ -77,8 +81,10 @@ __all__ = [
     "Pin",
     "Read",
     "Reads",
+    "Stage",
     "Taps",
     "Tensor",
+    "Unit",
     "ValueNeededError",
     "Window",
     "angle_terms",
@@ -88,6 +94,7 @@ __all__ = [
     "attention",
     "average_pool",
     "batch_to_space",
+    "bit_cast",
     "broadcast_shapes",
     "broadcast_to",
     "cast",
@@ -99,12 +106,14 @@ __all__ = [
     "conv_transpose",
     "crop_and_resize",
     "depth_to_space",
+    "distinct_rows",
     "einsum",
     "elementwise",
     "elu",
     "emit",
     "equal",
     "expand_dims",
+    "fft",
     "filter_table",
     "flip",
     "flip_left_right",
@@ -115,6 +124,7 @@ __all__ = [
     "gelu",
     "hard_sigmoid",
     "hard_swish",
+    "inverse_real_fft",
     "iota",
     "leaky_relu",
     "linear_table",
@@ -135,6 +145,7 @@ __all__ = [
     "promote",
     "put_along_axis",
     "rebuild",
+    "recurrent",
     "reduce",
     "resample",
     "reshape",

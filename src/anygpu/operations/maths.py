@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anygpu.dtypes import BOOL, FLOAT32, INT64, DType, highest, kind_of, lowest
-from anygpu.errors import InputError
+from anygpu.dtypes import BOOL, FLOAT32, INT32, INT64, DType, highest, kind_of, lowest
+from anygpu.errors import InputError, UnsupportedError
 from anygpu.expr import SCALARS, Dim, product
 from anygpu.ir import is_one
-from anygpu.operations.core import Operand, Tensor, as_tensor, emit, normal_axes, normal_axis, scalar_of
+from anygpu.operations.core import Operand, Tensor, as_tensor, constant, emit, normal_axes, normal_axis, scalar_of
+from anygpu.operations.reads import value_of
 from anygpu.operations.views import aligned, broadcast_shapes, broadcast_to, full, moveaxis, squeeze
 
 Axes = int | Sequence[int] | None
@@ -19,6 +20,24 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "power": 1}
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else emit("cast", (x,), x.shape, dtype)
+
+
+def bit_cast(x: Tensor, dtype: DType) -> Tensor:
+    """The same bits, read as another dtype of the same width."""
+    if x.dtype == dtype:
+        return x
+    if x.dtype.itemsize != dtype.itemsize:
+        raise InputError(f"the bits of {x.dtype} cannot be read as {dtype}, which has another width.")
+    if x.is_constant:
+        return constant(value_of(x).view(dtype))
+    if dtype.itemsize > 4 or not {x.dtype.kind, dtype.kind} <= set("biuf"):
+        raise UnsupportedError(f"a GPU does not hold the bits of {x.dtype} and {dtype} as they are.")
+    width, bits = ("single", INT32) if dtype.itemsize == 4 else ("half", np.dtype(np.uint16))
+    if x.dtype.kind == "f":
+        return cast(emit("elementwise", (x,), x.shape, bits, function=f"bits_of_{width}"), dtype)
+    if dtype.kind == "f":
+        return emit("elementwise", (cast(x, bits),), x.shape, dtype, function=f"{width}_of_bits")
+    return cast(x, dtype)
 
 
 def promote(*operands: Operand) -> list[Tensor]:

@@ -9,7 +9,7 @@ from anygpu.dtypes import FLOAT16, Array
 from anygpu.errors import InputError, quoted
 from anygpu.expr import SCALARS
 from anygpu.ir import Node
-from anygpu.reference import images
+from anygpu.reference import images, recurrent
 
 Sizes = tuple[int, ...]
 Primitive = Callable[..., Any]
@@ -24,6 +24,7 @@ PRIMITIVES: dict[str, Primitive] = {
     "broadcast": lambda node, shape, x: np.broadcast_to(x, shape),
     "concat": lambda node, shape, *parts: np.concatenate(parts, node.attrs["axis"]),
     "matmul": lambda node, shape, a, b: _wide(a) @ _wide(b),
+    "recurrent": recurrent.recurrent,
     "rotation": images.rotation,
     "sample": images.sample,
     "suppress": images.suppress,

@@ -4,6 +4,7 @@ import functools
 from typing import Literal
 
 from anygpu import operations as ops
+from anygpu.dtypes import DType
 from anygpu.formats.onnx.operators.operands import scalar, widened
 from anygpu.formats.onnx.registry import Function, operator
 from anygpu.operations import Tensor
@@ -115,6 +116,11 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
 @operator("BitShift")
 def bit_shift(x: Tensor, amount: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
     return ops.elementwise("left_shift" if direction == "LEFT" else "right_shift", x, amount)
+
+
+@operator("BitCast", since=26)
+def bit_cast(x: Tensor, *, to: DType) -> Tensor:
+    return ops.bit_cast(x, to)
 
 
 @operator("IsInf")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from anygpu import operations as ops
-from anygpu.dtypes import BOOL
+from anygpu.dtypes import BOOL, INT32
 from anygpu.errors import InputError
 from anygpu.expr import Dim, ceil_div, product, same
-from anygpu.formats.onnx.operators.operands import at_least_rank, integers, scalar
+from anygpu.formats.onnx.operators.operands import at_least_rank, checked_lengths, integers, scalar
 from anygpu.formats.onnx.registry import operator
 from anygpu.operations import Tensor
 
@@ -131,3 +131,44 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "
 @operator("SpaceToDepth")
 def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
     return ops.moveaxis(ops.space_to_depth(ops.moveaxis(x, 1, -1), blocksize, mode == "CRD"), -1, 1)
+
+
+def _on_axis(vector: Tensor, axis: int, rank: int) -> Tensor:
+    return ops.reshape(vector, vector.shape + (1,) * (rank - 1 - axis))
+
+
+@operator("ReverseSequence", since=10)
+def reverse_sequence(
+    x: Tensor, sequence_lens: Tensor, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0
+) -> Tensor:
+    at_least_rank(x, 2)
+    if batch_axis == time_axis or sequence_lens.shape != (x.shape[batch_axis],):
+        raise InputError(f"needs a time axis, and a length for each row on axis {batch_axis} of shape {x.shape}.")
+    lengths = _on_axis(checked_lengths(sequence_lens, x.shape[time_axis]), batch_axis, x.ndim)
+    times = _on_axis(ops.iota(x.shape[time_axis], INT32), time_axis, x.ndim)
+    follows = tuple(None if axis == time_axis else axis for axis in range(x.ndim))
+    return ops.gather(x, [ops.where(times < lengths, lengths - 1 - times, times)], follows, x.shape, trusted=True)
+
+
+@operator("TensorScatter", since=24)
+def tensor_scatter(
+    cache: Tensor,
+    update: Tensor,
+    write_indices: Tensor | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
+) -> Tensor:
+    axis = ops.normal_axis(axis, cache.ndim)
+    room, before, after = cache.shape[axis], cache.shape[:axis], cache.shape[axis + 1 :]
+    if axis == 0 or (update.shape[:axis], update.shape[axis + 1 :]) != (before, after) or update.shape[axis] > room:
+        raise InputError(f"an update of shape {update.shape} does not fit along axis {axis} of shape {cache.shape}.")
+    positions = _on_axis(ops.iota(update.shape[axis]), axis, cache.ndim)
+    if write_indices is not None:
+        if write_indices.shape != cache.shape[:1]:
+            raise InputError(f"write_indices has shape {write_indices.shape}, but the batch is {cache.shape[0]}.")
+        positions = positions + _on_axis(write_indices, 0, cache.ndim)
+        # A negative position must be reported, and not counted from the end.
+        positions = positions % room if mode == "circular" else ops.where(positions < 0, positions - room, positions)
+    follows = tuple(None if other == axis else other for other in range(cache.ndim))
+    return ops.scatter(cache, [positions], follows, update)

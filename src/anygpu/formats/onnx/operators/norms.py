@@ -39,14 +39,39 @@ def batch_normalization(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     spatial: bool = True,
-    training_mode: Literal[0] = 0,
     output_count: Literal[1] = 1,
 ) -> Tensor:
-    """`momentum` matters only in training, which `training_mode` or more outputs ask for."""
+    """`momentum` matters only in training, which more outputs ask for before opset 14."""
     parameters = [widened(_by_channel(values, x) if spatial else values) for values in (scale, bias, mean, variance)]
     scale, bias, mean, variance = parameters
     factor = scale / ops.elementwise("sqrt", variance + epsilon)
     return _affine(x, factor, bias - mean * factor)
+
+
+@operator("BatchNormalization", since=14)
+def trainable_batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: bool = False,
+    output_count: int,
+) -> list[Tensor]:
+    if not training_mode:
+        if output_count != 1:
+            raise InputError("only training_mode gives a running mean and variance.")
+        return [batch_normalization(x, scale, bias, mean, variance, epsilon=epsilon)]
+    axes = [axis for axis in range(x.ndim) if axis != 1]
+    result = _affine(ops.normalize(x, axes, epsilon), _by_channel(scale, x), _by_channel(bias, x))
+    running = [
+        ops.cast(widened(old) * momentum + ops.reshape(new, old.shape) * (1 - momentum), old.dtype)
+        for old, new in zip((mean, variance), _moments(widened(x), axes))
+    ]
+    return [result, *running]
 
 
 @operator("InstanceNormalization")

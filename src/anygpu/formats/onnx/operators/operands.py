@@ -1,7 +1,7 @@
 """Small readings of inputs that several families of operators share."""
 
 from anygpu import operations as ops
-from anygpu.dtypes import FLOAT16, FLOAT32
+from anygpu.dtypes import FLOAT16, FLOAT32, INT32
 from anygpu.errors import InputError
 from anygpu.expr import Dim
 from anygpu.operations import Tensor
@@ -30,3 +30,8 @@ def at_least_rank(x: Tensor, rank: int) -> None:
 def widened(x: Tensor) -> Tensor:
     """For sums of powers, which overflow float16 long before their result does."""
     return ops.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+
+
+def checked_lengths(lengths: Tensor, most: Dim) -> Tensor:
+    """Looking each length up makes one outside 0..most an error when the model runs."""
+    return ops.take(ops.iota(most + 1, INT32), ops.where(lengths < 0, lengths - (most + 1), lengths))

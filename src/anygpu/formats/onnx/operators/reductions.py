@@ -1,5 +1,6 @@
 """Reductions and running totals."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -104,3 +105,15 @@ def _cumulative(kind: str, x: Tensor, axis: int, exclusive: bool, reverse: bool)
         widths[ops.normal_axis(axis, x.ndim)] = (1, 0)
         x = ops.slice_axis(ops.pad(x, widths, fill=0 if kind == "sum" else 1), axis, 0, -1)
     return ops.scan(kind, x, axis)
+
+
+@operator("LogCumSumExp", since=29)
+def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
+    """Each round doubles how far back a total reaches. No one shift would suit both early and late prefixes."""
+    totals, reach = ops.moveaxis(widened(x), axis, -1), 1
+    while reach < totals.shape[-1]:
+        earlier = ops.pad(totals, [(0, 0)] * (x.ndim - 1) + [(reach, -reach)], fill=-math.inf)
+        larger, gap = ops.maximum(totals, earlier), ops.elementwise("abs", totals - earlier)
+        both = larger + ops.elementwise("log1p", ops.elementwise("exp", -gap))
+        totals, reach = ops.stored(ops.where(ops.elementwise("isinf", larger), larger, both)), 2 * reach
+    return ops.cast(ops.moveaxis(totals, -1, axis), x.dtype)

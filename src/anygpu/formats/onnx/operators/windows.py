@@ -9,7 +9,7 @@ from anygpu import operations as ops
 from anygpu.dtypes import INT32, INT32_MAX, INT64
 from anygpu.errors import InputError
 from anygpu.expr import Dim, maximum, product
-from anygpu.formats.onnx.operators.operands import at_least_rank, widened
+from anygpu.formats.onnx.operators.operands import at_least_rank, integers, widened
 from anygpu.formats.onnx.registry import operator
 from anygpu.operations import Tensor, Window
 
@@ -25,13 +25,13 @@ def _channels_first(x: Tensor) -> Tensor:
     return ops.moveaxis(x, -1, 1)
 
 
-def _window(x: Tensor, taps: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Window:
+def window_of(x: Tensor, taps: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Window:
     if x.ndim != len(taps) + 2:
         raise InputError(f"a filter of size {tuple(taps)} needs an input of rank {len(taps) + 2}, not shape {x.shape}.")
     return Window(taps, strides or (1,) * len(taps), dilations or (1,) * len(taps))
 
 
-def _filter_taps(w: Tensor, kernel_shape: Sequence[int]) -> tuple[int, ...]:
+def filter_taps(w: Tensor, kernel_shape: Sequence[int]) -> tuple[int, ...]:
     taps = tuple(map(int, w.shape[2:]))
     if kernel_shape and tuple(kernel_shape) != taps:
         raise InputError(f"kernel_shape is {tuple(kernel_shape)}, but the filter has shape {w.shape}.")
@@ -39,17 +39,20 @@ def _filter_taps(w: Tensor, kernel_shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def _pads(x: Tensor, window: Window, auto_pad: AutoPad, pads: Sequence[int]) -> Pads:
-    rank = len(window.taps)
     if auto_pad.startswith("SAME"):
         return window.same_pads(x.shape[2:], extra_first=auto_pad == "SAME_LOWER")
-    if auto_pad == "VALID" or not pads:
+    return explicit_pads(len(window.taps), () if auto_pad == "VALID" else pads)
+
+
+def explicit_pads(rank: int, pads: Sequence[int]) -> Pads:
+    if not pads:
         return [(0, 0)] * rank
     if len(pads) != 2 * rank or min(pads) < 0:
         raise InputError(f"pads {tuple(pads)} must be {2 * rank} numbers, none of them negative.")
     return list(zip(pads[:rank], pads[rank:]))
 
 
-def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+def biased(y: Tensor, bias: Tensor | None) -> Tensor:
     if bias is not None and bias.shape != y.shape[-1:]:
         raise InputError(f"the bias has shape {bias.shape}, but the filter gives {y.shape[-1]} channels.")
     return _channels_first(y if bias is None else y + bias)
@@ -68,10 +71,10 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    window = _window(x, _filter_taps(w, kernel_shape), strides, dilations)
+    window = window_of(x, filter_taps(w, kernel_shape), strides, dilations)
     w = ops.transpose(w, (*range(2, w.ndim), 1, 0))
     widths = _pads(x, window, auto_pad, pads)
-    return _biased(ops.conv(_channels_last(x), w, window.strides, widths, window.dilations, group), bias)
+    return biased(ops.conv(_channels_last(x), w, window.strides, widths, window.dilations, group), bias)
 
 
 @operator("ConvTranspose")
@@ -89,7 +92,7 @@ def conv_transpose(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    window = _window(x, _filter_taps(w, kernel_shape), strides, dilations)
+    window = window_of(x, filter_taps(w, kernel_shape), strides, dilations)
     rank = len(window.taps)
     extras = output_padding or (0,) * rank
     if len(extras) != rank or len(output_shape) not in (0, rank, rank + 2):
@@ -110,7 +113,7 @@ def conv_transpose(
     inputs, outputs = w.shape[0] // group, w.shape[1]
     w = ops.transpose(ops.reshape(w, (group, inputs, outputs, *window.taps)), (*range(3, rank + 3), 1, 0, 2))
     w = ops.reshape(w, (*window.taps, inputs, group * outputs))
-    return _biased(ops.conv_transpose(_channels_last(x), w, window.strides, crops, window.dilations, group), bias)
+    return biased(ops.conv_transpose(_channels_last(x), w, window.strides, crops, window.dilations, group), bias)
 
 
 @operator("MaxPool")
@@ -126,7 +129,7 @@ def max_pool(
     strides: Sequence[int] = (),
     output_count: int,
 ) -> list[Tensor]:
-    window = _window(x, kernel_shape, strides, dilations)
+    window = window_of(x, kernel_shape, strides, dilations)
     widths = _pads(x, window, auto_pad, pads)
     y = _channels_first(ops.pool("max", _channels_last(x), window, widths, ceil_mode))
     return [y] if output_count == 1 else [y, _max_offsets(x, y, window, widths, storage_order == 1)]
@@ -153,6 +156,59 @@ def _max_offsets(x: Tensor, y: Tensor, window: Window, pads: Pads, column_major:
     return planes * area + ops.cast(first, INT64)
 
 
+@operator("MaxUnpool", since=9)
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    window = window_of(x, kernel_shape, strides, ())
+    geometry = zip(x.shape[2:], window.strides, window.taps, explicit_pads(len(window.taps), pads))
+    sizes = [(size - 1) * stride + taps - before - after for size, stride, taps, (before, after) in geometry]
+    shape = [*x.shape[:2], *sizes] if output_shape is None else ops.sizes_of(output_shape)
+    if indices.shape != x.shape or len(shape) != x.ndim or any(size < 0 for size in shape):
+        raise InputError(f"values {x.shape} and indices {indices.shape} cannot be spread over shape {tuple(shape)}.")
+    blank, flat = ops.full((product(shape),), 0, x.dtype), (x.size,)
+    return ops.reshape(ops.put_along_axis(blank, ops.reshape(indices, flat), ops.reshape(x, flat), 0), shape)
+
+
+@operator("Col2Im", since=18)
+def col2im(
+    x: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    """Each pixel gathers, for each tap, from the one block that has it there."""
+    sizes, taps = ops.sizes_of(image_shape), integers(block_shape)
+    rank = len(taps)
+    window, widths = Window(taps, strides or (1,) * rank, dilations or (1,) * rank), explicit_pads(rank, pads)
+    blocks = window.positions(sizes, widths)
+    if x.ndim != 3 or x.shape[1] % product(taps) != 0 or x.shape[2] != product(blocks):
+        raise InputError(f"shape {x.shape} does not hold {tuple(blocks)} blocks of size {tuple(taps)}.")
+    planes = (x.shape[0], x.shape[1] // product(taps))
+    result = ops.reshape(widened(x), (*planes, *taps, *blocks))
+    place = 2 + rank
+    # One axis at a time. The taps that are left come first, so this axis' blocks are always `rank` axes further on.
+    for size, count, stride, dilation, (before, _) in zip(sizes, taps, window.strides, window.dilations, widths):
+        reach = ops.iota(size, INT32) + before - ops.iota(count, INT32)[:, None] * dilation
+        reach = ops.reshape(reach, (count, *[1] * (rank - 1), size, *[1] * (result.ndim - place - 1)))
+        covered = (reach >= 0) & ops.equal(reach % stride, 0) & (reach / stride < result.shape[place])
+        block = ops.clip(reach / stride, 0, result.shape[place] - 1)
+        follows = tuple(None if axis == place else axis for axis in range(result.ndim))
+        shape = (*result.shape[:place], size, *result.shape[place + 1 :])
+        found = ops.gather(result, [block], follows, shape, trusted=True)
+        result = ops.reduce("sum", ops.where(covered, found, ops.constant(0, found.dtype)), 2)
+    return ops.cast(result, x.dtype)
+
+
 @operator("AveragePool")
 def average_pool(
     x: Tensor,
@@ -165,7 +221,7 @@ def average_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    window = _window(x, kernel_shape, strides, dilations)
+    window = window_of(x, kernel_shape, strides, dilations)
     widths = _pads(x, window, auto_pad, pads)
     mean = ops.average_pool(widened(_channels_last(x)), window, widths, ceil_mode, count_include_pad)
     return _channels_first(ops.cast(mean, x.dtype))
@@ -183,7 +239,7 @@ def lp_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    window = _window(x, kernel_shape, strides, dilations)
+    window = window_of(x, kernel_shape, strides, dilations)
     powers = ops.elementwise("abs", widened(_channels_last(x))) ** p
     total = ops.pool("sum", powers, window, _pads(x, window, auto_pad, pads), ceil_mode)
     return _channels_first(ops.cast(total ** (1 / p), x.dtype))

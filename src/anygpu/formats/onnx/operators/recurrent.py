@@ -1,0 +1,255 @@
+"""RNN, GRU and LSTM: one product for the inputs of all steps, and one recurrent node."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from anygpu import operations as ops
+from anygpu.dtypes import INT32
+from anygpu.errors import InputError, UnsupportedError, quoted
+from anygpu.expr import Dim
+from anygpu.formats.onnx.operators.operands import checked_lengths, widened
+from anygpu.formats.onnx.registry import operator
+from anygpu.operations import Stage, Tensor, Unit
+
+Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
+Activation: TypeAlias = Callable[[Tensor], Tensor]
+
+_BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+# Each function, with the defaults of the alpha and the beta that it takes.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
+    **{name: (functools.partial(ops.elementwise, name), ()) for name in ("relu", "tanh", "sigmoid", "softplus")},
+    "softsign": (lambda x: x / (1 + ops.elementwise("abs", x)), ()),
+    "leakyrelu": (ops.leaky_relu, (0.01,)),
+    "thresholdedrelu": (lambda x, alpha: ops.where(x > alpha, x, 0), (1.0,)),
+    "elu": (ops.elu, (1.0,)),
+    "affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
+    "scaledtanh": (lambda x, alpha, beta: alpha * ops.elementwise("tanh", beta * x), (1.0, 1.0)),
+    "hardsigmoid": (ops.hard_sigmoid, (0.2, 0.5)),
+}
+
+
+def _activations(
+    names: Sequence[str], defaults: Sequence[str], alphas: Sequence[float], betas: Sequence[float], directions: int
+) -> list[list[Activation]]:
+    """Each direction's functions. Alphas and betas go, in order, to the functions that take one."""
+    names, count = names or [*defaults] * directions, len(defaults)
+    if len(names) not in (count * directions, count * 2):
+        raise InputError(f"needs {count} activations for each of {directions} direction(s), but has {len(names)}.")
+    supplies = iter(alphas), iter(betas)
+
+    def bound(given: str | bytes) -> Activation:
+        name = given.decode(errors="replace") if isinstance(given, bytes) else given
+        if name.lower() not in _ACTIVATIONS:
+            raise UnsupportedError(f"activation {quoted(name)} is not one that ONNX defines.")
+        function, usual = _ACTIVATIONS[name.lower()]
+        settings = [next(supply, default) for supply, default in zip(supplies, usual)]
+        return lambda x: function(x, *settings)
+
+    return [[bound(name) for name in names[i * count : (i + 1) * count]] for i in range(directions)]
+
+
+def _clipped(x: Tensor, limit: float | None) -> Tensor:
+    return x if limit is None else ops.clip(x, -limit, limit)
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """The operands and attributes that the three operators share. `x` is time-major."""
+
+    x: Tensor
+    w: Tensor
+    r: Tensor
+    lengths: Tensor | None
+    gates: int
+    backwards: tuple[bool, ...]
+    batch_first: bool
+
+    @classmethod
+    def checked(
+        cls,
+        operands: tuple[Tensor, Tensor, Tensor, Tensor | None],
+        gates: int,
+        direction: Direction,
+        hidden_size: int | None,
+        layout: int,
+    ) -> "_Layer":
+        x, w, r, lengths = operands
+        if (x.ndim, w.ndim, r.ndim) != (3, 3, 3):
+            raise InputError(f"X, W and R need three axes each, but have shapes {x.shape}, {w.shape} and {r.shape}.")
+        layer = cls(ops.moveaxis(x, layout, 0), w, r, lengths, gates, _BACKWARDS[direction], layout == 1)
+        units = layer.units if hidden_size is None else hidden_size
+        layer.operand("W", w, (layer.directions, gates * units, x.shape[2]))
+        layer.operand("R", r, (layer.directions, gates * units, units))
+        return layer
+
+    @property
+    def directions(self) -> int:
+        return len(self.backwards)
+
+    @property
+    def units(self) -> int:
+        return int(self.r.shape[2])
+
+    def operand(self, name: str, x: Tensor | None, shape: tuple[Dim, ...]) -> Tensor:
+        """Zeros, if it is left out."""
+        if x is not None and x.shape != shape:
+            raise InputError(f"{name} has shape {x.shape}, but the layer needs {shape}.")
+        return widened(ops.full(shape, 0, self.x.dtype) if x is None else ops.reshape(x, shape))
+
+    def by_unit(self, name: str, x: Tensor | None, count: int) -> Tensor:
+        whole = self.operand(name, x, (self.directions, count * self.units))
+        return ops.reshape(whole, (self.directions, count, self.units))
+
+    def biases(self, b: Tensor | None) -> list[Tensor]:
+        """Those of the input, and the recurrent ones."""
+        return ops.split(self.by_unit("B", b, 2 * self.gates), [self.gates] * 2, 1)
+
+    def state(self, name: str, x: Tensor | None) -> Tensor:
+        sizes = (self.x.shape[1], self.directions) if self.batch_first else (self.directions, self.x.shape[1])
+        return ops.moveaxis(self.operand(name, x, (*sizes, self.units)), int(self.batch_first), 0)
+
+    def run(self, bias: Tensor, own: Tensor | None, state: list[Tensor], stages: list[list[Stage]]) -> list[Tensor]:
+        """The outputs at every time, and then each variable of the last state."""
+        times, batch, features = self.x.shape
+        by_gate = (self.gates, self.units)
+        rows = ops.reshape(widened(self.x), (times * batch, features))
+        given = ops.matmul(rows, ops.moveaxis(widened(self.w), 1, 2))
+        given = given + ops.reshape(bias, (self.directions, 1, self.gates * self.units))
+        lengths = self._lengths()
+        outputs, last = ops.recurrent(
+            ops.reshape(given, (self.directions, times, batch, *by_gate)),
+            ops.reshape(widened(self.r), (self.directions, *by_gate, self.units)),
+            self.by_unit("", None, 1) if own is None else own,
+            ops.stack(state),
+            lengths,
+            stages,
+            self.backwards,
+        )
+        if self.lengths is not None:
+            # As in ONNX Runtime, an empty sequence does not hand its initial state on.
+            last = ops.where(lengths[:, None] > 0, last, 0)
+        results = [ops.moveaxis(outputs, 2, 0) if self.batch_first else outputs]
+        results += [ops.moveaxis(last[variable], int(self.batch_first), 0) for variable in range(len(state))]
+        return [ops.cast(result, self.x.dtype) for result in results]
+
+    def _lengths(self) -> Tensor:
+        times, batch, _ = self.x.shape
+        if self.lengths is None:
+            return ops.broadcast_to(ops.sizes(times, INT32), (batch,))
+        return checked_lengths(self.operand("sequence_lens", self.lengths, (batch,)), times)
+
+
+@operator("RNN", since=7)
+def rnn(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    sequence_lens: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: Direction = "forward",
+    hidden_size: int | None = None,
+    layout: Literal[0, 1] = 0,
+) -> list[Tensor]:
+    def stages(f: Activation) -> list[Stage]:
+        return [Stage(0, (0,), lambda unit: [f(_clipped(unit.given[0] + unit.sums[0], clip))])]
+
+    layer = _Layer.checked((x, w, r, sequence_lens), 1, direction, hidden_size, layout)
+    functions = _activations(activations, ["tanh"], activation_alpha, activation_beta, layer.directions)
+    outer, inner = layer.biases(b)
+    return layer.run(outer + inner, None, [layer.state("initial_h", initial_h)], [stages(*own) for own in functions])
+
+
+@operator("GRU", since=7)
+def gru(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    sequence_lens: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: Direction = "forward",
+    hidden_size: int | None = None,
+    layout: Literal[0, 1] = 0,
+    linear_before_reset: bool = False,
+) -> list[Tensor]:
+    """The gates are update, reset and hidden. A unit's own number is the hidden gate's recurrent bias."""
+
+    def stages(f: Activation, g: Activation) -> list[Stage]:
+        def gate(unit: Unit, number: int) -> Tensor:
+            return f(_clipped(unit.given[number] + unit.sums[number], clip))
+
+        def blended(unit: Unit, update: Tensor, recurring: Tensor) -> Tensor:
+            return (1 - update) * g(_clipped(unit.given[2] + recurring, clip)) + update * unit.state[0]
+
+        if linear_before_reset:
+            return [Stage(0, (0, 1, 2), lambda u: [blended(u, gate(u, 0), gate(u, 1) * (u.sums[2] + u.own[0]))])]
+        # The second product needs every unit's reset output, which waits in the state along with the update gate.
+        return [
+            Stage(0, (0, 1), lambda u: [u.state[0], gate(u, 1) * u.state[0], gate(u, 0)]),
+            Stage(1, (2,), lambda u: [blended(u, u.state[2], u.sums[0] + u.own[0]), *u.state[1:]]),
+        ]
+
+    layer = _Layer.checked((x, w, r, sequence_lens), 3, direction, hidden_size, layout)
+    functions = _activations(activations, ["sigmoid", "tanh"], activation_alpha, activation_beta, layer.directions)
+    outer, inner = layer.biases(b)
+    bias = outer + ops.pad(inner[:, :2], [(0, 0), (0, 1), (0, 0)])
+    state = [layer.state("initial_h", initial_h)] * (1 if linear_before_reset else 3)
+    return layer.run(bias, inner[:, 2:], state, [stages(*own) for own in functions])[:2]
+
+
+@operator("LSTM", since=7)
+def lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    sequence_lens: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    p: Tensor | None = None,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: Direction = "forward",
+    hidden_size: int | None = None,
+    input_forget: bool = False,
+    layout: Literal[0, 1] = 0,
+) -> list[Tensor]:
+    """The gates are input, output, forget and cell. A unit's own numbers are the peepholes of the first three."""
+
+    def stages(f: Activation, g: Activation, h: Activation) -> list[Stage]:
+        def update(unit: Unit) -> list[Tensor]:
+            def gate(number: int, cell: Tensor) -> Tensor:
+                total = unit.given[number] + unit.sums[number]
+                return f(_clipped(total if p is None else total + unit.own[number] * cell, clip))
+
+            before = unit.state[1]
+            admit = gate(0, before)
+            keep = 1 - admit if input_forget else gate(2, before)
+            cell = keep * before + admit * g(_clipped(unit.given[3] + unit.sums[3], clip))
+            return [gate(1, cell) * h(cell), cell]
+
+        return [Stage(0, (0, 1, 2, 3), update)]
+
+    layer = _Layer.checked((x, w, r, sequence_lens), 4, direction, hidden_size, layout)
+    usual = ["sigmoid", "tanh", "tanh"]
+    functions = _activations(activations, usual, activation_alpha, activation_beta, layer.directions)
+    outer, inner = layer.biases(b)
+    state = [layer.state("initial_h", initial_h), layer.state("initial_c", initial_c)]
+    peepholes = None if p is None else layer.by_unit("P", p, 3)
+    return layer.run(outer + inner, peepholes, state, [stages(*own) for own in functions])
