@@ -26,3 +26,17 @@ def resolve(size: Size, symbols: Mapping[str, int]) -> int:
     if isinstance(size, str):
         return symbols[size]
     return OPERATIONS[size[0]](*(resolve(operand, symbols) for operand in size[1:]))
+
+
+class Resolved(dict[Size, int]):
+    """Each size's value in one run, worked out once. Symbols may be added meanwhile, but not changed."""
+
+    def __init__(self, symbols: Mapping[str, int]) -> None:
+        self.symbols = symbols
+
+    def __missing__(self, size: Size) -> int:
+        if isinstance(size, tuple):
+            self[size] = OPERATIONS[size[0]](*map(self.__getitem__, size[1:]))
+        else:
+            self[size] = resolve(size, self.symbols)
+        return self[size]

@@ -9,6 +9,7 @@ from anygpu import stopwatch
 from anygpu.dtypes import Array
 from anygpu.errors import OversizeError
 from anygpu.plan import Dispatch, Plan, grid, resolve
+from anygpu.plan.sizes import Resolved, Size
 from anygpu.runtime.gpu import Gpu
 from anygpu.runtime.native import Call
 
@@ -25,10 +26,11 @@ class Bindings:
     ) -> None:
         self._gpu, self._plan = gpu, plan
         self._buffers: list[Any] = [None] * len(plan.buffers)
+        self._sizes = Resolved({})
         self.lent: dict[int, Any] = {}
         self._groups: dict[int, tuple[list[Any], Any]] = {}
-        # Each step's last call, with the symbols that it was made for, until a buffer grows.
-        self._calls: dict[int, tuple[Symbols | None, Call]] = {}
+        # Each step's last call, with each symbolic size of a buffer and the room there, until a buffer grows.
+        self._calls: dict[int, tuple[list[tuple[Size, int]], Call]] = {}
         steps = plan.dispatches()
         # Each list of symbols that a step takes has a slice of one uniform buffer.
         self._uniforms = {names: i for i, names in enumerate(dict.fromkeys(s.symbols for s in steps if s.symbols))}
@@ -46,9 +48,14 @@ class Bindings:
         pipelines = gpu.pipelines([(plan.shaders[step.shader], step.layout) for step in steps])
         self._pipelines = {step.shader: pipeline for step, pipeline in zip(steps, pipelines)}
 
+    def sizes(self, symbols: Symbols) -> Resolved:
+        if self._sizes.symbols is not symbols:
+            self._sizes = Resolved(symbols)
+        return self._sizes
+
     def buffer(self, number: int, symbols: Symbols) -> Any:
         described, present = self._plan.buffers[number], self._buffers[number]
-        needed = resolve(described.bytes, symbols)
+        needed = self.sizes(symbols)[described.bytes]
         if present is None or present.size < needed:
             size = grown(self._checked(needed, described.name), present, self._gpu.target.binding_bytes)
             self._buffers[number] = self._gpu.allocate(size)
@@ -64,13 +71,13 @@ class Bindings:
             self.lent, self._calls = dict(buffers), {}
 
     def call(self, step: Dispatch, symbols: Symbols) -> Call:
-        known = self._calls.get(id(step))
-        if known is None or not (known[0] is None or known[0] == symbols):
-            sizes = [step.workgroups, *(self._plan.buffers[number].bytes for number in step.reads + step.writes)]
-            is_fixed = all(isinstance(size, int) for size in sizes)
-            known = None if is_fixed else dict(symbols), self._new_call(step, symbols)
-            self._calls[id(step)] = known
-        return known[1]
+        sizes, known = self.sizes(symbols), self._calls.get(id(step))
+        if known is None or any(sizes[size] > room for size, room in known[0]):
+            call = self._new_call(step, symbols)
+            bound = [(self._plan.buffers[n].bytes, self._buffers[n].size) for n in step.reads + step.writes]
+            known = self._calls[id(step)] = [(size, room) for size, room in bound if not isinstance(size, int)], call
+        call = known[1]
+        return call if isinstance(step.workgroups, int) else Call(*call[:2], grid(sizes[step.workgroups]))
 
     def _new_call(self, step: Dispatch, symbols: Symbols) -> Call:
         buffers = [self.buffer(number, symbols) for number in step.reads + step.writes]

@@ -4,15 +4,16 @@ import math
 import statistics
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from anygpu import plan as steps
 from anygpu import stopwatch
 from anygpu.dtypes import Array
-from anygpu.errors import DeviceError, InputError, UnsupportedError
+from anygpu.errors import DeviceError, InputError, UnsupportedError, quoted
 from anygpu.plan import Plan, Port, resolve
+from anygpu.plan.sizes import Resolved
 from anygpu.runtime.bindings import Bindings, Symbols, grown
 from anygpu.runtime.gpu import Gpu
 from anygpu.runtime.native import POLLING_SECONDS, Call, Commands, Copy, Staging
@@ -32,8 +33,7 @@ class GuardError(Exception):
         self.observed = observed
 
 
-@dataclass(frozen=True)
-class _Span:
+class _Span(NamedTuple):
     """A port's data, and where it lies if it passes through a staging buffer."""
 
     port: Port
@@ -80,7 +80,6 @@ class _Run:
     replay: Replay
     outputs: list[_Span] = field(default_factory=list)
     observed: list[Array] = field(default_factory=list)
-    recorded: Commands | None = None
 
     def add(self, step: steps.Dispatch | steps.Copy, command: Call | Copy) -> None:
         self.commands.append(command)
@@ -96,6 +95,8 @@ class Player:
         self._polling = POLLING_SECONDS if gpu.description.is_hardware else 0
         self._staging: dict[str, Staging] = {}
         self._last: _Run | None = None
+        # The last run's final commands, and their recording for the next run.
+        self._ahead: tuple[list[Call | Copy], Commands | None] = [], None
         self.replay = Replay({})
         status = [i for i, buffer in enumerate(plan.buffers) if buffer.role == "status"]
         self._status = [Port("", "int32", "int32", (len(plan.checks), 2), number) for number in status]
@@ -111,7 +112,7 @@ class Player:
                 return self._run(feeds, symbols, keep)
             except BaseException:
                 # A run that ends early may leave the staging buffers half mapped, so the next one starts afresh.
-                self._staging, self._last = {}, None
+                self._staging, self._last, self._ahead = {}, None, ([], None)
                 raise
 
     @property
@@ -147,7 +148,9 @@ class Player:
         download.request()
         # Recording takes about as long as a small model's kernels, so the next run's is done meanwhile.
         mark(stopwatch.RECORDING_AHEAD)
-        run.recorded = Commands(self._gpu.device, run.commands) if last or (reusable and not symbols) else None
+        # Sizes are in a uniform, so other sizes often take the same commands too.
+        repeats = run.commands == self._ahead[0] or (reusable and not symbols)
+        self._ahead = run.commands, Commands(self._gpu.device, run.commands) if repeats else None
         self._last, self.replay = run if reusable else None, run.replay
         mark(stopwatch.WAITING)
         staged = download.wait(self._polling)
@@ -163,35 +166,37 @@ class Player:
 
     def _begin(self, feeds: Mapping[str, Array | Resident], symbols: Symbols, keep: Collection[str]) -> _Run:
         mark(stopwatch.RECORDING)
-        used = [port for port in self._plan.inputs if port.buffer is not None]
-        spans = _spans([*(port for port in used if not isinstance(feeds[port.name], Resident)), *self._status], symbols)
-        symbols, upload = dict(symbols), self._stage("inputs", _extent(spans)).buffer
+        symbols = dict(symbols)
+        sizes, used = self._bindings.sizes(symbols), [port for port in self._plan.inputs if port.buffer is not None]
+        spans = _spans([*(port for port in used if not isinstance(feeds[port.name], Resident)), *self._status], sizes)
+        upload = self._stage("inputs", _extent(spans)).buffer
         run = _Run(symbols, spans, [], Replay(symbols))
-        resident = [(s, x) for s in _spans(used, symbols) if isinstance(x := feeds[s.port.name], Resident)]
+        resident = _spans([port for port in used if isinstance(feeds[port.name], Resident)], sizes)
+        sources = {span.port.name: cast(Resident, feeds[span.port.name]).buffer for span in resident}
         # A tensor that is given back, as it is or with more appended, stays in the buffer where it is.
-        returned = {port.buffer for port in self._plan.outputs if port.name in keep}
-        lent = {span.port.buffer or 0: value for span, value in resident if span.port.buffer in returned}
-        self._bindings.lend({number: self._room(value, number, run) for number, value in lent.items()})
-        run.commands += [
-            Copy(value.buffer, 0, self._buffer(span, run), 0, span.padded)
-            for span, value in resident
-            if span.port.buffer not in lent
-        ]
+        returned = {port.buffer: port for port in self._plan.outputs if port.name in keep}
+        lent = {
+            port.buffer: self._room(sources[port.name], port, returned[port.buffer], run)
+            for port, *_ in resident
+            if port.buffer is not None and port.buffer in returned
+        }
+        self._bindings.lend(lent)
+        copied = [span for span in resident if span.port.buffer not in lent]
+        run.commands += [Copy(sources[span.port.name], 0, self._buffer(span, run), 0, span.padded) for span in copied]
         run.commands += [Copy(upload, span.start, self._buffer(span, run), 0, span.padded) for span in spans]
         return run
 
-    def _room(self, value: Resident, number: int, run: _Run) -> Any:
-        """The tensor's buffer, or a copy with room for what this run appends and for as much again."""
-        ports = [port for port in (*self._plan.inputs, *self._plan.outputs) if port.buffer == number]
-        needed = max(span.size + -span.size % 16 for span in _spans(ports, run.symbols))
-        if needed <= value.buffer.size:
-            return value.buffer
+    def _room(self, present: Any, given: Port, returned: Port, run: _Run) -> Any:
+        """A tensor's buffer, or a copy with room for what this run appends and for as much again."""
+        (span,) = _spans([returned], self._bindings.sizes(run.symbols))
+        if (needed := span.size + -span.size % 16) <= present.size:
+            return present
         if needed > (limit := self._gpu.target.binding_bytes):
-            name = self._plan.buffers[number].name
+            name = quoted(given.name)
             raise UnsupportedError(f"{name} grows to {needed:,} bytes, but this device binds {limit:,} at most.")
-        grows = len({port.shape for port in ports}) > 1
+        grows = given.shape != returned.shape
         buffer = self._gpu.allocate(min(max(2 * needed, _LEAST_ROOM), limit) if grows else needed)
-        run.commands.append(Copy(value.buffer, 0, buffer, 0, value.buffer.size))
+        run.commands.append(Copy(present, 0, buffer, 0, present.size))
         return buffer
 
     def _play(self, block: Sequence[steps.Step], run: _Run) -> None:
@@ -228,18 +233,22 @@ class Player:
 
     def _submit(self, run: _Run) -> None:
         self._bindings.publish(run.symbols)
-        commands = run.recorded or Commands(self._gpu.device, run.commands)
+        expected, commands = self._ahead
+        if commands is None or run.commands != expected:
+            commands = Commands(self._gpu.device, run.commands)
+        else:
+            self._ahead = expected, None
         mark(stopwatch.SUBMITTING)
         commands.submit()
 
     def _end(self, run: _Run, keep: Collection[str]) -> dict[str, Resident]:
         """Add the copies of the outputs, and return those that stay on the GPU."""
-        ports = self._plan.outputs
-        run.outputs = _spans([*(port for port in ports if port.name not in keep), *self._status], run.symbols)
+        ports, sizes = self._plan.outputs, self._bindings.sizes(run.symbols)
+        run.outputs = _spans([*(port for port in ports if port.name not in keep), *self._status], sizes)
         download = self._stage("outputs", _extent(run.outputs)).buffer
         run.commands += [Copy(self._buffer(s, run), 0, download, s.start, s.padded) for s in run.outputs if s.size]
         kept = {}
-        for span in _spans([port for port in ports if port.name in keep], run.symbols):
+        for span in _spans([port for port in ports if port.name in keep], sizes):
             port, buffer = span.port, None
             if port.buffer in self._bindings.lent:
                 buffer = self._buffer(span, run)
@@ -269,10 +278,10 @@ def _extent(spans: list[_Span]) -> int:
     return (spans[-1].start + spans[-1].size if spans else 0) // 16 * 16 + 16
 
 
-def _spans(ports: Iterable[Port], symbols: Symbols) -> list[_Span]:
+def _spans(ports: Iterable[Port], sizes: Resolved) -> list[_Span]:
     spans, start = [], 0
     for port in ports:
-        shape = tuple(resolve(size, symbols) for size in port.shape)
+        shape = tuple(map(sizes.__getitem__, port.shape))
         size = math.prod(shape) * np.dtype(port.stored).itemsize
         spans.append(_Span(port, shape, start, size))
         start += size + -size % 16
