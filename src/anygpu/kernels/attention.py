@@ -301,7 +301,8 @@ class _Kernel:
                     for c in range(self.columns):
                         result, quad = f"out{g}{lane}_{c}", f"x + {c * tiles.across}"
                         if self.partial is None and self.node.attrs["zero_empty"]:
-                            result = f"select({result} / {total}, vec4f(), {total} == 0.0 || is_nan({total}))"
+                            empty = f"{total} == 0.0" + f" || is_nan({total})" * self.node.attrs["zero_nan"]
+                            result = f"select({result} / {total}, vec4f(), {empty})"
                         elif self.partial is None:
                             result = f"{result} / {total}"
                         shader.line(f"if ({quad} < {self.width}) {{ store(split, batch, {row}, {quad}, {result}); }}")
@@ -318,7 +319,9 @@ class _Kernel:
         value, total = (added(map(functools.partial(apply, "multiply"), parts, fades)) for parts in (values, totals))
         result, zero = apply("divide", value, total), const(0, "f32")
         if self.node.attrs["zero_empty"]:
-            result = apply("where", apply("or", apply("equal", total, zero), apply("isnan", total)), zero, result)
+            empty = apply("equal", total, zero)
+            empty = apply("or", empty, apply("isnan", total)) if self.node.attrs["zero_nan"] else empty
+            result = apply("where", empty, zero, result)
         return self._write(batch, row, column, result)
 
 

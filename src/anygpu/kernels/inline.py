@@ -20,6 +20,7 @@ from anygpu.expr import (
     ravel,
     same,
     unravel,
+    walk,
 )
 from anygpu.expr.index import high
 from anygpu.ir import Node, inverse, is_one, reshape_groups
@@ -71,7 +72,7 @@ def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
         case "concat":
             return _joined(node, index, load)
         case "gather":
-            return load(node.inputs[0], indexed_position(node, node.inputs[1:], index, load, check))
+            return _gathered(node, index, load, check)
         case "sample":
             return sampling.sample(node, index, load)
         case "rotation":
@@ -156,6 +157,19 @@ def _unpacked(node: Node, index: Shape, load: Load) -> Expr:
     for function, operand, neutral in (("subtract", zero, 0), ("multiply", scale, 1)):
         amount = convert(load(operand, broadcast_index(block, operand)), kind)
         value = value if amount is const(neutral, kind) else apply(function, value, amount)
+    return value
+
+
+def _gathered(node: Node, index: Shape, load: Load, check: Check) -> Expr:
+    position = indexed_position(node, node.inputs[1:], index, load, check)
+    value = load(node.inputs[0], position)
+    if node.attrs["trusted"]:
+        return value
+    # A table whose rows are all alike is read without the index. A test that never holds keeps its check alive.
+    used = set(walk([value]))
+    for place in walk(map(as_expr, position)):
+        if place.op == "checked" and place not in used:
+            value = apply("where", intern("less", "bool", (place, const(0, "i32"))), const(0, value.kind), value)
     return value
 
 

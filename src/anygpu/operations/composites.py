@@ -74,11 +74,12 @@ def attention(
     masks: Sequence[Mask] = (),
     zero_empty: bool = False,
     cap: float = 0.0,
+    zero_nan: bool = False,
 ) -> Tensor:
     """softmax(query @ key^T * scale, masked in order) @ value, on (..., positions, features).
 
-    A row with every score at minus infinity gives NaN, or zeros with `zero_empty`. A `cap` bounds the scores
-    before they are masked, as cap * tanh(scores / cap).
+    A row with every score at minus infinity gives NaN, or zeros with `zero_empty`. With `zero_nan`, so does any
+    row whose weights are NaN. A `cap` bounds the scores before they are masked, as cap * tanh(scores / cap).
     """
     query, key, value = promote(_floating("attention", query), key, value)
     if min(query.ndim, key.ndim, value.ndim) < 2 or (key.shape[-1], key.shape[-2]) != (
@@ -99,8 +100,9 @@ def attention(
         aligned(value, (*batch, columns, width)),
         *(aligned(mask.values, scores) for mask in masks),
     ]
-    attrs = {"scale": float(scale), "fills": tuple(float(mask.fill) for mask in masks), "zero_empty": zero_empty}
-    return emit("attention", inputs, (*batch, rows, width), query.dtype, cap=float(cap), **attrs)
+    attrs = {"scale": float(scale), "fills": tuple(float(mask.fill) for mask in masks), "cap": float(cap)}
+    attrs |= {"zero_empty": zero_empty or zero_nan, "zero_nan": zero_nan}
+    return emit("attention", inputs, (*batch, rows, width), query.dtype, **attrs)
 
 
 @decomposes("attention")
@@ -111,7 +113,11 @@ def _attention(node: Tensor, query: Tensor, key: Tensor, value: Tensor, *masks: 
     for mask, fill in zip(masks, node.attrs["fills"]):
         scores = where(mask, scores, fill) if mask.dtype == BOOL else scores + mask
     weights = softmax(scores)
-    return matmul(where(elementwise("isnan", weights), 0, weights) if node.attrs["zero_empty"] else weights, value)
+    if node.attrs["zero_nan"]:
+        weights = where(elementwise("isnan", weights), 0, weights)
+    elif node.attrs["zero_empty"]:
+        weights = where(elementwise("equal", reduce("max", scores, -1, True), -np.inf), 0, weights)
+    return matmul(weights, value)
 
 
 def pool(kind: str, x: Tensor, window: Window, pads: Pads, round_up: bool = False) -> Tensor:

@@ -94,12 +94,12 @@ def _attention(node: Tensor, readers: Readers) -> Tensor | None:
         return ops.reshape(ops.broadcast_to(x, (*like.shape[:-2], *x.shape[-2:])), (*batch, *x.shape[-2:]))
 
     weights = regrouped(weights)
-    zero_empty = _clears_nan(weights) and readers(weights) == 1
-    if zero_empty:
+    clears_nan = _clears_nan(weights) and readers(weights) == 1
+    if clears_nan:
         weights = weights.inputs[2]
     if weights.op != "softmax" or weights.attrs != {"axes": (weights.ndim - 1,), "log": False}:
         return None
-    if readers(weights) != 1 + zero_empty:
+    if readers(weights) != 1 + clears_nan:
         return None
 
     masks: list[Mask] = []
@@ -122,7 +122,7 @@ def _attention(node: Tensor, readers: Readers) -> Tensor | None:
         return None
     (query, query_scale), (key, key_scale) = map(_unscaled, scores.inputs)
     query, key = in_batches(query, scores), ops.moveaxis(in_batches(key, scores), -1, -2)
-    return ops.attention(query, key, value, scale * query_scale * key_scale, masks, zero_empty)
+    return ops.attention(query, key, value, scale * query_scale * key_scale, masks, zero_nan=clears_nan)
 
 
 def _clears_nan(node: Tensor) -> bool:
