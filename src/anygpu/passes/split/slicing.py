@@ -270,7 +270,7 @@ def _matmul(node: Tensor, box: Box) -> Slicing:
     return _alike(node, box, [_broadcast(a, left), _broadcast(b, right)])
 
 
-@_slices("attention", "scale fills zero_empty cap")
+@_slices("attention", "scale fills zero_empty zero_nan cap")
 def _attention(node: Tensor, box: Box) -> Slicing:
     query, key, value, *masks = node.inputs
     needs = [_broadcast(x, (*box[:-2], *whole(x)[-2:])) for x in (key, value)]
