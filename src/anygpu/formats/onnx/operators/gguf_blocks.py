@@ -115,7 +115,7 @@ def _mxfp4(rows: Tensor) -> _Parts:
 
 
 # The values and the bytes of a block, and its decoder.
-_LAYOUTS: dict[Name, tuple[int, int, Callable[[Tensor], _Parts]]] = {
+LAYOUTS: dict[Name, tuple[int, int, Callable[[Tensor], _Parts]]] = {
     "gguf:q4_0": (32, 18, lambda rows: _Parts(_planes(rows[:, 2:], 4, 16), 4, _number(rows, 0), 8)),
     "gguf:q4_1": (32, 20, lambda rows: _Parts(_planes(rows[:, 4:], 4, 16), 4, _number(rows, 0), 0, _number(rows, 2))),
     "gguf:q5_0": (32, 22, lambda rows: _Parts(_five_bits(rows, 2), 8, _number(rows, 0), 16)),
@@ -143,7 +143,7 @@ _LAYOUTS: dict[Name, tuple[int, int, Callable[[Tensor], _Parts]]] = {
 
 @operator("DequantizePacked")
 def dequantize_packed(x: Tensor, *, format: Name, shape: Sequence[int], output_dtype: DType = FLOAT32) -> Tensor:
-    values, length, decode = _LAYOUTS[format]
+    values, length, decode = LAYOUTS[format]
     if not shape or min(shape) < 0 or shape[-1] % values:
         raise InputError(f"shape {tuple(shape)} must end in a multiple of {values}, the size of a block.")
     count = math.prod(shape) // values
