@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from anygpu.dtypes import format_of
 from anygpu.errors import InputError, UnsupportedError, quoted
 from anygpu.version import __version__
 from anygpu.web import encoding, folder
@@ -47,6 +48,9 @@ def export(
         raise UnsupportedError('there is no WebGL target yet. Export with backends=["webgpu"].')
     if precision not in (None, "f32", "f16"):
         raise InputError(f'precision must be "f32" or "f16", not {quoted(precision)}.')
+    for name, array in (*subject.shown.items(), *subject.results.items()):
+        if format_of(array.dtype) is not None:
+            raise UnsupportedError(f"{quoted(name)} is {array.dtype}, which a web page can neither feed nor read.")
     half = subject.half if precision is None else precision == "f16"
     folder.write(Path(destination), _files(subject, half, dynamic))
 
