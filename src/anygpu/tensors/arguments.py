@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anygpu.dtypes import FLOAT32, Array, DType
+from anygpu.dtypes import FLOAT32, Array, DType, format_of
 from anygpu.errors import InputError, quoted
 
 Axes = int | Sequence[int] | None
@@ -33,7 +33,7 @@ def as_dtype(name: str, dtype: Any) -> DType:
         known: DType = np.dtype(dtype)
     except (TypeError, ValueError):
         raise InputError(f"{name}: {quoted(dtype)} is not a dtype.") from None
-    if known.kind not in "fiub":
+    if known.kind not in "fiub" or format_of(known) is not None:
         raise InputError(f"{name}: tensors hold real numbers or booleans, not {known}.")
     if known.kind == "f" and known.itemsize > 4:
         return FLOAT32
