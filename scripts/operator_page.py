@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from anygpu.formats import onnx, tfjs, tflite
+from anygpu.formats.onnx.definitions import defined_operators
 from anygpu.formats.onnx.registry import NEWEST_OPSET
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
@@ -32,6 +33,7 @@ def _refusals() -> str:
 
 def page() -> str:
     custom = {name for name, operator in tflite.OPERATORS.items() if operator.custom}
+    defined = defined_operators() - onnx.OPERATORS.keys()
     return f"""\
 <!-- Written by `python scripts/operator_page.py`. Do not edit. -->
 
@@ -39,7 +41,7 @@ def page() -> str:
 
 | Format | Operators |
 |---|---:|
-| [ONNX](#onnx) | {len(onnx.OPERATORS)} |
+| [ONNX](#onnx) | {len(onnx.OPERATORS) + len(defined)} |
 | [TensorFlow.js](#tensorflowjs) | {len(tfjs.OPERATORS)} |
 | [TFLite](#tflite) | {len(tflite.OPERATORS)} |
 
@@ -48,9 +50,11 @@ needs no GPU. [Architecture](architecture.md) says how to add an operator.
 
 ## ONNX
 
-Up to opset {NEWEST_OPSET}. A model's own functions are replaced by their bodies.
+Up to opset {NEWEST_OPSET}. A model's own functions are replaced by their bodies. [ONNX](onnx.md) has more.
 
 {_by_letter(onnx.OPERATORS)}
+
+These run as the graphs that ONNX defines them by: {_listed(defined)}.
 
 ## TensorFlow.js
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from anygpu.formats import onnx, tfjs, tflite
+from anygpu.formats.onnx.definitions import defined_operators
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -20,7 +21,7 @@ def test_each_section_names_exactly_its_operators():
     page = (ROOT / "docs" / "operators.md").read_text(encoding="utf-8")
     named = {part.partition("\n")[0]: set(re.findall("`(.+?)`", part)) for part in re.split("\n##+ ", page)[1:]}
     assert named == {
-        "ONNX": set(onnx.OPERATORS),
+        "ONNX": set(onnx.OPERATORS) | defined_operators(),
         "TensorFlow.js": set(tfjs.OPERATORS),
         "Refused by design": set(tfjs.REFUSED),
         "TFLite": set(tflite.OPERATORS),

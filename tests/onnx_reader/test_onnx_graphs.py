@@ -14,6 +14,7 @@ from onnx_models import (
     model_proto,
     node,
     run,
+    run_onnxruntime,
     run_operator,
     single_operator,
 )
@@ -88,22 +89,23 @@ def test_everything_unsupported_is_listed_at_once():
         node("Gelu", "b", "c", domain="com.example"),
         node("Relu", "c", "d", colour=3),
         node("Pad", "d x", "e", mode="mirror"),
-        node("Cast", "e", "f", to=TensorProto.FLOAT8E5M2),
+        node("Cast", "e", "f", to=TensorProto.COMPLEX128),
         node("Concat", "f words list w", "y", axis=0),
         node("Unneeded", "x", "z"),
     ]
     model = model_proto(nodes, {"x": X}, ["y"], {"w": np.complex64([1])})
     model.graph.input.append(helper.make_tensor_value_info("words", TensorProto.STRING, [1]))
-    model.graph.input.append(helper.make_tensor_sequence_value_info("list", TensorProto.FLOAT, [1]))
+    table = helper.make_map_type_proto(TensorProto.INT64, helper.make_tensor_type_proto(TensorProto.FLOAT, []))
+    model.graph.input.append(helper.make_value_info("list", helper.make_sequence_type_proto(table)))
     assert set(read(model.SerializeToString()).unsupported) == {
         'operator Mystery (2 nodes, such as "one")',
         'operator com.example.Gelu (1 node: "Gelu (c)")',
         'Relu with attribute "colour" (1 node: "Relu (d)")',
         'Pad with mode="mirror" (1 node: "Pad (e)")',
-        'Cast with dtype float8e5m2 (1 node: "Cast (f)")',
+        'Cast with dtype complex128 (1 node: "Cast (f)")',
         'dtype complex64 (1 weight: "w")',
         'dtype string (1 input: "words")',
-        'type sequence (1 input: "list")',
+        'type nested map (1 input: "list")',
     }
 
 
@@ -222,12 +224,34 @@ def test_a_function_with_branches():
     assert_same(run(model, {"x": X}, "numpy"), [-X])
 
 
-def test_functions_that_cannot_be_inlined():
+def test_a_function_that_calls_itself():
     call = [node("F", "x", "y", domain="local")]
     with pytest.raises(anygpu.ModelError, match='"F" calls itself'):
         read(with_functions(call, function("F", "x", "y", call)))
-    with pytest.raises(anygpu.ModelError, match="Softmax changes its meaning"):
-        read(with_functions(call, function("F", "x", "y", [node("Softmax", "x", "y")], opset=11)))
+
+
+def test_a_function_keeps_its_own_opset(device):
+    old = [node("Softmax", "a", "s", axis=0), node("Unsqueeze", "s", "b", axes=[0])]
+    nodes = [node("Old", "x", "t", domain="local"), node("Softmax", "t", "y", axis=1)]
+    inner = np.exp(np.exp(X) / np.exp(X).sum())
+    model = with_functions(nodes, function("Old", "a", "b", old, opset=11))
+    assert_same(run(model, {"x": X}, device), [(inner / inner.sum(0))[None]])
+
+
+def test_an_operator_with_no_function_runs_as_onnx_defines_it(device):
+    inputs = {"x": (np.float32, ["n", 5]), "labels": (np.int64, ["n"])}
+    model = build([node("SoftmaxCrossEntropyLoss", "x labels", "y", name="loss", ignore_index=2)], inputs, ["y"])
+    assert read(model).operators == {"SoftmaxCrossEntropyLoss": 1}
+    with anygpu.load(model, device=device) as loaded:
+        for count in (4, 9, 6):
+            feeds = {"x": floats(count, 5), "labels": np.arange(count) % 5}
+            assert_same([loaded.run(feeds)["y"]], run_onnxruntime(model, feeds))
+        with pytest.raises(anygpu.InputError, match='node "loss"'):
+            loaded.run({"x": floats(4, 5), "labels": np.arange(5)})
+
+
+def test_a_definition_ignores_no_attribute():
+    assert read(single_operator("CenterCropPad", X, [1, 1], colour=3)[0]).unsupported
 
 
 def test_padding_with_a_value_that_the_model_computes(device):

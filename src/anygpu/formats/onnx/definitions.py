@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from onnx import FunctionProto, GraphProto, NodeProto, TypeProto, defs, helper
 
@@ -17,7 +18,8 @@ class Definition:
     """`node` has all of its attributes, the defaults too. `version` picks among the operator's definitions."""
 
     node: NodeProto
-    schema: defs.OpSchema
+    # An OpSchema, whose type stubs lack the methods for definitions.
+    schema: Any
     version: int
     depends_on_types: bool
 
@@ -44,7 +46,8 @@ class Definition:
             data = b""
         if not data:
             raise UnsupportedError(f"{self.node.op_type}, which ONNX does not define for these inputs and attributes")
-        return FunctionProto.FromString(data)
+        function: FunctionProto = FunctionProto.FromString(data)
+        return function
 
 
 def find_definition(node: NodeProto, domain: str, opset: int) -> Definition | None:
@@ -52,8 +55,7 @@ def find_definition(node: NodeProto, domain: str, opset: int) -> Definition | No
     schema, checker = specification(text(node.op_type), opset, domain), find_schema(text(node.op_type), opset, domain)
     if schema is None or checker is None:
         return None
-    typed = list(schema.context_dependent_function_opset_versions)
-    versions, given = typed or list(schema.function_opset_versions), {attribute.name for attribute in node.attribute}
+    (versions, depends_on_types), given = _versions(schema), {attribute.name for attribute in node.attribute}
     if not versions or not given <= checker.attributes.keys():
         return None
     checker.check(node)
@@ -63,7 +65,18 @@ def find_definition(node: NodeProto, domain: str, opset: int) -> Definition | No
         if name not in given and attribute.default_value.name:
             complete.attribute.append(attribute.default_value)
     version = max((version for version in versions if version <= opset), default=min(versions))
-    return Definition(complete, schema, version, bool(typed))
+    return Definition(complete, schema, version, depends_on_types)
+
+
+def defined_operators() -> set[str]:
+    """Every operator that the installed onnx has a definition for."""
+    return {f"{schema.domain}.{schema.name}".lstrip(".") for schema in defs.get_all_schemas() if _versions(schema)[0]}
+
+
+def _versions(schema: Any) -> tuple[list[int], bool]:
+    """The opsets that have a definition, and whether those depend on types."""
+    typed = list(schema.context_dependent_function_opset_versions)
+    return typed or list(schema.function_opset_versions), bool(typed)
 
 
 def _type_of(value: Value) -> TypeProto:

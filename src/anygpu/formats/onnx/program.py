@@ -53,7 +53,7 @@ class Step:
         ir.attribute(tensors_in(results), [self.name])
         values.update((name, result) for name, result in zip(self.outputs, results) if name)
 
-    def _call(self, inputs: list[Value], keywords: dict[str, Any]) -> Value | Sequence[Value]:
+    def _call(self, inputs: list[Value], keywords: dict[str, Any]) -> Any:
         if self.operator.takes_any_value:
             return self.operator.function(*inputs, **keywords)
         tensors = [None if source is None else require_tensor(x) for source, x in zip(self.inputs, inputs)]
