@@ -131,7 +131,7 @@ OUT_OF_RANGE = {
     "one past the end": ("Gather", [floats(5, 4), [0, 5]]),
     "one before the start": ("Gather", [floats(5, 4), [0, -6]]),
     "a table of one row": ("Gather", [floats(1, 4), [0, 1]]),
-    "a stored table of one number": ("Gather", [Stored([2.0]), [0, 1]]),
+    "a stored table of one number": ("Gather", [Stored([0.0]), [0, 1]]),
     "elements": ("GatherElements", [floats(2, 3), [[0, 2, 0]]]),
     "an inner axis, inside the tensor": ("GatherND", [floats(4, 3), [[0, 3]]]),
     "scattered elements": ("ScatterElements", [floats(3), [3], [1.0]]),

@@ -205,13 +205,13 @@ def test_decoding_settles_on_one_plan_that_reads_nothing_back(lengths, room):
 def test_a_padded_single_sequence_is_not_appended_to_in_silence():
     past = floats(1, 2, 3, 16)
     feeds = {"x": floats(1, 1, 128), "mask": np.int64([[1, 1, 0, 1]]), "past_key": past, "past_value": past}
-    with anygpu.load(decoder(), device="webgpu") as model, pytest.raises(anygpu.InputError, match="layer"):
+    with anygpu.load(decoder(), device="webgpu") as model, pytest.raises(anygpu.InputError, match="layer: padding"):
         model.run(feeds)
 
 
 @pytest.mark.parametrize("lengths", [[9, 4], [0, 4]])
 def test_a_length_outside_the_cache_is_an_error(lengths):
-    with pytest.raises(anygpu.InputError, match="layer"):
+    with pytest.raises(anygpu.InputError, match="layer: seqlens_k"):
         results("GroupQueryAttention", *grouped(1, 6, lengths, total=7), name="layer", **HEADS)
 
 

@@ -165,11 +165,11 @@ def _gathered(node: Node, index: Shape, load: Load, check: Check) -> Expr:
     value = load(node.inputs[0], position)
     if node.attrs["trusted"]:
         return value
-    # A table whose rows are all alike is read without the index. A test that never holds keeps its check alive.
+    # A table whose rows are all alike is read without the index. An unsimplified choice keeps its check alive.
     used = set(walk([value]))
     for place in walk(map(as_expr, position)):
         if place.op == "checked" and place not in used:
-            value = apply("where", intern("less", "bool", (place, const(0, "i32"))), const(0, value.kind), value)
+            value = intern("where", value.kind, (intern("less", "bool", (place, const(0, "i32"))), value, value))
     return value
 
 

@@ -6,6 +6,7 @@ that comes out is as long as the one that went in, or as `total_sequence_length`
 
 from typing import Literal
 
+from anygpu import ir
 from anygpu import operations as ops
 from anygpu.dtypes import BOOL, INT32
 from anygpu.errors import InputError, UnsupportedError
@@ -71,7 +72,10 @@ def group_query_attention(
     last = ops.reshape(ops.cast(seqlens_k, INT32), (batch, 1, 1, 1))
     # Sequences of a batch differ in length, so only a single one can count on its new tokens going to the very end.
     appends = total == held + count and (held == 0 or (batch == 1 and _may_be_full(seqlens_k, total_sequence_length)))
-    last = _within(last, total - 1 if appends and held != 0 else 0, total if total <= held + count else held + count)
+    if appends and held != 0:
+        last = total - 1 - _checked(total - 1 - last, 1, "padding in seqlens_k, of which a batch of one may have none")
+    else:
+        last = _checked(last, total if total <= held + count else held + count, "seqlens_k")
     start = ops.maximum(last + 1 - count, 0)
 
     if do_rotary:
@@ -126,10 +130,14 @@ def _may_be_full(seqlens_k: Tensor, total: Tensor) -> bool:
     return (total.op in known and seqlens_k.op not in known) or ops.sizes_of(seqlens_k)[0] + 1 == ops.sizes_of(total)[0]
 
 
-def _within(x: Tensor, first: Dim, end: Dim) -> Tensor:
-    """x, by way of a look-up that fails the run unless it is from `first` up to `end`."""
-    index = ops.where(x < first, end - x + first, x)
-    return ops.take(ops.iota(end, INT32), index)
+def _checked(x: Tensor, limit: Dim, subject: str) -> Tensor:
+    """x, by way of a look-up that fails the run, naming `subject`, unless 0 <= x < limit."""
+    # A negative index would count from the end.
+    index = ops.where(x < 0, x - limit, x)
+    ir.attribute([index], [ir.current_source.get()])
+    result = ops.take(ops.iota(limit, INT32), index)
+    ir.attribute([result], [f"{ir.current_source.get()}: {subject}"])
+    return result
 
 
 def _positions(given: Tensor | None, start: Tensor, count: Dim, is_prompt: bool) -> Tensor:
