@@ -89,6 +89,8 @@ def candidate_names(case, target):
     make, every = CASES[case]
     offered = []
     plan_of(*make(), target, lambda node, candidates: offered.append(candidates) or candidates[0])
+    # A recurrent layer has a product before it, with more candidates than its own.
+    offered = [found for found in offered if found[0].name.startswith("recurrent")] or offered
     names = [candidate.name for candidate in max(offered, key=len)]
     is_tiling = re.compile(r"(matmul|implicit GEMM|by phase|by columns|streaming attention):").match
     plain, tilings = [name for name in names if not is_tiling(name)], sorted(filter(is_tiling, names))

@@ -77,7 +77,7 @@ def test_new_regions_need_no_new_plan():
 def test_the_samples_of_regions_are_never_stored():
     operands = floats(1, 64, 11, 13), regions(99), integers(0, 1, 100)
     found = plan_of(*single_operator("RoiAlign", *operands, output_height=7, output_width=7, sampling_ratio=2))
-    assert max(buffer.size for buffer in found.buffers) <= 100 * 64 * 7 * 7 * 4
+    assert max(buffer.bytes for buffer in found.buffers) <= 100 * 64 * 7 * 7 * 4
 
 
 def test_a_region_of_a_missing_picture_is_an_error(device):

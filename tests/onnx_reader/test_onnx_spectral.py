@@ -37,7 +37,7 @@ def test_the_default_axis(opset, device):
 
 def test_a_long_transform_takes_memory_in_proportion():
     x = floats(1, 48000, 1)
-    assert max(buffer.size for buffer in plan_of(*single_operator("DFT", x)).buffers) <= 8 * x.nbytes
+    assert max(buffer.bytes for buffer in plan_of(*single_operator("DFT", x)).buffers) <= 8 * x.nbytes
     assert_close(run_operator("webgpu", "DFT", x)[0], np.fft.fft(x[..., 0].astype(np.float64)))
 
 

@@ -1,4 +1,4 @@
-"""Operators that compare every entry with every other, and whose results have a length that the data decides."""
+"""Operators on sets, whose results have a length that the data decides."""
 
 from anygpu import operations as ops
 from anygpu.dtypes import INT32
@@ -16,12 +16,8 @@ def unique(x: Tensor, axis: Tensor | None = None) -> list[Tensor]:
     count = x.shape[ops.normal_axis(along, x.ndim)]
     if count == 0:
         return [x, ops.full((0,), 0, INT32)]
-    rows, positions = ops.reshape(ops.moveaxis(x, along, 0), (count, -1)), ops.iota(count, INT32)
-    alike = ops.reduce("min", ops.equal(rows[:, None], rows[None]), -1)
-    first = ops.reduce("min", ops.where(alike, positions, positions[:, None]), -1)
-    is_new = ops.equal(first, positions)
-    places = ops.scan("sum", as_int(is_new), 0) - 1
-    return [ops.take(x, where(is_new)[:, 0], along, trusted=True), ops.take(places, first, trusted=True)]
+    found = ops.distinct_rows(ops.reshape(ops.moveaxis(x, along, 0), (count, -1)), by_value=False)
+    return [ops.take(x, found.firsts[: ops.sizes_of(found.count)[0]], along, trusted=True), as_int(found.places)]
 
 
 @operator("ListDiff")
