@@ -101,6 +101,12 @@ def test_arithmetic_in_bfloat16(device):
     np.testing.assert_array_equal(c, a > b)
 
 
+def test_an_export_that_takes_bfloat16_is_refused(tmp_path):
+    model, feeds = single_operator("Abs", floats(3).astype(BFLOAT16))
+    with anygpu.load(model, device="numpy") as loaded, pytest.raises(anygpu.UnsupportedError, match="bfloat16"):
+        loaded.export(tmp_path / "page", feeds)
+
+
 def test_an_input_of_another_dtype_is_refused():
     model, _ = single_operator("Identity", floats(3).astype(BFLOAT16))
     with pytest.raises(anygpu.InputError, match=r'astype\("bfloat16"\)'):

@@ -35,12 +35,16 @@ def scales(*shape, dtype=np.float32):
     return np.asarray(0.01 + np.abs(floats(*shape, seed=5)) / 50, dtype)
 
 
+def with_contributed(proto):
+    proto.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
+    return proto.SerializeToString()
+
+
 def contributed(op_type, *inputs, **attributes):
     data, feeds = single_operator(op_type, *inputs, domain=MICROSOFT)
     proto = onnx.load_from_string(data)
     proto.graph.node[0].attribute.extend(helper.make_attribute(*item) for item in attributes.items())
-    proto.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
-    return proto.SerializeToString(), feeds
+    return with_contributed(proto), feeds
 
 
 def weight_bytes(model, feeds):
@@ -237,10 +241,23 @@ def test_a_quantised_network(device, network):
     assert np.abs(actual - expected).mean() < 0.1 * np.abs(exact - expected).mean()
 
 
-def test_a_quantised_network_is_small_and_compiles_in_a_browser(network, chromium):
+def test_a_quantised_network_stays_small(network):
     before, after, feeds = network
     assert weight_bytes(after, feeds) < 0.3 * len(before)
-    assert not chromium.problems(plan_of(after, feeds).shaders)
+
+
+def test_an_export_with_4_and_8_bit_weights(site):
+    nodes = [
+        node("DynamicQuantizeMatMul", "x bytes step", "a", domain=MICROSOFT),
+        node("DequantizeLinear", "nibbles steps", "w", axis=0, block_size=32),
+        node("MatMul", "a w", "y"),
+    ]
+    weights = {"bytes": codes(64, 96), "step": 1e-4, "nibbles": codes(96, 50, dtype=ml_dtypes.int4)}
+    proto = model_proto(nodes, {"x": (np.float32, ["rows", 64])}, ["y"], weights | {"steps": scales(3, 50)})
+    model, runs = with_contributed(proto), [{"x": floats(rows, 64)} for rows in (3, 7)]
+    for feeds, outputs in zip(runs, site.run(site.export(model, runs[0]), *runs)):
+        assert not isinstance(outputs, str), outputs
+        assert_same([outputs["y"]], run_onnxruntime(model, feeds))
 
 
 def test_products_that_share_an_input_merge_and_stay_packed():
@@ -250,9 +267,7 @@ def test_products_that_share_an_input_merge_and_stay_packed():
         inputs = f"x {name}_codes {name}_scales"
         nodes.append(node("MatMulNBits", inputs, f"{name}_rows", domain=MICROSOFT, K=64, N=96, bits=4, block_size=32))
         nodes.append(node("Transpose", f"{name}_rows", name))
-    proto = model_proto(nodes, feeds, list("qkv"), weights)
-    proto.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
-    model = proto.SerializeToString()
+    model = with_contributed(model_proto(nodes, feeds, list("qkv"), weights))
     check_model(model, feeds, "webgpu")
     assert sum(step.kernel.startswith("matmul") for step in plan_of(model, feeds).steps) == 1
     assert weight_bytes(model, feeds) < 0.8 * 3 * 64 * 96

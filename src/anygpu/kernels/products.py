@@ -19,7 +19,7 @@ from anygpu.expr import (
 from anygpu.ir import Node, is_one
 from anygpu.kernels.gemm import Product, multiply
 from anygpu.kernels.gemm_tiles import Extent, Tiling, ranked
-from anygpu.kernels.inline import broadcast_index, guarded
+from anygpu.kernels.inline import broadcast_index, element, guarded
 from anygpu.kernels.task import Candidate, Task
 from anygpu.shader import Launch, Write
 from anygpu.target import Target
@@ -36,13 +36,14 @@ def matmul(node: Node, target: Target) -> list[Candidate]:
 
     def describe(task: Task) -> Product:
         weights = in_quads(b)
+        load = _interleaved(task, weights) if weights.op == "unpack" else functools.partial(task.load, weights)
 
         def place(batch: Dim, row: Dim) -> Shape:
             return unravel(batch, batch_shape) + unravel(row, row_shape)
 
         def load_b(batch: Dim, k: Dim, column: Dim) -> Expr:
             index = (*place(batch, 0)[:-1], k, clamp_index(column, weights.shape[-1]))
-            return task.load(weights, broadcast_index(index, weights))
+            return load(broadcast_index(index, weights))
 
         return Product(
             *size,
@@ -97,6 +98,26 @@ def in_quads(weights: Node) -> Node:
         # Its codes are padded already.
         return ops.rebuild(tensor, tensor.inputs, (*tensor.shape[:-1], tensor.shape[-1] + more))
     return ops.pad(tensor, [(0, 0)] * (weights.ndim - 1) + [(0, more)])
+
+
+def _interleaved(task: Task, weights: Node) -> Callable[[Shape], Expr]:
+    """Loads packed weights from a copy in which the codes of a few rows lie side by side.
+
+    Memory is fetched 32 bytes at a time. A narrow tile, as for one token, would use only 4 of those in each row.
+    """
+    codes = cast(ops.Tensor, weights.inputs[0])
+    rows, run = (4, 4) if weights.attrs["per_word"] == 1 else (8, 1)
+    *batch, depth, width = codes.shape
+    padded = ops.pad(codes, [*[(0, 0)] * len(batch), (0, -depth % rows), (0, 0)], "edge")
+    stored = ops.moveaxis(ops.reshape(padded, (*batch, -1, rows, width // run, run)), -3, -2)
+
+    def load(node: Node, index: Shape) -> Expr:
+        if node is not codes:
+            return task.load(node, index)
+        *outer, k, column = index
+        return task.load(stored, (*outer, k // rows, column // run, k % rows, column % run))
+
+    return lambda index: element(weights, index, load, task.check)
 
 
 def in_whole_vectors(channels: Dim, taps: Dim) -> Dim:

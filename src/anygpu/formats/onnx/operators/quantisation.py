@@ -1,7 +1,7 @@
 """Quantising and dequantising, by tensor, by axis or by block."""
 
 from anygpu import operations as ops
-from anygpu.dtypes import FLOAT16, FLOAT32, UINT8, DType, bits_of, format_of, kind_of
+from anygpu.dtypes import FLOAT32, UINT8, DType, bits_of, format_of, kind_of
 from anygpu.errors import InputError
 from anygpu.formats.onnx.operators.casts import cast
 from anygpu.formats.onnx.registry import operator
@@ -72,8 +72,13 @@ def dequantize_linear(
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The range is widened to hold zero. Where that is all it holds, the scale is 1, as in ONNX Runtime."""
-    x = ops.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
-    low, high = ops.minimum(ops.reduce("min", x), 0), ops.maximum(ops.reduce("max", x), 0)
-    scale = ops.where(ops.equal(high, low), 1, quotient(high - low, ops.constant(255, FLOAT32)))
-    zero = to_codes(-quotient(low, scale), None, UINT8)
+    x = ops.cast(x, FLOAT32)
+    # Both ends of the range come from one kernel, and both parameters from the next.
+    signs = ops.constant([[1], [-1]], FLOAT32)
+    reach = ops.maximum(ops.reduce("max", ops.reshape(x, (1, x.size)) * signs, 1), 0)
+    above, below = reach[:1], reach[1:]
+    span = above + below
+    scale = ops.where(ops.equal(span, 0), 1, quotient(span, ops.constant(255, FLOAT32)))
+    both = ops.where(ops.constant([True, False]), scale, to_codes(quotient(below, scale), None, UINT8))
+    scale, zero = both[0], ops.cast(both[1], UINT8)
     return to_codes(quotient(x, scale), zero, UINT8), scale, zero
