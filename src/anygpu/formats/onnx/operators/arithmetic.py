@@ -7,6 +7,7 @@ from anygpu import operations as ops
 from anygpu.dtypes import DType
 from anygpu.formats.onnx.operators.operands import scalar, widened
 from anygpu.formats.onnx.registry import Function, operator
+from anygpu.formats.onnx.widening import takes_any_format
 from anygpu.operations import Tensor
 
 # Operators that are one row of the scalar table. Those with more than two inputs apply it from the left.
@@ -119,6 +120,7 @@ def bit_shift(x: Tensor, amount: Tensor, *, direction: Literal["LEFT", "RIGHT"])
 
 
 @operator("BitCast", since=26)
+@takes_any_format
 def bit_cast(x: Tensor, *, to: DType) -> Tensor:
     return ops.bit_cast(x, to)
 
