@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anygpu.dtypes import BOOL, FLOAT32, INT32, INT64, DType, highest, kind_of, lowest
+from anygpu.dtypes import BOOL, FLOAT32, INT32, INT64, DType, format_of, highest, kind_of, lowest
 from anygpu.errors import InputError, UnsupportedError
 from anygpu.expr import SCALARS, Dim, product
 from anygpu.ir import is_one
@@ -30,7 +30,7 @@ def bit_cast(x: Tensor, dtype: DType) -> Tensor:
         raise InputError(f"the bits of {x.dtype} cannot be read as {dtype}, which has another width.")
     if x.is_constant:
         return constant(value_of(x).view(dtype))
-    if dtype.itemsize > 4 or not {x.dtype.kind, dtype.kind} <= set("biuf"):
+    if dtype.itemsize > 4 or format_of(x.dtype) or format_of(dtype):
         raise UnsupportedError(f"a GPU does not hold the bits of {x.dtype} and {dtype} as they are.")
     width, bits = ("single", INT32) if dtype.itemsize == 4 else ("half", np.dtype(np.uint16))
     if x.dtype.kind == "f":
