@@ -76,10 +76,10 @@ def test_what_needs_python_is_refused_by_name(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
-def test_a_tensor_beyond_the_browsers_limit_is_refused(tmp_path):
+def test_an_output_beyond_the_browsers_limit_is_refused(tmp_path):
     feeds = {"x": floats(6000, 1)}
-    nodes = [node("Transpose", "x", "t"), node("MatMul", "x t", "huge", name="outer"), node("ReduceMax", "huge", "y")]
-    with pytest.raises(anygpu.UnsupportedError, match=r'"outer" takes 144,000,000 bytes'):
+    nodes = [node("Transpose", "x", "t"), node("MatMul", "x t", "y")]
+    with pytest.raises(anygpu.UnsupportedError, match='output "y" takes more than the 134,217,728 bytes'):
         export(tmp_path / "out", build(nodes, feeds, ["y"]), feeds)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from anygpu import plan as steps
 from anygpu import stopwatch
 from anygpu.dtypes import Array
-from anygpu.errors import DeviceError, InputError, UnsupportedError, quoted
+from anygpu.errors import DeviceError, InputError, OversizeError, UnsupportedError, quoted
 from anygpu.plan import Plan, Port, resolve
 from anygpu.plan.sizes import Resolved
 from anygpu.runtime.bindings import Bindings, Symbols, grown
@@ -33,6 +33,14 @@ class GuardError(Exception):
         self.observed = observed
 
 
+class OutgrownError(GuardError, OversizeError):
+    """A symbolic size has made a tensor larger than a binding. A plan traced for that size has it in pieces."""
+
+    def __init__(self, observed: list[Array], message: str) -> None:
+        super().__init__(observed)
+        self.args = (message,)
+
+
 class _Span(NamedTuple):
     """A port's data, and where it lies if it passes through a staging buffer."""
 
@@ -47,6 +55,10 @@ class _Span(NamedTuple):
 
     def view(self, staged: Array) -> Array:
         return staged[self.start : self.start + self.size].view(self.port.stored).reshape(self.shape)
+
+
+# A staging buffer and what passes through it. A run has several only if one buffer cannot be large enough.
+_Batch = tuple[Staging, list[_Span]]
 
 
 class Played(NamedTuple):
@@ -75,10 +87,10 @@ class _Run:
     """A run's commands. Where they depend on nothing but the symbols, they serve again."""
 
     symbols: dict[str, int]
-    inputs: list[_Span]
-    commands: list[Call | Copy]
     replay: Replay
-    outputs: list[_Span] = field(default_factory=list)
+    commands: list[Call | Copy] = field(default_factory=list)
+    inputs: list[_Batch] = field(default_factory=list)
+    outputs: list[_Batch] = field(default_factory=list)
     observed: list[Array] = field(default_factory=list)
 
     def add(self, step: steps.Dispatch | steps.Copy, command: Call | Copy) -> None:
@@ -93,7 +105,8 @@ class Player:
         self._gpu, self._plan = gpu, plan
         self._straight = all(isinstance(step, steps.Dispatch) for step in plan.steps)
         self._polling = POLLING_SECONDS if gpu.description.is_hardware else 0
-        self._staging: dict[str, Staging] = {}
+        self._staging: dict[tuple[str, int], Staging] = {}
+        self._most_staged = gpu.description.limits["max-buffer-size"] // 16 * 16
         self._last: _Run | None = None
         # The last run's final commands, and their recording for the next run.
         self._ahead: tuple[list[Call | Copy], Commands | None] = [], None
@@ -129,48 +142,55 @@ class Player:
     def _run(self, feeds: Mapping[str, Array | Resident], symbols: Symbols, keep: Collection[str]) -> dict[str, Any]:
         reusable = self._straight and not keep and not any(isinstance(value, Resident) for value in feeds.values())
         last = self._last if reusable and self._last is not None and self._last.symbols == symbols else None
-        run = last or self._begin(feeds, symbols, keep)
-        mark(stopwatch.UPLOAD)
-        upload = self._staging["inputs"]
-        staged = upload.wait()
-        for span in run.inputs:
-            value: Any = 0 if span.port in self._status else feeds[span.port.name]
-            np.copyto(span.view(staged), value, "unsafe")
-        upload.release()
-        mark(stopwatch.RECORDING)
+        run = last or _Run(own := dict(symbols), Replay(own))
         results: dict[str, Any] = {}
-        if last is None:
-            self._play(self._plan.steps, run)
-            results = self._end(run, keep)
-        download = self._staging["outputs"]
+        try:
+            if last is None:
+                self._begin(run, feeds, keep)
+            self._upload(run, feeds)
+            if last is None:
+                self._play(self._plan.steps, run)
+                results = self._end(run, keep)
+        except OversizeError as error:
+            raise OutgrownError(run.observed, str(error)) from None
         self._submit(run)
-        upload.request()
-        download.request()
+        for staging, _ in run.inputs + run.outputs:
+            staging.request()
         # Recording takes about as long as a small model's kernels, so the next run's is done meanwhile.
         mark(stopwatch.RECORDING_AHEAD)
         # Sizes are in a uniform, so other sizes often take the same commands too.
         repeats = run.commands == self._ahead[0] or (reusable and not symbols)
         self._ahead = run.commands, Commands(self._gpu.device, run.commands) if repeats else None
         self._last, self.replay = run if reusable else None, run.replay
-        mark(stopwatch.WAITING)
-        staged = download.wait(self._polling)
-        mark(stopwatch.DOWNLOAD)
-        arrays = [span.view(staged).astype(span.port.dtype) for span in run.outputs]
-        download.release()
-        for check, (failed, index) in zip(self._plan.checks, arrays.pop() if self._status else ()):
+        arrays: list[tuple[str, Array]] = []
+        for staging, spans in run.outputs:
+            mark(stopwatch.WAITING)
+            staged = staging.wait(self._polling)
+            mark(stopwatch.DOWNLOAD)
+            arrays += [(span.port.name, span.view(staged).astype(span.port.dtype)) for span in spans]
+            staging.release()
+        for check, (failed, index) in zip(self._plan.checks, arrays.pop()[1] if self._status else ()):
             if failed:
                 size = resolve(check.size, run.symbols)
                 raise InputError(f"{check.source} got index {index}, but its axis has {size} entries.")
-        results.update((span.port.name, array) for span, array in zip(run.outputs, arrays))
+        results.update(arrays)
         return {port.name: results[port.name] for port in self._plan.outputs}
 
-    def _begin(self, feeds: Mapping[str, Array | Resident], symbols: Symbols, keep: Collection[str]) -> _Run:
+    def _upload(self, run: _Run, feeds: Mapping[str, Array | Resident]) -> None:
+        mark(stopwatch.UPLOAD)
+        for staging, spans in run.inputs:
+            staged = staging.wait()
+            for span in spans:
+                value: Any = 0 if span.port in self._status else feeds[span.port.name]
+                np.copyto(span.view(staged), value, "unsafe")
+            staging.release()
         mark(stopwatch.RECORDING)
-        symbols = dict(symbols)
-        sizes, used = self._bindings.sizes(symbols), [port for port in self._plan.inputs if port.buffer is not None]
-        spans = _spans([*(port for port in used if not isinstance(feeds[port.name], Resident)), *self._status], sizes)
-        upload = self._stage("inputs", _extent(spans)).buffer
-        run = _Run(symbols, spans, [], Replay(symbols))
+
+    def _begin(self, run: _Run, feeds: Mapping[str, Array | Resident], keep: Collection[str]) -> None:
+        mark(stopwatch.RECORDING)
+        sizes, used = self._bindings.sizes(run.symbols), [port for port in self._plan.inputs if port.buffer is not None]
+        on_host = [port for port in used if not isinstance(feeds[port.name], Resident)]
+        run.inputs = self._batches("inputs", on_host + self._status, sizes)
         resident = _spans([port for port in used if isinstance(feeds[port.name], Resident)], sizes)
         sources = {span.port.name: cast(Resident, feeds[span.port.name]).buffer for span in resident}
         # A tensor that is given back, as it is or with more appended, stays in the buffer where it is.
@@ -183,8 +203,8 @@ class Player:
         self._bindings.lend(lent)
         copied = [span for span in resident if span.port.buffer not in lent]
         run.commands += [Copy(sources[span.port.name], 0, self._buffer(span, run), 0, span.padded) for span in copied]
-        run.commands += [Copy(upload, span.start, self._buffer(span, run), 0, span.padded) for span in spans]
-        return run
+        for staging, spans in run.inputs:
+            run.commands += [Copy(staging.buffer, s.start, self._buffer(s, run), 0, s.padded) for s in spans]
 
     def _room(self, present: Any, given: Port, returned: Port, run: _Run) -> Any:
         """A tensor's buffer, or a copy with room for what this run appends and for as much again."""
@@ -219,7 +239,7 @@ class Player:
                         self._play(step.body, run)
 
     def _read(self, number: int, words: int, source: str, run: _Run) -> Array:
-        staging = self._stage("reads", _READ_BYTES)
+        staging = self._stage("reads", 0, _READ_BYTES)
         run.commands.append(Copy(self._bindings.buffer(number, run.symbols), 0, staging.buffer, 0, 4 * words))
         self._submit(run)
         mark(stopwatch.ReadBack(source))
@@ -244,17 +264,17 @@ class Player:
     def _end(self, run: _Run, keep: Collection[str]) -> dict[str, Resident]:
         """Add the copies of the outputs, and return those that stay on the GPU."""
         ports, sizes = self._plan.outputs, self._bindings.sizes(run.symbols)
-        run.outputs = _spans([*(port for port in ports if port.name not in keep), *self._status], sizes)
-        download = self._stage("outputs", _extent(run.outputs)).buffer
-        run.commands += [Copy(self._buffer(s, run), 0, download, s.start, s.padded) for s in run.outputs if s.size]
+        run.outputs = self._batches("outputs", [port for port in ports if port.name not in keep] + self._status, sizes)
+        for staging, spans in run.outputs:
+            run.commands += [Copy(self._buffer(s, run), 0, staging.buffer, s.start, s.padded) for s in spans if s.size]
         kept = {}
         for span in _spans([port for port in ports if port.name in keep], sizes):
             port, buffer = span.port, None
             if port.buffer in self._bindings.lent:
                 buffer = self._buffer(span, run)
             elif span.size:
-                buffer = self._gpu.allocate(span.size + -span.size % 16)
-                run.commands.append(Copy(self._buffer(span, run), 0, buffer, 0, span.padded))
+                source, buffer = self._buffer(span, run), self._gpu.allocate(span.size + -span.size % 16)
+                run.commands.append(Copy(source, 0, buffer, 0, span.padded))
             kept[port.name] = Resident(self._gpu, buffer, span.shape, np.dtype(port.dtype), np.dtype(port.stored))
         return kept
 
@@ -262,20 +282,30 @@ class Player:
         assert span.port.buffer is not None
         return self._bindings.buffer(span.port.buffer, run.symbols)
 
-    def _stage(self, what: str, needed: int) -> Staging:
-        present = self._staging.get(what)
-        if present is None or present.size < needed:
-            limit = self._gpu.description.limits["max-buffer-size"] // 16 * 16
-            if needed > limit:
-                raise UnsupportedError(f"the {what} take {needed:,} bytes, but this device moves {limit:,} at most.")
-            self._staging[what] = Staging(self._gpu.device, grown(needed, present, limit), upload=what == "inputs")
+    def _batches(self, what: str, ports: list[Port], sizes: Resolved) -> list[_Batch]:
+        """At least one, since a run ends by waiting for a buffer."""
+        spans = _spans(ports, sizes)
+        batches: list[_Batch] = []
+        while _extent(spans) > self._most_staged:
+            if not (taken := [span for span in spans if span.start + span.size <= self._most_staged]):
+                raise OversizeError(f"one of the {what} takes {spans[0].size:,} bytes, more than a buffer holds.")
+            batches.append((self._stage(what, len(batches), _extent(taken)), taken))
+            spans = _spans([span.port for span in spans[len(taken) :]], sizes)
+        return [*batches, (self._stage(what, len(batches), _extent(spans)), spans)]
+
+    def _stage(self, what: str, number: int, needed: int) -> Staging:
+        staging = self._staging.get((what, number))
+        if staging is None or staging.size < needed:
+            size = grown(needed, staging, self._most_staged)
+            staging = self._staging[what, number] = Staging(self._gpu.device, size, upload=what == "inputs")
             if what == "inputs":
-                self._staging[what].request()
-        return self._staging[what]
+                staging.request()
+        return staging
 
 
 def _extent(spans: list[_Span]) -> int:
-    return (spans[-1].start + spans[-1].size if spans else 0) // 16 * 16 + 16
+    end = spans[-1].start + spans[-1].size if spans else 0
+    return end + -end % 16 or 16
 
 
 def _spans(ports: Iterable[Port], sizes: Resolved) -> list[_Span]:

@@ -18,6 +18,7 @@ from anygpu.passes.split.slicing import forget_positions, is_understood, slicing
 
 _VIEWS = ("reshape", "transpose", "broadcast", "slice", "pad")
 _FOLDED_BY_PIECE = (*_VIEWS, "elementwise", "cast", "concat", "dequantise", "unpack")
+_PRODUCTS = ("matmul", "conv", "conv_transpose")
 _WORD = 4
 # More pieces of one node than this would take too long to compile.
 _MOST_PIECES = 1024
@@ -83,7 +84,11 @@ class Cutter:
 
     def _settle(self, node: Tensor) -> None:
         box = whole(node)
-        if all(self._bytes(x, whole(x)) <= self._limit for x in (node, *node.inputs)):
+        is_plain = node.op not in _PRODUCTS or not is_understood(node)
+        sizes = (
+            [self._bytes(x, whole(x)) for x in (node, *node.inputs)] if is_plain else self._loads(node, box).values()
+        )
+        if max(sizes) <= self._limit:
             return self._keep_whole(node)
         try:
             tiling = self._tiling(node, box)
@@ -125,6 +130,9 @@ class Cutter:
         # A concatenation leaves out the operands that a box does not touch.
         places = [0] * len(needs) if node.op == "concat" else range(len(needs))
         reads = {(x, place): self._bytes(x, part) for place, (x, part) in zip(places, needs)}
+        if node.op in _PRODUCTS and (weights := node.inputs[1]).is_constant and (odd := len(computed[-1]) % 4):
+            # Kernels pad each row of weights to whole vectors, so narrower pieces gain nothing.
+            reads[weights, 1] = reads[weights, 1] // len(computed[-1]) * (len(computed[-1]) + 4 - odd)
         return {(node, 0): volume(computed) * _WORD, **reads}
 
     def _tiling(self, node: Tensor, box: Box) -> _Tiling:
