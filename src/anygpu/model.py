@@ -16,7 +16,7 @@ from anygpu.engine.tracing import Example
 from anygpu.errors import AnygpuWarning, DeviceError, InputError, ModelError, UnsupportedError, quoted
 from anygpu.feeds import checked_feeds, converted, converted_feeds, require_kind, require_shape, unknown_name
 from anygpu.formats import Source, TensorInfo
-from anygpu.formats.containers import output_names, unpacked_output
+from anygpu.formats.containers import output_names, require_tensors, unpacked_output
 from anygpu.operations import ValueNeededError
 from anygpu.profiling import Report, Verdict
 from anygpu.runtime import NUMPY, Device, DeviceChoice, listing_ahead, select
@@ -59,7 +59,7 @@ class Model:
             if not (isinstance(feeds, Mapping) and any(isinstance(value, Tensor) for value in feeds.values())):
                 results = engine.run(checked_feeds(function.source, feeds), names)
             elif any(isinstance(value, Tensor) and value._value.traced for value in feeds.values()):
-                _require_tensors((*function.source.inputs, *wanted.values()), "a jit function")
+                require_tensors((*function.source.inputs, *wanted.values()), "a jit function")
                 results = function.record(converted_feeds(function.source, feeds, _owned_value), names)
                 return {spelling: results[info.name] for spelling, info in wanted.items()}
             else:
@@ -129,7 +129,7 @@ class Model:
         """
         with self._lock:
             function, engine = self._open()
-            _require_tensors((*function.source.inputs, *self.outputs), "an export")
+            require_tensors((*function.source.inputs, *self.outputs), "an export")
             examples = [checked_feeds(function.source, feeds) for feeds in web.examples_in(example)]
             # A page starts from the first state, whatever this model has seen since.
             with engine.keeping_state():
@@ -185,13 +185,6 @@ class Model:
 
 def _tensor_names(outputs: Iterable[TensorInfo]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for info in outputs for name in output_names(info)))
-
-
-def _require_tensors(infos: Iterable[TensorInfo], user: str) -> None:
-    for info in infos:
-        if not info.is_tensor:
-            kind = "a sequence" if info.is_sequence else "an optional"
-            raise UnsupportedError(f"{quoted(info.name)} is {kind}, but {user} takes and gives only tensors.")
 
 
 def _value(info: TensorInfo, given: Any) -> Value:

@@ -34,12 +34,14 @@ def _record(source: Source) -> dict[str, object]:
     }
 
 
+def _type_text(info: TensorInfo) -> str:
+    element = "unknown" if info.dtype is None else info.dtype.name
+    return "optional " * info.is_optional + "sequence of " * info.is_sequence + element
+
+
 def _print_tensors(title: str, tensors: Sequence[TensorInfo]) -> None:
     if tensors:
-        rows = [
-            [info.name, "unknown" if info.dtype is None else info.dtype.name, shape_text(info.shape)]
-            for info in tensors
-        ]
+        rows = [[info.name, _type_text(info), shape_text(info.shape)] for info in tensors]
         console.print_table([title, "Type", "Shape"], rows)
         console.say()
 

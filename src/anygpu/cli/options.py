@@ -5,6 +5,7 @@ from typing import Annotated, cast
 
 import typer
 
+from anygpu.formats.containers import require_tensors
 from anygpu.model import Model, Precision, load
 
 ModelArgument = Annotated[
@@ -55,4 +56,6 @@ def output_names(option: Sequence[str] | None) -> list[str] | None:
 
 def load_model(source: str, device: str | None, outputs: Sequence[str] | None, precision: str | None) -> Model:
     chosen = int(device) if device is not None and device.isdecimal() else device
-    return load(source, device=chosen, outputs=output_names(outputs), precision=cast(Precision, precision or "f32"))
+    model = load(source, device=chosen, outputs=output_names(outputs), precision=cast(Precision, precision or "f32"))
+    require_tensors((*model.inputs, *model.outputs), "the command line")
+    return model

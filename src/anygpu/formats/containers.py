@@ -5,15 +5,23 @@ is not fed. Either comes out as its items' elements in one vector, and a layout 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from anygpu import operations as ops
 from anygpu.dtypes import FLOAT32
+from anygpu.errors import UnsupportedError, quoted
 from anygpu.formats.source import TensorInfo
 from anygpu.operations import Tensor
+
+
+def require_tensors(infos: Iterable[TensorInfo], user: str) -> None:
+    for info in infos:
+        if not info.is_tensor:
+            kind = "a sequence" if info.is_sequence else "an optional"
+            raise UnsupportedError(f"{quoted(info.name)} is {kind}, but {user} takes and gives only tensors.")
 
 
 def item_name(name: str, position: int) -> str:
