@@ -100,6 +100,33 @@ def test_dequantised_weights_stay_packed(dtype, scale_shape, layout, most_bits, 
     assert 8 * weight_bytes(model.SerializeToString(), feeds) <= most_bits * 200 * 90
 
 
+BATCH_NORM = node("BatchNormalization", "a gain gain gain gain", "y")
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "nodes", "x"),
+    [
+        ((32, 17, 3, 3), 0, [node("Conv", "x w", "a"), BATCH_NORM], (1, 17, 5, 5)),
+        ((32, 16, 3, 3), 1, [node("Conv", "x w", "y", group=2)], (1, 32, 5, 5)),
+        ((512, 1, 3, 3), 0, [node("Conv", "x w", "y", group=512)], (1, 512, 4, 4)),
+        ((32, 30, 5), 0, [node("Conv", "x w", "y")], (1, 30, 9)),
+        ((32, 18, 3, 3), 1, [node("ConvTranspose", "x w", "y", strides=[2, 2])], (1, 32, 3, 3)),
+        ((3, 50, 30), 0, [node("MatMul", "x w", "y")], (3, 2, 50)),
+        ((70, 90), 0, [node("MatMul", "w x", "y")], (90, 2)),
+        ((70, 180), 1, [node("Split", "w", "u v", axis=1, num_outputs=2), node("MatMul", "x v", "y")], (2, 70)),
+        ((70, 9, 10), 2, [node("Flatten", "w", "v"), node("MatMul", "x v", "y")], (2, 70)),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.int8, ml_dtypes.int4])
+def test_weights_seen_through_views(shape, axis, nodes, x, dtype):
+    weights = {"q": codes(*shape, dtype=dtype), "s": scales(shape[axis]) / 9, "z": codes(shape[axis], dtype=dtype)}
+    feeds, first = {"x": floats(*x) / 4}, node("DequantizeLinear", "q s z", "w", axis=axis)
+    proto = model_proto([first, *nodes], feeds, ["y"], weights | {"gain": 1 + scales(32)})
+    check_model(proto.SerializeToString(), feeds, "webgpu")
+    stored = [buffer.bytes for buffer in plan_of(proto.SerializeToString(), feeds).buffers if buffer.role == "weight"]
+    assert sum(stored) < 2 * weights["q"].size
+
+
 @pytest.mark.parametrize(
     ("bits", "block", "zeros", "dtype"),
     [

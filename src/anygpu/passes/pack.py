@@ -73,21 +73,26 @@ def _transposed(view: Tensor, x: Quantised) -> Quantised:
 
 
 def _reshaped(view: Tensor, x: Quantised) -> Quantised | None:
+    """Where axes are joined or split, a scale that varies along any of them is spelled out along all."""
     blocks = [1] * view.ndim
-    shapes: list[list[Dim]] = [[1] * view.ndim, [1] * view.ndim]
-    for old, new in reshape_groups(x.codes.shape, view.shape):
-        for part, shape in zip((x.scale, x.zero), shapes):
+    parts = []
+    for part in (x.scale, x.zero):
+        before: list[Dim] = list(part.shape)
+        after: list[Dim] = [1] * view.ndim
+        for old, new in reshape_groups(x.codes.shape, view.shape):
             if all(is_one(part.shape[axis]) for axis in old):
                 continue
             if len(old) == len(new) == 1:
-                shape[new[0]], blocks[new[0]] = part.shape[old[0]], x.blocks[old[0]]
-            elif all(part.shape[axis] == x.codes.shape[axis] for axis in old):
-                for axis in new:
-                    shape[axis] = view.shape[axis]
-            else:
+                after[new[0]], blocks[new[0]] = part.shape[old[0]], x.blocks[old[0]]
+                continue
+            if any(x.blocks[axis] > 1 for axis in old):
                 return None
-    codes, scale, zero = map(ops.reshape, (x.codes, x.scale, x.zero), (view.shape, *shapes))
-    return Quantised(codes, scale, zero, tuple(blocks), x.bits)
+            before = [x.codes.shape[axis] if axis in old else size for axis, size in enumerate(before)]
+            after = [view.shape[axis] if axis in new else size for axis, size in enumerate(after)]
+        parts.append(ops.reshape(ops.broadcast_to(part, before), after))
+    if any(part.size == view.size for part in parts):
+        return None
+    return Quantised(ops.reshape(x.codes, view.shape), parts[0], parts[1], tuple(blocks), x.bits)
 
 
 def _sliced(view: Tensor, x: Quantised) -> Quantised | None:
