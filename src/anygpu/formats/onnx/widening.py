@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnx import AttributeProto, defs
+from onnx import defs
 
 from anygpu import operations as ops
 from anygpu.dtypes import DType, format_of, kind_of
@@ -24,7 +24,7 @@ def takes_any_format(function: F) -> F:
 def call(op_type: str, function: Function, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
     if not any(map(_is_narrow, inputs)) or function in _TAKE_ANY_FORMAT or _only_passes_on(op_type):
         return function(*inputs, **attributes)
-    returned = function(*(plain(x) if _is_narrow(x) else x for x in inputs), **attributes)
+    returned: Any = function(*(plain(x) if _is_narrow(x) else x for x in inputs), **attributes)
     results = [returned] if isinstance(returned, Tensor) else returned
     narrowed = []
     for place, result in enumerate(results):
@@ -44,7 +44,7 @@ def _only_passes_on(op_type: str) -> bool:
         return False
     schema = defs.get_schema(op_type)
     allowed = [name for constraint in schema.type_constraints for name in constraint.allowed_type_strs]
-    has_body = any(attribute.type == AttributeProto.GRAPH for attribute in schema.attributes.values())
+    has_body = any(attribute.type == defs.OpSchema.AttrType.GRAPH for attribute in schema.attributes.values())
     return has_body or not all(name.startswith("tensor") for name in allowed)
 
 

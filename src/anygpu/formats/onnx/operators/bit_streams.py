@@ -99,5 +99,5 @@ def _limb(stream: Tensor, starts: Tensor, bits: int) -> Tensor:
     total = ops.constant(0, INT32)
     for byte in range(-(-(bits + 7) // 8)):
         places = ops.minimum(starts / 8 + byte, stream.shape[-1] - 1)
-        total += ops.cast(ops.take(stream, places, -1, trusted=True), INT32) * 256**byte
-    return _shifted(total, starts % 8) & (2**bits - 1)
+        total += ops.cast(ops.take(stream, places, -1, trusted=True), INT32) * (1 << 8 * byte)
+    return _shifted(total, starts % 8) & ((1 << bits) - 1)
