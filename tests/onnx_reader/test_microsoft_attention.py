@@ -148,6 +148,11 @@ def test_group_query_attention(inputs, attributes):
     check("GroupQueryAttention", *inputs, **HEADS, **attributes)
 
 
+def test_group_query_attention_in_float16():
+    inputs = [x.astype(np.float16) if x.dtype == np.float32 else x for x in grouped(1, 6, [7, 3], COS, SIN)]
+    check("GroupQueryAttention", *inputs, do_rotary=1, **HEADS)
+
+
 def test_group_query_attention_normalises_each_head():
     q, k, *others = grouped(2, 3, [5], *TABLES)
     weights = floats(16), floats(16, seed=1)
@@ -213,6 +218,13 @@ def test_a_padded_single_sequence_is_not_appended_to_in_silence():
 def test_a_length_outside_the_cache_is_an_error(lengths):
     with pytest.raises(anygpu.InputError, match="layer: seqlens_k"):
         results("GroupQueryAttention", *grouped(1, 6, lengths, total=7), name="layer", **HEADS)
+
+
+def test_layers_share_their_mask():
+    nodes = [node("Attention", [x, "w", "b", "ends"], y, domain=DOMAIN, num_heads=2) for x, y in ("xh", "hy")]
+    feeds = {"x": floats(2, 100, 16), "ends": np.int32([100, 7])}
+    model = with_domain(build(nodes, feeds, ["y"], {"w": floats(16, 48), "b": BIAS}))
+    assert kernels_of(model, feeds).count("pointwise") == 1
 
 
 def test_capped_scores_and_sinks_stay_in_the_fused_kernel():

@@ -8,6 +8,8 @@ from anygpu.operations import Tensor
 from anygpu.passes.rewrite import Readers, rewrite
 
 _SMALL = 64
+# Each layer counts its positions anew, and its mask is shared only if those constants are seen to be equal.
+_SMALL_INTEGERS = 4096
 
 
 def deduplicate(graph: Graph[Tensor]) -> Graph[Tensor]:
@@ -25,7 +27,7 @@ def deduplicate(graph: Graph[Tensor]) -> Graph[Tensor]:
 
 
 def _identity(node: Tensor) -> Hashable:
-    if node.op == "constant" and node.size <= _SMALL:
+    if node.op == "constant" and node.size <= (_SMALL if node.dtype.kind == "f" else _SMALL_INTEGERS):
         return (node.dtype, node.shape, node.attrs["value"].tobytes())
     return node
 

@@ -63,13 +63,17 @@ def _gelu(node: Tensor, readers: Readers) -> Tensor | None:
 
 
 def _softmax(node: Tensor, readers: Readers) -> Tensor | None:
-    if not applies(node, "divide") or not applies(powers := node.inputs[0], "exp"):
+    """exp(shifted) / total, or shifted - log(total)."""
+    log = applies(node, "subtract") and applies(node.inputs[1], "log")
+    if not log and not applies(node, "divide"):
         return None
-    total, shifted = _reduction(node.inputs[1], "sum"), powers.inputs[0]
-    if total is None or total[0] is not powers or not applies(shifted, "subtract"):
+    total = _reduction(node.inputs[1].inputs[0] if log else node.inputs[1], "sum")
+    if total is None or not applies(powers := total[0], "exp") or not applies(shifted := powers.inputs[0], "subtract"):
+        return None
+    if node.inputs[0] is not (shifted if log else powers):
         return None
     x, peak = shifted.inputs
-    return ops.softmax(x, total[1]) if _reduction(peak, "max") == (x, total[1]) else None
+    return ops.softmax(x, total[1], log) if _reduction(peak, "max") == (x, total[1]) else None
 
 
 def _attention(node: Tensor, readers: Readers) -> Tensor | None:

@@ -45,7 +45,7 @@ def attention(
     if x.ndim != 3 or weights.ndim != 2 or len(qkv_hidden_sizes) not in (0, 3):
         raise InputError(f"shapes {x.shape} and {weights.shape} need ranks 3 and 2, and qkv_hidden_sizes 3 entries.")
     packed = ops.matmul(x, weights) if bias is None else ops.matmul(x, weights) + bias
-    widths = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    widths: Sequence[Dim] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     query, key, value = (by_head(part, num_heads) for part in ops.split(packed, widths, -1))
     if past is not None and past.ndim != 5:
         raise InputError(f"past has shape {past.shape}, but needs (2, batch, heads, positions, features).")
