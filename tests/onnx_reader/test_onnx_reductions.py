@@ -120,3 +120,10 @@ def test_float16_statistics_do_not_overflow(device):
 )
 def test_other_norms(device, op_type, attributes):
     check_operator(device, op_type, X * (np.arange(3) > 0)[:, None], **attributes)
+
+
+def test_log_softmax_keeps_a_probability_close_to_one():
+    x = np.float32([[0, -18, -19, -60, -np.inf], [4, 4, 4, -9, 4], [0, -200, -200, -200, -200], [1, np.nan, 0, 1, 2]])
+    with np.errstate(invalid="ignore"):
+        wanted = x - np.logaddexp.reduce(x.astype(np.float64), 1, keepdims=True)
+    np.testing.assert_allclose(run_operator("webgpu", "LogSoftmax", x)[0], wanted.astype(np.float32), rtol=1e-5)

@@ -69,8 +69,11 @@ def _mean(term: str, merged: str = "part_a * part_count") -> _Statistic:
 def _recipe(node: Node) -> _Recipe:
     if node.op == "softmax":
         largest = _Statistic(_MAX, -FLOAT32_MAX, "x", "part_a")
+        if node.attrs["log"]:
+            total = _Statistic("split_add({}, {})", 0, "split_term(x - a)", "split_scale(part_b, part_a - a)")
+            return _Recipe((largest, total), "(x - a) - split_log(b)", each_element=True)
         total = _Statistic(_ADD, 0, "exp(x - a)", "part_b * exp(part_a - a)")
-        return _Recipe((largest, total), "x - a - log(b)" if node.attrs["log"] else "exp(x - a) / b", each_element=True)
+        return _Recipe((largest, total), "exp(x - a) / b", each_element=True)
     if node.op == "normalize":
         epsilon = literal(node.attrs["epsilon"], "f32")
         if not node.attrs["centred"]:

@@ -12,9 +12,9 @@ from anygpu.operations.views import full, iota, pad, reshape
 
 
 class Distinct(NamedTuple):
-    """`places` gives each row's number among the `count` distinct ones. `firsts` and `repeats` have spare entries."""
+    """`places` gives each row's number among the `total` distinct ones. `firsts` and `repeats` have spare entries."""
 
-    count: Tensor
+    total: Tensor
     firsts: Tensor
     places: Tensor
     repeats: Tensor

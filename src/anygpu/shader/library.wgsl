@@ -171,6 +171,26 @@ fn log1p(x: f32) -> f32 {
     return select(select(log(1.0 + x), log_near_one(x), abs(x) < 0.3), x, is_nan(x));
 }
 
+fn split_term(gap: vec4f) -> vec4f {
+    // Log-softmax totals exp(gap), where a 1 would swallow the small terms. So a negative total stands for
+    // 1 + its magnitude, and a 1 alone is a negative number too small to matter.
+    return select(exp(gap), vec4f(-0x1p-120f), gap == vec4f());
+}
+
+fn split_add(a: vec4f, b: vec4f) -> vec4f {
+    let rest = abs(a) + abs(b) + select(vec4f(), vec4f(1.0), max(a, b) < vec4f());
+    return select(rest, -rest, min(a, b) < vec4f());
+}
+
+fn split_scale(total: vec4f, gap: vec4f) -> vec4f {
+    return select(select(total, 1.0 - total, total < vec4f()) * exp(gap), total, gap == vec4f());
+}
+
+fn split_log(total: vec4f) -> vec4f {
+    let rest = -total - 0x1p-120f;
+    return select(log(total), vec4f(log1p(rest.x), log1p(rest.y), log1p(rest.z), log1p(rest.w)), total < vec4f());
+}
+
 fn expm1(x: f32) -> f32 {
     let tail = 1.0 / 24.0 + x * (1.0 / 120.0 + x * (1.0 / 720.0 + x * (1.0 / 5040.0)));
     return select(exp(x) - 1.0, x + x * x * (0.5 + x * (1.0 / 6.0 + x * tail)), abs(x) < 0.35);

@@ -29,6 +29,6 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: bool = True) -> list[T
         return [x, *[ops.full((0,), 0, INT64)] * 3]
     rows = ops.reshape(ops.moveaxis(x, axis, 0), (length, -1)) if x.size != 0 else ops.full((length, 1), 0, INT64)
     found = ops.distinct_rows(rows, sorted)
-    count = one_size(found.count, "the count")
+    count = one_size(found.total, "the count")
     firsts = found.firsts[:count]
     return [ops.take(x, firsts, axis, trusted=True), firsts, found.places, found.repeats[:count]]

@@ -84,7 +84,8 @@ def mel_weight_matrix(
     bands, length, rate, *edges = (ops.value_of(scalar(x, "each input")).item() for x in operands)
     if bands < 0 or min(length, rate) < 1 or not 0 <= edges[0] <= edges[1]:
         raise InputError(f"{bands} bands from {edges[0]} to {edges[1]} Hz do not suit {length} samples at {rate} Hz.")
-    mels = np.linspace(*np.log1p(np.array(edges) / 700), bands + 2, endpoint=False)
+    lowest, highest = np.log1p(np.array(edges) / 700)
+    mels = np.linspace(lowest, highest, bands + 2, endpoint=False)
     corners = np.floor((length + 1) * 700 * np.expm1(mels) / rate)
     if corners[-1] > length // 2 + 1:
         raise InputError(f"the upper edge of {edges[1]} Hz is beyond half of the sample rate, {rate} Hz.")

@@ -17,7 +17,7 @@ def unique(x: Tensor, axis: Tensor | None = None) -> list[Tensor]:
     if count == 0:
         return [x, ops.full((0,), 0, INT32)]
     found = ops.distinct_rows(ops.reshape(ops.moveaxis(x, along, 0), (count, -1)), by_value=False)
-    return [ops.take(x, found.firsts[: ops.sizes_of(found.count)[0]], along, trusted=True), as_int(found.places)]
+    return [ops.take(x, found.firsts[: ops.sizes_of(found.total)[0]], along, trusted=True), as_int(found.places)]
 
 
 @operator("ListDiff")
