@@ -1,57 +1,47 @@
-"""ONNX's own node tests: each case of a registered operator passes, or is refused with an anygpu error."""
+"""All of ONNX's node tests, on the WebGPU adapter. Each passes, or fails as known_failures.toml says."""
 
-import warnings
-from collections import defaultdict
+import tomllib
+from pathlib import Path
 
-import numpy as np
+import onnx
 import pytest
-from onnx import TensorProto, numpy_helper
-from onnx.backend.test.loader import load_model_tests
-from onnx_models import check_model, run
+from onnx_models import check_model
 
-import anygpu
-from anygpu.formats.onnx import OPERATORS
+from scripts.conformance import PASS, REFUSED, WRONG, load_cases, run_case, unpacked
 
-# ONNX Runtime disagrees with what these cases expect, and anygpu is held to its results instead.
-DISPUTED = (
-    # Divides by the cells that ceil_mode adds beyond the padding.
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    # Expects log(1 + x) to full precision where 1 + x rounds to 1.
-    "test_logsoftmax_small_log_probability_float32",
-    "test_logsoftmax_small_log_probability_float64",
-)
+# The cases are dealt into parts, as listing them for pytest would slow every collection down.
+PARTS = 32
+LEAST_PASSES = 1850
+STATUS_OF_KIND = {"refused": REFUSED, "32-bit limit": WRONG, "random stream": WRONG, "disputed": WRONG}
+GROUPS = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text(encoding="utf-8"))["failures"]
+EXPECTED = {name: STATUS_OF_KIND[group["kind"]] for group in GROUPS for name in group["cases"]}
 
 
 @pytest.fixture(scope="module")
 def cases():
-    """The cases of one node, by operator. The others spell out an operator's definition."""
-    with warnings.catch_warnings(action="ignore"):
-        loaded = load_model_tests(kind="node")
-    by_operator = defaultdict(list)
-    for case in loaded:
-        if len(case.model.graph.node) == 1:
-            by_operator[case.model.graph.node[0].op_type].append(case)
-    return by_operator
+    return load_cases()
 
 
-def arrays(values):
-    return [numpy_helper.to_array(value) if isinstance(value, TensorProto) else value for value in values]
+@pytest.mark.parametrize("part", range(PARTS))
+def test_node_cases(cases, part):
+    surprises = []
+    for case in cases[part::PARTS]:
+        outcome, expected = run_case(case, "webgpu"), EXPECTED.get(case.name, PASS)
+        if outcome.status != expected:
+            detail = outcome.detail or "Take it off the list of known failures."
+            surprises.append(f"{case.name}: {outcome.status} instead of {expected}. {detail}")
+    assert not surprises, "\n".join(surprises)
 
 
-@pytest.mark.parametrize("op_type", sorted(OPERATORS))
-def test_node_cases(cases, op_type):
-    passed = 0
-    for case in cases[op_type]:
-        model, (inputs, outputs) = case.model.SerializeToString(), case.data_sets[0]
-        feeds = {value.name: array for value, array in zip(case.model.graph.input, arrays(inputs))}
-        try:
-            results = run(model, feeds, "numpy")
-        except anygpu.UnsupportedError:
-            continue
-        passed += 1
-        if case.name.startswith(DISPUTED):
-            check_model(model, feeds, "numpy")
-            continue
-        for got, wanted in zip(results, arrays(outputs), strict=True):
-            np.testing.assert_allclose(got, wanted, case.rtol, case.atol, err_msg=case.name, strict=True)
-    assert passed or not cases[op_type]
+@pytest.mark.parametrize("name", [name for group in GROUPS if group["kind"] == "disputed" for name in group["cases"]])
+def test_a_disputed_case_agrees_with_onnx_runtime(cases, name):
+    (case,) = (case for case in cases if case.name == name)
+    names = [value.name for value in onnx.ModelProto.FromString(case.model).graph.input]
+    check_model(case.model, dict(zip(names, unpacked(case.inputs))), "webgpu")
+
+
+def test_the_list_is_short_and_names_real_cases(cases):
+    assert all(group["reason"] for group in GROUPS)
+    assert len(EXPECTED) == sum(len(group["cases"]) for group in GROUPS)
+    assert EXPECTED.keys() <= {case.name for case in cases}
+    assert len(cases) - len(EXPECTED) >= LEAST_PASSES
