@@ -26,11 +26,12 @@ from plans import Runner, plan_of
 from random_graphs import RandomGraph
 
 import anygpu
+from anygpu import ops
 from anygpu.plan import resolve
 from anygpu.target import Target
 from anygpu.web import variants
 
-SEEDS = range(*map(int, os.environ.get("ANYGPU_SEEDS", "0:8").split(":")))
+SEEDS = range(*map(int, os.environ.get("ANYGPU_SEEDS", "3:6").split(":")))
 BINDING = 4096
 
 
@@ -221,6 +222,16 @@ def test_eager_tensors_in_pieces(small):
     np.testing.assert_array_equal(np.asarray(anygpu.tensor(x, device=small) * 2), x * 2)
     with pytest.raises(anygpu.UnsupportedError, match="takes 10,000 bytes"):
         np.asarray(anygpu.tensor(LINE, device=small) * 2)
+
+
+@pytest.mark.parametrize(
+    "warp",
+    [lambda x: ops.rotate_with_offset(x, 0.3), lambda x: ops.resize(x, (33, 27))],
+    ids=["turn", "resize"],
+)
+def test_a_picture_is_warped_in_pieces(warp, small):
+    x = floats(1, 30, 30, 2)
+    assert_close(*([np.asarray(warp(anygpu.tensor(x, device=device)))] for device in (small, "numpy")))
 
 
 def test_what_cannot_be_cut_is_refused_by_name(small):

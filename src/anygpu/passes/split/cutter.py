@@ -175,6 +175,10 @@ class Cutter:
     def _new_part(self, node: Tensor, box: Box) -> Tensor:
         if node in self._restated:
             return self._part(self._restated[node], box)
+        if node.op == "rotation" and not node.is_constant and self._bytes(node, whole(node)) > self._limit:
+            # It cannot start elsewhere than at 0. A copy that has one reader is computed there, and never stored.
+            own = _as_constant_as(node, ops.rebuild(node, list(map(self.joined, node.inputs))))
+            return ops.stored(cropped(own, whole(node), box))
         if node in self._tilings:
             return _assembled(node, box, whole(node), self._tilings[node], lambda piece: self._parts[node, piece])
         if node.inputs and not node.is_constant:
