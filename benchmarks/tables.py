@@ -37,7 +37,7 @@ def times(value: float | None) -> str:
     return _ABSENT if value is None else f"{value:.2f}x"
 
 
-def _speed(ours: str, *theirs: str) -> _Ratio:
+def speed(ours: str, *theirs: str) -> _Ratio:
     return lambda row: 1 / ratio if (ratio := row.ratio(ours, *theirs)) else None
 
 
@@ -53,7 +53,7 @@ def _share(name: str, ours: str, theirs: str) -> _Ratio:
     return lambda row: row.ratio(ours, theirs, name=name)
 
 
-def _shown(ratio: _Ratio) -> Column:
+def shown(ratio: _Ratio) -> Column:
     return lambda row: times(ratio(row))
 
 
@@ -70,7 +70,7 @@ def _means(rows: Sequence[Row], ratios: Mapping[str, _Ratio]) -> str:
     return f"Geometric mean: {'; '.join(parts)}." if parts else ""
 
 
-def _notes(rows: Sequence[Row]) -> str:
+def notes(rows: Sequence[Row]) -> str:
     return "\n".join(
         f"- {row.name}, {engine}: {note}"
         for row in rows
@@ -85,10 +85,10 @@ def section(results: Results, peer_facts: Sequence[str], *parts: str) -> str:
 
 
 def _target(row: Row) -> str:
-    speed = _speed("anygpu", "torch")(row)
+    gain = speed("anygpu", "torch")(row)
     if row.target is None:
         return _ABSENT
-    return f"{row.target:g}x" + ("" if speed is None else ", met" if speed >= row.target else ", missed")
+    return f"{row.target:g}x" + ("" if gain is None else ", met" if gain >= row.target else ", missed")
 
 
 def _operators(rows: Sequence[Row]) -> list[str]:
@@ -98,11 +98,11 @@ def _operators(rows: Sequence[Row]) -> list[str]:
         "anygpu µs": figure("anygpu", 1e6, ".1f"),
         "ORT µs": figure("ort-captured", 1e6, ".1f"),
         "PyTorch µs": figure("torch", 1e6, ".1f"),
-        "Speed against ORT": _shown(_speed("anygpu", *_ORT)),
-        "Speed against PyTorch": _shown(_speed("anygpu", "torch")),
+        "Speed against ORT": shown(speed("anygpu", *_ORT)),
+        "Speed against PyTorch": shown(speed("anygpu", "torch")),
         "Target against PyTorch": _target,
     }
-    return [table_of(rows, columns, 2), _notes(rows)]
+    return [table_of(rows, columns, 2), notes(rows)]
 
 
 def _variants(rows: Sequence[Row], peer: str, *peers: str) -> list[str]:
@@ -114,21 +114,21 @@ def _variants(rows: Sequence[Row], peer: str, *peers: str) -> list[str]:
     columns: dict[str, Column] = {
         "Model": lambda row: row.name,
         "Tuned ms": _milliseconds("anygpu-tuned"),
-        "Tuned speed": _shown(tuned),
+        "Tuned speed": shown(tuned),
         "f16 ms": _milliseconds("anygpu-f16"),
-        "f16 speed": _shown(half),
+        "f16 speed": shown(half),
         "float32 weights MB": figure("anygpu", 1e-6, ".2f", "weight_bytes"),
         "f16 weights MB": figure("anygpu-f16", 1e-6, ".2f", "weight_bytes"),
-        "f16 weights against float32": _shown(weights),
+        "f16 weights against float32": shown(weights),
         "float32 error": figure("anygpu", 1, ".1e", "deviation"),
         "f16 error": figure("anygpu-f16", 1, ".1e", "deviation"),
     }
-    means = {"tuned speed": tuned, f"tuned speed against {peer}": _speed("anygpu-tuned", *peers), "f16 speed": half}
+    means = {"tuned speed": tuned, f"tuned speed against {peer}": speed("anygpu-tuned", *peers), "f16 speed": half}
     return [table_of(rows, columns, 1), _means(rows, means)]
 
 
 def _models(rows: Sequence[Row]) -> list[str]:
-    speed = _speed("anygpu", *_ORT)
+    gain = speed("anygpu", *_ORT)
     columns: dict[str, Column] = {
         "Model": lambda row: row.name,
         "Input": lambda row: row.description,
@@ -137,10 +137,10 @@ def _models(rows: Sequence[Row]) -> list[str]:
         "ORT captured ms": _milliseconds("ort-captured"),
         "PyTorch eager ms": _milliseconds("torch", "eager_seconds"),
         "PyTorch CUDA graph ms": _milliseconds("torch", "graph_seconds"),
-        "Speed against ORT's best": _shown(speed),
+        "Speed against ORT's best": shown(gain),
     }
-    mean = _means(rows, {"speed against ORT's best": speed})
-    return [table_of(rows, columns, 2), mean, *_variants(rows, "ORT's best", *_ORT), _notes(rows)]
+    mean = _means(rows, {"speed against ORT's best": gain})
+    return [table_of(rows, columns, 2), mean, *_variants(rows, "ORT's best", *_ORT), notes(rows)]
 
 
 def _start_up(rows: Sequence[Row]) -> list[str]:
@@ -149,7 +149,7 @@ def _start_up(rows: Sequence[Row]) -> list[str]:
         "Model": lambda row: row.name,
         "anygpu first result s": figure("anygpu", 1, ".2f", "first_seconds"),
         "ORT first result s": figure("ort-default", 1, ".2f", "first_seconds"),
-        "Time against ORT's": _shown(wait),
+        "Time against ORT's": shown(wait),
         "anygpu dispatches": figure("anygpu", 1, ".0f", "dispatches"),
         "ORT GPU nodes": figure("ort-captured", 1, ".0f", "gpu_nodes"),
         "anygpu GPU ms": _milliseconds("anygpu", "gpu_seconds"),
@@ -159,35 +159,35 @@ def _start_up(rows: Sequence[Row]) -> list[str]:
 
 
 def _detectors(rows: Sequence[Row]) -> list[str]:
-    speed = _speed("anygpu", "tfjs")
+    gain = speed("anygpu", "tfjs")
     columns: dict[str, Column] = {
         "Model": lambda row: row.name,
         "Input": lambda row: row.description,
         "anygpu ms": _milliseconds("anygpu"),
         "TensorFlow.js ms": _milliseconds("tfjs"),
-        "Speed": _shown(speed),
+        "Speed": shown(gain),
         "anygpu first result s": figure("anygpu", 1, ".2f", "first_seconds"),
         "TensorFlow.js first result s": figure("tfjs", 1, ".2f", "first_seconds"),
         "anygpu dispatches": figure("anygpu", 1, ".0f", "dispatches"),
         "anygpu GPU ms": _milliseconds("anygpu", "gpu_seconds"),
     }
-    mean = _means(rows, {"speed against TensorFlow.js": speed})
-    return [table_of(rows, columns, 2), mean, *_variants(rows, "TensorFlow.js", "tfjs"), _notes(rows)]
+    mean = _means(rows, {"speed against TensorFlow.js": gain})
+    return [table_of(rows, columns, 2), mean, *_variants(rows, "TensorFlow.js", "tfjs"), notes(rows)]
 
 
 def _exports(rows: Sequence[Row]) -> list[str]:
-    speed, wait = _speed("anygpu-node", "tfjs"), _share("first_seconds", "anygpu-node", "tfjs")
+    gain, wait = speed("anygpu-node", "tfjs"), _share("first_seconds", "anygpu-node", "tfjs")
     columns: dict[str, Column] = {
         "Model": lambda row: row.name,
         "Export ms": _milliseconds("anygpu-node"),
         "TensorFlow.js ms": _milliseconds("tfjs"),
-        "Speed": _shown(speed),
+        "Speed": shown(gain),
         "Export first result s": figure("anygpu-node", 1, ".2f", "first_seconds"),
         "TensorFlow.js first result s": figure("tfjs", 1, ".2f", "first_seconds"),
-        "Time against TensorFlow.js's": _shown(wait),
+        "Time against TensorFlow.js's": shown(wait),
     }
-    means = {"speed against TensorFlow.js": speed, "time to the first result against TensorFlow.js's": wait}
-    return [table_of(rows, columns, 1), _means(rows, means), _notes(rows)]
+    means = {"speed against TensorFlow.js": gain, "time to the first result against TensorFlow.js's": wait}
+    return [table_of(rows, columns, 1), _means(rows, means), notes(rows)]
 
 
 _SECTIONS: dict[str, tuple[str, Callable[[Sequence[Row]], list[str]], Sequence[str]]] = {

@@ -1,4 +1,4 @@
-"""Installs what the tests need beside Python: Mesa's software drivers, Chromium and Node."""
+"""Installs what the tests need beside Python: Mesa's software drivers, Chromium, Node and espeak-ng."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 from environment import announce
 
 _MESA_PACKAGES = ("mesa-vulkan-drivers", "libvulkan1", "libegl1", "libgl1-mesa-dri")
-_NODE_PACKAGES = {"node": "nodejs", "npm": "npm"}
+_PROGRAMS = {"node": "nodejs", "npm": "npm", "espeak-ng": "espeak-ng"}
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 _COMMANDS_ELSEWHERE = {
     "dnf": "sudo dnf install mesa-vulkan-drivers vulkan-loader mesa-libEGL mesa-dri-drivers chromium",
@@ -24,7 +24,7 @@ def ensure() -> None:
     has_browser = any(map(shutil.which, _BROWSERS))
     if sys.platform == "linux" and shutil.which("apt-get") and shutil.which("dpkg-query"):
         missing = [package for package in _MESA_PACKAGES if not _is_installed(package)]
-        missing += [package for program, package in _NODE_PACKAGES.items() if not shutil.which(program)]
+        missing += [package for program, package in _PROGRAMS.items() if not shutil.which(program)]
         if missing or not has_browser:
             _install(missing if has_browser else [*missing, "chromium"])
     elif sys.platform == "linux":

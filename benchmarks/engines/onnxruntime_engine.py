@@ -36,7 +36,7 @@ def _device(settings: Settings) -> Any:
     raise RuntimeError("ONNX Runtime's WebGPU provider finds no GPU")
 
 
-def _session(model: bytes | str, settings: Settings, options: Mapping[str, str], profile: Path | None = None) -> Any:
+def session_of(model: bytes | str, settings: Settings, options: Mapping[str, str], profile: Path | None = None) -> Any:
     session_options = ort.SessionOptions()
     session_options.add_provider_for_devices([_device(settings)], dict(options))
     if profile:
@@ -53,7 +53,7 @@ def _trace(
 ) -> tuple[list[Array], Counter[str], list[str]]:
     """Run once under the profiler. Returns the outputs, the operators that ran on the GPU, and notes on the rest."""
     with tempfile.TemporaryDirectory() as scratch:
-        session = _session(model, settings, options, Path(scratch, "profile"))
+        session = session_of(model, settings, options, Path(scratch, "profile"))
         outputs = session.run(None, feeds)
         events = json.loads(Path(session.end_profiling()).read_text(encoding="utf-8"))
     nodes = [event["args"] for event in events if event["name"].endswith("_kernel_time")]
@@ -70,7 +70,7 @@ class _Capture:
     """A captured graph with its buffers. Copies of an operator share them, so that they run one after another."""
 
     def __init__(self, model: bytes | str, x: Array, examples: Sequence[Array], settings: Settings) -> None:
-        self._session = _session(model, settings, _CAPTURED)
+        self._session = session_of(model, settings, _CAPTURED)
         self._binding = self._session.io_binding()
         self._input = self._buffer_like(x)
         self._outputs = [self._buffer_like(example) for example in examples]
@@ -124,7 +124,7 @@ def measure_network(case: Network, settings: Settings, mode: str) -> Measurement
         outputs = capture.run(x)
     else:
         start = time.perf_counter()
-        session = _session(path, settings, {})
+        session = session_of(path, settings, {})
         session.run(None, {"x": x})
         figures = {"first_seconds": time.perf_counter() - start}
         figures["seconds"] = settings.median_seconds(lambda: session.run(None, {"x": x}))

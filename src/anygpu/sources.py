@@ -14,7 +14,7 @@ import urllib.error
 import urllib.request
 import uuid
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import IO
+from typing import IO, overload
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from anygpu.errors import InputError, ModelError, quoted
@@ -33,6 +33,10 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _HUB_ADDRESS = re.compile(r"(?i:hf)://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
 
 
+@overload
+def resolve(source: str | os.PathLike[str]) -> Path: ...
+@overload
+def resolve(source: bytes) -> bytes: ...
 def resolve(source: ModelSource) -> Path | bytes:
     """The model's bytes, or its path on this machine, after a download if need be.
 

@@ -81,7 +81,8 @@ class Decoder:
             lasting = {name: self._kept(self._lasting[name], value) for name, value in feeds.items()}
             self._last, self.length = None, 0
             self._engine.reset()
-            self._engine.state = {**self._engine.state, **lasting}
+            state: dict[str, Any] = {**self._engine.state, **lasting}
+            self._engine.state = state
             return self._run(prompt, mask)
 
     def step(self, tokens: Any = None) -> Array:

@@ -1,0 +1,75 @@
+"""Piper speaks a sentence and Whisper writes it down, with pretrained models that the first run downloads."""
+
+import hashlib
+import importlib.util
+import subprocess
+import sys
+import wave
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import anygpu
+from anygpu.sources import resolve
+from benchmarks.speech import PIPER, PROMPT, WHISPER, greedy_tokens, sentence
+
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+SHA256 = {
+    PIPER: "6f52a751e2349abe7a76735eb09dc1875298c77ea2342ffd2fef79ff81b87f22",
+    WHISPER: "b81258b0e8acdbedce92eb901d18f1c189b2d6f3d8668261d65117d423f9a5b9",
+}
+END = 50257
+
+
+def reference(source):
+    path = resolve(source)
+    if source in SHA256:
+        assert hashlib.sha256(path.read_bytes()).hexdigest() == SHA256[source], "the published model has changed"
+    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+
+def example(script, *arguments):
+    done = subprocess.run([sys.executable, EXAMPLES / script, *arguments], capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_piper_agrees_with_onnxruntime_and_reads_back_once():
+    piper = reference(PIPER)
+    with anygpu.load(PIPER, device="webgpu") as model:
+        for feeds in map(sentence, (3, 6, 4)):
+            np.testing.assert_allclose(model.run(feeds)["output"], piper.run(None, feeds)[0], atol=1e-3, strict=True)
+            assert model.statistics(feeds).read_backs == 1
+
+
+def test_whisper_picks_the_same_tokens_as_onnxruntime_for_pipers_sentence(tmp_path):
+    specification = importlib.util.spec_from_file_location("transcribe", EXAMPLES / "transcribe.py")
+    specification.loader.exec_module(transcribe := importlib.util.module_from_spec(specification))
+    with wave.open(str(tmp_path / "fox.wav"), "wb") as sound:
+        sound.setparams((1, 2, 22050, 0, "NONE", ""))
+        sound.writeframes((reference(PIPER).run(None, sentence(50))[0] * 32767).astype("<i2").tobytes())
+    features = {"input_features": transcribe.log_mel(transcribe.read_wav(str(tmp_path / "fox.wav")))}
+    encoder = WHISPER.replace("decoder_model_merged", "encoder_model")
+    expected = greedy_tokens(reference(WHISPER), reference(encoder).run(["last_hidden_state"], features)[0], 16)
+    expected = expected[: expected.index(END) + 1]
+    with anygpu.load(encoder, "webgpu", outputs=["last_hidden_state"]) as model:
+        heard = model(anygpu.tensor(features["input_features"], device="webgpu"))
+    with anygpu.load(WHISPER, device="webgpu") as model:
+        decoder = anygpu.Decoder(model)
+        tokens = [decoder.start(PROMPT, {"encoder_hidden_states": heard}), *(decoder.step() for _ in expected[1:])]
+    assert np.concatenate(tokens).tolist() == expected and len(expected) > 9
+
+
+def test_the_examples_understand_each_other(tmp_path):
+    path = str(tmp_path / "a sentence.wav")
+    assert example("speak.py", "Good morning, world.", "--output", path, "--device", "webgpu")[0] == 0
+    status, printed = example("transcribe.py", path, "--device", "webgpu")
+    assert status == 0 and "good morning" in printed.lower()
+
+
+@pytest.mark.parametrize("content", [b"", b"ID3 not a WAV file"])
+def test_transcribing_names_a_bad_file(tmp_path, content):
+    (tmp_path / "bad.wav").write_bytes(content)
+    status, printed = example("transcribe.py", str(tmp_path / "bad.wav"))
+    assert status == 1 and "is not a WAV file" in printed
