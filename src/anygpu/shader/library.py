@@ -6,19 +6,19 @@ from importlib import resources
 
 
 @functools.cache
-def _functions() -> dict[str, str]:
+def functions() -> dict[str, str]:
     folder = resources.files(__package__)
     text = "".join(folder.joinpath(name).read_text(encoding="utf-8") for name in ("library.wgsl", "formats.wgsl"))
     return {match[1]: match[0] for match in re.finditer(r"^fn (\w+)\(.*?^}", text, re.MULTILINE | re.DOTALL)}
 
 
 def needed_by(code: str) -> list[str]:
-    functions = _functions()
+    known = functions()
     found: set[str] = set()
     pending = [code]
     while pending:
         text = pending.pop()
-        called = {name for name in functions.keys() - found if f"{name}(" in text and re.search(rf"\b{name}\(", text)}
+        called = {name for name in known.keys() - found if f"{name}(" in text and re.search(rf"\b{name}\(", text)}
         found |= called
-        pending += [functions[name] for name in called]
-    return [text for name, text in functions.items() if name in found]
+        pending += [known[name] for name in called]
+    return [text for name, text in known.items() if name in found]

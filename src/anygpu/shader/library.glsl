@@ -1,0 +1,42 @@
+// What WGSL defines and GLSL does not. These replace the translated functions of the same names.
+
+// Only unsigned division is defined. As in WGSL, dividing by zero changes nothing and leaves no remainder.
+uint divide_u32(uint a, uint b) {
+    return a / max(b, 1u);
+}
+
+uint fmod_u32(uint a, uint b) {
+    return a % max(b, 1u);
+}
+
+uint mod_u32(uint a, uint b) {
+    return a % max(b, 1u);
+}
+
+int divide_i32(int a, int b) {
+    int size = int(divide_u32(uint(abs(a)), uint(abs(b))));
+    return (a ^ b) < 0 ? -size : size;
+}
+
+// The divisor is positive.
+int floor_divide(int a, int b) {
+    int flip = a >> 31;
+    return int(uint(a ^ flip) / uint(b)) ^ flip;
+}
+
+uint extractBits(uint word, uint start, uint count) {
+    return (word << (32u - start - count)) >> (32u - count);
+}
+
+int extractBits(int word, uint start, uint count) {
+    return (word << (32u - start - count)) >> (32u - count);
+}
+
+// Conversions saturate, as in WGSL.
+int truncate_i32(float x) {
+    return x >= 2147483648.0 ? 2147483647 : int(max(x, -2147483648.0));
+}
+
+uint truncate_u32(float x) {
+    return x >= 4294967296.0 ? 4294967295u : uint(max(x, 0.0));
+}
