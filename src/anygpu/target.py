@@ -16,3 +16,5 @@ class Target:
     is_software: bool = False
     # A browser compiles on two threads while its user waits, so it gets shorter shaders where they are nearly as fast.
     compiles_slowly: bool = False
+    # Kernels are fragment shaders, which cannot choose where they write.
+    draws: bool = False

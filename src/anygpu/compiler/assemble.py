@@ -1,6 +1,6 @@
 """Graph + Target + choices -> Plan. No device is involved."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
@@ -25,6 +25,8 @@ from anygpu.target import Target
 Chooser = Callable[[Node, Sequence[Candidate]], Candidate]
 # Is told of each shader as soon as it is written, so that a driver can start on it.
 Announcer = Callable[[str, plan.Layout], object]
+# The tensors that each of a kernel's steps touches, and what makes it once those have buffers.
+Steps = list[tuple[list[Node], Callable[[], list[plan.Step]]]]
 _Pieces = list[tuple[passes.Region, Tensor]]
 
 # Where a kernel's scratch memory or padded weights overflow a binding, pieces are made this many times smaller.
@@ -85,7 +87,7 @@ def compile_graph(
     headroom = 1
     while True:
         try:
-            return _compile(graph, signature, _Assembler(target, choose, half, announce, headroom))
+            return assembled(graph, signature, Assembler(target, choose, half, announce, headroom))
         except _ScratchError as error:
             if (headroom := 2 * headroom) > _MOST_HEADROOM:
                 raise OversizeError(str(error)) from None
@@ -95,7 +97,7 @@ class _ScratchError(OversizeError):
     """The graph's tensors fit, but not those that a kernel adds."""
 
 
-def _compile(graph: Graph[Tensor], signature: Signature, assembler: "_Assembler") -> Compiled:
+def assembled(graph: Graph[Tensor], signature: Signature, assembler: "Assembler") -> Compiled:
     # What is read back comes first, so that it is scheduled before any kernel whose size it decides.
     read = [ops.stored(cast(Tensor, node)) for node in signature.reads]
     try:
@@ -131,7 +133,7 @@ def _compile(graph: Graph[Tensor], signature: Signature, assembler: "_Assembler"
 
 def compile_group(group: Group, candidate: Candidate, target: Target, announce: Announcer) -> Compiled:
     """One kernel alone, with no guards. The tensors that it reads become inputs, and what it writes is "result"."""
-    assembler = _Assembler(target, lambda node, candidates: candidate, False, announce)
+    assembler = Assembler(target, lambda node, candidates: candidate, False, announce)
     try:
         launches = assembler.kernel(group, may_substitute=False)
     finally:
@@ -157,7 +159,7 @@ def _guards(signature: Signature) -> list[tuple[plan.Guard, ...]]:
     return list(map(tuple, stages))
 
 
-class _Assembler:
+class Assembler:
     def __init__(self, target: Target, choose: Chooser, half: bool, announce: Announcer, headroom: int = 1) -> None:
         self._target, self._choose, self._half, self._announce = target, choose, half, announce
         self._headroom = headroom
@@ -185,10 +187,9 @@ class _Assembler:
         """The steps that compute the outputs, and the pieces that then hold each. The first `reads` are read back."""
         graph = Graph({str(place): node for place, node in enumerate(outputs)})
         self._heavy_sources.update(name for x in graph.nodes() if x.op not in LIGHT for name in x.sources or ())
-        graph = passes.optimise(graph)
-        graph = passes.lower(graph, self._has_kernel)
-        graph = passes.halve_weights(graph) if self._half else graph
-        pieces, order = self._scheduled(list(graph.outputs.values()), not reads, may_cut_outputs)
+        graph, checks = self.lowered(passes.optimise(graph))
+        pieces, order = self._scheduled([*graph.outputs.values(), *checks], not reads, may_cut_outputs)
+        del pieces[len(outputs) :]
         results: list[Node] = [node for output in pieces for _, node in output]
         self.buffers.aliases |= order.aliases
         picks = [node for node in ancestors(results) if node.op == "result"]
@@ -211,8 +212,19 @@ class _Assembler:
             while unread and unread[0] in written:
                 touched.append(None)
                 pending.append(self._read(unread.pop(0)))
-        self.buffers.slots |= assign_slots(touched, map(self.buffers.holder, results))
+        self.buffers.slots |= self.slots_for(touched, map(self.buffers.holder, results))
         return [step for make in pending for step in make()], pieces
+
+    def lowered(self, graph: Graph[Tensor]) -> tuple[Graph[Tensor], list[Tensor]]:
+        """The graph in the nodes that have kernels, and any that must run though no output needs them."""
+        graph = passes.lower(graph, self._has_kernel)
+        return passes.halve_weights(graph) if self._half else graph, []
+
+    def slots_for(self, steps: Sequence[Sequence[Node] | None], kept: Iterable[Node]) -> dict[Node, Slot]:
+        return assign_slots(steps, kept, lambda node: byte_size(node, kernels.stored_dtype(node)))
+
+    def principal(self, sources: tuple[str, ...]) -> str:
+        return next((name for name in sources if name in self._heavy_sources), sources[-1] if sources else "")
 
     def _scheduled(
         self, outputs: list[Tensor], sizes_known: bool, may_cut_outputs: bool
@@ -248,11 +260,9 @@ class _Assembler:
                 problem = str(error)
         raise _ScratchError(problem)
 
-    def kernel(
-        self, group: Group, may_substitute: bool = True
-    ) -> list[tuple[list[Node], Callable[[], list[plan.Step]]]]:
+    def kernel(self, group: Group, may_substitute: bool = True) -> Steps:
         self._groups.append(group)
-        (candidate, launches), sources = self._built(group, may_substitute), _sources(group)
+        (candidate, launches), sources = self._built(group, may_substitute), sources_of(group)
 
         def deferred(launch: Launch, work: plan.Work) -> tuple[list[Node], Callable[[], list[plan.Step]]]:
             reads, writes = _nodes(launch.reads), _nodes(launch.writes)
@@ -270,10 +280,9 @@ class _Assembler:
 
             return reads + writes, make
 
-        principal = next((name for name in sources if name in self._heavy_sources), sources[-1] if sources else "")
-        return list(map(deferred, launches, describe(group, principal, launches)))
+        return list(map(deferred, launches, describe(group, self.principal(sources), launches)))
 
-    def _control(self, node: Node, picks: list[Node]) -> list[tuple[list[Node], Callable[[], list[plan.Step]]]]:
+    def _control(self, node: Node, picks: list[Node]) -> Steps:
         """A branch or a loop leaves its results in buffers of its own, which for a loop also carry the state."""
         bodies: tuple[Body[Tensor], ...] = node.attrs["bodies"]
         results = [Node("scratch", (), x.shape, x.dtype, {}, False) for x in bodies[0].results]
@@ -306,7 +315,7 @@ def _nodes(storages: Sequence[Storage]) -> list[Node]:
     return [cast(Node, storage.key) for storage in storages]
 
 
-def _sources(group: Group) -> tuple[str, ...]:
+def sources_of(group: Group) -> tuple[str, ...]:
     nodes = {*group.inlined, *group.epilogue, *([group.root] if group.is_heavy else [])}
     ordered = [*sorted(nodes, key=lambda node: node.serial), group.destination]
     return tuple(dict.fromkeys(name for node in ordered for name in node.sources or ()))

@@ -25,6 +25,8 @@ _CHEAP = ("add", "subtract", "multiply", "relu", "not")
 _STATUS = "status"
 
 CONTROL = ("if", "loop")
+# What no draw can do.
+ON_HOST = ("scatter", "suppress")
 
 
 class _Accepts(IntEnum):
@@ -61,7 +63,7 @@ def schedule(outputs: Iterable[Node], target: Target, sizes_known: bool = True) 
 
 class _Scheduler:
     def __init__(self, outputs: list[Node], target: Target, sizes_known: bool) -> None:
-        self.outputs, self.sizes_known = set(outputs), sizes_known
+        self.outputs, self.sizes_known, self.draws = set(outputs), sizes_known, target.draws
         found = ancestors(outputs, stop=lambda node: node.is_constant)
         self.nodes = [
             node for node in found if not node.is_constant and node.op not in ("input", "parameter", "result")
@@ -96,7 +98,7 @@ class _Scheduler:
                 self.aliases[root] = root.inputs[0]
                 kernel.group.offsets = (0, root.inputs[0].shape[1]) + (0,) * (root.ndim - 2)
             return
-        epilogue = [] if root.op == "scatter" else self._epilogue(root)
+        epilogue = [] if root.op in (ON_HOST if self.draws else ["scatter"]) else self._epilogue(root)
         members = [root, *epilogue]
         kernel = self._new_kernel(Group(root, members[-1], True, epilogue=epilogue), members[-1])
         self.computed_by.update(dict.fromkeys(members, kernel))
@@ -121,7 +123,7 @@ class _Scheduler:
             if node in places:
                 continue
             inner = [operand for operand in node.inputs if operand in places]
-            follows = node.op in ("reshape", "transpose") or (
+            follows = (node.op in ("reshape", "transpose") and not self.draws) or (
                 node.op in ("elementwise", "cast")
                 and all(same_shape(x.shape, node.shape) and same_shape(places[x], places[inner[0]]) for x in inner)
             )
@@ -146,11 +148,11 @@ class _Scheduler:
             return
         obstacle = "" if needed else self._obstacle(node)
         inlinable = not (needed or obstacle)
-        if node.op == "concat" and self._best_in_place(node, inlinable):
+        if node.op == "concat" and not self.draws and self._best_in_place(node, inlinable):
             self._concat_in_place(node, obstacle)
         elif inlinable:
             self._inline(node, self.reads[node])
-        elif node.op == "reshape" and node.inputs[0] in self.computed_by:
+        elif node.op == "reshape" and node.inputs[0] in self.computed_by and not self.draws:
             self.aliases[node] = node.inputs[0]
         else:
             kernel = self._new_kernel(Group(node, node, unfused=obstacle), node)

@@ -1,12 +1,11 @@
 """Gives each stored tensor a buffer. Whole buffers are reused, as one cannot be bound to read and write at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from anygpu.dtypes import DType
 from anygpu.expr import Dim, ceil_div, maximum, typical
 from anygpu.ir import Node
-from anygpu.kernels import stored_dtype
 
 
 @dataclass(eq=False)
@@ -22,7 +21,9 @@ def byte_size(node: Node, stored: DType) -> Dim:
     return ceil_div(node.size * stored.itemsize, 16) * 16
 
 
-def assign_slots(steps: Sequence[Sequence[Node] | None], kept: Iterable[Node]) -> dict[Node, Slot]:
+def assign_slots(
+    steps: Sequence[Sequence[Node] | None], kept: Iterable[Node], size_of: Callable[[Node], Dim]
+) -> dict[Node, Slot]:
     """`steps` lists the tensors that each step touches; those in `kept` live to the end.
 
     None is a read-back. No slot is reused across one, since its size must be known when it is first written.
@@ -38,15 +39,14 @@ def assign_slots(steps: Sequence[Sequence[Node] | None], kept: Iterable[Node]) -
             continue
         for node in nodes:
             if node not in slots:
-                slots[node] = _take(free, node)
+                slots[node] = _take(free, node, size_of(node))
                 reusable.add(node)
         free += [slots[node] for node in dict.fromkeys(nodes) if last_use[node] == number and node in reusable]
     return slots
 
 
-def _take(free: list[Slot], node: Node) -> Slot:
+def _take(free: list[Slot], node: Node, needed: Dim) -> Slot:
     """The smallest free slot that is large enough, or else the largest, grown."""
-    needed = byte_size(node, stored_dtype(node))
     if not free:
         return Slot(needed, node)
     wanted = typical(needed)

@@ -42,7 +42,7 @@ _FEW_CHANNELS = 4
 _TILINGS_OFFERED = 6
 
 
-class _Phases:
+class Phases:
     """One axis of a transposed convolution.
 
     Output o = cell * stride + phase gets tap t from input (o + before - t * dilation) / stride, where that is whole.
@@ -87,7 +87,7 @@ def _by_phase(node: Node, target: Target) -> list[Candidate]:
     groups, inputs = node.attrs["groups"], w.shape[-2]
     outputs = w.shape[-1] // groups
     strides = node.attrs["strides"]
-    axes = _axes(node)
+    axes = phases_of(node)
     inputs = in_whole_vectors(inputs, math.prod(axis.most for axis in axes))
     cells = (node.shape[0], *map(ceil_div, node.shape[1:-1], strides))
     size = (groups * math.prod(strides), product(cells), outputs, math.prod(axis.most for axis in axes) * inputs)
@@ -96,7 +96,7 @@ def _by_phase(node: Node, target: Target) -> list[Candidate]:
         return unravel(k // inputs, [maximum(axis.count(phase), 1) for axis, phase in zip(axes, phases)])
 
     def depth_of(batch: Dim) -> Dim:
-        return product(map(_Phases.count, axes, unravel(batch, (groups, *strides))[1:])) * inputs
+        return product(map(Phases.count, axes, unravel(batch, (groups, *strides))[1:])) * inputs
 
     def describe(task: Task) -> Product:
         weights = in_quads(w) if groups == 1 else w
@@ -104,12 +104,12 @@ def _by_phase(node: Node, target: Target) -> list[Candidate]:
         def load_a(batch: Dim, row: Dim, k: Dim) -> Expr:
             group, *phases = unravel(batch, (groups, *strides))
             image, *cell = unravel(row, cells)
-            pixel = map(_Phases.source, axes, phases, cell, tap_numbers(phases, k))
+            pixel = map(Phases.source, axes, phases, cell, tap_numbers(phases, k))
             return load_channel(task, (image, *pixel), group, k % inputs)
 
         def load_b(batch: Dim, k: Dim, column: Dim) -> Expr:
             group, *phases = unravel(batch, (groups, *strides))
-            tap = clamped(map(_Phases.tap, axes, phases, tap_numbers(phases, k)), w.shape)
+            tap = clamped(map(Phases.tap, axes, phases, tap_numbers(phases, k)), w.shape)
             return load_weight(task, weights, (*tap, k % inputs), group, column)
 
         def write(batch: Dim, row: Dim, column: Dim, value: Expr, when: Expr) -> Write:
@@ -128,7 +128,7 @@ def _gathered(node: Node) -> list[Candidate]:
     """For depthwise layers and their like: a thread makes one vector of the output, straight from the input."""
     x, w = node.inputs
     inputs, outputs = w.shape[-2], w.shape[-1] // node.attrs["groups"]
-    if not isinstance(inputs, int) or inputs * math.prod(axis.most for axis in _axes(node)) > _MOST_TERMS:
+    if not isinstance(inputs, int) or inputs * math.prod(axis.most for axis in phases_of(node)) > _MOST_TERMS:
         return []
 
     def build(task: Task) -> list[Launch]:
@@ -153,7 +153,7 @@ def _by_columns(node: Node, target: Target) -> list[Candidate]:
     columns = product(shares)
     # With a symbolic size, the shares might outgrow a binding.
     fits = isinstance(size := 4 * pixels * columns, int) and size <= min(target.binding_bytes, 1 << 28)
-    if node.attrs["groups"] != 1 or not fits or math.prod(axis.most for axis in _axes(node)) > _MOST_TERMS:
+    if node.attrs["groups"] != 1 or not fits or math.prod(axis.most for axis in phases_of(node)) > _MOST_TERMS:
         return []
 
     def build(tiling: Tiling, task: Task) -> list[Launch]:
@@ -183,15 +183,15 @@ def _by_columns(node: Node, target: Target) -> list[Candidate]:
 
 def _sum_of_taps(task: Task, term: Callable[[Shape, Shape, Dim], Expr]) -> Launch:
     """Each output is the sum of `term(input pixel, tap, channel)` over the taps that reach it."""
-    node, (x, w), axes = task.node, task.node.inputs, _axes(task.node)
+    node, (x, w), axes = task.node, task.node.inputs, phases_of(task.node)
 
     def write(index: Shape) -> Write:
         image, *place, channel = index
         cells, phases = zip(*((at // axis.stride, at % axis.stride) for at, axis in zip(place, axes)))
         terms = []
         for numbers in itertools.product(*(range(max(axis.most, 1)) for axis in axes)):
-            pixel = (image, *map(_Phases.source, axes, phases, cells, numbers))
-            tap = clamped(map(_Phases.tap, axes, phases, numbers), w.shape)
+            pixel = (image, *map(Phases.source, axes, phases, cells, numbers))
+            tap = clamped(map(Phases.tap, axes, phases, numbers), w.shape)
             exists = inside(pixel, x.shape)
             for axis, phase, number in zip(axes, phases, numbers):
                 exists = apply("and", exists, less(number, axis.count(phase)))
@@ -202,9 +202,9 @@ def _sum_of_taps(task: Task, term: Callable[[Shape, Shape, Dim], Expr]) -> Launc
     return each_element(node.shape, write, vectors=divisible(node.shape[-1], 4))
 
 
-def _axes(node: Node) -> list[_Phases]:
+def phases_of(node: Node) -> list[Phases]:
     taps, attrs = map(int, node.inputs[1].shape[:-2]), node.attrs
-    return list(map(_Phases, taps, attrs["strides"], attrs["dilations"], map(int, attrs["before"])))
+    return list(map(Phases, taps, attrs["strides"], attrs["dilations"], map(int, attrs["before"])))
 
 
 def _lookup(position: Dim, table: Sequence[int]) -> Dim:

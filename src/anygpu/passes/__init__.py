@@ -4,6 +4,7 @@ from anygpu.ir import Graph
 from anygpu.operations import Tensor
 from anygpu.passes.deduplicate import deduplicate
 from anygpu.passes.fold import fold_into_weights
+from anygpu.passes.for_draws import restate_for_draws
 from anygpu.passes.halve import halve_weights
 from anygpu.passes.layout import sink_transposes
 from anygpu.passes.lower import lower
@@ -20,4 +21,4 @@ def optimise(graph: Graph[Tensor]) -> Graph[Tensor]:
     return pack_weights(graph)
 
 
-__all__ = ["Cutter", "Region", "halve_weights", "lower", "optimise"]
+__all__ = ["Cutter", "Region", "halve_weights", "lower", "optimise", "restate_for_draws"]

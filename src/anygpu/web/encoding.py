@@ -8,6 +8,7 @@ from anygpu import plan as steps
 from anygpu.compiler import Compiled
 from anygpu.dtypes import Array, saturate, widened
 from anygpu.plan import Guard, Plan, Size
+from anygpu.plan.draws import Host
 from anygpu.version import __version__
 from anygpu.web.subject import Exported
 
@@ -137,6 +138,8 @@ def _step(step: steps.Step) -> dict[str, Any]:
     match step:
         case steps.Dispatch():
             work = {name: value for name, value in vars(step.work).items() if name != "principal"}
+            if isinstance(step, Host):
+                fields |= {"operands": list(map(vars, step.operands)), "result": vars(step.result)}
             return fields | {"sources": step.main_source_first, "work": work}
         case steps.Read():
             return fields | {"guards": [vars(guard) for guard in step.guards]}

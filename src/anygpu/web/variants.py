@@ -7,14 +7,15 @@ the other outcomes, such as that nothing was detected, are traced too.
 import contextlib
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from anygpu import operations as ops
 from anygpu.compiler import Compiled, compile_graph
-from anygpu.dtypes import FLOAT32, INT32, Array, packed, saturate, widened
+from anygpu.compiler.draws import TARGET, compile_draws
+from anygpu.dtypes import INT32, Array, packed, saturate, widened
 from anygpu.engine.tracing import Example, Trace, trace
 from anygpu.errors import AnygpuWarning, Error, UnsupportedError, quoted
 from anygpu.expr import Int, example
@@ -56,9 +57,9 @@ class _Variant:
         return max(words) > 1 and not any(self.serves([*self.outcome[:place], other]) for other in others)
 
 
-def compile_variants(subject: Exported, dynamic: bool, half: bool) -> list[Compiled]:
+def compile_variants(subject: Exported, dynamic: bool, half: bool, backend: str = "webgpu") -> list[Compiled]:
     """The first example's plan comes first."""
-    tracer = _Tracer(subject, half)
+    tracer = _Tracer(subject, half, backend == "webgl")
     variants = [tracer.first(dynamic)]
     _require_general(tracer, variants[0])
     for feeds in subject.examples[1:]:
@@ -70,8 +71,8 @@ def compile_variants(subject: Exported, dynamic: bool, half: bool) -> list[Compi
 
 
 class _Tracer:
-    def __init__(self, subject: Exported, half: bool) -> None:
-        self._subject, self._half = subject, half
+    def __init__(self, subject: Exported, half: bool, draws: bool) -> None:
+        self._subject, self._half, self._draws = subject, half, draws
         self._earlier: list[Shapes] = [{name: x.shape for name, x in feeds.items()} for feeds in subject.examples]
 
     def first(self, dynamic: bool) -> _Variant:
@@ -100,13 +101,19 @@ class _Tracer:
     def variant(self, feeds: Mapping[str, Array] | None = None, outcome: Sequence[list[int]] = ()) -> _Variant:
         source, feeds = self._subject.source, self._subject.examples[0] if feeds is None else feeds
         # JavaScript has no float16 to speak of, and a run leaves its state in 32-bit words.
-        examples = {k: Example(x.shape, x.dtype, x, FLOAT32 if x.dtype.kind == "f" else None) for k, x in feeds.items()}
+        examples = {
+            name: Example(x.shape, x.dtype, x, widened(x.dtype) if self._draws or x.dtype.kind == "f" else None)
+            for name, x in feeds.items()
+        }
         examples |= {name: Example(x.shape, x.dtype, x, widened(x.dtype)) for name, x in source.state.items()}
         observed = [np.array(words, INT32) for words in outcome]
         names = tuple(dict.fromkeys(self._subject.outputs.values()))
         traced = trace(source, examples, names, self._earlier, observed, pinning=False)
-        compiled = compile_graph(_in_words(traced), traced.signature, Target(compiles_slowly=True), half=self._half)
-        _require_whole_ports(compiled)
+        if self._draws:
+            compiled = compile_draws(_in_words(traced, source.state), traced.signature, self._half, source.state)
+        else:
+            compiled = compile_graph(_in_words(traced), traced.signature, Target(compiles_slowly=True), half=self._half)
+        _require_whole_ports(compiled, TARGET if self._draws else Target())
         reads = traced.signature.reads
         words = [[example(word) for word in read.words] for read in reads.values()]
         return _Variant(
@@ -117,11 +124,11 @@ class _Tracer:
         )
 
 
-def _in_words(traced: Trace) -> Graph[ops.Tensor]:
+def _in_words(traced: Trace, flat: Container[str] = ()) -> Graph[ops.Tensor]:
     """Constants and inputs are packed or wide, but every output that the runtime reads has 32-bit elements."""
     outputs = dict(traced.graph.outputs)
     for name, node in outputs.items():
-        if (node.is_constant or node.op == "input") and (isinstance(node.size, Int) or node.size):
+        if (node.is_constant or node.op == "input" or name in flat) and (isinstance(node.size, Int) or node.size):
             if node.is_constant and node.dtype.kind in "iu":
                 value = ops.value_of(node)
                 if not np.array_equal(saturate(value, packed(node.dtype)), value):
@@ -146,12 +153,12 @@ def _fixed_sizes(plan: Plan, shapes: Shapes) -> Iterator[tuple[str, int]]:
     return ((port.name, axis) for port in plan.inputs for axis, size in enumerate(port.shape) if size in fixed)
 
 
-def _require_whole_ports(compiled: Compiled) -> None:
+def _require_whole_ports(compiled: Compiled, target: Target) -> None:
     """Tensors inside the model may be in pieces, but a page's runtime does not cut or join its own."""
     for role, names in (("input", compiled.input_pieces), ("output", compiled.output_pieces)):
         if names:
             raise UnsupportedError(
-                f"{role} {quoted(next(iter(names)))} takes more than the {Target.binding_bytes:,} bytes "
+                f"{role} {quoted(next(iter(names)))} takes more than the {target.binding_bytes:,} bytes "
                 "that browsers promise for one tensor."
             )
 

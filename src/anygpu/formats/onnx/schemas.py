@@ -75,6 +75,6 @@ def schema_of(operator: Operator) -> Schema:
     """For a domain of which ONNX has no specification: what the operator's function takes."""
     spec = inspect.getfullargspec(operator.function)
     least = len(spec.args) - len(spec.defaults or ())
-    optional = [type(None) in get_args(spec.annotations[name]) for name in spec.args]
+    optional = [type(None) in get_args(spec.annotations.get(name)) for name in spec.args]
     counts = {"input": (least, INT32_MAX if spec.varargs else len(spec.args)), "output": (1, INT32_MAX)}
     return Schema(dict.fromkeys(operator.attributes), [], optional, counts)

@@ -1,0 +1,154 @@
+"""Products, windows and reductions, each as loops over the terms of one element. No operand is ever stored."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from anygpu.dtypes import highest, lowest
+from anygpu.expr import Dim, Expr, Shape, apply, as_expr, ceil_div, const, convert, less, product
+from anygpu.ir import Node
+from anygpu.kernels.draws.draw import DrawTask, Reduction, Terms, launch
+from anygpu.kernels.inline import broadcast_index, clamped, inside
+from anygpu.kernels.products import in_quads, window_position
+from anygpu.kernels.transposed import Phases, phases_of
+from anygpu.shader import Launch
+
+# The taps of a filter's row are unrolled up to here, so that neighbouring pixels share what they fetch.
+_WIDEST = 11
+_JOINS = {"sum": "add", "mean": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+
+
+def draw(task: DrawTask, is_heavy: bool) -> tuple[str, Launch]:
+    """A kernel's name, and its shader."""
+    if not is_heavy:
+        return "pointwise", launch(task, None)
+    name, reduction = FAMILIES[task.node.op](task)
+    return name, launch(task, reduction)
+
+
+def _matmul(task: DrawTask) -> tuple[str, Reduction]:
+    a, b = task.node.inputs
+    weights, depth = in_quads(b), a.shape[-1]
+
+    def terms(index: Shape, quad: Dim) -> Terms:
+        *batch, row, column = index
+        return [
+            (
+                _unless(exists, task.load(a, broadcast_index((*batch, row, k), a))),
+                _unless(exists, task.load(weights, broadcast_index((*batch, k, column), weights))),
+            )
+            for k, exists in _lanes(quad, depth)
+        ]
+
+    return "matmul", Reduction(terms, {"k": ceil_div(depth, 4)})
+
+
+def _convolution(task: DrawTask) -> tuple[str, Reduction]:
+    node, (x, w) = task.node, task.node.inputs
+    weights, window = in_quads(w), _Window([int(size) for size in w.shape[:-2]])
+
+    def terms(index: Shape, *counters: Dim) -> Terms:
+        found: Terms = []
+        for tap in window.taps(counters):
+            pixel = (index[0], *window_position(node, index[1:-1], tap))
+            found += _channels(task, weights, pixel, tap, inside(pixel[1:], x.shape[1:]), index[-1], counters[-1])
+        return found
+
+    name = "depthwise" if node.attrs["groups"] > 1 and w.shape[-2] == 1 else "direct"
+    return name, Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], 4)})
+
+
+def _transposed(task: DrawTask) -> tuple[str, Reduction]:
+    """An output pixel visits only the taps of its phase."""
+    (x, w), axes = task.node.inputs, phases_of(task.node)
+    weights, window = in_quads(w), _Window([max(axis.most, 1) for axis in axes])
+
+    def terms(index: Shape, *counters: Dim) -> Terms:
+        cells, phases = zip(*((at // axis.stride, at % axis.stride) for at, axis in zip(index[1:], axes)))
+        found: Terms = []
+        for numbers in window.taps(counters):
+            pixel = (index[0], *map(Phases.source, axes, phases, cells, numbers))
+            tap = clamped(map(Phases.tap, axes, phases, numbers), w.shape)
+            exists = inside((*pixel[1:], *numbers), (*x.shape[1:-1], *map(Phases.count, axes, phases)))
+            found += _channels(task, weights, pixel, tap, exists, index[-1], counters[-1])
+        return found
+
+    return "by phase", Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], 4)})
+
+
+def _channels(task: DrawTask, weights: Node, pixel: Shape, tap: Shape, exists: Expr, output: Dim, quad: Dim) -> Terms:
+    """The terms of four input channels at one tap."""
+    (x, w), groups = task.node.inputs, task.node.attrs["groups"]
+    first = output // (w.shape[-1] // groups) * w.shape[-2] if groups > 1 else 0
+    return [
+        (
+            _unless(apply("and", exists, is_channel), task.load(x, (*pixel, first + channel))),
+            _unless(is_channel, task.load(weights, (*tap, channel, output))),
+        )
+        for channel, is_channel in _lanes(quad, w.shape[-2])
+    ]
+
+
+def _pool(task: DrawTask) -> tuple[str, Reduction]:
+    node, (x,), window = task.node, task.node.inputs, _Window(task.node.attrs["taps"])
+    neutral = _neutral(node)
+
+    def terms(index: Shape, *counters: Dim) -> Terms:
+        pixels = [window_position(node, index[1:-1], tap) for tap in window.taps(counters)]
+        return [(_unless(inside(at, x.shape[1:]), task.load(x, (index[0], *at, index[-1])), neutral),) for at in pixels]
+
+    return "pool", Reduction(terms, window.loops, _JOINS[node.attrs["kind"]], neutral)
+
+
+def _reduce(task: DrawTask) -> tuple[str, Reduction]:
+    node, (x,) = task.node, task.node.inputs
+    *outer, inner = node.attrs["axes"]
+    neutral = _neutral(node)
+
+    def terms(index: Shape, *counters: Dim) -> Terms:
+        found: Terms = []
+        for position, exists in _lanes(counters[-1], x.shape[inner]):
+            places = {**dict(zip(outer, counters)), inner: position}
+            value = task.load(x, [places.get(axis, at) for axis, at in enumerate(index)])
+            found.append((_unless(exists, value, neutral),))
+        return found
+
+    def finish(total: Expr) -> Expr:
+        count = as_expr(product(x.shape[axis] for axis in node.attrs["axes"]))
+        return apply("divide", total, convert(count, "f32")) if node.attrs["kind"] == "mean" else total
+
+    loops = {f"i{axis}": x.shape[axis] for axis in outer} | {"k": ceil_div(x.shape[inner], 4)}
+    return "reduce", Reduction(terms, loops, _JOINS[node.attrs["kind"]], neutral, finish)
+
+
+class _Window:
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._unrolled = sizes[-1] if sizes[-1] <= _WIDEST else 1
+        self.loops = {f"tap{axis}": size for axis, size in enumerate((*sizes[:-1], sizes[-1] // self._unrolled))}
+
+    def taps(self, counters: Sequence[Dim]) -> Iterator[Shape]:
+        *rest, last = itertools.islice(counters, len(self.loops))
+        return ((*rest, last + step) for step in range(self._unrolled))
+
+
+def _lanes(quad: Dim, size: Dim) -> list[tuple[Dim, Expr]]:
+    """The positions in a quad that may lie below `size`, each with the condition that it does."""
+    found = [(4 * quad + lane, less(4 * quad + lane, size)) for lane in range(4)]
+    return [(position, exists) for position, exists in found if exists is not const(False, "bool")]
+
+
+def _unless(exists: Expr, value: Expr, otherwise: float = 0) -> Expr:
+    """Padding may hold NaN, so a factor of zero would not do."""
+    return apply("where", exists, value, const(otherwise, value.kind))
+
+
+def _neutral(node: Node) -> float:
+    return {"prod": 1, "max": lowest(node.dtype), "min": highest(node.dtype)}.get(node.attrs["kind"], 0)
+
+
+FAMILIES: dict[str, Callable[[DrawTask], tuple[str, Reduction]]] = {
+    "matmul": _matmul,
+    "conv": _convolution,
+    "conv_transpose": _transposed,
+    "pool": _pool,
+    "reduce": _reduce,
+}
