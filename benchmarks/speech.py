@@ -24,8 +24,8 @@ PROMPT = [[50258, 50259, 50359, 50363]]
 # "The quick brown fox jumps over the lazy dog", in Piper's phonemes.
 _SENTENCE = [41, 59, 3, 23, 35, 120, 74, 23, 3, 15, 88, 120, 14, 100, 26, 3, 19, 120, 52, 23, 31, 3, 17, 108, 120, 102]
 _SENTENCE += [25, 28, 31, 3, 121, 59, 100, 34, 59, 3, 41, 59, 3, 24, 120, 18, 74, 38, 21, 3, 17, 120, 52, 66, 3]
-_ORT_MODES = {"ort-default": {}, "ort-unchecked": {"validationMode": "disabled", "enableInt64": "1"}}
-_ROUNDS = 5
+_ORT_MODES = {"ort-default": {}, "ort-unchecked": {"validationMode": "disabled"}}
+_ROUNDS = 3
 
 
 def sentence(phonemes: int) -> dict[str, Array]:
