@@ -9,13 +9,13 @@ from pathlib import Path
 
 from environment import announce
 
-_MESA_PACKAGES = ("mesa-vulkan-drivers", "libvulkan1", "libegl1", "libgl1-mesa-dri")
+_MESA_PACKAGES = ("mesa-vulkan-drivers", "libvulkan1", "libegl1", "libgles2", "libgl1-mesa-dri")
 _PROGRAMS = {"node": "nodejs", "npm": "npm", "espeak-ng": "espeak-ng"}
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 _COMMANDS_ELSEWHERE = {
-    "dnf": "sudo dnf install mesa-vulkan-drivers vulkan-loader mesa-libEGL mesa-dri-drivers chromium",
+    "dnf": "sudo dnf install mesa-vulkan-drivers vulkan-loader mesa-libEGL libglvnd-gles mesa-dri-drivers chromium",
     "pacman": "sudo pacman -S vulkan-swrast vulkan-icd-loader mesa chromium",
-    "zypper": "sudo zypper install libvulkan_lvp libvulkan1 Mesa-libEGL1 Mesa-dri chromium",
+    "zypper": "sudo zypper install libvulkan_lvp libvulkan1 Mesa-libEGL1 Mesa-libGLESv2-2 Mesa-dri chromium",
 }
 
 

@@ -1,0 +1,32 @@
+"""The GPU's time for the draws of a WebGL export, through EGL."""
+
+from anygpu.model import read_model
+from benchmarks import egl, gles
+from benchmarks.results import Cell
+from benchmarks.webgl.subjects import Subject, fault
+
+_SECONDS, _MOST_REPLAYS = 0.3, 2000
+
+
+def facts() -> dict[str, str]:
+    with gles.current():
+        renderer, version = gles.renderer()
+        return {
+            "renderer": renderer,
+            "driver": version,
+            "timed by": "timer queries" if gles.has_timers() else "glFinish",
+        }
+
+
+def measure(subject: Subject, quick: bool) -> dict[str, Cell]:
+    source = read_model(subject.model, subject.outputs)
+    feeds = {source.inputs[0].name: subject.case.input()}
+    with egl.exported(source, feeds) as player:
+        results = player.run(feeds)
+        if failure := fault(subject, [results[output.name] for output in source.outputs]):
+            return {"anygpu-egl": Cell(failure=failure)}
+        seconds = player.seconds(1)
+        # The first round lets the GPU raise its clock.
+        for _ in range(0 if quick else 2):
+            seconds = player.seconds(min(int(_SECONDS / seconds) + 1, _MOST_REPLAYS))
+        return {"anygpu-egl": Cell({"seconds": seconds, "draws": len(player.draws)})}
