@@ -132,11 +132,8 @@ class _Printer:
                 return f"unpackHalf2x16({args[0]})[{args[1]}]"
             case "call":
                 return f"{expr.payload}({', '.join(args)})"
-            case "convert" if expr.kind == "bool":
-                source = expr.args[0].kind
-                return f"{args[0]} != {source}(0)" + (f" || is_nan({args[0]})" if source == "f32" else "")
             case "convert":
-                return f"{expr.kind}({args[0]})"
+                return glsl_library.conversion(expr.args[0].kind, expr.kind).format(*args)
         if isinstance(expr, Int):
             return _index(expr, args)
         kind = expr.args[-1].kind
