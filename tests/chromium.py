@@ -1,5 +1,7 @@
 """Compiles shaders in headless Chromium, which refuses much that wgpu lets through."""
 
+import functools
+
 _COMPILE = """async (shaders) => {
     globalThis.device ??= await (await navigator.gpu.requestAdapter()).requestDevice();
     const problems = [];
@@ -13,7 +15,11 @@ _COMPILE = """async (shaders) => {
     return problems;
 }"""
 
-_FLAGS = ["--enable-unsafe-webgpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+_QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
+_FLAGS = ["--enable-unsafe-webgpu", *_QUIET]
+# Without --enable-unsafe-webgpu there is no software adapter. The last two flags give WebGL its timer queries.
+_WEBGL_FLAGS = [*_QUIET, "--disable-features=WebGPUService", "--enable-unsafe-swiftshader"]
+_WEBGL_FLAGS += ["--use-angle=swiftshader", "--enable-webgl-developer-extensions"]
 
 
 class Chromium:
@@ -31,7 +37,14 @@ class Chromium:
         self._page.goto("http://localhost/")
         return self
 
+    @functools.cached_property
+    def without_webgpu(self):
+        """A second browser, which has WebGL 2 only."""
+        return self._playwright.chromium.launch(executable_path=self._program, args=_WEBGL_FLAGS)
+
     def __exit__(self, *error):
+        if "without_webgpu" in vars(self):
+            self.without_webgpu.close()
         self.browser.close()
         self._playwright.stop()
 

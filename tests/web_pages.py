@@ -30,7 +30,9 @@ def arrays(plain):
 
 
 class Site:
-    def __init__(self, folder, browser):
+    def __init__(self, folder, browser, backends=("webgpu",)):
+        """`backends` are what exports get, unless they name their own."""
+        self._backends = backends
         self.folder, self._browser, self._names = folder, browser, itertools.count()
         (folder / "index.html").write_text(_BLANK)
         self._server = server_for(folder, 0)
@@ -44,7 +46,7 @@ class Site:
     def export(self, subject, example, **options):
         name = f"export-{next(self._names)}"
         subject = anygpu.load(subject, device="numpy") if isinstance(subject, bytes) else subject
-        subject.export(self.folder / name, example, **options)
+        subject.export(self.folder / name, example, **{"backends": self._backends, **options})
         return name
 
     def visit(self, path, use):

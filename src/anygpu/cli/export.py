@@ -18,7 +18,8 @@ def export(
     inputs: options.InputsArgument = None,
     fixed: Annotated[bool, typer.Option("--fixed", help="Allow only the example's sizes.")] = False,
     backends: Annotated[
-        list[str] | None, typer.Option("--backend", metavar="NAME", help="The target: webgpu. Can be repeated.")
+        list[str] | None,
+        typer.Option("--backend", metavar="NAME", help="webgpu or webgl. Can be repeated. Default: both."),
     ] = None,
     shapes: options.ShapesOption = None,
     outputs: options.OutputsOption = None,
@@ -45,5 +46,6 @@ def export(
     feeds.print_notes()
     rows = [[x["name"], x["dtype"], shape_text(x["shape"])] for x in written["inputs"]]
     console.print_table(["Input", "Dtype", "Shape"], rows)
-    weights = f"{bytes_text(written['weight_bytes'])} of weights in {counted(written['shards'], 'shard')}"
-    console.say(f"Wrote {quoted(folder)}, with {weights}. Try it with: anygpu serve {quoted(folder)}")
+    for backend, sizes in written["backends"].items():
+        console.say(f"{backend}: {bytes_text(sizes['weight_bytes'])} of weights in {counted(sizes['shards'], 'shard')}")
+    console.say(f"Wrote {quoted(folder)}. Try it with: anygpu serve {quoted(folder)}")

@@ -2,11 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from anygpu.dtypes import format_of
-from anygpu.errors import InputError, UnsupportedError, quoted
+from anygpu.errors import AnygpuWarning, InputError, UnsupportedError, quoted
 from anygpu.version import __version__
 from anygpu.web import encoding, folder
 from anygpu.web.assets import asset
@@ -15,22 +17,29 @@ from anygpu.web.example import example_files
 from anygpu.web.subject import Exported
 from anygpu.web.variants import compile_variants
 
+_BACKENDS = ("webgpu", "webgl")
 _TOLERANCE, _HALF_TOLERANCE = 2e-3, 3e-2
 
 _MODEL = """\
 // Made by anygpu {version}. Bundlers find the files by these literal addresses.
 import {{ open }} from "./runtime.js";
 
-const files = {{
-  plans: [
-{plans}  ],
-  shards: [
-{shards}  ],
-}};
+const backends = {{
+{backends}}};
 
 const startWorker = () => new Worker(new URL("./worker.js", import.meta.url), {{ type: "module" }});
 
-export const load = (options) => open(files, startWorker, options);
+export const load = (options) => open(backends, startWorker, options);
+"""
+
+_BACKEND = """\
+  {name}: {{
+    code: new URL("./runtime-{name}.js", import.meta.url),
+    plans: [
+{plans}    ],
+    shards: [
+{shards}    ],
+  }},
 """
 
 
@@ -41,24 +50,52 @@ def export(
     precision: str | None,
     dynamic: bool,
 ) -> None:
-    wanted = ["webgpu"] if backends is None else [backends] if isinstance(backends, str) else list(backends)
-    if not wanted or not set(wanted) <= {"webgpu", "webgl"}:
-        raise InputError(f'backends must name "webgpu", not {", ".join(map(quoted, wanted)) or "nothing"}.')
-    if "webgl" in wanted:
-        raise UnsupportedError('there is no WebGL target yet. Export with backends=["webgpu"].')
+    wanted = list(_BACKENDS if backends is None else [backends] if isinstance(backends, str) else backends)
+    if not wanted or not set(wanted) <= set(_BACKENDS):
+        given = ", ".join(map(quoted, wanted)) or "nothing"
+        raise InputError(f'backends must name "webgpu", "webgl" or both, not {given}.')
     if precision not in (None, "f32", "f16"):
         raise InputError(f'precision must be "f32" or "f16", not {quoted(precision)}.')
     for name, array in (*subject.shown.items(), *subject.results.items()):
         if format_of(array.dtype) is not None:
             raise UnsupportedError(f"{quoted(name)} is {array.dtype}, which a web page can neither feed nor read.")
     half = subject.half if precision is None else precision == "f16"
-    folder.write(Path(destination), _files(subject, half, dynamic))
+    folder.write(Path(destination), _files(subject, wanted, backends is None, half, dynamic))
 
 
-def _files(subject: Exported, half: bool, dynamic: bool) -> Iterator[tuple[str, bytes]]:
+def _files(
+    subject: Exported, backends: Sequence[str], webgl_is_optional: bool, half: bool, dynamic: bool
+) -> Iterator[tuple[str, bytes]]:
     """Each file comes before those that refer to it."""
-    weights = encoding.Weights()
-    documents = encoding.encode(subject, compile_variants(subject, dynamic, half), weights)
+    models, listed = [], ""
+    for backend in (name for name in _BACKENDS if name in backends):
+        try:
+            variants = compile_variants(subject, dynamic, half, backend=backend)
+        except UnsupportedError as error:
+            if backend != "webgl" or not webgl_is_optional:
+                raise
+            warnings.warn(f"The export has no WebGL target, and needs WebGPU: {error}", AnygpuWarning, stacklevel=5)
+            continue
+        weights = encoding.Weights()
+        documents = [{**document, "backend": backend} for document in encoding.encode(subject, variants, weights)]
+        models.append(documents[0]["model"])
+        listed += yield from _backend_files(backend, documents, weights)
+    yield "runtime.js", asset("runtime.min.js")
+    yield "worker.js", b'import { serve } from "./runtime.js";\n\nserve();\n'
+    yield "model.js", _MODEL.format(version=__version__, backends=listed).encode()
+    yield "model.d.ts", declarations(models[0]).encode()
+    checked, data = example_files(subject, _HALF_TOLERANCE if half or subject.half else _TOLERANCE)
+    yield "example/inputs.bin", data
+    yield "example/expected.json", encoding.compact(checked)
+    yield "example/page.js", asset("demo/page.js")
+    yield "example/page.css", asset("demo/page.css")
+    yield "index.html", asset("demo/index.html")
+
+
+def _backend_files(
+    backend: str, documents: Sequence[dict[str, Any]], weights: encoding.Weights
+) -> Generator[tuple[str, bytes], None, str]:
+    """Returns their entry in model.js."""
     listed = {"plans": "", "shards": ""}
     for kind, pattern, contents in (
         ("shards", "weights-{}.bin", weights.shards()),
@@ -67,15 +104,7 @@ def _files(subject: Exported, half: bool, dynamic: bool) -> Iterator[tuple[str, 
         for content in contents:
             digest = hashlib.sha256(content).hexdigest()[:16]
             name = pattern.format(digest)
-            listed[kind] += f'    [new URL("./{name}", import.meta.url), {len(content)}, "{digest}"],\n'
+            listed[kind] += f'      [new URL("./{name}", import.meta.url), {len(content)}, "{digest}"],\n'
             yield name, content
-    yield "runtime.js", asset("runtime.min.js")
-    yield "worker.js", b'import { serve } from "./runtime.js";\n\nserve();\n'
-    yield "model.js", _MODEL.format(version=__version__, **listed).encode()
-    yield "model.d.ts", declarations(documents[0]["model"]).encode()
-    checked, data = example_files(subject, _HALF_TOLERANCE if half or subject.half else _TOLERANCE)
-    yield "example/inputs.bin", data
-    yield "example/expected.json", encoding.compact(checked)
-    yield "example/page.js", asset("demo/page.js")
-    yield "example/page.css", asset("demo/page.css")
-    yield "index.html", asset("demo/index.html")
+    yield f"runtime-{backend}.js", asset(f"runtime-{backend}.min.js")
+    return _BACKEND.format(name=backend, **listed)

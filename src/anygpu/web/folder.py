@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from anygpu.errors import InputError, quoted
-from anygpu.web.encoding import FORMAT, VERSION
+from anygpu.web.encoding import FORMAT, SHARD_BYTES, VERSION
 
 LIST = "anygpu-export.json"
 
@@ -98,13 +98,20 @@ def _hash(path: Path) -> str | None:
 
 
 def summary(folder: Path) -> dict[str, Any]:
-    """What the export in a folder takes and gives, and the size of its weights."""
+    """What the export in a folder takes and gives, and the size of each backend's weights.
+
+    A page downloads one backend's, so the outer sizes are those of the first, and no sum.
+    """
     names = list(json.loads((folder / LIST).read_bytes())["files"])
-    model = json.loads((folder / next(name for name in names if name.startswith("plan-"))).read_bytes())["model"]
+    plans = (json.loads((folder / name).read_bytes()) for name in names if name.startswith("plan-"))
+    models = {plan.get("backend", "webgpu"): plan["model"] for plan in plans if "model" in plan}
+    sizes = {backend: sum(model["weights"]) for backend, model in models.items()}
+    weights = {backend: {"weight_bytes": size, "shards": -(-size // SHARD_BYTES)} for backend, size in sizes.items()}
+    first = next(iter(models))
     return {
-        "inputs": model["inputs"],
-        "outputs": [{key: output[key] for key in ("name", "dtype", "shape")} for output in model["outputs"]],
-        "weight_bytes": sum(model["weights"]),
-        "shards": sum(name.startswith("weights-") for name in names),
+        "inputs": models[first]["inputs"],
+        "outputs": [{key: output[key] for key in ("name", "dtype", "shape")} for output in models[first]["outputs"]],
+        **weights[first],
+        "backends": weights,
         "files": names,
     }

@@ -1,4 +1,5 @@
-// Runs the exported example, checks it against the stored result, and shows the profile. Add ?worker for a worker.
+// Runs the exported example, checks it against the stored result, and shows the profile.
+// Add ?worker for a worker, and ?backend=webgl or ?backend=webgpu to choose.
 
 /** @type {Record<string, any>} */
 const ARRAYS = { float32: Float32Array, int32: Int32Array, uint32: Uint32Array, int8: Int8Array, uint8: Uint8Array };
@@ -51,9 +52,10 @@ async function demonstrate() {
   status.textContent = "Loading…";
   bar.hidden = false;
   const { load } = await import(new URL("../model.js", import.meta.url).href);
-  const worker = new URLSearchParams(location.search).has("worker");
+  const query = new URLSearchParams(location.search);
+  const [worker, backend] = [query.has("worker"), query.get("backend") ?? undefined];
   const [model, expected, bytes] = await Promise.all([
-    load({ worker, onProgress: (/** @type {any} */ progress) => (bar.value = progress.fraction) }),
+    load({ worker, backend, onProgress: (/** @type {any} */ progress) => (bar.value = progress.fraction) }),
     fetched("expected.json").then((response) => response.json()),
     fetched("inputs.bin").then((response) => response.arrayBuffer()),
   ]);

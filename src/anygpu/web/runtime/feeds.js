@@ -2,10 +2,11 @@
 
 /** @import { Description, Feed } from "./formats.js" */
 
-import { USAGE } from "./device.js";
 import { inputError, quoted, shapeText } from "./errors.js";
 import { isPicture, pictureFeed } from "./pictures.js";
 import { countOf } from "./sizes.js";
+
+const COPY_SRC = 4;
 
 /** @type {Record<string, any>} */
 const INTEGER_ARRAYS = {
@@ -92,7 +93,7 @@ function checkedFeed(info, value) {
     );
   }
   if (!onGpu) return { shape, data: converted(subject, info.dtype, data) };
-  if (!(data.usage & USAGE.source) || data.size % 4 || data.mapState !== "unmapped") {
+  if (!(data.usage & COPY_SRC) || data.size % 4 || data.mapState !== "unmapped") {
     throw inputError(`${subject} is a GPUBuffer, which must have COPY_SRC usage, hold whole words, and be unmapped.`);
   }
   if (value.release && (arrayFor(value.dtype) !== Kind || Kind.BYTES_PER_ELEMENT < 4)) {

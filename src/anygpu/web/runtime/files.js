@@ -36,8 +36,10 @@ export async function download([address, size, hash], signal, arrived = () => {}
   } catch (error) {
     throw modelError(`${name} could not be fetched: ${reasonOf(error)}`);
   }
-  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", bytes), 0, hash.length / 2);
-  if (length !== size || Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("") !== hash) {
+  // Pages on plain http, where WebGL still runs, have no digests. There only the length is checked.
+  const digest = await globalThis.crypto?.subtle?.digest("SHA-256", bytes);
+  const digits = digest && Array.from(new Uint8Array(digest), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  if (length !== size || (digits && !digits.startsWith(hash))) {
     const how = length === size ? "its content has changed" : `it has ${length} bytes, not ${size}`;
     throw modelError(`${name} is damaged, or the server sent something else: ${how}.`);
   }

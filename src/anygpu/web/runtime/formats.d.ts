@@ -1,13 +1,19 @@
 // Version 1 of an export's files, and the runtime's own records, for the type checker.
 
 import type { Picture } from "./interface.js";
+import type { Player } from "./player.js";
 
 /** An address, a length, and the start of the content's SHA-256. */
 export type FileEntry = [URL | string, number, string];
 export interface Files {
+  /** The backend's module. */
+  code: URL | string;
   plans: FileEntry[];
   shards: FileEntry[];
 }
+
+/** The files of each backend that was exported. */
+export type Exported = Record<string, Files>;
 
 export type Size = number | string | [string, ...Size[]];
 export type Symbols = Record<string, number>;
@@ -24,6 +30,11 @@ export interface Port {
   stored: string;
   shape: Size[];
   buffer: number | null;
+  /**
+   * On WebGL: outer, rows and columns. In a texture of L layers, element (o, r, c) is in layer r % L, at word
+   * (o * ceil(rows / L) + floor(r / L)) * roundUp(columns, 4) + c.
+   */
+  folded: Size[];
 }
 
 export interface Dispatch {
@@ -54,8 +65,26 @@ export interface Read {
   source: string;
 }
 
+/** On WebGL: a primitive that runs in JavaScript. */
+export interface Host extends Pick<Dispatch, "kernel" | "sources" | "work"> {
+  op: "host";
+  operands: Port[];
+  result: Port;
+  settings: any;
+}
+
+/** On WebGL: the buffer's first word is an index that was out of range, or else the least int32. */
+export interface Check {
+  op: "check";
+  reads: number[];
+  sources: string[];
+  size: Size;
+}
+
 export type Step =
   | Dispatch
+  | Host
+  | Check
   | Read
   | { op: "copy"; source: number; destination: number; bytes: Size }
   | { op: "if"; condition: number; then: Step[]; otherwise: Step[]; source: string }
@@ -77,14 +106,17 @@ export interface Description {
 export interface Plan {
   format: string;
   version: number;
+  backend: string;
   /** In the first plan only. */
   model: Description;
   inputs: Port[];
   outputs: Port[];
   guards: Guard[];
   checks: { source: string; size: Size }[];
+  /** On WebGL each is an RGBA32UI array texture, and `bytes` are those of one layer. */
   buffers: (
-    { role: "weight"; weight: number } | { role: "input" | "activation" | "status"; name: string; bytes: Size }
+    | { role: "weight"; weight: number }
+    | { role: "input" | "activation" | "status"; name: string; bytes: Size; width: number; layers?: number }
   )[];
   steps: Step[];
   shaders: string[];
@@ -92,7 +124,7 @@ export interface Plan {
 
 export interface Drawing {
   image: Picture | Promise<ImageBitmap>;
-  /** The picture shader's parameters. */
+  /** Four scales and four shifts as floats. Then width, height, channels, planar, bgr, kind and words as integers. */
   settings: ArrayBuffer;
   words: number;
 }
@@ -112,3 +144,59 @@ export type Command =
 
 /** Each phase, with the time at which it began. */
 export type Marks = [string, number][];
+
+/** A backend's own record of a step that ran, from which a profile runs it again. */
+export type Played = any;
+
+export interface Run {
+  symbols: Symbols;
+  marks: Marks;
+  /** The outputs that stay on the GPU. */
+  kept: string[];
+  /** Leaves the state as it is. */
+  rehearsing: boolean;
+  /** Those that are not submitted yet. */
+  commands: Command[];
+  played: Played[];
+  /** Each rejects if some of the run's work was refused. */
+  checks: Promise<void>[];
+  /** The sizes that were read back. */
+  observed: Int32Array[];
+}
+
+export interface Replayer extends Player {
+  compileShader(step: Dispatch): Promise<void>;
+  /** Submits a run. It gives the promise of the results, or else why the plan does not hold for what it read back. */
+  run(
+    feeds: Map<string, Feed>,
+    run: Run,
+    outputs: Description["outputs"],
+  ): Promise<{ refusal: string; results?: Promise<Record<string, any>> }>;
+}
+
+/** One model's use of WebGPU or of WebGL. It makes nothing on the device before `player` is called. */
+export interface Backend {
+  name: string;
+  device: GPUDevice | null;
+  /** Why nothing more can run. */
+  end: { error: Error | null };
+  state: { name: string; shape: number[] }[];
+  /** What `timeGroups` measures with. */
+  timer: string;
+  adapter(): { name: string; backend: string; isFallback?: boolean };
+  player(plan: Plan): Replayer;
+  allocateWeights(model: Description): Promise<void> | void;
+  /** Each part has a weight's number, an offset into it, and bytes. */
+  writeWeights(parts: [number, number, Uint8Array<ArrayBuffer>][]): Promise<void> | void;
+  /** Sets the state, and fails if any part of loading did. */
+  start(): Promise<void>;
+  reset(): void;
+  /** Throws if a run asks for what this backend does not have. */
+  admit?(feeds: Map<string, Feed>, kept: string[]): void;
+  /** A copy of a caller's buffer, until `giveBack`. */
+  snapshot?(buffer: GPUBuffer, checks: Promise<void>[]): GPUBuffer;
+  giveBack?(buffer: GPUBuffer): void;
+  /** Milliseconds for each. */
+  timeGroups(groups: Played[][]): Promise<number[]>;
+  dispose(): void;
+}

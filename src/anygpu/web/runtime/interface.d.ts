@@ -58,10 +58,11 @@ export interface Progress {
 }
 
 export interface LoadOptions {
+  /** Default: WebGPU where there is an adapter, and WebGL 2 otherwise. */
   backend?: "webgpu" | "webgl";
   /** Run in a Web Worker. */
   worker?: boolean;
-  /** A GPUDevice of your own. Default: one that all models share. */
+  /** A GPUDevice of your own. Default: one that all models share. It implies WebGPU, as `gpu` does. */
   device?: object;
   /** Takes the place of `navigator.gpu`, as under Node. */
   gpu?: object;
@@ -102,7 +103,7 @@ export interface Model<Inputs, Outputs> {
   readonly title: string;
   readonly inputs: TensorInfo[];
   readonly outputs: TensorInfo[];
-  /** The GPUDevice, or null in a worker. */
+  /** The GPUDevice, or null in a worker and on WebGL. */
   readonly device: any;
   /** Calls may overlap, and run in their order. The inputs may be changed as soon as this returns. */
   run(inputs: Inputs): Promise<Outputs>;

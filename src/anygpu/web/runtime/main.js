@@ -1,32 +1,30 @@
 // The entry points: `open` loads a model here or in a worker, and `serve` is that worker's side.
 
-/** @import { Files } from "./formats.js" */
+/** @import { Exported } from "./formats.js" */
 /** @import { LoadOptions } from "./interface.js" */
 
-import { deviceError, disposedError, inputError, modelError, quoted, reasonOf } from "./errors.js";
-import { isGpuBuffer } from "./feeds.js";
-import { loadHere } from "./load.js";
-import { isPicture } from "./pictures.js";
+import { loadHere } from "./choice.js";
+import { deviceError, disposedError, inputError, quoted, reasonOf } from "./errors.js";
+import { Remote } from "./remote.js";
 
 /**
- * @param {Files} files
+ * @param {Exported} exported
  * @param {() => Worker} startWorker
  * @param {LoadOptions} [options]
  */
-export async function open(files, startWorker, options = {}) {
-  const { backend = "webgpu", worker, device, gpu, onProgress, ...unknown } = options;
+export async function open(exported, startWorker, options = {}) {
+  const { backend, worker, device, gpu, onProgress, ...unknown } = options;
   const [stray] = Object.keys(unknown);
   if (stray)
     throw inputError(`load has no option ${quoted(stray)}. It takes backend, worker, device, gpu and onProgress.`);
-  if (backend !== "webgpu") throw inputError(`this export has no backend ${quoted(backend)}. It has "webgpu".`);
-  if (!worker) return loadHere(files, options);
+  if (!worker) return loadHere(exported, options);
   if (device || gpu) throw inputError("a device cannot be passed to a worker.");
   if (!globalThis.Worker) throw deviceError("there are no Web Workers here. Load the model without worker: true.");
   const remote = new Remote(startWorker, onProgress);
   try {
-    const addresses = (/** @type {Files["plans"]} */ list) => list.map(([url, ...rest]) => [String(url), ...rest]);
+    // A URL cannot be sent, but JSON turns it into text.
     return {
-      ...(await remote.call("load", { plans: addresses(files.plans), shards: addresses(files.shards) })),
+      ...(await remote.call("load", JSON.stringify(exported), { backend })),
       device: null,
       run: remote.send.bind(remote, "run"),
       profile: remote.send.bind(remote, "profile"),
@@ -39,102 +37,13 @@ export async function open(files, startWorker, options = {}) {
   }
 }
 
-class Remote {
-  /** @type {Map<number, {accept: (value: any) => void, reject: (error: Error) => void}>} */
-  #pending = new Map();
-  #calls = 0;
-  /** @type {Error | undefined} */
-  #end;
-  /** @type {Promise<unknown> | undefined} While pictures are being captured, later calls wait behind them. */
-  #capturing;
-
-  /**
-   * @param {() => Worker} startWorker
-   * @param {LoadOptions["onProgress"]} onProgress
-   */
-  constructor(startWorker, onProgress) {
-    const failure = (/** @type {string} */ reason) => modelError(`the worker's script, worker.js, failed: ${reason}`);
-    try {
-      this.worker = startWorker();
-    } catch (error) {
-      throw failure(reasonOf(error));
-    }
-    this.worker.onerror = ({ message }) =>
-      this.close(failure(message ?? "it is missing, or the page's policy forbids it."));
-    this.worker.onmessage = ({ data: { id, result, error, progress } }) => {
-      if (progress) return onProgress?.(progress);
-      const call = this.#pending.get(id);
-      this.#pending.delete(id);
-      return error ? call?.reject(Object.assign(new Error(), error)) : call?.accept(result);
-    };
-  }
-
-  /**
-   * @param {string} method
-   * @param {unknown} given
-   * @param {unknown} [options]
-   * @param {Transferable[]} [transfer]
-   * @returns {Promise<any>}
-   */
-  call(method, given, options, transfer = []) {
-    return new Promise((accept, reject) => {
-      if (this.#end) throw this.#end;
-      try {
-        this.worker.postMessage({ id: ++this.#calls, method, given, options }, transfer);
-      } catch (error) {
-        throw inputError(`the inputs cannot be sent to the worker: ${reasonOf(error)}`);
-      }
-      this.#pending.set(this.#calls, { accept, reject });
-    });
-  }
-
-  /**
-   * A canvas or a video cannot be sent, so each picture goes as a bitmap.
-   * @param {string} method
-   * @param {any} given
-   * @param {any} [options]
-   */
-  async send(method, given, options) {
-    const entries = ArrayBuffer.isView(given) ? [] : Object.entries(given ?? {});
-    if (options?.keep || entries.some(([, value]) => isGpuBuffer(value?.data ?? value))) {
-      throw inputError("a GPUBuffer cannot pass between a page and a worker. Load the model without worker: true.");
-    }
-    const pictures = entries.filter(([, value]) => isPicture(value?.image ?? value));
-    if (!pictures.length && !this.#capturing) return this.call(method, given, options);
-    const others = structuredClone(entries.filter((entry) => !pictures.includes(entry)));
-    const captures = pictures.map(async ([name, value]) => {
-      const image = await createImageBitmap(value.image ?? value, { premultiplyAlpha: "none" }).catch((error) => {
-        throw inputError(`the picture for input ${quoted(name)} cannot be read: ${reasonOf(error)}`);
-      });
-      return /** @type {const} */ ([name, { ...(value.image && value), image }]);
-    });
-    const sent = Promise.allSettled([this.#capturing, ...captures]).then(async () => {
-      const captured = await Promise.all(captures);
-      const bitmaps = captured.map(([, { image }]) => image);
-      return [this.call(method, Object.fromEntries([...others, ...captured]), options, bitmaps)];
-    });
-    const done = () => this.#capturing === turn && (this.#capturing = undefined);
-    /** @type {Promise<unknown>} */
-    const turn = (this.#capturing = sent.then(done, done));
-    return (await sent)[0];
-  }
-
-  /** @param {Error} error */
-  close(error) {
-    this.#end ??= error;
-    this.worker.terminate();
-    for (const { reject } of this.#pending.values()) reject(this.#end);
-    this.#pending.clear();
-  }
-}
-
 export function serve() {
   /** @type {any} */
   let model;
   globalThis.onmessage = async ({ data: { id, method, given, options } }) => {
     try {
       if (method === "load") {
-        model = await loadHere(given, { onProgress: (progress) => postMessage({ progress }) });
+        model = await loadHere(JSON.parse(given), { ...options, onProgress: (progress) => postMessage({ progress }) });
         const { backend, title, inputs, outputs } = model;
         postMessage({ id, result: { backend, title, inputs, outputs } });
       } else {
@@ -145,7 +54,8 @@ export function serve() {
     } catch (error) {
       postMessage({ id, error: { name: /** @type {Error} */ (error).name, message: reasonOf(error) } });
     } finally {
-      for (const value of Object.values(ArrayBuffer.isView(given) ? {} : (given ?? {}))) value?.image?.close?.();
+      for (const value of Object.values(ArrayBuffer.isView(given) || method === "load" ? {} : (given ?? {})))
+        value?.image?.close?.();
     }
   };
 }

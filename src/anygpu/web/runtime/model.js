@@ -1,14 +1,11 @@
 // A loaded model, which queues its runs and finds the plan for each.
 
-/** @import { Feed, Files, Marks, Plan } from "./formats.js" */
-/** @import { Run } from "./player.js" */
+/** @import { Backend, Feed, Files, Marks, Plan, Replayer, Run } from "./formats.js" */
 
-import { USAGE } from "./device.js";
 import { inputError, quoted, reasonOf } from "./errors.js";
 import { checkedFeeds, detach } from "./feeds.js";
 import { downloadPlan } from "./files.js";
-import { collectOutputs } from "./outputs.js";
-import { Player, mark } from "./player.js";
+import { mark } from "./player.js";
 import { account, profileKernels, profileRuns } from "./profile.js";
 import { countOf, resolve } from "./sizes.js";
 
@@ -16,14 +13,12 @@ import { countOf, resolve } from "./sizes.js";
 const MOST_IN_FLIGHT = 4;
 
 export class LocalModel {
-  backend = "webgpu";
   #gpu;
   #model;
   #players;
   #otherPlans;
   /** @type {Promise<void> | undefined} */
   #fetchingOthers;
-  #state;
   #loading;
   /** @type {Marks | undefined} */
   #firstRun;
@@ -35,24 +30,22 @@ export class LocalModel {
 
   /**
    * @param {Files} files
-   * @param {Player} player
+   * @param {Backend} gpu
+   * @param {Replayer} player
    * @param {Marks} loading
    */
-  constructor(files, player, loading) {
-    const { gpu, plan, weights } = player;
+  constructor(files, gpu, player, loading) {
+    const { plan } = player;
     this.#gpu = gpu;
     this.#model = plan.model;
     this.#players = [player];
     this.#otherPlans = files.plans.slice(1);
     this.#loading = loading;
-    this.#state = plan.model.state.map(({ name, shape, weight }) => {
-      return { name, shape, first: weights[weight], buffer: gpu.allocate(weights[weight].size) };
-    });
+    this.backend = gpu.name;
     this.device = gpu.device;
     this.title = plan.model.title;
     this.inputs = structuredClone(plan.model.inputs);
     this.outputs = plan.model.outputs.map(({ name, dtype, shape }) => ({ name, dtype, shape: [...shape] }));
-    this.reset();
   }
 
   /**
@@ -87,7 +80,7 @@ export class LocalModel {
     /** @param {string} role */
     const bytesOf = (role) =>
       player.plan.buffers.reduce(
-        (sum, x) => sum + ("bytes" in x && x.role === role ? resolve(x.bytes, run.symbols) : 0),
+        (sum, x) => sum + ("bytes" in x && x.role === role ? resolve(x.bytes, run.symbols) * (x.layers ?? 1) : 0),
         0,
       );
     const sizes = Object.entries(outputs).map(([name, { dtype, shape }]) => ({
@@ -98,7 +91,7 @@ export class LocalModel {
     }));
     return {
       ...profileRuns(
-        this.device,
+        this.#gpu,
         steady.map(({ marks }) => marks),
       ),
       ...kernels,
@@ -119,9 +112,8 @@ export class LocalModel {
   }
 
   reset() {
-    const copies = this.#state.map(({ first, buffer }) => ({ from: first, to: buffer, offset: 0, size: first.size }));
     // If the device has failed, the next run says so.
-    if (copies.length) this.#inTurn(async () => void this.#gpu.submit([copies])).catch(() => {});
+    if (this.#gpu.state.length) this.#inTurn(async () => this.#gpu.reset()).catch(() => {});
   }
 
   dispose() {
@@ -157,6 +149,7 @@ export class LocalModel {
       throw inputError(`the model has no output ${quoted(unknown)}. Its outputs are ${names.map(quoted).join(", ")}.`);
     }
     const feeds = checkedFeeds(this.#model, given);
+    gpu.admit?.(feeds, kept);
     const [first] = this.#players;
     /** @type {GPUBuffer[]} */
     const copies = [];
@@ -166,9 +159,7 @@ export class LocalModel {
       this.#otherPlans.length && (first.waits || typeof first.bind(this.#withState(feeds), this.#model) === "string");
     if (this.#waiting || this.#inFlight.size >= MOST_IN_FLIGHT || mayChangePlan) {
       detach(feeds, (from) => {
-        const to = gpu.borrow(from.size, USAGE.storage);
-        checks.push(gpu.checked(() => gpu.submit([[{ from, to, offset: 0, size: from.size }]])));
-        checks[checks.length - 1].catch(() => {});
+        const to = gpu.snapshot?.(from, checks) ?? from;
         copies.push(to);
         return to;
       });
@@ -187,7 +178,7 @@ export class LocalModel {
         }
         return await this.#submit(this.#withState(feeds), kept, rehearsing, marks, checks);
       } finally {
-        copies.forEach((copy) => gpu.giveBack(copy));
+        copies.forEach((copy) => gpu.giveBack?.(copy));
         bitmaps.forEach((bitmap) => bitmap.close());
       }
     });
@@ -199,7 +190,7 @@ export class LocalModel {
 
   /** @param {Map<string, Feed>} feeds */
   #withState(feeds) {
-    return new Map([...feeds, ...this.#state.map((state) => /** @type {[string, Feed]} */ ([state.name, state]))]);
+    return new Map([...feeds, ...this.#gpu.state.map((state) => /** @type {[string, Feed]} */ ([state.name, state]))]);
   }
 
   /**
@@ -232,9 +223,8 @@ export class LocalModel {
         await player.compile();
       }
       /** @type {Run} */
-      const run = { symbols, marks, commands: [], played: [], checks, observed: [] };
-      const finish = () => collectOutputs(player, run, this.#model.outputs, kept, rehearsing ? [] : this.#state);
-      const { refusal, results } = await player.run(feeds, run, finish);
+      const run = { symbols, marks, kept, rehearsing, commands: [], played: [], checks, observed: [] };
+      const { refusal, results } = await player.run(feeds, run, this.#model.outputs);
       if (!results) {
         [observed, problem] = [run.observed, refusal];
         continue;
@@ -250,9 +240,8 @@ export class LocalModel {
   }
 
   async #fetchOthers() {
-    const [{ weights }] = this.#players;
     /** @type {Plan[]} */
     const plans = await Promise.all(this.#otherPlans.map((file) => downloadPlan(file)));
-    this.#players.push(...plans.map((plan) => new Player(this.#gpu, plan, weights)));
+    this.#players.push(...plans.map((plan) => this.#gpu.player(plan)));
   }
 }

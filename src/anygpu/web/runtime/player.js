@@ -1,29 +1,11 @@
-// Replays one plan: one submission a run, and one more for each value that it reads back.
+// What replaying a plan takes on every backend: compiling it, and knowing which inputs it holds for.
 
-/** @import { Command, Dispatch, Feed, Marks, Plan, Step, Symbols } from "./formats.js" */
-/** @import { Gpu } from "./device.js" */
+/** @import { Dispatch, Feed, Marks, Plan, Step, Symbols } from "./formats.js" */
 
-import { USAGE } from "./device.js";
-import { inputError, quoted, shapeText } from "./errors.js";
-import { Painter } from "./pictures.js";
-import { accepts, brokenGuard, countOf, resolve, roundedUp, unify } from "./sizes.js";
+import { quoted, shapeText } from "./errors.js";
+import { accepts, brokenGuard, unify } from "./sizes.js";
 
 export const READ_BACK = "read-back for ";
-const GRID_WIDTH = 32768;
-const UNIFORM_WORDS = 64;
-
-/**
- * @typedef {object} Run
- * @property {Symbols} symbols
- * @property {Marks} marks
- * @property {Command[]} commands Those that are not submitted yet.
- * @property {Command[]} played The plan's own, for profiles.
- * @property {Promise<void>[]} checks Each rejects if some of the run's work was refused.
- * @property {Int32Array[]} observed The sizes that were read back.
- */
-
-/** @param {number} workgroups */
-const gridOf = (workgroups) => ({ x: Math.min(workgroups, GRID_WIDTH), y: Math.ceil(workgroups / GRID_WIDTH) });
 
 /**
  * @param {Step[]} steps
@@ -41,49 +23,36 @@ export const dispatchesIn = (steps) =>
  */
 export const mark = (marks, phase) => marks.push([phase, performance.now()]);
 
+/**
+ * Why a plan does not hold for what a node read back.
+ * @param {string} source
+ * @param {ArrayLike<number>} words
+ */
+export const refusalOf = (source, words) =>
+  `node ${quoted(source)} got ${shapeText(Array.from(words))} from these inputs, ` +
+  "which lies outside the exported range. Export again with them among the examples.";
+
+/** A backend's subclass adds the other members of `Replayer`. */
 export class Player {
-  /** @type {GPUBuffer[]} */
-  #buffers = [];
-  /** @type {Map<Dispatch, {buffers: GPUBuffer[], group: GPUBindGroup}>} */
-  #groups = new Map();
-  /** @type {Map<string, GPUBindGroupLayout>} */
-  #layouts = new Map();
-  /** @type {GPUComputePipeline[]} */
-  #pipelines = [];
-  /** @type {Map<string, Painter>} */
-  #painters = new Map();
-  /** @type {GPUBuffer | undefined} */
-  #uniform;
-  #published = "";
-  /** Each list of symbols that a step takes has a slice of one uniform buffer. */
-  #slices;
   /** @type {Promise<void> | undefined} */
-  #compiling;
+  compiling;
   isCompiled = false;
 
-  /**
-   * @param {Gpu} gpu
-   * @param {Plan} plan
-   * @param {GPUBuffer[]} weights
-   */
-  constructor(gpu, plan, weights) {
-    this.gpu = gpu;
+  /** @param {Plan} plan */
+  constructor(plan) {
     this.plan = plan;
-    this.weights = weights;
-    this.waits = plan.steps.some((step) => step.op !== "dispatch" && step.op !== "copy");
-    this.#slices = [...new Set(dispatchesIn(plan.steps).map((step) => step.symbols.join()))].filter(Boolean);
+    this.waits = plan.steps.some((step) => !["dispatch", "copy", "check"].includes(step.op));
   }
 
-  /** @param {() => void} [compiled] Is called for each shader. */
+  /**
+   * @this {import("./formats.js").Replayer}
+   * @param {() => void} [compiled] Is called for each shader.
+   * @returns {Promise<void>}
+   */
   compile(compiled) {
-    const { gpu, plan } = this;
-    const users = new Map(dispatchesIn(plan.steps).map((step) => [step.shader, step]));
-    return (this.#compiling ??= Promise.all(
-      Array.from(users, async ([shader, step]) => {
-        const layout = () => gpu.device.createPipelineLayout({ bindGroupLayouts: [this.#layout(step)] });
-        this.#pipelines[shader] = await gpu.pipeline(plan.shaders[shader], layout);
-        compiled?.();
-      }),
+    const users = new Map(dispatchesIn(this.plan.steps).map((step) => [step.shader, step]));
+    return (this.compiling ??= Promise.all(
+      Array.from(users.values(), (step) => this.compileShader(step).then(compiled)),
     ).then(() => void (this.isCompiled = true)));
   }
 
@@ -119,208 +88,5 @@ export class Player {
   expects(observed, { ...symbols }) {
     const reads = this.plan.steps.filter((step) => step.op === "read");
     return observed.every((words, i) => !reads[i] || accepts(reads[i], words, symbols));
-  }
-
-  /**
-   * Buffers only grow, and are bound again only then.
-   * @param {number} number
-   * @param {Symbols} symbols
-   */
-  buffer(number, symbols) {
-    const { gpu } = this;
-    const described = this.plan.buffers[number];
-    if (described.role === "weight") return this.weights[described.weight];
-    const needed = resolve(described.bytes, symbols);
-    const present = this.#buffers[number];
-    if (present?.size >= needed) return present;
-    const limit = Math.min(
-      gpu.device.limits.maxStorageBufferBindingSize,
-      gpu.device.limits.maxBufferSize,
-      2 ** 31 - 16,
-    );
-    if (needed > limit) {
-      throw inputError(
-        `the inputs are too large: ${described.name} takes ${needed} bytes, and this device binds ${limit}.`,
-      );
-    }
-    gpu.free(present);
-    const size = Math.max(needed, Math.floor(Math.min(1.5 * (present?.size ?? 0), limit) / 16) * 16);
-    return (this.#buffers[number] = gpu.allocate(size));
-  }
-
-  /**
-   * Submits a run. It gives the promise of the results, or else why the plan does not hold for what it read back.
-   * @param {Map<string, Feed>} feeds
-   * @param {Run} run
-   * @param {() => [GPUBuffer, (bytes: ArrayBuffer) => Record<string, any>]} finish Adds the copies of the results.
-   */
-  async run(feeds, run, finish) {
-    const { gpu } = this;
-    const { marks, checks } = run;
-    const steps = this.#play(this.plan.steps, run);
-    /** @type {Int32Array | undefined} */
-    let words;
-    let source = "";
-    for (;;) {
-      const [stop, work] = gpu.checkedValue(() => {
-        if (!words) {
-          mark(marks, "upload");
-          this.#upload(feeds, run);
-        }
-        mark(marks, "recording");
-        const { done, value } = steps.next(/** @type {Int32Array} */ (words));
-        if (done && !value) return null;
-        const [staging, read] = done ? finish() : this.#readBack(value.buffer, 4 * value.words, run);
-        this.#submit(run);
-        return { staging, read, step: done ? null : value.step };
-      });
-      const allWork = Promise.all([work, ...checks]);
-      if (!stop) {
-        await allWork;
-        const got = `node ${quoted(source)} got ${shapeText(Array.from(words ?? []))} from these inputs`;
-        return { refusal: `${got}, which lies outside the exported range. Export again with them among the examples.` };
-      }
-      mark(marks, stop.step ? READ_BACK + quoted((source = stop.step.source)) : "waiting for the GPU");
-      const collected = gpu.collect(stop.staging, allWork, /** @type {(bytes: ArrayBuffer) => any} */ (stop.read));
-      if (!stop.step) return { refusal: "", results: collected };
-      words = /** @type {Int32Array} */ (await collected);
-      if (stop.step.op === "read") run.observed.push(words);
-    }
-  }
-
-  /**
-   * @param {GPUBuffer} from
-   * @param {number} size
-   * @param {Run} run
-   * @returns {[GPUBuffer, (bytes: ArrayBuffer) => Int32Array]}
-   */
-  #readBack(from, size, run) {
-    const to = this.gpu.borrow(size, USAGE.read);
-    run.commands.push({ from, to, offset: 0, size });
-    return [to, (bytes) => new Int32Array(bytes.slice(0, size))];
-  }
-
-  /**
-   * @param {Map<string, Feed>} feeds
-   * @param {Run} run
-   */
-  #upload(feeds, { symbols, commands }) {
-    const { queue } = this.gpu.device;
-    for (const port of this.plan.inputs) {
-      if (port.buffer === null) continue;
-      const { shape, data, buffer, drawing } = /** @type {Feed} */ (feeds.get(port.name));
-      const to = this.buffer(port.buffer, symbols);
-      if (data) {
-        const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
-        const whole = bytes.length - (bytes.length % 4);
-        queue.writeBuffer(to, 0, data.buffer, data.byteOffset, whole);
-        if (whole < bytes.length)
-          queue.writeBuffer(
-            to,
-            whole,
-            Uint8Array.from([0, 1, 2, 3], (i) => bytes[whole + i]),
-          );
-      } else if (buffer) {
-        const width = port.stored.endsWith("8") ? 1 : port.stored.endsWith("16") ? 2 : 4;
-        commands.push({ from: buffer, to, offset: 0, size: roundedUp(countOf(shape) * width, 4) });
-      } else if (drawing) {
-        if (!this.#painters.has(port.name)) this.#painters.set(port.name, new Painter(this.gpu));
-        const { workgroups, ...bound } = /** @type {Painter} */ (this.#painters.get(port.name)).draw(drawing, to);
-        commands.push({ step: /** @type {any} */ (port), ...bound, ...gridOf(workgroups) });
-      }
-    }
-    if (this.plan.checks.length) queue.writeBuffer(this.status(), 0, new Int32Array(2 * this.plan.checks.length));
-  }
-
-  /** Where kernels report an index that is out of range. */
-  status() {
-    return this.buffer(
-      this.plan.buffers.findIndex(({ role }) => role === "status"),
-      {},
-    );
-  }
-
-  /**
-   * Adds the steps' commands. It yields each buffer of which it needs words, and is given those.
-   * Returns false if a value is one that the plan does not hold for.
-   * @param {Step[]} steps
-   * @param {Run} run
-   * @returns {Generator<{buffer: GPUBuffer, words: number, step: Step & {source: string}}, boolean, Int32Array>}
-   */
-  *#play(steps, run) {
-    const { symbols } = run;
-    for (const step of steps) {
-      if (step.op === "dispatch" || step.op === "copy") {
-        const command =
-          step.op === "dispatch"
-            ? this.#call(step, symbols)
-            : {
-                from: this.buffer(step.source, symbols),
-                to: this.buffer(step.destination, symbols),
-                offset: 0,
-                size: resolve(step.bytes, symbols),
-              };
-        run.commands.push(command);
-        run.played.push(command);
-      } else if (step.op === "read") {
-        const words = yield { buffer: this.buffer(step.buffer, symbols), words: step.expected.length, step };
-        if (!accepts(step, words, symbols)) return false;
-      } else {
-        const condition = { buffer: this.buffer(step.condition, symbols), words: 1, step };
-        if (step.op === "if") yield* this.#play((yield condition)[0] ? step.then : step.otherwise, run);
-        else while ((yield condition)[0]) yield* this.#play(step.body, run);
-      }
-    }
-    return true;
-  }
-
-  /** @param {Run} run */
-  #submit(run) {
-    const { gpu } = this;
-    const values = this.#slices.map((names) => names.split(",").map((name) => run.symbols[name] ?? 1));
-    if (this.#uniform && String(values) !== this.#published) {
-      const words = new Int32Array(values.length * UNIFORM_WORDS);
-      values.forEach((slice, i) => words.set(slice, i * UNIFORM_WORDS));
-      gpu.device.queue.writeBuffer(this.#uniform, 0, words);
-      this.#published = String(values);
-    }
-    gpu.submit([run.commands]);
-    run.commands = [];
-  }
-
-  /**
-   * @param {Dispatch} step
-   * @param {Symbols} symbols
-   * @returns {Command}
-   */
-  #call(step, symbols) {
-    const buffers = [...step.reads, ...step.writes].map((number) => this.buffer(number, symbols));
-    let bound = this.#groups.get(step);
-    if (!bound || bound.buffers.some((buffer, i) => buffer !== buffers[i])) {
-      /** @type {GPUBufferBinding[]} */
-      const resources = buffers.map((buffer) => ({ buffer }));
-      if (step.symbols.length) {
-        const size = 4 * UNIFORM_WORDS;
-        this.#uniform ??= this.gpu.allocate(size * this.#slices.length, USAGE.uniform);
-        resources.push({ buffer: this.#uniform, offset: size * this.#slices.indexOf(step.symbols.join()), size });
-      }
-      const entries = resources.map((resource, binding) => ({ binding, resource }));
-      bound = { buffers, group: this.gpu.device.createBindGroup({ layout: this.#layout(step), entries }) };
-      this.#groups.set(step, bound);
-    }
-    const pipeline = this.#pipelines[step.shader];
-    return { step, pipeline, group: bound.group, ...gridOf(resolve(step.workgroups, symbols)) };
-  }
-
-  /** @param {Dispatch} step */
-  #layout({ reads, writes, symbols }) {
-    const types = [...reads.map(() => "read-only-storage"), ...writes.map(() => "storage")];
-    if (symbols.length) types.push("uniform");
-    let layout = this.#layouts.get(types.join());
-    if (!layout) {
-      const entries = /** @type {any} */ (types.map((type, binding) => ({ binding, visibility: 4, buffer: { type } })));
-      this.#layouts.set(types.join(), (layout = this.gpu.device.createBindGroupLayout({ entries })));
-    }
-    return layout;
   }
 }

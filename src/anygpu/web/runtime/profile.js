@@ -3,10 +3,8 @@
 // Browsers round their clocks and timestamps, often to 0.1 ms. So wall times are means of many runs, and each dispatch
 // is repeated in a pass that lasts long enough. Its time is then scaled so that all add up to one pass of the whole plan.
 
-/** @import { Command, Dispatch, Marks, Symbols } from "./formats.js" */
-/** @import { Gpu } from "./device.js" */
+/** @import { Backend, Dispatch, Marks, Played, Symbols } from "./formats.js" */
 
-import { USAGE } from "./device.js";
 import { quoted } from "./errors.js";
 import { READ_BACK } from "./player.js";
 import { resolve } from "./sizes.js";
@@ -33,65 +31,35 @@ export function account(runs) {
 }
 
 /**
- * @param {Gpu} gpu
- * @param {Command[][]} groups
- * @returns {Promise<number[]>} Milliseconds for each.
- */
-async function timeGroups(gpu, groups) {
-  const { device } = gpu;
-  const times = [];
-  if (!device.features.has("timestamp-query")) {
-    for (const group of groups) {
-      const start = performance.now();
-      await Promise.all([gpu.checked(() => gpu.submit([group])), device.queue.onSubmittedWorkDone()]);
-      times.push(performance.now() - start);
-    }
-    return times;
-  }
-  for (let first = 0; first < groups.length; first += 32) {
-    const batch = groups.slice(first, first + 32);
-    const size = 16 * batch.length;
-    const queries = gpu.own(device.createQuerySet({ type: "timestamp", count: 2 * batch.length }));
-    const [ticks, staging] = [gpu.borrow(size, USAGE.ticks), gpu.borrow(size, USAGE.read)];
-    const work = gpu.checked(() => {
-      gpu.submit(batch, queries, ticks);
-      gpu.submit([[{ from: ticks, to: staging, offset: 0, size }]]);
-    });
-    const stamps = await gpu.collect(staging, work, (bytes) => new BigInt64Array(bytes.slice(0, size)));
-    times.push(...batch.map((_, i) => Math.max(Number(stamps[2 * i + 1] - stamps[2 * i]), 0) / 1e6));
-    gpu.free(queries);
-    gpu.giveBack(ticks);
-  }
-  return times;
-}
-
-/**
- * @param {Gpu} gpu
- * @param {Command[]} played
+ * @param {Backend} gpu
+ * @param {Played[]} played
  * @param {Symbols} symbols
  */
 export async function profileKernels(gpu, played, symbols) {
-  const calls = played.filter((command) => command.step !== undefined);
-  /** @type {Map<Dispatch, {call: Command, count: number}>} */
+  const all = played.filter((command) => command.step);
+  // A step that runs in JavaScript is listed too, but its time is among the phases.
+  const calls = all.filter(({ step }) => step.op === "dispatch");
+  /** @type {Map<Dispatch, {call: Played, count: number}>} */
   const steps = new Map();
-  for (const call of calls) steps.set(call.step, { call, count: 1 + (steps.get(call.step)?.count ?? 0) });
-  if (!calls.length) return { gpu_ms: 0, dispatches: 0, gpu_timing: null, kernels: [], totals: [] };
+  for (const call of all) steps.set(call.step, { call, count: 1 + (steps.get(call.step)?.count ?? 0) });
+  if (!all.length) return { gpu_ms: 0, dispatches: 0, gpu_timing: null, kernels: [], totals: [] };
 
-  /** @param {Command[]} commands @param {number} count */
+  /** @param {Played[]} commands @param {number} count */
   const repeated = (commands, count) => Array(count).fill(commands).flat();
   const repeatsFor = (/** @type {number} */ ms, /** @type {number} */ wanted, most = 200) =>
     Math.max(1, Math.min(most, Math.round(wanted / Math.max(ms, 1e-3))));
-  let [gpu_ms] = await timeGroups(gpu, [calls]);
-  const whole = repeatsFor(gpu_ms, 20, Math.ceil(4000 / calls.length));
+  let [gpu_ms] = await gpu.timeGroups([calls]);
+  const whole = repeatsFor(gpu_ms, 20, Math.ceil(4000 / all.length));
   if (whole > 1)
-    gpu_ms = (await timeGroups(gpu, Array(3).fill(repeated(calls, whole)))).sort((a, b) => a - b)[1] / whole;
+    gpu_ms = (await gpu.timeGroups(Array(3).fill(repeated(calls, whole)))).sort((a, b) => a - b)[1] / whole;
   const each = repeatsFor(gpu_ms / calls.length, 2);
-  const times = await timeGroups(
-    gpu,
-    Array.from(steps.values(), ({ call }) => repeated([call], each)),
+  const times = await gpu.timeGroups(
+    Array.from(steps.values(), ({ call }) => repeated([call], calls.includes(call) ? each : 0)),
   );
-  const apart = Array.from(steps.values(), ({ count }, i) => (count * Math.max(times[i], 1e-3)) / each);
-  const separate_ms = total(apart);
+  const apart = Array.from(steps.values(), ({ call, count }, i) =>
+    calls.includes(call) ? (count * Math.max(times[i], 1e-3)) / each : 0,
+  );
+  const separate_ms = total(apart) || 1e-3;
 
   const kernels = Array.from(steps, ([{ work, kernel, sources, shader }, { count }], i) => {
     const [algorithm, variant = ""] = kernel.split(": ");
@@ -127,7 +95,7 @@ export async function profileKernels(gpu, played, symbols) {
       total(kernels.filter((kernel) => kernel.name === name).map((kernel) => kernel[key]));
     return { name, dispatches: sum("calls"), gpu_ms: sum("gpu_ms"), percent: sum("percent") };
   }).sort((a, b) => b.gpu_ms - a.gpu_ms);
-  const method = gpu.device.features.has("timestamp-query") ? "timestamp queries" : "host clock";
+  const method = gpu.timer;
   const summary =
     `Each dispatch was timed alone by ${method}, over ${each} repeats. That came to ${separate_ms.toFixed(3)} ms, ` +
     `and is scaled to the ${gpu_ms.toFixed(3)} ms of all in one pass. The wall time comes from undisturbed runs.`;
@@ -136,10 +104,10 @@ export async function profileKernels(gpu, played, symbols) {
 }
 
 /**
- * @param {GPUDevice} device
+ * @param {Backend} gpu
  * @param {Marks[]} runs
  */
-export function profileRuns(device, runs) {
+export function profileRuns(gpu, runs) {
   const lengthOf = (/** @type {Marks} */ marks) => marks[marks.length - 1][1] - marks[0][1];
   const sorted = runs.sort((a, b) => lengthOf(a) - lengthOf(b));
   // Dropping more would bias the mean of rounded times.
@@ -152,9 +120,8 @@ export function profileRuns(device, runs) {
       return { node: JSON.parse(phase.slice(READ_BACK.length)), count, ms };
     });
   const syncs = total(read_backs.map(({ count }) => count));
-  const info = device.adapterInfo;
-  const name = info?.description || [info?.vendor, info?.architecture].join(" ").trim() || "unknown";
-  const is_hardware = !(info?.isFallbackAdapter || /swiftshader|llvmpipe|basic render/i.test(name + info?.device));
+  const { name, backend, isFallback } = gpu.adapter();
+  const is_hardware = !(isFallback || /swiftshader|llvmpipe|basic render/i.test(name));
   const findings = [];
   if (!is_hardware) {
     const text = `${name} is a software adapter, so the ${wall.wall_ms.toFixed(2)} ms of a run say little about a GPU.`;
@@ -170,7 +137,7 @@ export function profileRuns(device, runs) {
   return {
     format: "anygpu-profile",
     version: 1,
-    device: { name, backend: "WebGPU", driver: "", is_hardware },
+    device: { name, backend, driver: "", is_hardware },
     notes: [],
     ...wall,
     runs: runs.length,

@@ -1,11 +1,11 @@
 // The device that models share, and one model's use of it.
 
-/** @import { Command } from "./formats.js" */
+/** @import { Command } from "../formats.js" */
 
-import { deviceError, disposedError, reasonOf } from "./errors.js";
+import { deviceError, disposedError, reasonOf } from "../errors.js";
 
 // Node has no GPUBufferUsage unless the user installs it.
-export const USAGE = { read: 1 | 8, source: 4, uniform: 64 | 8, storage: 128 | 8 | 4, ticks: 512 | 4 };
+export const USAGE = { read: 1 | 8, uniform: 64 | 8, storage: 128 | 8 | 4, ticks: 512 | 4 };
 
 /** @type {any} */
 const globals = globalThis;

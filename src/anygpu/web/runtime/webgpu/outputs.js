@@ -1,17 +1,17 @@
 // Takes a run's results out of the plan's buffers, which the next run overwrites.
 
-/** @import { Plan } from "./formats.js" */
-/** @import { Player, Run } from "./player.js" */
+/** @import { Plan, Run } from "../formats.js" */
+/** @import { BufferPlayer } from "./player.js" */
 
 import { USAGE } from "./device.js";
-import { inputError } from "./errors.js";
-import { arrayFor } from "./feeds.js";
-import { mark } from "./player.js";
-import { countOf, resolve } from "./sizes.js";
+import { inputError } from "../errors.js";
+import { arrayFor } from "../feeds.js";
+import { mark } from "../player.js";
+import { countOf, resolve } from "../sizes.js";
 
 /**
  * Adds the copies of the results. Gives the buffer that they arrive in, and the function that reads it.
- * @param {Player} player
+ * @param {BufferPlayer} player
  * @param {Run} run
  * @param {Plan["model"]["outputs"]} outputs
  * @param {string[]} kept Those that stay on the GPU.

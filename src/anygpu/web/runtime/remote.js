@@ -1,0 +1,96 @@
+// The page's side of a model that runs in a worker.
+
+/** @import { LoadOptions } from "./interface.js" */
+
+import { inputError, modelError, quoted, reasonOf } from "./errors.js";
+import { isGpuBuffer } from "./feeds.js";
+import { isPicture } from "./pictures.js";
+
+export class Remote {
+  /** @type {Map<number, {accept: (value: any) => void, reject: (error: Error) => void}>} */
+  #pending = new Map();
+  #calls = 0;
+  /** @type {Error | undefined} */
+  #end;
+  /** @type {Promise<unknown> | undefined} While pictures are being captured, later calls wait behind them. */
+  #capturing;
+
+  /**
+   * @param {() => Worker} startWorker
+   * @param {LoadOptions["onProgress"]} onProgress
+   */
+  constructor(startWorker, onProgress) {
+    const failure = (/** @type {string} */ reason) => modelError(`the worker's script, worker.js, failed: ${reason}`);
+    try {
+      this.worker = startWorker();
+    } catch (error) {
+      throw failure(reasonOf(error));
+    }
+    this.worker.onerror = ({ message }) =>
+      this.close(failure(message ?? "it is missing, or the page's policy forbids it."));
+    this.worker.onmessage = ({ data: { id, result, error, progress } }) => {
+      if (progress) return onProgress?.(progress);
+      const call = this.#pending.get(id);
+      this.#pending.delete(id);
+      return error ? call?.reject(Object.assign(new Error(), error)) : call?.accept(result);
+    };
+  }
+
+  /**
+   * @param {string} method
+   * @param {unknown} given
+   * @param {unknown} [options]
+   * @param {Transferable[]} [transfer]
+   * @returns {Promise<any>}
+   */
+  call(method, given, options, transfer = []) {
+    return new Promise((accept, reject) => {
+      if (this.#end) throw this.#end;
+      try {
+        this.worker.postMessage({ id: ++this.#calls, method, given, options }, transfer);
+      } catch (error) {
+        throw inputError(`the inputs cannot be sent to the worker: ${reasonOf(error)}`);
+      }
+      this.#pending.set(this.#calls, { accept, reject });
+    });
+  }
+
+  /**
+   * A canvas or a video cannot be sent, so each picture goes as a bitmap.
+   * @param {string} method
+   * @param {any} given
+   * @param {any} [options]
+   */
+  async send(method, given, options) {
+    const entries = ArrayBuffer.isView(given) ? [] : Object.entries(given ?? {});
+    if (options?.keep || entries.some(([, value]) => isGpuBuffer(value?.data ?? value))) {
+      throw inputError("a GPUBuffer cannot pass between a page and a worker. Load the model without worker: true.");
+    }
+    const pictures = entries.filter(([, value]) => isPicture(value?.image ?? value));
+    if (!pictures.length && !this.#capturing) return this.call(method, given, options);
+    const others = structuredClone(entries.filter((entry) => !pictures.includes(entry)));
+    const captures = pictures.map(async ([name, value]) => {
+      const image = await createImageBitmap(value.image ?? value, { premultiplyAlpha: "none" }).catch((error) => {
+        throw inputError(`the picture for input ${quoted(name)} cannot be read: ${reasonOf(error)}`);
+      });
+      return /** @type {const} */ ([name, { ...(value.image && value), image }]);
+    });
+    const sent = Promise.allSettled([this.#capturing, ...captures]).then(async () => {
+      const captured = await Promise.all(captures);
+      const bitmaps = captured.map(([, { image }]) => image);
+      return [this.call(method, Object.fromEntries([...others, ...captured]), options, bitmaps)];
+    });
+    const done = () => this.#capturing === turn && (this.#capturing = undefined);
+    /** @type {Promise<unknown>} */
+    const turn = (this.#capturing = sent.then(done, done));
+    return (await sent)[0];
+  }
+
+  /** @param {Error} error */
+  close(error) {
+    this.#end ??= error;
+    this.worker.terminate();
+    for (const { reject } of this.#pending.values()) reject(this.#end);
+    this.#pending.clear();
+  }
+}

@@ -1,0 +1,237 @@
+// Replays one plan on WebGL: a draw for each dispatch, and a wait only where the plan needs a value.
+
+/** @import { Check, Description, Dispatch, Feed, Host, Plan, Port, Run, Step, Symbols } from "../formats.js" */
+/** @import { WebGl } from "./backend.js" */
+/** @import { Program } from "./context.js" */
+/** @import { Operand } from "./host.js" */
+
+import { inputError, quoted } from "../errors.js";
+import { arrayFor } from "../feeds.js";
+import { Player, READ_BACK, mark, refusalOf } from "../player.js";
+import { accepts, countOf, resolve } from "../sizes.js";
+import { HOST_KERNELS } from "./host.js";
+import { fromTexels, texelsOf, toTexels } from "./layout.js";
+import { Painter } from "./painter.js";
+import { Reader } from "./reading.js";
+import { Texture, draw } from "./texture.js";
+
+const NO_BAD_INDEX = -(2 ** 31);
+
+/**
+ * @param {Port["shape"]} sizes
+ * @param {Symbols} symbols
+ */
+const resolveAll = (sizes, symbols) => sizes.map((size) => resolve(size, symbols));
+
+/** @typedef {Run & {reader: Reader, hasChecks?: boolean}} Playing */
+
+export class TexturePlayer extends Player {
+  #gpu;
+  /** @type {Texture[]} */
+  #textures = [];
+  /** @type {Program[]} */
+  #programs = [];
+  /** @type {Map<string, Painter>} */
+  #painters = new Map();
+
+  /**
+   * @param {WebGl} gpu
+   * @param {Plan} plan
+   */
+  constructor(gpu, plan) {
+    super(plan);
+    this.#gpu = gpu;
+  }
+
+  /** @param {Dispatch} step */
+  async compileShader({ shader, reads }) {
+    this.#programs[shader] = await this.#gpu.program(this.plan.shaders[shader], reads.length);
+  }
+
+  /**
+   * @param {Map<string, Feed>} feeds
+   * @param {Run} given
+   * @param {Description["outputs"]} outputs
+   */
+  async run(feeds, given, outputs) {
+    const gpu = this.#gpu;
+    gpu.requireAlive();
+    /** @type {Playing} */
+    const run = { ...given, reader: new Reader(gpu) };
+    const { marks, reader, symbols } = run;
+    const portOf = (/** @type {string} */ name) => /** @type {Port} */ (this.plan.outputs.find((x) => x.name === name));
+    let results;
+    try {
+      mark(marks, "upload");
+      this.#upload(feeds, symbols);
+      mark(marks, "recording");
+      const refusal = await this.#play(this.plan.steps, run);
+      if (refusal) return { refusal };
+      gpu.requireAlive();
+      const entries = outputs.map(({ name, port }) => [name, this.#download(portOf(port), run)]);
+      mark(marks, "waiting for the GPU");
+      results = reader.collect(() => mark(marks, "download")).then(() => Object.fromEntries(entries));
+    } finally {
+      if (!results) reader.release();
+    }
+    if (gpu.state.length && !run.rehearsing) {
+      // A run with a bad index must not advance the state, and only its results tell.
+      if (run.hasChecks) await results;
+      for (const { name, texture, texels } of gpu.state) {
+        const { buffer } = portOf(name);
+        if (buffer !== null) gpu.copy(this.#texture(buffer, symbols), texture, texels);
+      }
+    }
+    return { refusal: "", results };
+  }
+
+  /**
+   * @param {number} number
+   * @param {Symbols} symbols
+   */
+  #texture(number, symbols) {
+    const described = this.plan.buffers[number];
+    if (described.role === "weight") return this.#gpu.weights[described.weight];
+    const { name, width, layers, bytes } = described;
+    return (this.#textures[number] ??= new Texture(this.#gpu, name, width, layers)).reserve(
+      resolve(bytes, symbols) / 16,
+    );
+  }
+
+  /**
+   * @param {Map<string, Feed>} feeds
+   * @param {Symbols} symbols
+   */
+  #upload(feeds, symbols) {
+    const gpu = this.#gpu;
+    for (const port of this.plan.inputs) {
+      if (port.buffer === null) continue;
+      const { data, drawing } = /** @type {Feed} */ (feeds.get(port.name));
+      const [target, folded] = [this.#texture(port.buffer, symbols), resolveAll(port.folded, symbols)];
+      const state = gpu.state.find(({ name }) => name === port.name);
+      if (state) {
+        gpu.copy(state.texture, target, state.texels);
+      } else if (drawing) {
+        if (!this.#painters.has(port.name)) this.#painters.set(port.name, new Painter(gpu));
+        this.#painters.get(port.name)?.draw(drawing, target, folded);
+      } else {
+        target.write(toTexels(data, folded));
+      }
+    }
+  }
+
+  /**
+   * A tensor whose data arrives when the run next waits.
+   * @param {Port} port
+   * @param {Playing} run
+   * @returns {Operand}
+   */
+  #download(port, { symbols, reader }) {
+    const { dtype, buffer } = port;
+    const tensor = { data: new (arrayFor(dtype))(), shape: resolveAll(port.shape, symbols), dtype };
+    if (buffer !== null && countOf(tensor.shape)) {
+      const [texture, folded] = [this.#texture(buffer, symbols), resolveAll(port.folded, symbols)];
+      const { layers } = texture;
+      reader.queue(
+        texture,
+        texelsOf(folded, layers),
+        (words) => (tensor.data = fromTexels(words, folded, layers, dtype)),
+      );
+    }
+    return tensor;
+  }
+
+  /**
+   * @param {Step[]} steps
+   * @param {Playing} run
+   * @returns {Promise<string | undefined>} Why the plan does not hold for a value that it read back, if it does not.
+   */
+  async #play(steps, run) {
+    const { symbols } = run;
+    for (const step of steps) {
+      if (step.op === "dispatch") {
+        this.#dispatch(step, run);
+      } else if (step.op === "copy") {
+        const [source, target] = [step.source, step.destination].map((number) => this.#texture(number, symbols));
+        this.#gpu.copy(source, target, Math.ceil(resolve(step.bytes, symbols) / 16));
+      } else if (step.op === "check") {
+        this.#check(step, run);
+      } else if (step.op === "host") {
+        await this.#host(step, run);
+      } else if (step.op === "read") {
+        const words = await this.#read(step.buffer, step.expected.length, step.source, run);
+        run.observed.push(words);
+        if (!accepts(step, words, symbols)) return refusalOf(step.source, words);
+      } else {
+        const holds = async () => (await this.#read(step.condition, 1, step.source, run))[0];
+        if (step.op === "if") await this.#play((await holds()) ? step.then : step.otherwise, run);
+        else while (await holds()) await this.#play(step.body, run);
+      }
+    }
+  }
+
+  /**
+   * @param {Dispatch} step
+   * @param {Playing} run
+   */
+  #dispatch(step, { symbols, played }) {
+    const call = {
+      step,
+      program: this.#programs[step.shader],
+      inputs: step.reads.map((number) => this.#texture(number, symbols)),
+      target: this.#texture(step.writes[0], symbols),
+      texels: resolve(step.workgroups, symbols),
+      sizes: step.symbols.map((name) => symbols[name] ?? 1),
+    };
+    draw(this.#gpu.gl, call);
+    played.push(call);
+  }
+
+  /**
+   * @param {Check} step
+   * @param {Playing} run
+   */
+  #check({ reads, sources, size }, run) {
+    run.hasChecks = true;
+    run.reader.queue(this.#texture(reads[0], run.symbols), 1, ([index]) => {
+      if (index === NO_BAD_INDEX) return;
+      throw inputError(`${sources[0]} got index ${index}, but its axis has ${resolve(size, run.symbols)} entries.`);
+    });
+  }
+
+  /**
+   * @param {Host} step
+   * @param {Playing} run
+   */
+  async #host(step, run) {
+    const { kernel, result, settings } = step;
+    const { marks, symbols } = run;
+    const source = quoted(step.sources[0] ?? kernel);
+    const operands = step.operands.map((port) => this.#download(port, run));
+    mark(marks, READ_BACK + source);
+    await run.reader.collect();
+    mark(marks, `${kernel} in JavaScript for ${source}`);
+    const data = HOST_KERNELS[kernel](operands, resolveAll(result.shape, symbols), settings);
+    if (result.buffer !== null) {
+      this.#texture(result.buffer, symbols).write(toTexels(data, resolveAll(result.folded, symbols)));
+    }
+    run.played.push({ step });
+    mark(marks, "recording");
+  }
+
+  /**
+   * The first words of a flat buffer.
+   * @param {number} buffer
+   * @param {number} count
+   * @param {string} source
+   * @param {Playing} run
+   */
+  async #read(buffer, count, source, { marks, reader, symbols }) {
+    let words = new Int32Array();
+    reader.queue(this.#texture(buffer, symbols), Math.ceil(count / 4), (all) => (words = all.slice(0, count)));
+    mark(marks, READ_BACK + quoted(source));
+    await reader.collect();
+    mark(marks, "recording");
+    return words;
+  }
+}

@@ -1,0 +1,255 @@
+// Replays one plan on WebGPU: one submission a run, and one more for each value that it reads back.
+
+/** @import { Command, Dispatch, Feed, Plan, Run, Step, Symbols } from "../formats.js" */
+/** @import { WebGpu } from "./backend.js" */
+
+import { inputError, quoted } from "../errors.js";
+import { Player, READ_BACK, dispatchesIn, mark, refusalOf } from "../player.js";
+import { accepts, countOf, resolve, roundedUp } from "../sizes.js";
+import { USAGE } from "./device.js";
+import { collectOutputs } from "./outputs.js";
+import { Painter } from "./painter.js";
+
+const GRID_WIDTH = 32768;
+const UNIFORM_WORDS = 64;
+
+/** @param {number} workgroups */
+const gridOf = (workgroups) => ({ x: Math.min(workgroups, GRID_WIDTH), y: Math.ceil(workgroups / GRID_WIDTH) });
+
+export class BufferPlayer extends Player {
+  /** @type {GPUBuffer[]} */
+  #buffers = [];
+  /** @type {Map<Dispatch, {buffers: GPUBuffer[], group: GPUBindGroup}>} */
+  #groups = new Map();
+  /** @type {Map<string, GPUBindGroupLayout>} */
+  #layouts = new Map();
+  /** @type {GPUComputePipeline[]} */
+  #pipelines = [];
+  /** @type {Map<string, Painter>} */
+  #painters = new Map();
+  /** @type {GPUBuffer | undefined} */
+  #uniform;
+  #published = "";
+  /** Each list of symbols that a step takes has a slice of one uniform buffer. */
+  #slices;
+
+  /**
+   * @param {WebGpu} gpu
+   * @param {Plan} plan
+   */
+  constructor(gpu, plan) {
+    super(plan);
+    this.gpu = gpu;
+    this.#slices = [...new Set(dispatchesIn(plan.steps).map((step) => step.symbols.join()))].filter(Boolean);
+  }
+
+  /** @param {Dispatch} step */
+  async compileShader(step) {
+    const { gpu } = this;
+    const layout = () => gpu.device.createPipelineLayout({ bindGroupLayouts: [this.#layout(step)] });
+    this.#pipelines[step.shader] = await gpu.pipeline(this.plan.shaders[step.shader], layout);
+  }
+
+  /**
+   * Buffers only grow, and are bound again only then.
+   * @param {number} number
+   * @param {Symbols} symbols
+   */
+  buffer(number, symbols) {
+    const { gpu } = this;
+    const described = this.plan.buffers[number];
+    if (described.role === "weight") return gpu.weights[described.weight];
+    const needed = resolve(described.bytes, symbols);
+    const present = this.#buffers[number];
+    if (present?.size >= needed) return present;
+    const limit = Math.min(
+      gpu.device.limits.maxStorageBufferBindingSize,
+      gpu.device.limits.maxBufferSize,
+      2 ** 31 - 16,
+    );
+    if (needed > limit) {
+      throw inputError(
+        `the inputs are too large: ${described.name} takes ${needed} bytes, and this device binds ${limit}.`,
+      );
+    }
+    gpu.free(present);
+    const size = Math.max(needed, Math.floor(Math.min(1.5 * (present?.size ?? 0), limit) / 16) * 16);
+    return (this.#buffers[number] = gpu.allocate(size));
+  }
+
+  /**
+   * Submits a run. It gives the promise of the results, or else why the plan does not hold for what it read back.
+   * @param {Map<string, Feed>} feeds
+   * @param {Run} run
+   * @param {Plan["model"]["outputs"]} outputs
+   */
+  async run(feeds, run, outputs) {
+    const { gpu } = this;
+    const { marks, checks } = run;
+    const finish = () => collectOutputs(this, run, outputs, run.kept, run.rehearsing ? [] : gpu.state);
+    const steps = this.#play(this.plan.steps, run);
+    /** @type {Int32Array | undefined} */
+    let words;
+    let source = "";
+    for (;;) {
+      const [stop, work] = gpu.checkedValue(() => {
+        if (!words) {
+          mark(marks, "upload");
+          this.#upload(feeds, run);
+        }
+        mark(marks, "recording");
+        const { done, value } = steps.next(/** @type {Int32Array} */ (words));
+        if (done && !value) return null;
+        const [staging, read] = done ? finish() : this.#readBack(value.buffer, 4 * value.words, run);
+        this.#submit(run);
+        return { staging, read, step: done ? null : value.step };
+      });
+      const allWork = Promise.all([work, ...checks]);
+      if (!stop) {
+        await allWork;
+        return { refusal: refusalOf(source, words ?? []) };
+      }
+      mark(marks, stop.step ? READ_BACK + quoted((source = stop.step.source)) : "waiting for the GPU");
+      const collected = gpu.collect(stop.staging, allWork, /** @type {(bytes: ArrayBuffer) => any} */ (stop.read));
+      if (!stop.step) return { refusal: "", results: collected };
+      words = /** @type {Int32Array} */ (await collected);
+      if (stop.step.op === "read") run.observed.push(words);
+    }
+  }
+
+  /**
+   * @param {GPUBuffer} from
+   * @param {number} size
+   * @param {Run} run
+   * @returns {[GPUBuffer, (bytes: ArrayBuffer) => Int32Array]}
+   */
+  #readBack(from, size, run) {
+    const to = this.gpu.borrow(size, USAGE.read);
+    run.commands.push({ from, to, offset: 0, size });
+    return [to, (bytes) => new Int32Array(bytes.slice(0, size))];
+  }
+
+  /**
+   * @param {Map<string, Feed>} feeds
+   * @param {Run} run
+   */
+  #upload(feeds, { symbols, commands }) {
+    const { queue } = this.gpu.device;
+    for (const port of this.plan.inputs) {
+      if (port.buffer === null) continue;
+      const { shape, data, buffer, drawing } = /** @type {Feed} */ (feeds.get(port.name));
+      const to = this.buffer(port.buffer, symbols);
+      if (data) {
+        const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+        const whole = bytes.length - (bytes.length % 4);
+        queue.writeBuffer(to, 0, data.buffer, data.byteOffset, whole);
+        if (whole < bytes.length)
+          queue.writeBuffer(
+            to,
+            whole,
+            Uint8Array.from([0, 1, 2, 3], (i) => bytes[whole + i]),
+          );
+      } else if (buffer) {
+        const width = port.stored.endsWith("8") ? 1 : port.stored.endsWith("16") ? 2 : 4;
+        commands.push({ from: buffer, to, offset: 0, size: roundedUp(countOf(shape) * width, 4) });
+      } else if (drawing) {
+        if (!this.#painters.has(port.name)) this.#painters.set(port.name, new Painter(this.gpu));
+        const { workgroups, ...bound } = /** @type {Painter} */ (this.#painters.get(port.name)).draw(drawing, to);
+        commands.push({ step: /** @type {any} */ (port), ...bound, ...gridOf(workgroups) });
+      }
+    }
+    if (this.plan.checks.length) queue.writeBuffer(this.status(), 0, new Int32Array(2 * this.plan.checks.length));
+  }
+
+  /** Where kernels report an index that is out of range. */
+  status() {
+    return this.buffer(
+      this.plan.buffers.findIndex(({ role }) => role === "status"),
+      {},
+    );
+  }
+
+  /**
+   * Adds the steps' commands. It yields each buffer of which it needs words, and is given those.
+   * Returns false if a value is one that the plan does not hold for.
+   * @param {Step[]} steps
+   * @param {Run} run
+   * @returns {Generator<{buffer: GPUBuffer, words: number, step: Step & {source: string}}, boolean, Int32Array>}
+   */
+  *#play(steps, run) {
+    const { symbols } = run;
+    for (const step of steps) {
+      if (step.op === "dispatch" || step.op === "copy") {
+        const command =
+          step.op === "dispatch"
+            ? this.#call(step, symbols)
+            : {
+                from: this.buffer(step.source, symbols),
+                to: this.buffer(step.destination, symbols),
+                offset: 0,
+                size: resolve(step.bytes, symbols),
+              };
+        run.commands.push(command);
+        run.played.push(command);
+      } else if (step.op === "read") {
+        const words = yield { buffer: this.buffer(step.buffer, symbols), words: step.expected.length, step };
+        if (!accepts(step, words, symbols)) return false;
+      } else if (step.op === "if" || step.op === "loop") {
+        const condition = { buffer: this.buffer(step.condition, symbols), words: 1, step };
+        if (step.op === "if") yield* this.#play((yield condition)[0] ? step.then : step.otherwise, run);
+        else while ((yield condition)[0]) yield* this.#play(step.body, run);
+      }
+    }
+    return true;
+  }
+
+  /** @param {Run} run */
+  #submit(run) {
+    const { gpu } = this;
+    const values = this.#slices.map((names) => names.split(",").map((name) => run.symbols[name] ?? 1));
+    if (this.#uniform && String(values) !== this.#published) {
+      const words = new Int32Array(values.length * UNIFORM_WORDS);
+      values.forEach((slice, i) => words.set(slice, i * UNIFORM_WORDS));
+      gpu.device.queue.writeBuffer(this.#uniform, 0, words);
+      this.#published = String(values);
+    }
+    gpu.submit([run.commands]);
+    run.commands = [];
+  }
+
+  /**
+   * @param {Dispatch} step
+   * @param {Symbols} symbols
+   * @returns {Command}
+   */
+  #call(step, symbols) {
+    const buffers = [...step.reads, ...step.writes].map((number) => this.buffer(number, symbols));
+    let bound = this.#groups.get(step);
+    if (!bound || bound.buffers.some((buffer, i) => buffer !== buffers[i])) {
+      /** @type {GPUBufferBinding[]} */
+      const resources = buffers.map((buffer) => ({ buffer }));
+      if (step.symbols.length) {
+        const size = 4 * UNIFORM_WORDS;
+        this.#uniform ??= this.gpu.allocate(size * this.#slices.length, USAGE.uniform);
+        resources.push({ buffer: this.#uniform, offset: size * this.#slices.indexOf(step.symbols.join()), size });
+      }
+      const entries = resources.map((resource, binding) => ({ binding, resource }));
+      bound = { buffers, group: this.gpu.device.createBindGroup({ layout: this.#layout(step), entries }) };
+      this.#groups.set(step, bound);
+    }
+    const pipeline = this.#pipelines[step.shader];
+    return { step, pipeline, group: bound.group, ...gridOf(resolve(step.workgroups, symbols)) };
+  }
+
+  /** @param {Dispatch} step */
+  #layout({ reads, writes, symbols }) {
+    const types = [...reads.map(() => "read-only-storage"), ...writes.map(() => "storage")];
+    if (symbols.length) types.push("uniform");
+    let layout = this.#layouts.get(types.join());
+    if (!layout) {
+      const entries = /** @type {any} */ (types.map((type, binding) => ({ binding, visibility: 4, buffer: { type } })));
+      this.#layouts.set(types.join(), (layout = this.gpu.device.createBindGroupLayout({ entries })));
+    }
+    return layout;
+  }
+}

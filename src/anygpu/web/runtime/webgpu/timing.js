@@ -1,0 +1,39 @@
+// Times groups of dispatches.
+
+/** @import { Command } from "../formats.js" */
+/** @import { Gpu } from "./device.js" */
+
+import { USAGE } from "./device.js";
+
+/**
+ * @param {Gpu} gpu
+ * @param {Command[][]} groups
+ * @returns {Promise<number[]>} Milliseconds for each.
+ */
+export async function timeGroups(gpu, groups) {
+  const { device } = gpu;
+  const times = [];
+  if (!device.features.has("timestamp-query")) {
+    for (const group of groups) {
+      const start = performance.now();
+      await Promise.all([gpu.checked(() => gpu.submit([group])), device.queue.onSubmittedWorkDone()]);
+      times.push(performance.now() - start);
+    }
+    return times;
+  }
+  for (let first = 0; first < groups.length; first += 32) {
+    const batch = groups.slice(first, first + 32);
+    const size = 16 * batch.length;
+    const queries = gpu.own(device.createQuerySet({ type: "timestamp", count: 2 * batch.length }));
+    const [ticks, staging] = [gpu.borrow(size, USAGE.ticks), gpu.borrow(size, USAGE.read)];
+    const work = gpu.checked(() => {
+      gpu.submit(batch, queries, ticks);
+      gpu.submit([[{ from: ticks, to: staging, offset: 0, size }]]);
+    });
+    const stamps = await gpu.collect(staging, work, (bytes) => new BigInt64Array(bytes.slice(0, size)));
+    times.push(...batch.map((_, i) => Math.max(Number(stamps[2 * i + 1] - stamps[2 * i]), 0) / 1e6));
+    gpu.free(queries);
+    gpu.giveBack(ticks);
+  }
+  return times;
+}
