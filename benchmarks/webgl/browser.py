@@ -102,20 +102,23 @@ class Bench:
         return {"renderer": renderer, "Chromium": self._browser.version, "TensorFlow.js": package["version"]}
 
     def measure(self, subject: Subject) -> dict[str, Cell]:
-        """The two take turns, so that both meet the same load on the machine."""
         case = subject.case
-        job = {"input": self._served(f"{case.name}-input", case.input()), "shape": case.shape}
+        job: dict[str, Any] = {"input": self._served(f"{case.name}-input", case.input()), "shape": case.shape}
         job |= {"outputs": subject.outputs}
         ours = _Entrant(self._tab(), subject, "openExport", job | {"module": self._export(subject)})
         ours.time(self._seconds)
         theirs = self._best_tensorflow(subject, job | self._tensorflow_job(subject))
-        ours.times, theirs.times = [], []
-        for _ in range(1 if self._quick else _ROUNDS):
-            ours.time(self._seconds)
-            theirs.time(self._seconds)
+        self._take_turns(ours, theirs, rounds=1 if self._quick else _ROUNDS)
         ours.tab.close()
         theirs.tab.close()
         return {"anygpu": ours.cell, "tfjs": theirs.cell}
+
+    def _take_turns(self, *entrants: _Entrant, rounds: int) -> None:
+        """Time them anew, so that all meet the same load on the machine."""
+        for entrant in entrants:
+            entrant.times.clear()
+        for entrant in entrants * rounds:
+            entrant.time(self._seconds)
 
     def _best_tensorflow(self, subject: Subject, job: Mapping[str, Any]) -> _Entrant:
         """Each change is tried in turn, and kept if it is faster."""
@@ -136,6 +139,8 @@ class Bench:
         changes = _CHANGES[subject.case.op_type if isinstance(subject.case, Operator) else "detector"]
         for flag, value in changes[:1] if self._quick else changes:
             other = entrant(mode | {flag: value})
+            if best.seconds / 2 < other.seconds < 2 * best.seconds:
+                self._take_turns(best, other, rounds=1)
             if other.seconds < best.seconds:
                 best, other, mode = other, best, mode | {flag: value}
             other.tab.close()
