@@ -18,10 +18,7 @@ WEIGHTS = {"zero": 0.0, "none": [0], "one": [1], "last": [-1], "w": floats(4, 4)
 MIDDLES = {
     "arithmetic": ([node("MatMul", "rows w", "mixed"), node("Softmax", "mixed", "new")], False),
     "lookup": ([node("GatherND", "ids places", "chosen"), node("Gather", "table chosen", "new")], False),
-    "last row": (
-        [node("Gather", "rows ends", "both"), node("ReduceSum", "both none", "end"), node("Sub", "rows end", "new")],
-        False,
-    ),
+    "other rows": ([node("GatherND", "ids places", "chosen"), node("Gather", "rows chosen", "new")], False),
     "a column assigned": (
         [
             node("Squeeze", "count", "length"),
@@ -45,7 +42,7 @@ MIDDLES = {
 
 def model_of(nodes, outputs=("y",)):
     inputs = {"key": (np.float32, ["n", 40]), "x": (np.float32, ["n", 40, 4]), "ids": (np.int64, ["n", 40])}
-    return build([*SELECT, *nodes], inputs, list(outputs), WEIGHTS | {"far": [-(2**40)], "ends": [-1, 0]})
+    return build([*SELECT, *nodes], inputs, list(outputs), WEIGHTS | {"far": [-(2**40)]})
 
 
 def feeds_of(rows, shift):
