@@ -1,4 +1,4 @@
-"""The scalar table, conversions and narrow formats in GLSL: on OpenGL ES against NumPy, and compiled in Chromium."""
+"""The scalar table, conversions and narrow formats in GLSL, against NumPy: on OpenGL ES, and in Chromium."""
 
 from types import SimpleNamespace
 
@@ -11,6 +11,7 @@ from onnx_models import build, node, single_operator
 from test_scalars import VALUES, cases
 
 from anygpu import operations as ops
+from anygpu import web
 from anygpu.expr import SCALARS
 from anygpu.formats import TensorInfo
 from anygpu.shader import glsl_library, library
@@ -71,12 +72,14 @@ def mistakes(rows, actual):
 
 
 @pytest.mark.parametrize("dtype", VALUES)
-def test_scalar_operations(dtype, chromium):
-    source, feeds = table_of(cases(dtype))
-    with egl.exported(source, feeds) as player:
-        wrong = list(mistakes(cases(dtype), player.run(feeds)))
-        assert not wrong, "\n".join(wrong)
-        assert problems(chromium, player.document["shaders"]) == []
+def test_scalar_operations(dtype, site):
+    rows = cases(dtype)
+    source, feeds = table_of(rows)
+    results = run(source, feeds)
+    assert list(mistakes(rows, results)) == []
+    subject = web.Exported("table", source, [feeds], feeds, results, {row: row for row in rows}, half=False)
+    web.export(subject, site.folder / f"glsl-{dtype}", ["webgl"], None, dynamic=False)
+    assert list(mistakes(rows, *site.run(f"glsl-{dtype}", feeds))) == []
 
 
 def test_angles_are_reduced_exactly():
@@ -108,7 +111,7 @@ def test_the_whole_library_compiles_in_chromium(chromium):
 
 def test_a_shader_carries_only_what_it_calls():
     heads = [text.partition("(")[0] for text in glsl_library.needed_by("gelu(x) + maximum(x, y)")]
-    assert heads == ["float erf_tail", "float gelu", "bool is_nan", "float maximum"]
+    assert heads == ["bool is_nan", "float exp_of_any", "float erf_tail", "float gelu", "float maximum"]
 
 
 def element_type(dtype):

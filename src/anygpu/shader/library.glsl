@@ -1,4 +1,4 @@
-// What WGSL defines and GLSL does not. These replace the translated functions of the same names.
+// What WGSL defines and GLSL does not. Where a name is also in library.wgsl, this definition is the one used.
 
 // Only unsigned division is defined. As in WGSL, dividing by zero changes nothing and leaves no remainder.
 uint divide_u32(uint a, uint b) {
@@ -39,4 +39,16 @@ int truncate_i32(float x) {
 
 uint truncate_u32(float x) {
     return x >= 4294967296.0 ? 4294967295u : uint(max(x, 0.0));
+}
+
+// SwiftShader's exp makes infinity of NaN, and its log gives finite numbers outside its domain.
+float exp_of_any(float x) {
+    float power = exp(x);
+    return is_nan(x) ? x : power;
+}
+
+float log_of_any(float x) {
+    uint bits = floatBitsToUint(x);
+    uint special = bits << 1 == 0u ? 0xff800000u : bits == 0x7f800000u ? bits : 0x7fc00000u;
+    return bits - 1u < 0x7f7fffffu ? log(x) : uintBitsToFloat(special);
 }

@@ -187,6 +187,8 @@ class _Translator:
                 return _Term(f"({arguments[2].text} ? {yes.text} : {no.text})", yes.type)
             assert _element(yes.type) == "float", "GLSL selects only floats by lane"
             return _called("mix", arguments, yes.type)
+        if name in ("exp", "log") and arguments[0].type == "float":
+            return _called(f"{name}_of_any", arguments, "float")
         renamed, result = _BUILT_INS[name]
         arguments = _alike(*arguments) if len(arguments) == 2 else arguments
         return _called(renamed, arguments, result or arguments[0].type)
