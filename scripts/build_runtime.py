@@ -1,5 +1,6 @@
 """Bundle and minify src/anygpu/web/runtime into the files that exports copy, so that exporting needs no Node."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -7,21 +8,30 @@ ROOT = Path(__file__).resolve().parent.parent
 _WEB = ROOT / "src/anygpu/web"
 # Each bundle's entry point. A backend's imports nothing, so that users' bundlers can copy it as a plain file.
 BUNDLES = {
-    _WEB / "runtime.min.js": "main.js",
+    _WEB / "model.min.js": "main.js",
     _WEB / "runtime-webgpu.min.js": "webgpu/backend.js",
     _WEB / "runtime-webgl.min.js": "webgl/backend.js",
 }
 
-_HEADER = "// anygpu's runtime, MIT licence. Built from src/anygpu/web/runtime by scripts/build_runtime.py.\n"
+_HEADER = "// anygpu's runtime, MIT licence.\n"
+
+# Members that are shortened too. No browser interface, plan, profile or public object may have one of these names.
+_INTERNAL = (
+    "allocateWeights|bufferFeed|collect|compiling|drawing|expects|extent|giveBack|hasChecks|isCompiled|"
+    "isFallback|kept|keptOutputs|longestSide|marks|observed|played|player|program|programs|reader|refusal|rehearsing|"
+    "requireAlive|reserve|snapshot|spare|staging|texels|timeGroups|writeWeights"
+)
 
 
 def bundled(entry: str) -> str:
-    options = "{ entryPoints: [process.argv[1]], bundle: true, minify: true, format: 'esm', target: 'es2022' }"
+    settings = {"bundle": True, "minify": True, "format": "esm", "target": "es2022"}
+    options = f"{{ ...{json.dumps(settings)}, entryPoints: [process.argv[1]], mangleProps: /^({_INTERNAL})$/ }}"
     command = ["node", "--eval", f"require('esbuild').buildSync({options})", f"../src/anygpu/web/runtime/{entry}"]
     built = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, encoding="utf-8", check=True)
     # Minifying drops comments, but these tell users' bundlers to leave the import to the browser.
     code = built.stdout.strip().replace("import(", "import(/* @vite-ignore */ /* webpackIgnore: true */ ")
-    return f"{_HEADER}{code}\n"
+    # model.js has a header of its own.
+    return f"{code}\n" if entry == "main.js" else f"{_HEADER}{code}\n"
 
 
 if __name__ == "__main__":

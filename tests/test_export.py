@@ -2,9 +2,11 @@
 
 import errno
 import gzip
+import hashlib
 import http.client
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +23,7 @@ from anygpu.web import summary
 from scripts import build_runtime
 
 PACKAGES = Path(__file__).with_name("node_modules")
+RUNTIMES = "runtime-webgpu.js", "runtime-webgl.js"
 X = {"x": floats(2, 8)}
 
 
@@ -28,8 +31,8 @@ def dense(seed=0, shape=("batch", 8)):
     return build([node("MatMul", "x w", "y")], {"x": (np.float32, shape)}, ["y"], {"w": floats(8, 300, seed=seed)})
 
 
-def export(folder, model=None, example=X, **options):
-    anygpu.load(model or dense(), device="numpy").export(folder, example=example, **options)
+def export(folder, model=None, example=X, backends=("webgpu",), **options):
+    anygpu.load(model or dense(), device="numpy").export(folder, example=example, backends=backends, **options)
 
 
 def contents(folder):
@@ -42,20 +45,54 @@ def node_js(folder, *arguments, **variables):
     return done.stdout
 
 
-def test_the_bundle_is_built_from_todays_sources():
-    assert build_runtime.BUNDLE.read_text() == build_runtime.bundled(), "run python scripts/build_runtime.py"
+def test_the_bundles_are_built_from_todays_sources():
+    for path, entry in build_runtime.BUNDLES.items():
+        assert path.read_text() == build_runtime.bundled(entry), "run python scripts/build_runtime.py"
 
 
-def test_the_runtime_is_small_and_exports_are_reproducible(tmp_path):
-    export(tmp_path / "a"), export(tmp_path / "deep" / "b")
+def test_the_runtimes_are_small_and_exports_are_reproducible(tmp_path):
+    export(tmp_path / "a", backends=None), export(tmp_path / "deep" / "b", backends=None)
     files = contents(tmp_path / "a")
-    assert sum(len(gzip.compress(files[name])) for name in ("model.js", "runtime.js", "worker.js")) <= 15_000
+    assert {name for name in files if re.fullmatch(r"[^/]*\.js", name)} == {"model.js", *RUNTIMES}
+    for runtime in RUNTIMES:
+        assert sum(len(gzip.compress(files[name])) for name in ("model.js", runtime)) <= 15_000
     assert files == contents(tmp_path / "deep" / "b") and not list(tmp_path.rglob(".*"))
+
+
+def test_each_backend_has_its_own_files_and_sizes(tmp_path):
+    export(tmp_path, backends=None)
+    both = summary(tmp_path)
+    assert list(both["backends"]) == ["webgpu", "webgl"] and (both["weight_bytes"], both["shards"]) == (9600, 1)
+    export(tmp_path, backends=["webgl"])
+    assert summary(tmp_path)["backends"] == {"webgl": both["backends"]["webgl"]}
+    assert [path.name for path in tmp_path.glob("runtime*")] == ["runtime-webgl.js"]
+
+
+def test_a_model_that_webgl_cannot_run_keeps_the_other_target(tmp_path):
+    example = {"x": floats(300_000)}
+    function = anygpu.jit(lambda x: anygpu.ops.topk(x, 200_000)[1], device="numpy")
+    for backends in (["webgl"], ["webgpu", "webgl"]):
+        with pytest.raises(anygpu.UnsupportedError, match="too many for WebGL"):
+            function.export(tmp_path, example, backends)
+    assert not any(tmp_path.iterdir())
+    with pytest.warns(anygpu.AnygpuWarning, match="no WebGL target.*too many for WebGL") as caught:
+        function.export(tmp_path, example)
+    assert list(summary(tmp_path)["backends"]) == ["webgpu"] and caught[0].filename == __file__
+
+
+def test_the_files_of_an_older_layout_are_cleared_away(tmp_path):
+    old = dict.fromkeys(("model.js", "runtime.js", "worker.js", "plan-0123456789abcdef.json"), b"old")
+    for name, data in old.items():
+        (tmp_path / name).write_bytes(data)
+    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in old.items()}
+    (tmp_path / "anygpu-export.json").write_text(json.dumps({"format": "anygpu-export", "version": 1, "files": hashes}))
+    export(tmp_path)
+    assert b"old" not in contents(tmp_path).values()
 
 
 def test_which_sizes_stay_open(tmp_path):
     def shape_of(subject, example, **options):
-        subject.export(tmp_path, example, **options)
+        subject.export(tmp_path, example, ["webgpu"], **options)
         return summary(tmp_path)["inputs"][0]["shape"]
 
     model, function = (
@@ -148,7 +185,8 @@ def test_the_commands_export_and_serve_on_loopback(tmp_path, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["export", str(tmp_path / "dense.onnx"), "-o", str(folder), "-d", "numpy", "--precision", "f16"])
     printed = capsys.readouterr().out
-    assert "made up" in printed and "(batch, 8)" in printed and "4.8 kB of weights in 1 shard" in printed
+    assert "made up" in printed and "(batch, 8)" in printed and "webgpu: 4.8 kB of weights in 1 shard" in printed
+    assert "webgl: " in printed
     (folder / ".env").write_text("secret")
     (folder / "link").symlink_to(tmp_path / "dense.onnx")
     command = [sys.executable, "-m", "anygpu", "serve", str(folder), "--port", "0"]
@@ -172,7 +210,7 @@ def test_the_commands_export_and_serve_on_loopback(tmp_path, capsys):
 
 def test_under_node(tmp_path):
     """Dawn refuses older releases of lavapipe, so it gets the software driver that comes with Chromium."""
-    export(tmp_path / "out")
+    export(tmp_path / "out", backends=None)
     (tmp_path / "package.json").write_text('{"type": "module"}')
     (tmp_path / "main.js").write_text(f"""
         import {{ create }} from {json.dumps((PACKAGES / "webgpu/index.js").as_uri())};
@@ -195,16 +233,28 @@ def test_under_node(tmp_path):
 
 def test_after_bundling_with_vite(site):
     project = site.folder / "project"
-    export(project / "out")
+    export(project / "out", backends=None)
     (project / "index.html").write_text(
         '<link rel="icon" href="data:,"><script type="module" src="./main.js"></script>'
     )
     (project / "main.js").write_text(f"""
         import {{ load }} from "./out/model.js";
-        globalThis.results = Promise.all([false, true].map(async (worker) => {{
-            const {{ y }} = await (await load({{ worker }})).run({{ x: {X["x"].ravel().tolist()} }});
+        const x = {X["x"].ravel().tolist()};
+        globalThis.results = Promise.all(["webgpu", "webgl"].flatMap((backend) => [
+            load({{ backend }}).then((model) => model.run({{ x }})),
+            load({{ backend, worker: true }}).then((model) => model.run({{ x }})),
+            new Promise((accept) => {{
+                const own = new Worker(new URL("./own.js", import.meta.url), {{ type: "module" }});
+                own.onmessage = own.onerror = ({{ data }}) => accept(data);
+                own.postMessage({{ backend, x }});
+            }}),
+        ]).map(async (running) => {{
+            const {{ y }} = await running;
             return [["y", Array.from(y.data), y.shape, y.dtype]];
         }}));""")
+    (project / "own.js").write_text("""
+        import { load } from "./out/model.js";
+        onmessage = async ({ data: { backend, x } }) => postMessage(await (await load({ backend })).run({ x }));""")
     node_js(project, PACKAGES / "vite/bin/vite.js", "build", "--base=./")
     shutil.rmtree(project / "out")
     for plain in site.visit("project/dist/", lambda page: page.evaluate("globalThis.results")):

@@ -324,6 +324,7 @@ def test_wrong_inputs_are_named(site, dense, worker):
         ("weights-*", None, "could not be fetched: the server answered 404"),
         ("weights-*", lambda data: data[:-5], "is damaged.* bytes, not"),
         ("weights-*", lambda data: data[:9] + b"?" + data[10:], "is damaged.*content has changed"),
+        ("runtime-*", None, None),
         ("plan-*", lambda data: b"<!doctype html>", "is damaged"),
     ],
 )
@@ -332,13 +333,12 @@ def test_a_bad_file_is_named(site, worker, pattern, damage, message):
     (path,) = (site.folder / name).glob(pattern)
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
     error = site.evaluate(name, "return failure(load({ worker: given }));", worker)
-    assert re.match(f'ModelError: "{path.name}" {message}', error), error
+    assert re.match(f'ModelError: "{path.name}" {message}' if message else f"ModelError: .*{path.name}", error), error
 
 
 def test_other_failures_name_their_cause(site):
     name = site.export(DENSE, X)
-    (site.folder / name / "worker.js").unlink()
-    body = """const errors = [await failure(load({ worker: true })), await failure(load({ backend: "webgl" }))];
+    body = """const errors = [await failure(load({ thread: true })), await failure(load({ backend: "webgl" }))];
         const model = await load();
         const running = failure(model.run(feeds));
         model.device.destroy();
@@ -346,7 +346,14 @@ def test_other_failures_name_their_cause(site):
         errors.push(await failure((await load()).run(feeds)));
         delete Navigator.prototype.gpu;
         return [...errors, await failure(load()), await failure(load({ gpu: { requestAdapter: async () => null } }))];"""
-    wanted = ["worker.js", 'no backend "webgl"', *["device was lost"] * 3, "no failure", "WebGPU is not", "no adapter"]
+    wanted = [
+        'no option "thread"',
+        'no backend "webgl"',
+        *["device was lost"] * 3,
+        "no failure",
+        "WebGPU is not",
+        "no adapter",
+    ]
     for error, part in zip(on_dense(site, name, body), wanted, strict=True):
         assert part in error
 

@@ -21,15 +21,9 @@ _BACKENDS = ("webgpu", "webgl")
 _TOLERANCE, _HALF_TOLERANCE = 2e-3, 3e-2
 
 _MODEL = """\
-// Made by anygpu {version}. Bundlers find the files by these literal addresses.
-import {{ open }} from "./runtime.js";
-
-const backends = {{
+// Made by anygpu {version}. Bundlers need literal addresses.
+const exported = {{
 {backends}}};
-
-const startWorker = () => new Worker(new URL("./worker.js", import.meta.url), {{ type: "module" }});
-
-export const load = (options) => open(backends, startWorker, options);
 """
 
 _BACKEND = """\
@@ -80,9 +74,7 @@ def _files(
         documents = [{**document, "backend": backend} for document in encoding.encode(subject, variants, weights)]
         models.append(documents[0]["model"])
         listed += yield from _backend_files(backend, documents, weights)
-    yield "runtime.js", asset("runtime.min.js")
-    yield "worker.js", b'import { serve } from "./runtime.js";\n\nserve();\n'
-    yield "model.js", _MODEL.format(version=__version__, backends=listed).encode()
+    yield "model.js", _MODEL.format(version=__version__, backends=listed).encode() + asset("model.min.js")
     yield "model.d.ts", declarations(models[0]).encode()
     checked, data = example_files(subject, _HALF_TOLERANCE if half or subject.half else _TOLERANCE)
     yield "example/inputs.bin", data

@@ -3,9 +3,9 @@
 /** @param {string} name */
 const errorNamed = (name) => (/** @type {string} */ message) => Object.assign(new Error(message), { name });
 
-export const inputError = errorNamed("InputError");
-export const modelError = errorNamed("ModelError");
-export const deviceError = errorNamed("DeviceError");
+export const inputError = /* @__PURE__ */ errorNamed("InputError");
+export const modelError = /* @__PURE__ */ errorNamed("ModelError");
+export const deviceError = /* @__PURE__ */ errorNamed("DeviceError");
 
 /** @param {unknown} name */
 export const quoted = (name) => JSON.stringify(name);

@@ -1,12 +1,10 @@
 // Checks a caller's inputs against the model's, and converts them.
 
-/** @import { Description, Feed } from "./formats.js" */
+/** @import { Backend, Description, Feed } from "./formats.js" */
 
 import { inputError, quoted, shapeText } from "./errors.js";
 import { isPicture, pictureFeed } from "./pictures.js";
 import { countOf } from "./sizes.js";
-
-const COPY_SRC = 4;
 
 /** @type {Record<string, any>} */
 const INTEGER_ARRAYS = {
@@ -30,8 +28,9 @@ export const isGpuBuffer = (value) => typeof value?.mapAsync === "function";
 /**
  * @param {Description} model
  * @param {any} given
+ * @param {Backend} gpu
  */
-export function checkedFeeds(model, given) {
+export function checkedFeeds(model, given, gpu) {
   const names = model.inputs.map(({ name }) => name);
   const listing = () => `Its inputs are ${names.map(quoted).join(", ") || "none"}.`;
   if (given?.[Symbol.toStringTag] !== undefined || Array.isArray(given) || Object(given) !== given) {
@@ -47,7 +46,7 @@ export function checkedFeeds(model, given) {
     values.set(name, value);
   }
   /** @type {Map<string, Feed>} */
-  const feeds = new Map(model.inputs.map((info) => [info.name, checkedFeed(info, values.get(info.name))]));
+  const feeds = new Map(model.inputs.map((info) => [info.name, checkedFeed(info, values.get(info.name), gpu)]));
   for (const [name, source] of model.angles) {
     const value = values.get(source);
     if (!feeds.get(source)?.data) throw inputError(`input ${quoted(source)} is an angle, and must be a number.`);
@@ -61,45 +60,36 @@ export function checkedFeeds(model, given) {
 /**
  * @param {Description["inputs"][number]} info
  * @param {any} value
+ * @param {Backend} gpu
  * @returns {Feed}
  */
-function checkedFeed(info, value) {
+function checkedFeed(info, value, gpu) {
   const subject = `input ${quoted(info.name)}`;
   if (value === undefined || value === null) {
     throw inputError(`the model needs a value for ${subject} (${info.dtype}, shape ${shapeText(info.shape)}).`);
   }
   if (isPicture(value)) return pictureFeed(info, { image: value });
   if (value.image) return pictureFeed(info, value);
-  const Kind = arrayFor(info.dtype);
   const source = value.data ?? value;
   const data = ["number", "bigint", "boolean"].includes(typeof source) ? [source] : source;
-  const onGpu = isGpuBuffer(data);
-  if (!onGpu && !Array.isArray(data) && !(ArrayBuffer.isView(data) && "length" in data)) {
+  if (isGpuBuffer(data)) return gpu.bufferFeed(info, value);
+  if (!Array.isArray(data) && !(ArrayBuffer.isView(data) && "length" in data)) {
     throw inputError(`${subject} must be { data, shape } with a typed array, an array or a GPUBuffer, or a picture.`);
   }
-  const length = onGpu ? data.size / Kind.BYTES_PER_ELEMENT : data.length;
-  const fixed = countOf(info.shape.filter((size) => typeof size === "number"));
-  const open = info.shape.filter((size) => typeof size !== "number").length;
-  const shape = Array.from(value.shape ?? info.shape.map((size) => (typeof size === "number" ? size : length / fixed)));
-  if (!value.shape && open > (onGpu ? 0 : 1)) {
+  const length = Number(data.length);
+  const fixed = info.shape.filter((size) => typeof size === "number");
+  if (!value.shape && info.shape.length > fixed.length + 1) {
     throw inputError(`${subject} needs { data, shape }, since the model takes ${shapeText(info.shape)}.`);
   }
-  if (
-    !shape.every((size) => Number.isInteger(size) && size >= 0) ||
-    (onGpu ? length < countOf(shape) : length !== countOf(shape))
-  ) {
+  const shape = Array.from(
+    value.shape ?? info.shape.map((size) => (typeof size === "number" ? size : length / countOf(fixed))),
+  );
+  if (!shape.every((size) => Number.isInteger(size) && size >= 0) || length !== countOf(shape)) {
     throw inputError(
       `${subject} has ${length} elements, which do not fit shape ${shapeText(value.shape ?? info.shape)}.`,
     );
   }
-  if (!onGpu) return { shape, data: converted(subject, info.dtype, data) };
-  if (!(data.usage & COPY_SRC) || data.size % 4 || data.mapState !== "unmapped") {
-    throw inputError(`${subject} is a GPUBuffer, which must have COPY_SRC usage, hold whole words, and be unmapped.`);
-  }
-  if (value.release && (arrayFor(value.dtype) !== Kind || Kind.BYTES_PER_ELEMENT < 4)) {
-    throw inputError(`${subject} takes ${info.dtype}, but got ${value.dtype} that was kept in 32 bits on the GPU.`);
-  }
-  return { shape, buffer: data };
+  return { shape, data: converted(subject, info.dtype, data) };
 }
 
 /**

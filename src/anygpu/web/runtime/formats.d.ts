@@ -12,8 +12,10 @@ export interface Files {
   shards: FileEntry[];
 }
 
-/** The files of each backend that was exported. */
-export type Exported = Record<string, Files>;
+declare global {
+  /** In model.js: the files of each backend. */
+  const exported: Record<string, Files>;
+}
 
 export type Size = number | string | [string, ...Size[]];
 export type Symbols = Record<string, number>;
@@ -191,8 +193,8 @@ export interface Backend {
   /** Sets the state, and fails if any part of loading did. */
   start(): Promise<void>;
   reset(): void;
-  /** Throws if a run asks for what this backend does not have. */
-  admit?(feeds: Map<string, Feed>, kept: string[]): void;
+  bufferFeed(info: Description["inputs"][number], value: any): Feed;
+  keptOutputs(model: Description, keep: true | string[]): string[];
   /** A copy of a caller's buffer, until `giveBack`. */
   snapshot?(buffer: GPUBuffer, checks: Promise<void>[]): GPUBuffer;
   giveBack?(buffer: GPUBuffer): void;

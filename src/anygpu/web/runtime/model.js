@@ -2,7 +2,7 @@
 
 /** @import { Backend, Feed, Files, Marks, Plan, Replayer, Run } from "./formats.js" */
 
-import { inputError, quoted, reasonOf } from "./errors.js";
+import { inputError, reasonOf } from "./errors.js";
 import { checkedFeeds, detach } from "./feeds.js";
 import { downloadPlan } from "./files.js";
 import { mark } from "./player.js";
@@ -142,14 +142,8 @@ export class LocalModel {
     const gpu = this.#gpu;
     mark(marks, "checking inputs");
     if (gpu.end.error) throw gpu.end.error;
-    const names = this.#model.outputs.map(({ name }) => name);
-    const kept = keep === true ? names : [keep || []].flat();
-    const unknown = kept.find((name) => !names.includes(name));
-    if (unknown !== undefined) {
-      throw inputError(`the model has no output ${quoted(unknown)}. Its outputs are ${names.map(quoted).join(", ")}.`);
-    }
-    const feeds = checkedFeeds(this.#model, given);
-    gpu.admit?.(feeds, kept);
+    const kept = keep ? gpu.keptOutputs(this.#model, keep) : [];
+    const feeds = checkedFeeds(this.#model, given, gpu);
     const [first] = this.#players;
     /** @type {GPUBuffer[]} */
     const copies = [];

@@ -1,12 +1,38 @@
 // The page's side of a model that runs in a worker.
 
+/** @import { Files } from "./formats.js" */
 /** @import { LoadOptions } from "./interface.js" */
 
-import { inputError, modelError, quoted, reasonOf } from "./errors.js";
+import { deviceError, disposedError, inputError, modelError, quoted, reasonOf } from "./errors.js";
 import { isGpuBuffer } from "./feeds.js";
 import { isPicture } from "./pictures.js";
 
-export class Remote {
+export const WORKER_NAME = "anygpu runtime";
+
+/**
+ * @param {Files} files
+ * @param {LoadOptions["onProgress"]} onProgress
+ */
+export async function loadInWorker(files, onProgress) {
+  if (!globalThis.Worker) throw deviceError("there are no Web Workers here. Load the model without worker: true.");
+  const remote = new Remote(files.code, onProgress);
+  try {
+    return {
+      // A URL cannot be sent, but JSON turns it into text.
+      ...(await remote.call("load", JSON.stringify(files))),
+      device: null,
+      run: remote.send.bind(remote, "run"),
+      profile: remote.send.bind(remote, "profile"),
+      reset: () => void remote.send("reset", {}).catch(() => {}),
+      dispose: () => remote.close(disposedError()),
+    };
+  } catch (error) {
+    remote.close(/** @type {Error} */ (error));
+    throw error;
+  }
+}
+
+class Remote {
   /** @type {Map<number, {accept: (value: any) => void, reject: (error: Error) => void}>} */
   #pending = new Map();
   #calls = 0;
@@ -16,18 +42,17 @@ export class Remote {
   #capturing;
 
   /**
-   * @param {() => Worker} startWorker
+   * @param {Files["code"]} script
    * @param {LoadOptions["onProgress"]} onProgress
    */
-  constructor(startWorker, onProgress) {
-    const failure = (/** @type {string} */ reason) => modelError(`the worker's script, worker.js, failed: ${reason}`);
+  constructor(script, onProgress) {
+    const failure = (/** @type {string} */ reason) => modelError(`the worker failed: ${reason}`);
     try {
-      this.worker = startWorker();
+      this.worker = new Worker(script, { type: "module", name: WORKER_NAME });
     } catch (error) {
       throw failure(reasonOf(error));
     }
-    this.worker.onerror = ({ message }) =>
-      this.close(failure(message ?? "it is missing, or the page's policy forbids it."));
+    this.worker.onerror = ({ message }) => this.close(failure(message ?? "the page's policy may forbid it."));
     this.worker.onmessage = ({ data: { id, result, error, progress } }) => {
       if (progress) return onProgress?.(progress);
       const call = this.#pending.get(id);
@@ -64,7 +89,7 @@ export class Remote {
   async send(method, given, options) {
     const entries = ArrayBuffer.isView(given) ? [] : Object.entries(given ?? {});
     if (options?.keep || entries.some(([, value]) => isGpuBuffer(value?.data ?? value))) {
-      throw inputError("a GPUBuffer cannot pass between a page and a worker. Load the model without worker: true.");
+      throw inputError("keep and GPUBuffers need WebGPU. Load the model without worker: true.");
     }
     const pictures = entries.filter(([, value]) => isPicture(value?.image ?? value));
     if (!pictures.length && !this.#capturing) return this.call(method, given, options);

@@ -1,13 +1,12 @@
 // The WebGL 2 backend's entry point, and a model's weights and state on it.
 
-/** @import { Description, Feed, Files, Plan } from "../formats.js" */
-/** @import { LoadOptions } from "../interface.js" */
+/** @import { Description, Plan } from "../formats.js" */
 /** @import { Program } from "./context.js" */
 /** @import { Staging } from "./reading.js" */
 /** @import { Draw } from "./texture.js" */
 
+import { loaderFor } from "../entry.js";
 import { inputError } from "../errors.js";
-import { loadOn } from "../load.js";
 import { Context } from "./context.js";
 import { PICTURE_SHADER } from "./painter.js";
 import { TexturePlayer } from "./player.js";
@@ -29,11 +28,12 @@ void main() {
   result = texelFetch(input0, ivec3(texel % sizes[1], texel / sizes[1], 0), 0);
 }`;
 
-/**
- * @param {Files} files
- * @param {LoadOptions} options
- */
-export const load = (files, { onProgress }) => loadOn(files, new WebGl(), onProgress);
+/** @param {string} subject */
+const refusing = (subject) => () => {
+  throw inputError(`${subject} need WebGPU, but this model runs on WebGL.`);
+};
+
+export const load = loaderFor(({ device, gpu }) => (device || gpu ? refusing("device and gpu")() : new WebGl()));
 
 export class WebGl extends Context {
   name = "webgl";
@@ -51,6 +51,9 @@ export class WebGl extends Context {
   /** @type {Promise<unknown> | undefined} */
   #compiling;
   #verifyLoading = this.watch();
+
+  bufferFeed = refusing("GPUBuffers");
+  keptOutputs = refusing("keep and GPUBuffers");
 
   adapter() {
     const { gl } = this;
@@ -113,17 +116,6 @@ export class WebGl extends Context {
       texels,
       sizes: [target.width, source.width],
     });
-  }
-
-  /**
-   * @param {Map<string, Feed>} feeds
-   * @param {string[]} kept
-   */
-  admit(feeds, kept) {
-    if (kept.length) throw inputError("keep needs WebGPU, but this model runs on WebGL.");
-    if ([...feeds.values()].some(({ buffer }) => buffer)) {
-      throw inputError("a GPUBuffer needs WebGPU, but this model runs on WebGL.");
-    }
   }
 
   /** @param {Draw[][]} groups */

@@ -1,27 +1,19 @@
 // The WebGPU backend's entry point, and a model's weights and state on it.
 
-/** @import { Command, Description, Files, Plan } from "../formats.js" */
-/** @import { LoadOptions } from "../interface.js" */
+/** @import { Command, Description, Plan } from "../formats.js" */
 
+import { loaderFor } from "../entry.js";
 import { inputError } from "../errors.js";
-import { loadOn } from "../load.js";
+import { bufferFeed, keptOutputs } from "./buffers.js";
 import { Gpu, USAGE, sharedDevice } from "./device.js";
 import { BufferPlayer } from "./player.js";
 import { timeGroups } from "./timing.js";
 
-/**
- * @param {Files} files
- * @param {LoadOptions} options
- */
-export function load(files, { device, gpu, onProgress }) {
+export const load = loaderFor(({ device, gpu }) => {
   if (device && !("queue" in device)) throw inputError("the device option must be a GPUDevice.");
-  const opening = Promise.resolve(/** @type {GPUDevice} */ (device) ?? sharedDevice(/** @type {GPU} */ (gpu)));
-  return loadOn(
-    files,
-    opening.then((opened) => new WebGpu(opened)),
-    onProgress,
-  );
-}
+  const opening = /** @type {GPUDevice} */ (device) ?? sharedDevice(/** @type {GPU} */ (gpu));
+  return Promise.resolve(opening).then((opened) => new WebGpu(opened));
+});
 
 export class WebGpu extends Gpu {
   name = "webgpu";
@@ -30,6 +22,9 @@ export class WebGpu extends Gpu {
   weights = [];
   /** @type {{name: string, shape: number[], first: GPUBuffer, buffer: GPUBuffer}[]} */
   state = [];
+
+  bufferFeed = bufferFeed;
+  keptOutputs = keptOutputs;
 
   adapter() {
     const info = this.device.adapterInfo;

@@ -5,7 +5,7 @@
 import { deviceError, disposedError, reasonOf } from "../errors.js";
 
 // Node has no GPUBufferUsage unless the user installs it.
-export const USAGE = { read: 1 | 8, uniform: 64 | 8, storage: 128 | 8 | 4, ticks: 512 | 4 };
+export const USAGE = { read: 1 | 8, source: 4, uniform: 64 | 8, storage: 128 | 8 | 4, ticks: 512 | 4 };
 
 /** @type {any} */
 const globals = globalThis;
@@ -55,6 +55,8 @@ export class Gpu {
   #spare = [];
   /** @type {Map<string, Promise<GPUComputePipeline>>} */
   #pipelines = new Map();
+  /** @type {[Command[], GPUCommandBuffer | null]} */
+  #ahead = [[], null];
 
   /** @param {GPUDevice} device */
   constructor(device) {
@@ -161,6 +163,35 @@ export class Gpu {
    * @param {GPUBuffer} [ticks]
    */
   submit(groups, queries, ticks) {
+    this.device.queue.submit([this.#recorded(groups, queries, ticks)]);
+  }
+
+  /**
+   * Submits a run's commands. Recording takes about as long as a small model's kernels, so where a run repeats the
+   * last, the next one's are recorded while the GPU works.
+   * @param {Command[]} commands
+   */
+  play(commands) {
+    const [last, ready] = this.#ahead;
+    /** @type {(command: any, i: number) => boolean} */
+    const isSame = ({ group, pipeline, x, y, from, to, offset, size }, i) => {
+      /** @type {any} */
+      const other = last[i];
+      return group
+        ? group === other.group && pipeline === other.pipeline && x === other.x && y === other.y
+        : from === other.from && to === other.to && offset === other.offset && size === other.size;
+    };
+    const repeats = last.length === commands.length && commands.every(isSame);
+    this.device.queue.submit([(repeats && ready) || this.#recorded([commands])]);
+    this.#ahead = [commands, repeats ? this.#recorded([commands]) : null];
+  }
+
+  /**
+   * @param {Command[][]} groups
+   * @param {GPUQuerySet} [queries]
+   * @param {GPUBuffer} [ticks]
+   */
+  #recorded(groups, queries, ticks) {
     const encoder = this.device.createCommandEncoder();
     groups.forEach((commands, i) => {
       let pass;
@@ -180,7 +211,7 @@ export class Gpu {
       pass?.end();
     });
     if (queries && ticks) encoder.resolveQuerySet(queries, 0, 2 * groups.length, ticks, 0);
-    this.device.queue.submit([encoder.finish()]);
+    return encoder.finish();
   }
 
   /**
@@ -212,6 +243,7 @@ export class Gpu {
     for (const resource of this.#owned) this.free(resource);
     this.#spare = [];
     this.#pipelines.clear();
+    this.#ahead = [[], null];
   }
 }
 

@@ -213,7 +213,7 @@ export class BufferPlayer extends Player {
       gpu.device.queue.writeBuffer(this.#uniform, 0, words);
       this.#published = String(values);
     }
-    gpu.submit([run.commands]);
+    gpu.play(run.commands);
     run.commands = [];
   }
 
