@@ -5,7 +5,7 @@ import math
 from anygpu import operations as ops
 from anygpu.dtypes import BOOL, FLOAT32, INT32, INT32_MAX, INT32_MIN, highest, kind_of, lowest
 from anygpu.errors import UnsupportedError, quoted
-from anygpu.expr import ceil_div, divisible, product, typical
+from anygpu.expr import ceil_div, divisible, product, same_shape, typical
 from anygpu.ir import Graph, attribute
 from anygpu.operations import Tensor
 from anygpu.passes.rewrite import Readers, rewrite
@@ -18,7 +18,7 @@ _MOST_COMPARISONS = 1 << 32
 
 def restate_for_draws(graph: Graph[Tensor]) -> tuple[Graph[Tensor], list[Tensor]]:
     """Also gives a `check` for each index that may be out of range, since a draw cannot report one."""
-    graph = rewrite(graph, _arg_reduce, _scan, _argsort, _wide_concat)
+    graph = rewrite(graph, _tiling_transposed, _arg_reduce, _scan, _argsort, _wide_concat)
     checks: list[Tensor] = []
 
     def checked(node: Tensor, readers: Readers) -> Tensor | None:
@@ -45,6 +45,20 @@ def restate_for_draws(graph: Graph[Tensor]) -> tuple[Graph[Tensor], list[Tensor]
 def _on_host(node: Tensor, readers: Readers) -> Tensor | None:
     """JavaScript needs each operand in a texture of its own."""
     return ops.rebuild(node, [ops.stored(x) for x in node.inputs]) if node.op in ("scatter", "suppress") else None
+
+
+def _tiling_transposed(node: Tensor, readers: Readers) -> Tensor | None:
+    """Where the filter is as large as the stride, one product gives all phases, and its rows share each weight."""
+    if node.op != "conv_transpose" or node.ndim != 4 or node.attrs["groups"] != 1 or node.inputs[1].op == "unpack":
+        return None
+    (x, w), strides = node.inputs, node.attrs["strides"]
+    batch, height, width, depth = x.shape
+    tiles = same_shape(node.shape[1:3], (height * strides[0], width * strides[1])) and same_shape(w.shape[:2], strides)
+    if not tiles or set(node.attrs["dilations"]) != {1} or not same_shape(node.attrs["before"], (0, 0)):
+        return None
+    columns = ops.reshape(ops.moveaxis(w, 2, 0), (depth, w.size // depth))
+    shares = ops.matmul(ops.reshape(x, (batch * height * width, depth)), columns)
+    return ops.reshape(ops.moveaxis(ops.reshape(shares, (batch, height, width, *strides, -1)), 3, 2), node.shape)
 
 
 def _wide_concat(node: Tensor, readers: Readers) -> Tensor | None:
