@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import test_export_browser as on_webgpu
+import tflite_graph_cases
+import tflite_models
 from onnx_models import assert_same, build, floats, integers, node, run_onnxruntime
 from test_export_browser import DENSE, X, assert_dense, both_threads, check, on_dense
 from web_pages import Site, arrays, fed
@@ -134,6 +136,20 @@ def test_scatter(site, reduction, dtype):
     outputs, error = site.run(name, feeds, feeds | {"at": np.full((600, 1), 700)})
     assert_same([outputs["y"]], run_onnxruntime(model, feeds))
     assert "host" in steps_of(site, name) and re.match("InputError: .* got index 700, but its axis has 700", error)
+
+
+def test_a_bad_index_leaves_the_state_as_it_was(site):
+    table, start, main = floats(5, 4), floats(4), tflite_models.Graph()
+    main.add("CALL_ONCE", [], tflite_models.options("CallOnce", initSubgraphIndex=1), [])
+    at = tflite_models.fed(np.int32(0), name="at")
+    row = main.add("GATHER", [table, at], tflite_models.options("Gather"), tflite_models.result(shape=(4,)))
+    main.returning(tflite_graph_cases.accumulate(main, tflite_graph_cases.handle(main, "total"), row))
+    data = tflite_models.packed(tflite_models.build(main, tflite_graph_cases.initialiser(total=start)))
+    body = """const model = await load(), runs = [1, 9, 3].map((at) => model.run({ at }));
+        return Promise.all([runs[0].then(plain), failure(runs[1]), runs[2].then(plain)]);"""
+    first, error, last = site.evaluate(site.export(data, {"at": np.int32(0)}), body)
+    assert error.startswith("InputError") and "got index 9, but its axis has 5 entries" in error
+    assert_same([*arrays(first).values(), *arrays(last).values()], [start + table[1], start + table[1] + table[3]])
 
 
 @pytest.mark.parametrize("how", ["timer queries", "host clock", "worker"])

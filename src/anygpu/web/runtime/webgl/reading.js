@@ -70,7 +70,8 @@ export class Reader {
       1,
     );
     gl.bindBuffer(gl.PIXEL_PACK_BUFFER, staging.buffer);
-    if (staging.size !== size) gl.bufferData(gl.PIXEL_PACK_BUFFER, (staging.size = size), gl.STREAM_READ);
+    // Even at the same size: otherwise Chromium warns on each reuse, and drops the copy that makes reading quick.
+    gl.bufferData(gl.PIXEL_PACK_BUFFER, (staging.size = size), gl.STREAM_READ);
     return staging;
   }
 }
