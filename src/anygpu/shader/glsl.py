@@ -10,6 +10,7 @@ from anygpu.expr import Dim, Expr, Int, as_expr, product, same
 from anygpu.shader import glsl_library
 from anygpu.shader.builder import Launch
 from anygpu.shader.texture import Texture
+from anygpu.shader.translation import TYPES
 from anygpu.shader.wgsl import LANES, literal
 
 _BITS = {"f32": "floatBitsToUint({})", "u32": "{}", "i32": "uint({})", "bool": "uint({})"}
@@ -108,7 +109,9 @@ class _Printer:
                 return self._sum(expr)
             case "lane" if expr.args[1].op == "const":
                 return f"{self.text(expr.args[0])}.{LANES[expr.args[1].payload]}"
-        type_name = "uvec4" if expr.op == "texel" else expr.kind
+        type_name: str = "uvec4" if expr.op == "texel" else expr.kind
+        if expr.op == "call":
+            type_name = TYPES.get(str(expr.payload), type_name)
         return self._let(type_name, self._operation(expr, [self.text(arg) for arg in expr.args]), self._depth(expr))
 
     def _sum(self, expr: Expr) -> str:
@@ -131,7 +134,8 @@ class _Printer:
             case "half":
                 return f"unpackHalf2x16({args[0]})[{args[1]}]"
             case "call":
-                return f"{expr.payload}({', '.join(args)})"
+                # A vector is made by calling its type, which GLSL spells differently.
+                return f"{TYPES.get(str(expr.payload), expr.payload)}({', '.join(args)})"
             case "convert":
                 return glsl_library.conversion(expr.args[0].kind, expr.kind).format(*args)
         if isinstance(expr, Int):
