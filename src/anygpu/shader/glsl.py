@@ -33,9 +33,11 @@ def fragment_shader(
     loops = {name: limit for name, limit in loops.items() if not same(limit, 1)}
     printer = _Printer(list(loops))
     count, width = product(place.values()), target.layout.width
-    head = [f"int texel = int(gl_FragCoord.y) * {width} + int(gl_FragCoord.x);"]
     rest, parts = "texel", [(name, limit) for name, limit in place.items() if not same(limit, 1)]
-    printer.lines[0] += [*head, f"if (texel >= {printer.text(as_expr(count))}) discard;"]
+    printer.lines[0].append(f"int texel = int(gl_FragCoord.y) * {width} + int(gl_FragCoord.x);")
+    # The rest of the last row does no harm, but that of the widest textures would take time.
+    if isinstance(count, Int):
+        printer.lines[0].append(f"if (texel >= {printer.text(count)}) discard;")
     for name, limit in reversed(parts):
         size = printer.text(as_expr(limit))
         printer.lines[0].append(f"int {name} = {rest}{'' if name == parts[0][0] else f' % {size}'};")
