@@ -16,7 +16,7 @@ def exported(case: Detector, models: Path) -> Path:
     folder = models / f"{case.stem}-export"
     # NumPy leaves the GPU alone, and an export is the same from every device.
     with anygpu.load(case.path(models), device="numpy", outputs=case.outputs) as model:
-        model.export(folder, {model.inputs[0].name: case.input()})
+        model.export(folder, {model.inputs[0].name: case.input()}, backends=["webgpu"])
     # Node 20 would take the .js files for CommonJS.
     (folder / "package.json").write_text('{"type": "module"}\n', encoding="utf-8")
     return folder / "model.js"
