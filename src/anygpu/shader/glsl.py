@@ -6,7 +6,7 @@ Each value is defined in the outermost loop that knows it, since some drivers do
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from anygpu.expr import Dim, Expr, Int, as_expr, product, same
+from anygpu.expr import Dim, Expr, Int, as_dim, as_expr, product, same
 from anygpu.shader import glsl_library
 from anygpu.shader.builder import Launch
 from anygpu.shader.texture import Texture
@@ -107,14 +107,29 @@ class _Printer:
                 return f"sizes[{len(self.symbols) - 1}]"
             case "data":
                 return self.text(expr.args[0])
+            case "texel":
+                return self._texel(expr)
             case "sum":
                 return self._sum(expr)
             case "lane" if expr.args[1].op == "const":
                 return f"{self.text(expr.args[0])}.{LANES[expr.args[1].payload]}"
-        type_name: str = "uvec4" if expr.op == "texel" else expr.kind
+        type_name: str = expr.kind
         if expr.op == "call":
             type_name = TYPES.get(str(expr.payload), type_name)
         return self._let(type_name, self._operation(expr, [self.text(arg) for arg in expr.args]), self._depth(expr))
+
+    def _texel(self, expr: Expr) -> str:
+        """Sampled at its centre, which software renderers do faster than `texelFetch`. Neighbours share a place."""
+        sampler = self.samplers.setdefault(expr.payload, f"input{len(self.samplers)}")
+        number, width = as_dim(expr.args[0]), expr.payload.layout.width
+        along = number % 4 if width >= 4 and isinstance(number, Int) and isinstance(number % 4, int) else 0
+        first = as_expr(number - along)
+        step, name = self._let("vec2", f"1.0 / vec2(textureSize({sampler}, 0))", 0), self.text(first)
+        centre = f"(vec2({name} & {width - 1}, {name} >> {width.bit_length() - 1}) + 0.5) * {step}"
+        place = self._let("vec2", centre, self._depth(first))
+        if along:
+            place = f"{place}.x + {self._let('f32', f'{along}.0 * {step}.x', 0)}, {place}.y"
+        return self._let("uvec4", f"texture({sampler}, vec3({place}, {self.text(expr.args[1])}))", self._depth(expr))
 
     def _sum(self, expr: Expr) -> str:
         """The terms that each loop knows are added there."""
@@ -126,11 +141,6 @@ class _Printer:
 
     def _operation(self, expr: Expr, args: list[str]) -> str:
         match expr.op:
-            case "texel":
-                sampler = self.samplers.setdefault(expr.payload, f"input{len(self.samplers)}")
-                width = expr.payload.layout.width
-                place = f"{args[0]} & {width - 1}, {args[0]} >> {width.bit_length() - 1}, {args[1]}"
-                return f"texelFetch({sampler}, ivec3({place}), 0)"
             case "lane":
                 return f"{args[0]}[{args[1]}]"
             case "half":
