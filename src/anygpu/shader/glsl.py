@@ -6,7 +6,7 @@ Each value is defined in the outermost loop that knows it, since some drivers do
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from anygpu.expr import Dim, Expr, Int, as_dim, as_expr, product, same
+from anygpu.expr import Dim, Expr, Int, as_expr, product, same
 from anygpu.shader import glsl_library
 from anygpu.shader.builder import Launch
 from anygpu.shader.texture import Texture
@@ -14,6 +14,18 @@ from anygpu.shader.translation import TYPES
 from anygpu.shader.wgsl import LANES, literal
 
 _BITS = {"f32": "floatBitsToUint({})", "u32": "{}", "i32": "uint({})", "bool": "uint({})"}
+
+# SwiftShader samples much faster than it fetches, and wraps a texel's number into rows exactly. A GPU does neither.
+_TEXEL = """\
+#ifdef SWIFTSHADER
+#define STEP(s) (1.0 / vec2(textureSize(s, 0).x, textureSize(s, 0).x * textureSize(s, 0).y))
+#define TEXEL(s, n, layer, step, mask, shift) texture(s, vec3((float(n) + 0.5) * step, layer))
+#else
+#define STEP(s) vec2(0)
+#define TEXEL(s, n, layer, step, mask, shift) texelFetch(s, ivec3(n & mask, n >> shift, layer), 0)
+#endif"""
+# Up to here, the rounding of float32 stays well below half a texel.
+_MOST_SAMPLED = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +75,7 @@ def fragment_shader(
     declarations = [f"uniform highp usampler2DArray {name};" for name in printer.samplers.values()]
     declarations += [f"uniform int sizes[{len(printer.symbols)}];"] * bool(printer.symbols)
     declarations += [f"layout(location = {i}) out uvec4 output{i};" for i in range(target.layout.layers)]
+    declarations += [_TEXEL] * ("TEXEL(" in main)
     code = "\n\n".join([glsl_library.PRELUDE.strip(), "\n".join(declarations), *glsl_library.needed_by(main), main])
     return Launch(code + "\n", tuple(printer.samplers), (target,), False, tuple(printer.symbols), count)
 
@@ -119,17 +132,14 @@ class _Printer:
         return self._let(type_name, self._operation(expr, [self.text(arg) for arg in expr.args]), self._depth(expr))
 
     def _texel(self, expr: Expr) -> str:
-        """Sampled at its centre, which software renderers do faster than `texelFetch`. Neighbours share a place."""
-        sampler = self.samplers.setdefault(expr.payload, f"input{len(self.samplers)}")
-        number, width = as_dim(expr.args[0]), expr.payload.layout.width
-        along = number % 4 if width >= 4 and isinstance(number, Int) and isinstance(number % 4, int) else 0
-        first = as_expr(number - along)
-        step, name = self._let("vec2", f"1.0 / vec2(textureSize({sampler}, 0))", 0), self.text(first)
-        centre = f"(vec2({name} & {width - 1}, {name} >> {width.bit_length() - 1}) + 0.5) * {step}"
-        place = self._let("vec2", centre, self._depth(first))
-        if along:
-            place = f"{place}.x + {self._let('f32', f'{along}.0 * {step}.x', 0)}, {place}.y"
-        return self._let("uvec4", f"texture({sampler}, vec3({place}, {self.text(expr.args[1])}))", self._depth(expr))
+        sampler, layout = self.samplers.setdefault(expr.payload, f"input{len(self.samplers)}"), expr.payload.layout
+        number, layer = map(self.text, expr.args)
+        place = f"{number} & {layout.width - 1}, {number} >> {layout.width.bit_length() - 1}"
+        fetch = f"texelFetch({sampler}, ivec3({place}, {layer}), 0)"
+        if isinstance(layout.texels, int) and layout.texels <= _MOST_SAMPLED:
+            step = self._let("vec2", f"STEP({sampler})", 0)
+            fetch = f"TEXEL({sampler}, {number}, {layer}, {step}, {layout.width - 1}, {layout.width.bit_length() - 1})"
+        return self._let("uvec4", fetch, self._depth(expr))
 
     def _sum(self, expr: Expr) -> str:
         """The terms that each loop knows are added there."""
@@ -143,6 +153,9 @@ class _Printer:
         match expr.op:
             case "lane":
                 return f"{args[0]}[{args[1]}]"
+            case "subtract" if expr.kind == "f32" and expr.args[0] is expr.args[1]:
+                # NVIDIA's driver folds this to 0, even for infinity, and may then crash on the unused fetch.
+                return f"uintBitsToFloat((~floatBitsToUint({args[0]}) & 0x7f800000u) == 0u ? 0x7fc00000u : 0u)"
             case "half":
                 return f"unpackHalf2x16({args[0]})[{args[1]}]"
             case "call":

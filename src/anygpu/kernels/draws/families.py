@@ -2,9 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import cast
 
-from anygpu import operations as ops
 from anygpu.dtypes import highest, lowest
 from anygpu.expr import Dim, Expr, Shape, apply, as_expr, ceil_div, const, convert, less, product
 from anygpu.ir import Node
@@ -18,9 +16,6 @@ from anygpu.shader import Launch
 _WIDEST = 11
 _JOINS = {"sum": "add", "mean": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
-# Loads a weight, or zero where the condition says that its row lies past the last.
-_Weight = Callable[[Shape, Expr], Expr]
-
 
 def draw(task: DrawTask, is_heavy: bool) -> tuple[str, Launch]:
     """A kernel's name, and its shader."""
@@ -32,14 +27,14 @@ def draw(task: DrawTask, is_heavy: bool) -> tuple[str, Launch]:
 
 def _matmul(task: DrawTask) -> tuple[str, Reduction]:
     a, b = task.node.inputs
-    weight, depth = _weights(task, b), a.shape[-1]
+    weights, depth = in_quads(b), a.shape[-1]
 
     def terms(index: Shape, quad: Dim) -> Terms:
         *batch, row, column = index
         return [
             (
                 _unless(exists, task.load(a, broadcast_index((*batch, row, k), a))),
-                weight(broadcast_index((*batch, k, column), b), exists),
+                _unless(exists, task.load(weights, broadcast_index((*batch, k, column), weights))),
             )
             for k, exists in _lanes(quad, depth)
         ]
@@ -49,7 +44,7 @@ def _matmul(task: DrawTask) -> tuple[str, Reduction]:
 
 def _convolution(task: DrawTask) -> tuple[str, Reduction]:
     node, (x, w) = task.node, task.node.inputs
-    weights, window = _weights(task, w), _Window([int(size) for size in w.shape[:-2]])
+    weights, window = in_quads(w), _Window([int(size) for size in w.shape[:-2]])
 
     def terms(index: Shape, *counters: Dim) -> Terms:
         found: Terms = []
@@ -65,7 +60,7 @@ def _convolution(task: DrawTask) -> tuple[str, Reduction]:
 def _transposed(task: DrawTask) -> tuple[str, Reduction]:
     """An output pixel visits only the taps of its phase."""
     (x, w), axes = task.node.inputs, phases_of(task.node)
-    weights, window = _weights(task, w), _Window([max(axis.most, 1) for axis in axes])
+    weights, window = in_quads(w), _Window([max(axis.most, 1) for axis in axes])
 
     def terms(index: Shape, *counters: Dim) -> Terms:
         cells, phases = zip(*((at // axis.stride, at % axis.stride) for at, axis in zip(index[1:], axes)))
@@ -80,32 +75,17 @@ def _transposed(task: DrawTask) -> tuple[str, Reduction]:
     return "by phase", Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], 4)})
 
 
-def _channels(
-    task: DrawTask, weights: _Weight, pixel: Shape, tap: Shape, exists: Expr, output: Dim, quad: Dim
-) -> Terms:
+def _channels(task: DrawTask, weights: Node, pixel: Shape, tap: Shape, exists: Expr, output: Dim, quad: Dim) -> Terms:
     """The terms of four input channels at one tap."""
     (x, w), groups = task.node.inputs, task.node.attrs["groups"]
     first = output // (w.shape[-1] // groups) * w.shape[-2] if groups > 1 else 0
     return [
         (
             _unless(apply("and", exists, is_channel), task.load(x, (*pixel, first + channel))),
-            weights((*tap, channel, output), is_channel),
+            _unless(is_channel, task.load(weights, (*tap, channel, output))),
         )
         for channel, is_channel in _lanes(quad, w.shape[-2])
     ]
-
-
-def _weights(task: DrawTask, w: Node) -> _Weight:
-    """Constant ones are stored in blocks of four by four, so that the texels of one turn lie side by side."""
-    padded = in_quads(w)
-    if not w.is_constant or w.op == "unpack" or w.shape[-2] < 3:
-        return lambda index, exists: _unless(exists, task.load(padded, index))
-    *rest, depth, columns = padded.shape
-    whole = ops.pad(cast(ops.Tensor, padded), [*[(0, 0)] * len(rest), (0, -depth % 4), (0, 0)])
-    blocks = ops.moveaxis(ops.reshape(whole, (*rest, ceil_div(depth, 4), 4, columns // 4, 4)), -3, -2)
-    return lambda index, exists: task.load(
-        blocks, (*index[:-2], index[-2] // 4, index[-1] // 4, index[-2] % 4, index[-1] % 4)
-    )
 
 
 def _pool(task: DrawTask) -> tuple[str, Reduction]:

@@ -3,6 +3,8 @@
 import { deviceError, disposedError } from "../errors.js";
 import { until } from "./waiting.js";
 
+// UNMASKED_RENDERER_WEBGL.
+const RENDERER = 0x9246;
 const TRIANGLE = "void main() { gl_Position = vec4((gl_VertexID & 1) * 4 - 1, (gl_VertexID & 2) * 2 - 1, 0, 1); }";
 
 /**
@@ -40,6 +42,10 @@ export class Context {
   longestSide = this.gl.getParameter(this.gl.MAX_TEXTURE_SIZE);
   end = { error: /** @type {Error | null} */ (null) };
   #parallel = this.gl.getExtension("KHR_parallel_shader_compile");
+  #defines =
+    this.gl.getExtension("WEBGL_debug_renderer_info") && /SwiftShader/.test(this.gl.getParameter(RENDERER))
+      ? "#define SWIFTSHADER\n"
+      : "";
   /** @type {Map<object, (resource: any) => void>} */
   #owned = new Map();
   /** @type {Map<string, Promise<Program>>} */
@@ -158,7 +164,7 @@ export class Context {
   #shader(type, code) {
     const { gl } = this;
     const shader = this.own(gl.createShader(type), gl.deleteShader);
-    gl.shaderSource(shader, `#version 300 es\n${code}`);
+    gl.shaderSource(shader, `#version 300 es\n${this.#defines}${code}`);
     gl.compileShader(shader);
     return shader;
   }
