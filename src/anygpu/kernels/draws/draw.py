@@ -45,7 +45,8 @@ def launch(task: DrawTask, reduction: Reduction | None) -> Launch:
     """Without a reduction, the root is only read."""
     target, kind = task.texture(task.destination), kind_of(task.node.dtype)
     place = dict(zip(("outer", "line", "quad"), target.layout.grid))
-    sums, words = [], []
+    sums: list[Sum] = []
+    words: list[Expr] = []
     for index in _indices(target.layout, [variable(name, limit) for name, limit in place.items()]):
         if index is None:
             words.append(const(0, "u32"))
