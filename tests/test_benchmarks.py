@@ -23,6 +23,7 @@ from benchmarks.sweep.__main__ import COUNT  # noqa: E402
 from benchmarks.sweep.runner import Runner  # noqa: E402
 
 PAGE = ROOT / "docs" / "performance.md"
+OF_OTHER_COMMANDS = {"sweep", "speech", "webgl", "webgl-egl"}
 QUICK = Settings(ROOT, quick=True, device=None)
 SHAPES = shapes.draw(0, COUNT)
 
@@ -61,7 +62,7 @@ def test_only_a_whole_table_displaces_the_one_on_the_page():
     assert whole_sections(list(CASES), engine_names(["anygpu", "tfjs"])) == {"detectors"}
     assert whole_sections(list(CASES), engine_names(["anygpu-node", "tfjs"])) == {"exports"}
     assert whole_sections(list(CASES), engine_names(["anygpu", "anygpu-node"])) == set()
-    assert whole_sections(list(CASES), engine_names(None)) == set(page.sections(PAGE)) - {"sweep"}
+    assert whole_sections(list(CASES), engine_names(None)) == set(page.sections(PAGE)) - OF_OTHER_COMMANDS
     assert engine_names(["anygpu"]) == ["anygpu"]
 
 
