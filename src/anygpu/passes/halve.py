@@ -1,5 +1,8 @@
 """Keeps large float32 weights in float16. Shaders widen them as they load, so all arithmetic stays float32."""
 
+import bisect
+import itertools
+
 import numpy as np
 
 from anygpu import operations as ops
@@ -10,27 +13,39 @@ from anygpu.passes.rewrite import Readers, applies, rewrite
 
 # A GPU may flush float16's subnormals, below 6e-5, to zero. That must be small beside the largest value.
 _LOWEST_PEAK, _HIGHEST_PEAK = 2.0**-6, 65504
+_PRODUCTS = ("matmul", "conv", "conv_transpose")
 _SMALLEST_WEIGHT = 256
+_SPARED_SHARE = 0.04
 # Smaller tables and addends tend to be coordinates, such as anchors, for which three digits are too few.
 _SMALLEST_TABLE = 1 << 17
 
 
 def halve_weights(graph: Graph[Tensor]) -> Graph[Tensor]:
-    return rewrite(graph, _product, _table)
+    peaks = {weights: _peaks(weights, tuple(range(weights.ndim - 1))) for weights in _worth_halving(graph)}
+    peaks = {weights: found for weights, found in peaks.items() if np.isfinite(found).all()}
+    # Layers of one shape are treated alike, so that they go on sharing a shader: fetching another takes microseconds.
+    scaled = {weights.shape for weights, found in peaks.items() if not _in_range(found[found > 0])}
+
+    def product(node: Tensor, readers: Readers) -> Tensor | None:
+        """Output channels are brought into range by powers of two, which the epilogue undoes."""
+        if node.op not in _PRODUCTS or node.inputs[1] not in peaks:
+            return None
+        x, weights = node.inputs
+        if weights.shape not in scaled:
+            return ops.rebuild(node, [x, _halved(weights)])
+        scales = np.ldexp(np.float32(1), np.clip(np.frexp(peaks[weights])[1] - 8, -100, 120))
+        return ops.rebuild(node, [x, _halved(weights * (1 / scales))]) * ops.constant(scales)
+
+    return rewrite(graph, product, _table)
 
 
-def _product(node: Tensor, readers: Readers) -> Tensor | None:
-    """An output channel whose weights are out of range is scaled by a power of two, which the epilogue undoes."""
-    if node.op not in ("matmul", "conv", "conv_transpose") or not _is_weight(node.inputs[1], _SMALLEST_WEIGHT):
-        return None
-    x, weights = node.inputs
-    peaks = _peaks(weights, tuple(range(weights.ndim - 1)))
-    if not np.isfinite(peaks).all():
-        return None
-    if _in_range(peaks[peaks > 0]):
-        return ops.rebuild(node, [x, _halved(weights)])
-    scales = np.ldexp(np.float32(1), np.clip(np.frexp(peaks)[1] - 8, -100, 120))
-    return ops.rebuild(node, [x, _halved(weights * (1 / scales))]) * ops.constant(scales)
+def _worth_halving(graph: Graph[Tensor]) -> list[Tensor]:
+    """Widening slows a shallow product, so the smallest weights, which would save little, are left alone."""
+    operands = dict.fromkeys(node.inputs[1] for node in graph.nodes() if node.op in _PRODUCTS and not node.is_constant)
+    weights = [x for x in operands if _is_weight(x, _SMALLEST_WEIGHT)]
+    sizes = sorted(int(x.size) for x in weights)
+    spared = bisect.bisect_right(list(itertools.accumulate(sizes)), _SPARED_SHARE * sum(sizes))
+    return [x for x in weights if x.size >= sizes[spared]]
 
 
 def _table(node: Tensor, readers: Readers) -> Tensor | None:
