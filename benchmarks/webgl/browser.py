@@ -25,7 +25,7 @@ from benchmarks.webgl.subjects import Subject, fault
 _PACKAGES = Path(__file__).parent.parent / "node_modules/@tensorflow"
 _PARTS = ("core", "converter", "backend-cpu", "backend-webgl")
 _FLAGS = ["--disable-blink-features=WebGPU", "--enable-unsafe-swiftshader", "--disable-background-networking"]
-_ROUNDS, _ROUND_SECONDS = 3, 0.5
+_ROUNDS, _ROUND_SECONDS = 7, 0.5
 
 # The departures from TensorFlow.js's defaults that can bear on a case. `dataSync` is a way to read, not a flag.
 _DIRECT = [("WEBGL_EXP_CONV", True), ("WEBGL_CONV_IM2COL", False)]

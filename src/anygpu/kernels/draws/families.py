@@ -4,7 +4,21 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from anygpu.dtypes import highest, lowest
-from anygpu.expr import Dim, Expr, Shape, apply, as_expr, ceil_div, const, convert, less, product
+from anygpu.expr import (
+    Dim,
+    Expr,
+    Shape,
+    apply,
+    as_expr,
+    at_most,
+    ceil_div,
+    const,
+    convert,
+    divisible,
+    less,
+    product,
+    same,
+)
 from anygpu.ir import Node
 from anygpu.kernels.draws.draw import DrawTask, Reduction, Terms, launch
 from anygpu.kernels.inline import broadcast_index, clamped, inside
@@ -29,32 +43,32 @@ def _matmul(task: DrawTask) -> tuple[str, Reduction]:
     a, b = task.node.inputs
     weights, depth = in_quads(b), a.shape[-1]
 
-    def terms(index: Shape, quad: Dim) -> Terms:
+    def terms(index: Shape, turn: Dim) -> Terms:
         *batch, row, column = index
         return [
             (
                 _unless(exists, task.load(a, broadcast_index((*batch, row, k), a))),
                 _unless(exists, task.load(weights, broadcast_index((*batch, k, column), weights))),
             )
-            for k, exists in _lanes(quad, depth)
+            for k, exists in _lanes(turn, depth, _per_turn(b))
         ]
 
-    return "matmul", Reduction(terms, {"k": ceil_div(depth, 4)})
+    return "matmul", Reduction(terms, {"k": ceil_div(depth, _per_turn(b))})
 
 
 def _convolution(task: DrawTask) -> tuple[str, Reduction]:
-    node, (x, w) = task.node, task.node.inputs
+    node, w = task.node, task.node.inputs[1]
     weights, window = in_quads(w), _Window([int(size) for size in w.shape[:-2]])
 
     def terms(index: Shape, *counters: Dim) -> Terms:
         found: Terms = []
         for tap in window.taps(counters):
             pixel = (index[0], *window_position(node, index[1:-1], tap))
-            found += _channels(task, weights, pixel, tap, inside(pixel[1:], x.shape[1:]), index[-1], counters[-1])
+            found += _channels(task, weights, pixel, tap, _in_picture(node, pixel[1:]), index[-1], counters[-1])
         return found
 
     name = "depthwise" if node.attrs["groups"] > 1 and w.shape[-2] == 1 else "direct"
-    return name, Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], 4)})
+    return name, Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], _per_turn(w))})
 
 
 def _transposed(task: DrawTask) -> tuple[str, Reduction]:
@@ -72,11 +86,11 @@ def _transposed(task: DrawTask) -> tuple[str, Reduction]:
             found += _channels(task, weights, pixel, tap, exists, index[-1], counters[-1])
         return found
 
-    return "by phase", Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], 4)})
+    return "by phase", Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], _per_turn(w))})
 
 
-def _channels(task: DrawTask, weights: Node, pixel: Shape, tap: Shape, exists: Expr, output: Dim, quad: Dim) -> Terms:
-    """The terms of four input channels at one tap."""
+def _channels(task: DrawTask, weights: Node, pixel: Shape, tap: Shape, exists: Expr, output: Dim, turn: Dim) -> Terms:
+    """The terms of one turn's input channels at one tap."""
     (x, w), groups = task.node.inputs, task.node.attrs["groups"]
     first = output // (w.shape[-1] // groups) * w.shape[-2] if groups > 1 else 0
     return [
@@ -84,7 +98,7 @@ def _channels(task: DrawTask, weights: Node, pixel: Shape, tap: Shape, exists: E
             _unless(apply("and", exists, is_channel), task.load(x, (*pixel, first + channel))),
             _unless(is_channel, task.load(weights, (*tap, channel, output))),
         )
-        for channel, is_channel in _lanes(quad, w.shape[-2])
+        for channel, is_channel in _lanes(turn, w.shape[-2], _per_turn(w))
     ]
 
 
@@ -120,6 +134,15 @@ def _reduce(task: DrawTask) -> tuple[str, Reduction]:
     return "reduce", Reduction(terms, loops, _JOINS[node.attrs["kind"]], neutral, finish)
 
 
+def _in_picture(node: Node, pixel: Shape) -> Expr:
+    """Along an axis with no padding, only results that are themselves padding read outside."""
+    sizes, last_tap = node.inputs[0].shape[1:], [size - 1 for size in node.inputs[1].shape[:-2]]
+    ends = window_position(node, [size - 1 for size in node.shape[1:-1]], last_tap)
+    axes = zip(pixel, sizes, node.attrs["before"], ends)
+    padded = [(at, size) for at, size, before, end in axes if not (at_most(before, 0) and at_most(end, size - 1))]
+    return inside([at for at, _ in padded], [size for _, size in padded])
+
+
 class _Window:
     def __init__(self, sizes: Sequence[int]) -> None:
         self._unrolled = sizes[-1] if sizes[-1] <= _WIDEST else 1
@@ -130,9 +153,15 @@ class _Window:
         return ((*rest, last + step) for step in range(self._unrolled))
 
 
-def _lanes(quad: Dim, size: Dim) -> list[tuple[Dim, Expr]]:
-    """The positions in a quad that may lie below `size`, each with the condition that it does."""
-    found = [(4 * quad + lane, less(4 * quad + lane, size)) for lane in range(4)]
+def _per_turn(weights: Node) -> int:
+    """The terms of the depth in one turn of the loop. With no row of taps to unroll, the depth is unrolled."""
+    has_taps = weights.ndim > 3 and not same(weights.shape[-3], 1)
+    return next((count for count in (16, 8) if not has_taps and divisible(weights.shape[-2], count)), 4)
+
+
+def _lanes(turn: Dim, size: Dim, count: int = 4) -> list[tuple[Dim, Expr]]:
+    """The positions in a turn that may lie below `size`, each with the condition that it does."""
+    found = [(count * turn + lane, less(count * turn + lane, size)) for lane in range(count)]
     return [(position, exists) for position, exists in found if exists is not const(False, "bool")]
 
 
