@@ -4,14 +4,13 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from anygpu.expr import Dim, Shape, ceil_div, divisible, product, unravel
-from anygpu.ir import Node
+from anygpu.ir import JOINS, Node
 from anygpu.kernels import inline
 from anygpu.kernels.task import Candidate, Task
 from anygpu.shader import Launch, Shader, Write
 from anygpu.target import Target
 
 _THREADS = 128
-_MERGES = {"set": None, "sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def each_element(shape: Sequence[Dim], write: Callable[[Shape], Write], vectors: bool = True) -> Launch:
@@ -38,14 +37,15 @@ def pointwise(node: Node, target: Target) -> list[Candidate]:
 def scatter(node: Node, target: Target) -> list[Candidate]:
     """Copy, then write the updates over the copy. So a scatter has no epilogue."""
     data, updates, *indices = node.inputs
+    merge = None if node.attrs["kind"] == "set" else JOINS[node.attrs["kind"]]
 
     def build(task: Task) -> list[Launch]:
         def update(index: Shape) -> Write:
             position = inline.indexed_position(node, indices, index, task.load, task.check)
             write = task.store(position, task.load(updates, index))
-            return dataclasses.replace(write, merge=_MERGES[node.attrs["kind"]])
+            return dataclasses.replace(write, merge=merge)
 
         copy = each_element(node.shape, lambda index: task.store(index, task.load(data, index)))
-        return [copy, each_element(updates.shape, update, vectors=node.attrs["kind"] == "set")]
+        return [copy, each_element(updates.shape, update, vectors=merge is None)]
 
     return [Candidate("scatter", build)]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anygpu.dtypes import BOOL, FLOAT32, INT32, INT64, DType, format_of, highest, kind_of, lowest
+from anygpu.dtypes import BOOL, FLOAT32, INT32, INT64, DType, format_of, kind_of
 from anygpu.errors import InputError, UnsupportedError
 from anygpu.expr import SCALARS, Dim, product
-from anygpu.ir import is_one
+from anygpu.ir import is_one, neutral
 from anygpu.operations.core import Operand, Tensor, as_tensor, constant, emit, normal_axes, normal_axis, scalar_of
 from anygpu.operations.reads import value_of
 from anygpu.operations.views import aligned, broadcast_shapes, broadcast_to, full, moveaxis, squeeze
@@ -123,9 +123,7 @@ def reduce(kind: str, x: Tensor, axes: Axes = None, keepdims: bool = False) -> T
     shape = [1 if axis in reduced else size for axis, size in enumerate(x.shape)]
     count: Dim = product(x.shape[axis] for axis in reduced)
     if count == 0:
-        mean = math.nan if x.dtype.kind == "f" else 0
-        nothing = {"sum": 0, "mean": mean, "prod": 1, "max": lowest(x.dtype), "min": highest(x.dtype)}
-        result = full(shape, nothing[kind], x.dtype)
+        result = full(shape, math.nan if kind == "mean" and x.dtype.kind == "f" else neutral(kind, x.dtype), x.dtype)
     elif is_one(count):
         result = x
     elif x.dtype == BOOL:

@@ -1,8 +1,9 @@
 """Operations whose results depend on which elements the data picks. Each result has a fixed capacity."""
 
-from anygpu.dtypes import BOOL, FLOAT32, INT32, INT64, highest, lowest
+from anygpu.dtypes import BOOL, FLOAT32, INT32, INT64
 from anygpu.errors import InputError, UnsupportedError
 from anygpu.expr import Dim, product
+from anygpu.ir import neutral
 from anygpu.operations.core import Operand, Tensor, as_tensor, constant, emit, scalar_of
 from anygpu.operations.maths import cast, maximum, scan, where
 from anygpu.operations.views import broadcast_shapes, broadcast_to, full, iota, reshape, stack, with_rank
@@ -26,10 +27,9 @@ def segment_reduce(kind: str, x: Tensor, ids: Tensor, count: Dim) -> Tensor:
         members = segment_reduce("sum", full(ids.shape, 1, INT32), ids, count)
         divisors = reshape(maximum(members, 1), (count,) + (1,) * len(rest))
         return cast(segment_reduce("sum", x, ids, count) / divisors, x.dtype)
-    neutral = {"sum": 0, "prod": 1, "max": lowest(x.dtype), "min": highest(x.dtype)}[kind]
     ids = reshape(cast(ids, INT64), (ids.size,))
     rows = reshape(x, (ids.size, *rest))
-    return _placed(rows, ids, (ids >= 0) & (ids < count), count, neutral, kind)
+    return _placed(rows, ids, (ids >= 0) & (ids < count), count, neutral(kind, x.dtype), kind)
 
 
 def nonzero(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,10 +3,10 @@
 import math
 
 from anygpu import operations as ops
-from anygpu.dtypes import BOOL, FLOAT32, INT32, INT32_MAX, INT32_MIN, highest, kind_of, lowest
+from anygpu.dtypes import BOOL, FLOAT32, INT32, INT32_MAX, INT32_MIN, kind_of
 from anygpu.errors import UnsupportedError, quoted
 from anygpu.expr import ceil_div, divisible, product, same_shape, typical
-from anygpu.ir import Graph, attribute
+from anygpu.ir import Graph, attribute, neutral
 from anygpu.operations import Tensor
 from anygpu.passes.rewrite import Readers, rewrite
 
@@ -81,7 +81,7 @@ def _long_reduction(node: Tensor, readers: Readers) -> Tensor | None:
     join = "sum" if kind == "mean" else kind
     for axis in node.attrs["axes"]:
         while typical(x.shape[axis]) > _LONGEST_LOOP:
-            x = ops.reduce(join, _in_blocks(x, axis, _BLOCK, _neutral(join, x)), axis + 1)
+            x = ops.reduce(join, _in_blocks(x, axis, _BLOCK, neutral(join, x.dtype)), axis + 1)
         x = ops.reduce(join, x, axis, keepdims=True)
     return ops.cast(x / ops.cast(ops.sizes(count), FLOAT32), node.dtype) if kind == "mean" else x
 
@@ -100,12 +100,12 @@ def _scan(node: Tensor, readers: Readers) -> Tensor | None:
 
 
 def _running(kind: str, x: Tensor, exclusive: bool) -> Tensor:
-    length, neutral = x.shape[-1], _neutral(kind, x)
+    length, fill = x.shape[-1], neutral(kind, x.dtype)
     if typical(length) <= _LONGEST_LOOP:
         places = ops.iota(length, INT32)
         counts = places < _column(places) if exclusive else places <= _column(places)
-        return ops.reduce(kind, ops.where(counts, ops.expand_dims(x, -2), neutral), -1)
-    blocks = _in_blocks(x, x.ndim - 1, _BLOCK, neutral)
+        return ops.reduce(kind, ops.where(counts, ops.expand_dims(x, -2), fill), -1)
+    blocks = _in_blocks(x, x.ndim - 1, _BLOCK, fill)
     before, within = _column(_running(kind, ops.reduce(kind, blocks, -1), True)), _running(kind, blocks, exclusive)
     whole = ops.reshape(
         before + within if kind == "sum" else before * within, (*x.shape[:-1], product(blocks.shape[-2:]))
@@ -172,7 +172,3 @@ def _in_blocks(x: Tensor, axis: int, block: int, fill: float) -> Tensor:
         padding = {"before": (0,) * x.ndim, "mode": "constant", "fill": fill}
         x = ops.emit("pad", [x], (*before, count * block, *after), x.dtype, **padding)
     return ops.emit("reshape", [x], (*before, count, block, *after), x.dtype)
-
-
-def _neutral(kind: str, x: Tensor) -> float:
-    return {"sum": 0, "prod": 1, "max": lowest(x.dtype), "min": highest(x.dtype)}[kind]

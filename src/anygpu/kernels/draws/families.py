@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from anygpu.dtypes import highest, lowest
 from anygpu.expr import (
     Dim,
     Expr,
@@ -19,7 +18,7 @@ from anygpu.expr import (
     product,
     same,
 )
-from anygpu.ir import Node
+from anygpu.ir import JOINS, Node, neutral
 from anygpu.kernels.draws.draw import DrawTask, Reduction, Terms, launch
 from anygpu.kernels.inline import broadcast_index, clamped, inside
 from anygpu.kernels.products import in_quads, window_position
@@ -28,7 +27,6 @@ from anygpu.shader import Launch
 
 # The taps of a filter's row are unrolled up to here, so that neighbouring pixels share what they fetch.
 _WIDEST = 11
-_JOINS = {"sum": "add", "mean": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def draw(task: DrawTask, is_heavy: bool) -> tuple[str, Launch]:
@@ -104,26 +102,26 @@ def _channels(task: DrawTask, weights: Node, pixel: Shape, tap: Shape, exists: E
 
 def _pool(task: DrawTask) -> tuple[str, Reduction]:
     node, (x,), window = task.node, task.node.inputs, _Window(task.node.attrs["taps"])
-    neutral = _neutral(node)
+    fill = neutral(node.attrs["kind"], node.dtype)
 
     def terms(index: Shape, *counters: Dim) -> Terms:
         pixels = [window_position(node, index[1:-1], tap) for tap in window.taps(counters)]
-        return [(_unless(inside(at, x.shape[1:]), task.load(x, (index[0], *at, index[-1])), neutral),) for at in pixels]
+        return [(_unless(inside(at, x.shape[1:]), task.load(x, (index[0], *at, index[-1])), fill),) for at in pixels]
 
-    return "pool", Reduction(terms, window.loops, _JOINS[node.attrs["kind"]], neutral)
+    return "pool", Reduction(terms, window.loops, JOINS[node.attrs["kind"]], fill)
 
 
 def _reduce(task: DrawTask) -> tuple[str, Reduction]:
     node, (x,) = task.node, task.node.inputs
     *outer, inner = node.attrs["axes"]
-    neutral = _neutral(node)
+    fill = neutral(node.attrs["kind"], node.dtype)
 
     def terms(index: Shape, *counters: Dim) -> Terms:
         found: Terms = []
         for position, exists in _lanes(counters[-1], x.shape[inner]):
             places = {**dict(zip(outer, counters)), inner: position}
             value = task.load(x, [places.get(axis, at) for axis, at in enumerate(index)])
-            found.append((_unless(exists, value, neutral),))
+            found.append((_unless(exists, value, fill),))
         return found
 
     def finish(total: Expr) -> Expr:
@@ -131,7 +129,7 @@ def _reduce(task: DrawTask) -> tuple[str, Reduction]:
         return apply("divide", total, convert(count, "f32")) if node.attrs["kind"] == "mean" else total
 
     loops = {f"i{axis}": x.shape[axis] for axis in outer} | {"k": ceil_div(x.shape[inner], 4)}
-    return "reduce", Reduction(terms, loops, _JOINS[node.attrs["kind"]], neutral, finish)
+    return "reduce", Reduction(terms, loops, JOINS[node.attrs["kind"]], fill, finish)
 
 
 def _in_picture(node: Node, pixel: Shape) -> Expr:
@@ -168,10 +166,6 @@ def _lanes(turn: Dim, size: Dim, count: int = 4) -> list[tuple[Dim, Expr]]:
 def _unless(exists: Expr, value: Expr, otherwise: float = 0) -> Expr:
     """Padding may hold NaN, so a factor of zero would not do."""
     return apply("where", exists, value, const(otherwise, value.kind))
-
-
-def _neutral(node: Node) -> float:
-    return {"prod": 1, "max": lowest(node.dtype), "min": highest(node.dtype)}.get(node.attrs["kind"], 0)
 
 
 FAMILIES: dict[str, Callable[[DrawTask], tuple[str, Reduction]]] = {

@@ -8,13 +8,11 @@ from collections.abc import Callable
 from anygpu import operations as ops
 from anygpu.dtypes import FLOAT16, FLOAT32, INT32
 from anygpu.expr import example, same
-from anygpu.ir import is_one
+from anygpu.ir import JOINS, is_one
 from anygpu.operations import Tensor
 from anygpu.operations.core import DECOMPOSITIONS
 from anygpu.passes.split.boxes import middle, replaced
 from anygpu.passes.split.slicing import is_understood
-
-_JOINS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def in_partial_results(node: Tensor, room: int) -> Tensor | None:
@@ -58,14 +56,14 @@ def _reduce(node: Tensor, room: int) -> Tensor | None:
     if kind == "mean":
         shares = [int(part.shape[axis]) / int(x.shape[axis]) for part in parts]
         return ops.cast(first * shares[0] + second * shares[1], node.dtype)
-    return ops.cast(ops.elementwise(_JOINS[kind], first, second), node.dtype)
+    return ops.cast(ops.elementwise(JOINS[kind], first, second), node.dtype)
 
 
 def _scan(node: Tensor, room: int) -> Tensor | None:
     if example(node.shape[-1]) < 2:
         return None
     first, second = (ops.scan(node.attrs["kind"], part, -1) for part in _halves(_widened(node.inputs[0]), -1))
-    carried = ops.elementwise(_JOINS[node.attrs["kind"]], first[..., -1:], second)
+    carried = ops.elementwise(JOINS[node.attrs["kind"]], first[..., -1:], second)
     return ops.cast(ops.concat([first, carried], -1), node.dtype)
 
 
