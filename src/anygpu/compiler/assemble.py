@@ -1,5 +1,6 @@
 """Graph + Target + choices -> Plan. No device is involved."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
@@ -13,7 +14,7 @@ from anygpu.compiler.tables import Buffers, Shaders, label, port
 from anygpu.compiler.work import describe
 from anygpu.dtypes import Array, DType, packed
 from anygpu.errors import OversizeError, UnsupportedError
-from anygpu.expr import Dim, Guards, Int, Shape, example, forget, walk
+from anygpu.expr import Expr, Guards, Int, Shape, example, forget, walk
 from anygpu.ir import Body, Graph, Node, ancestors
 from anygpu.kernels import Candidate, Group
 from anygpu.kernels.inline import LIGHT
@@ -166,7 +167,7 @@ class Assembler:
         self.input_pieces: dict[Tensor, tuple[str, passes.Region]] = {}
         self.buffers, self.shaders = Buffers(), Shaders()
         self._heavy_sources: set[str] = set()
-        self.checks: list[tuple[Node, Dim]] = []
+        self.checks: dict[tuple[Node, Expr], int] = {}
         self._groups: list[Group] = []
 
     def finish(
@@ -192,7 +193,10 @@ class Assembler:
         del pieces[len(outputs) :]
         results: list[Node] = [node for output in pieces for _, node in output]
         self.buffers.aliases |= order.aliases
-        picks = [node for node in ancestors(results) if node.op == "result"]
+        picks: defaultdict[Node, list[Node]] = defaultdict(list)
+        for node in ancestors(results):
+            if node.op == "result":
+                picks[node.inputs[0]].append(node)
 
         # Steps are made once their tensors have slots. None marks a read-back.
         touched: list[list[Node] | None] = []
@@ -200,9 +204,8 @@ class Assembler:
         unread = results[:reads]
         written: set[Node] = set()
         for group in order.groups:
-            for nodes, make in (
-                self._control(group.root, picks) if group.is_heavy and group.root.op in CONTROL else self.kernel(group)
-            ):
+            is_control = group.is_heavy and group.root.op in CONTROL
+            for nodes, make in self._control(group.root, picks[group.root]) if is_control else self.kernel(group):
                 holders = map(self.buffers.holder, nodes)
                 touched.append(
                     [x for x in holders if not (x.is_constant or x.op == "input" or x in self.buffers.slots)]
@@ -286,7 +289,7 @@ class Assembler:
         """A branch or a loop leaves its results in buffers of its own, which for a loop also carry the state."""
         bodies: tuple[Body[Tensor], ...] = node.attrs["bodies"]
         results = [Node("scratch", (), x.shape, x.dtype, {}, False) for x in bodies[0].results]
-        self.buffers.aliases |= {pick: results[pick.attrs["place"]] for pick in picks if pick.inputs[0] is node}
+        self.buffers.aliases |= {pick: results[pick.attrs["place"]] for pick in picks}
 
         def filled(values: Sequence[Node]) -> list[plan.Step]:
             number = self.buffers.number

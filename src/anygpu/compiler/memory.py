@@ -1,5 +1,7 @@
 """Gives each stored tensor a buffer. Whole buffers are reused, as one cannot be bound to read and write at once."""
 
+import bisect
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -31,28 +33,43 @@ def assign_slots(
     last_use = {node: number for number, nodes in enumerate(steps) for node in nodes or ()}
     last_use.update(dict.fromkeys(kept, len(steps)))
     slots: dict[Node, Slot] = {}
-    free: list[Slot] = []
+    free = _Free()
     reusable: set[Node] = set()
     for number, nodes in enumerate(steps):
         if nodes is None:
-            free, reusable = [], set()
+            free, reusable = _Free(), set()
             continue
         for node in nodes:
             if node not in slots:
-                slots[node] = _take(free, node, size_of(node))
+                slots[node] = free.take(node, size_of(node))
                 reusable.add(node)
-        free += [slots[node] for node in dict.fromkeys(nodes) if last_use[node] == number and node in reusable]
+        for node in dict.fromkeys(nodes):
+            if last_use[node] == number and node in reusable:
+                free.add(slots[node])
     return slots
 
 
-def _take(free: list[Slot], node: Node, needed: Dim) -> Slot:
-    """The smallest free slot that is large enough, or else the largest, grown."""
-    if not free:
-        return Slot(needed, node)
-    wanted = typical(needed)
-    slot = min(free, key=lambda slot: (typical(slot.bytes) < wanted, abs(typical(slot.bytes) - wanted)))
-    free.remove(slot)
-    if typical(slot.bytes) < wanted:
-        slot.largest = node
-    slot.bytes = maximum(slot.bytes, needed)
-    return slot
+class _Free:
+    """Slots by their typical size, since a wide graph frees thousands at once."""
+
+    def __init__(self) -> None:
+        self._sizes: list[int] = []
+        self._slots: dict[int, deque[Slot]] = {}
+
+    def add(self, slot: Slot) -> None:
+        if (size := typical(slot.bytes)) not in self._slots:
+            bisect.insort(self._sizes, size)
+        self._slots.setdefault(size, deque()).append(slot)
+
+    def take(self, node: Node, needed: Dim) -> Slot:
+        """The smallest slot that is large enough, or else the largest, grown."""
+        if not self._sizes:
+            return Slot(needed, node)
+        place = min(bisect.bisect_left(self._sizes, typical(needed)), len(self._sizes) - 1)
+        slot = self._slots[size := self._sizes[place]].popleft()
+        if not self._slots[size]:
+            del self._slots[size], self._sizes[place]
+        if size < typical(needed):
+            slot.largest = node
+        slot.bytes = maximum(slot.bytes, needed)
+        return slot

@@ -13,6 +13,8 @@ from anygpu.dtypes import DType
 from anygpu.expr import Dim, Shape, product
 
 _serials = itertools.count()
+# A node that a pass moves down a long chain would gather the names of all of it.
+_MOST_SOURCES = 128
 # The model's own node that is being traced.
 current_source: ContextVar[str] = ContextVar("current_source", default="")
 
@@ -20,7 +22,18 @@ current_source: ContextVar[str] = ContextVar("current_source", default="")
 class Node:
     """Immutable, apart from `sources`. A node is always made after its inputs, so serials order a graph."""
 
-    __slots__ = ("attrs", "dtype", "inputs", "is_constant", "op", "serial", "shape", "sources")
+    __slots__ = (
+        "__weakref__",
+        "attrs",
+        "dtype",
+        "inputs",
+        "is_constant",
+        "op",
+        "serial",
+        "shape",
+        "sources",
+        "unfolded",
+    )
 
     def __init__(
         self, op: str, inputs: Iterable[Self], shape: Shape, dtype: DType, attrs: dict[str, Any], is_constant: bool
@@ -29,6 +42,8 @@ class Node:
         self.inputs: tuple[Self, ...] = tuple(inputs)
         # Large constants are folded only when their bytes are needed, which on a second trace they are not.
         self.is_constant = is_constant
+        # The longest chain of operations that folding it takes.
+        self.unfolded: int = 1 + max(x.unfolded for x in self.inputs) if is_constant and self.inputs else 0
         # The model's own nodes that this one stands for; None until a reader or a pass has said.
         self.sources: tuple[str, ...] | None = None
         self.serial = next(_serials)
@@ -98,6 +113,8 @@ def tracing(source: str) -> Iterator[None]:
 def attribute(roots: Iterable[Node], sources: Iterable[str]) -> None:
     """Name the sources of every node under the roots that has none yet."""
     names = tuple(dict.fromkeys(sources))
+    if len(names) > _MOST_SOURCES:
+        names = names[: _MOST_SOURCES // 2] + names[-_MOST_SOURCES // 2 :]
     for node in ancestors(roots, stop=lambda node: node.sources is not None):
         if node.sources is None:
             node.sources = () if node.is_constant else names

@@ -33,6 +33,8 @@ Check = Callable[[Node, Dim], int]
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "pad", "cast"})
 _FORMULAS = frozenset({"angle_terms", "resize_points", "crop_points", "transform_points"})
 LIGHT = VIEWS | _FORMULAS | {"elementwise", "concat", "gather", "iota", "sizes", "sample", "rotation"}
+# A longer table is halved, since the printers recurse through a chain of choices.
+_LONGEST_CHOICE = 32
 
 
 def is_literal(node: Node) -> bool:
@@ -111,11 +113,19 @@ def guarded(load: Callable[[Shape], Expr], index: Sequence[Dim], shape: Sequence
 
 
 def choose(position: Dim, table: Iterable[Dim | Expr]) -> Expr:
-    """table[position], for a short table."""
+    """table[position]."""
     entries = [entry if isinstance(entry, Expr) else as_expr(entry) for entry in table]
+    return _chosen(position, entries, 0)
+
+
+def _chosen(position: Dim, entries: Sequence[Expr], first: int) -> Expr:
+    if len(entries) > _LONGEST_CHOICE:
+        half = len(entries) // 2
+        halves = _chosen(position, entries[:half], first), _chosen(position, entries[half:], first + half)
+        return apply("where", less(position, first + half), *halves)
     result = entries[-1]
     for place in reversed(range(len(entries) - 1)):
-        result = apply("where", less(position, place + 1), entries[place], result)
+        result = apply("where", less(position, first + place + 1), entries[place], result)
     return result
 
 

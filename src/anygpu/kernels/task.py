@@ -38,7 +38,7 @@ class Candidate:
 
 
 class Task:
-    def __init__(self, group: Group, checks: list[tuple[Node, Dim]]) -> None:
+    def __init__(self, group: Group, checks: dict[tuple[Node, Expr], int]) -> None:
         self.node = group.root
         self._group, self._checks = group, checks
         self._storages: dict[Node, Storage] = {}
@@ -80,11 +80,7 @@ class Task:
 
     def check(self, node: Node, size: Dim) -> int:
         """The number under which an index that `node` uses is reported, if it is not below `size`."""
-        for number, (other, limit) in enumerate(self._checks):
-            if other is node and as_expr(limit) is as_expr(size):
-                return number
-        self._checks.append((node, size))
-        return len(self._checks) - 1
+        return self._checks.setdefault((node, as_expr(size)), len(self._checks))
 
     def _storage(self, node: Node) -> Storage:
         if node not in self._storages:

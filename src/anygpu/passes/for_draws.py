@@ -8,6 +8,7 @@ from anygpu.errors import UnsupportedError, quoted
 from anygpu.expr import ceil_div, divisible, product, same_shape, typical
 from anygpu.ir import Graph, attribute, neutral
 from anygpu.operations import Tensor
+from anygpu.passes.lower import joined_in_stages
 from anygpu.passes.rewrite import Readers, rewrite
 
 # The most turns of one fragment's loop, and the turns of each where a reduction is split.
@@ -63,12 +64,7 @@ def _tiling_transposed(node: Tensor, readers: Readers) -> Tensor | None:
 
 def _wide_concat(node: Tensor, readers: Readers) -> Tensor | None:
     """A fragment fetches from every part, and has few samplers."""
-    if node.op != "concat" or len(parts := list(node.inputs)) <= _MOST_PARTS:
-        return None
-    while len(parts) > _MOST_PARTS:
-        batches = [parts[start : start + _MOST_PARTS] for start in range(0, len(parts), _MOST_PARTS)]
-        parts = [ops.stored(ops.concat(batch, node.attrs["axis"])) for batch in batches]
-    return ops.concat(parts, node.attrs["axis"])
+    return joined_in_stages(node, _MOST_PARTS) if node.op == "concat" and len(node.inputs) > _MOST_PARTS else None
 
 
 def _long_reduction(node: Tensor, readers: Readers) -> Tensor | None:

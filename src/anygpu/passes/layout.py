@@ -1,5 +1,6 @@
 """Sinks transposes towards the outputs, where most meet their inverse and cancel."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -54,13 +55,13 @@ def _vote(node: Tensor) -> tuple[int, ...] | None:
     """The transposition to move past a node: one that does not leave more of its large operands transposed."""
     live = [x for x in node.inputs if not x.is_constant]
     large = live if node.op == "concat" else [x for x in live if same_shape(x.shape, node.shape)] or live
-    orders = [x.attrs["order"] for x in large if _is_transposed(x)]
+    orders: Counter[tuple[int, ...]] = Counter(x.attrs["order"] for x in large if _is_transposed(x))
     if not orders:
         return None
-    order: tuple[int, ...] = max(orders, key=orders.count)
+    ((order, votes),) = orders.most_common(1)
     # An input's layout is an accident of the format, so it does not count.
-    against = sum(x.op != "input" for x in large) - orders.count(order)
-    return order if orders.count(order) > against else None
+    against = sum(x.op != "input" for x in large) - votes
+    return order if votes > against else None
 
 
 def _through_reshape(node: Tensor, readers: Readers) -> Tensor | None:

@@ -16,14 +16,28 @@ _LARGE_WINDOW = 64
 _LONG_ROW = 1024
 # Loading this many elements as vectors, not one by one, saves more than a dispatch takes.
 _MANY_LOADS = 1 << 23
+_MANY_PARTS, _PARTS_A_STAGE = 256, 64
 
 
 def lower(graph: Graph[Tensor], has_kernel: Callable[[Tensor], bool]) -> Graph[Tensor]:
     def decompose(node: Tensor, readers: Readers) -> Tensor | None:
         return None if node.op == "input" or has_kernel(node) else node.decomposition(list(node.inputs))
 
-    rules = (_trivial_transpose, _odd_channels, _whole_pool, _large_pool, _narrow_scatter, _roomy_sort)
+    rules = (_trivial_transpose, _odd_channels, _whole_pool, _large_pool, _narrow_scatter, _roomy_sort, _many_parts)
     return rewrite(graph, *rules, decompose)
+
+
+def joined_in_stages(concat: Tensor, most: int) -> Tensor:
+    """The same, from concatenations of at most so many parts."""
+    parts, axis = list(concat.inputs), concat.attrs["axis"]
+    while len(parts) > most:
+        parts = [ops.stored(ops.concat(parts[start : start + most], axis)) for start in range(0, len(parts), most)]
+    return ops.concat(parts, axis)
+
+
+def _many_parts(node: Tensor, readers: Readers) -> Tensor | None:
+    """A part's place is a literal in the shader that writes it. In stages, places repeat, and so do shaders."""
+    return joined_in_stages(node, _PARTS_A_STAGE) if node.op == "concat" and len(node.inputs) > _MANY_PARTS else None
 
 
 def _trivial_transpose(node: Tensor, readers: Readers) -> Tensor | None:

@@ -6,7 +6,7 @@ from anygpu import operations as ops
 from anygpu.expr import same_shape
 from anygpu.ir import Graph, is_one
 from anygpu.operations import Mask, Tensor, scalar_of
-from anygpu.passes.rewrite import Readers, applies, either_way, rewrite, without_scale
+from anygpu.passes.rewrite import LOOK_BACK, Readers, applies, either_way, rewrite, without_scale
 
 _LAYOUTS = ("reshape", "transpose")
 
@@ -160,10 +160,10 @@ def _leads_to_product(node: Tensor, depth: int = 6) -> bool:
     return node.op == "matmul" and not node.is_constant
 
 
-def _unscaled(node: Tensor) -> tuple[Tensor, float]:
+def _unscaled(node: Tensor, depth: int = LOOK_BACK) -> tuple[Tensor, float]:
     """Take a scale out from under reshapes and transposes, so that Q, K and V stay alike and can be merged."""
     node, scale = without_scale(node)
-    if node.op not in _LAYOUTS or node.is_constant:
+    if node.op not in _LAYOUTS or node.is_constant or not depth:
         return node, scale
-    inner, inner_scale = _unscaled(node.inputs[0])
+    inner, inner_scale = _unscaled(node.inputs[0], depth - 1)
     return (node if inner is node.inputs[0] else ops.rebuild(node, [inner])), scale * inner_scale

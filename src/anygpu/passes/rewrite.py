@@ -11,6 +11,8 @@ Rule = Callable[[Tensor, Readers], Tensor | None]
 
 # How far back a rewrite is searched for the nodes that it replaced.
 _SOURCE_SEARCH = 48
+# How far back a pattern looks through repeats, so that a long chain is not walked again from each of its nodes.
+LOOK_BACK = 16
 
 
 def replace(
@@ -82,7 +84,9 @@ def either_way(node: Tensor, function: str) -> Iterable[tuple[Tensor, Tensor]]:
 def without_scale(node: Tensor) -> tuple[Tensor, float]:
     """Peel off multiplications and divisions by numbers."""
     scale = 1.0
-    while node.dtype.kind == "f" and applies(node, "multiply", "divide"):
+    for _ in range(LOOK_BACK):
+        if node.dtype.kind != "f" or not applies(node, "multiply", "divide"):
+            break
         first, last = map(scalar_of, node.inputs)
         if last:
             node, scale = node.inputs[0], scale * last if applies(node, "multiply") else scale / last

@@ -16,7 +16,7 @@ Terms = list[tuple[Expr, ...]]
 
 class DrawTask(Task):
     def __init__(self, group: Group, layout_of: Callable[[Node], Layout]) -> None:
-        super().__init__(group, [])
+        super().__init__(group, {})
         self.destination, self._layout_of = group.destination, layout_of
 
     def texture(self, node: Node) -> Texture:
