@@ -1,4 +1,4 @@
-"""Large files of weights are mapped, and pass to the GPU without a copy in the host's memory."""
+"""Large files of weights stay on disk, and pass to the GPU one weight at a time."""
 
 import os
 import tracemalloc

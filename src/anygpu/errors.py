@@ -21,12 +21,20 @@ class OversizeError(UnsupportedError):
     """A tensor is larger than one binding of the device."""
 
 
+class LimitError(UnsupportedError):
+    """A model is past one of the limits in `anygpu.limits`."""
+
+
 class InputError(Error):
     """An input or an argument does not fit."""
 
 
 class DeviceError(Error):
     """No suitable device exists, or the one in use failed."""
+
+
+class OutOfMemoryError(DeviceError):
+    """The device has no room for a buffer."""
 
 
 class AnygpuWarning(UserWarning):

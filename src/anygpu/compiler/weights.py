@@ -5,7 +5,6 @@ import hashlib
 import numpy as np
 
 from anygpu.dtypes import Array, DType, saturate
-from anygpu.formats.mapped import files_of
 from anygpu.ir import Node, ancestors
 from anygpu.reference import evaluate
 
@@ -28,9 +27,5 @@ def weight_key(weight: Node) -> str:
 
 
 def weight_data(weight: Node, stored: DType) -> Array:
-    for file in files_of(ancestors([weight])):
-        file.require_unchanged()
-        # The weights before this one are on the GPU by now.
-        file.release_pages()
     value = evaluate([weight], {})[0]
     return np.asarray(value, order="C") if value.dtype == stored else saturate(value, stored)

@@ -9,7 +9,6 @@ from anygpu.dtypes import Array
 from anygpu.engine.stateful import Stateful
 from anygpu.engine.tracing import Example, Trace, examples_of, trace
 from anygpu.formats import Source
-from anygpu.formats.mapped import files_of
 from anygpu.ir import Node
 from anygpu.reference import evaluate
 
@@ -18,6 +17,8 @@ class NumpyEngine(Stateful[Array]):
     def __init__(self, source: Source) -> None:
         self.source = source
         self._last: tuple[object, Trace] | None = None
+        # Those that stay in their files, so that each run need not read them again.
+        self._weights: dict[Node, Array] = {}
         super().__init__(source.state)
 
     def prepare(self, examples: Mapping[str, Example], outputs: tuple[str, ...]) -> Trace:
@@ -30,12 +31,12 @@ class NumpyEngine(Stateful[Array]):
     def run(self, feeds: Mapping[str, Array], outputs: tuple[str, ...]) -> dict[str, Array]:
         traced = self.prepare(examples_of(feeds), outputs)
         stopwatch.mark(stopwatch.ON_NUMPY)
-        for file in files_of(traced.graph.nodes()):
-            file.require_unchanged()
+        stored = [node for node in traced.graph.nodes() if node.op == "external"]
+        self._weights = dict(zip(stored, evaluate(stored, self._weights)))
         known: dict[Node, Array] = {traced.inputs[name]: array for name, array in {**feeds, **self.state}.items()}
-        values = dict(zip(traced.graph.outputs, evaluate(traced.graph.outputs.values(), known)))
+        values = dict(zip(traced.graph.outputs, evaluate(traced.graph.outputs.values(), known | self._weights)))
         self.state = {name: np.array(values[name]) for name in self.state}
         return {name: np.array(values[name], order="C") for name in outputs}
 
     def close(self) -> None:
-        self._last = None
+        self._last, self._weights = None, {}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from anygpu.formats.disk import open_regular
 from anygpu.formats.folder import Fetch
 from anygpu.formats.source import Source, TensorInfo
 
@@ -37,7 +38,7 @@ def _format_of(model: Path | bytes) -> str:
             if model.is_dir():
                 only_json = any(model.glob("*.json")) and not any(model.glob("*.onnx"))
                 return "tfjs" if only_json or (model / "model.json").exists() else "onnx"
-            with model.open("rb") as file:
+            with open_regular(model) as file:
                 head, suffix = file.read(_HEAD_BYTES), model.suffix.lower()
         except OSError:
             return "onnx"

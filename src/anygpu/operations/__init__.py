@@ -11,6 +11,7 @@ from anygpu.operations.core import (
     emit,
     normal_axes,
     normal_axis,
+    number_of,
     placeholder,
     rebuild,
     scalar_of,
@@ -29,7 +30,7 @@ from anygpu.operations.indexing import (
     take_along_axis,
     topk,
 )
-from anygpu.operations.linear import Window, conv, conv_transpose, matmul
+from anygpu.operations.linear import Window, conv, conv_transpose, groups_of, matmul
 from anygpu.operations.maths import (
     arg_reduce,
     argsort,
@@ -42,12 +43,13 @@ from anygpu.operations.maths import (
     maximum,
     minimum,
     promote,
+    range_length,
     reduce,
     scan,
     where,
 )
 from anygpu.operations.points import angle_terms
-from anygpu.operations.reads import PIN_LIMIT, Pin, Read, Reads, ValueNeededError, sizes_of, value_of
+from anygpu.operations.reads import PIN_LIMIT, Pin, Read, Reads, ValueNeededError, pairs_of, sizes_of, value_of
 from anygpu.operations.rearrange import depth_to_space, one_hot, space_to_depth
 from anygpu.operations.recurrent import Stage, Unit, recurrent
 from anygpu.operations.resize import Taps, filter_table, linear_table, periodic_taps, resample, table_taps
@@ -67,10 +69,12 @@ from anygpu.operations.views import (
     reshape,
     slice_axis,
     split,
+    split_evenly,
     squeeze,
     stack,
     tile,
     transpose,
+    unstack,
     with_rank,
 )
 
@@ -122,6 +126,7 @@ __all__ = [
     "gather",
     "gather_nd",
     "gelu",
+    "groups_of",
     "hard_sigmoid",
     "hard_swish",
     "inverse_real_fft",
@@ -137,13 +142,16 @@ __all__ = [
     "normal_axes",
     "normal_axis",
     "normalize",
+    "number_of",
     "one_hot",
     "pad",
+    "pairs_of",
     "periodic_taps",
     "placeholder",
     "pool",
     "promote",
     "put_along_axis",
+    "range_length",
     "rebuild",
     "recurrent",
     "reduce",
@@ -163,6 +171,7 @@ __all__ = [
     "space_to_batch",
     "space_to_depth",
     "split",
+    "split_evenly",
     "squeeze",
     "stack",
     "stored",
@@ -174,6 +183,7 @@ __all__ = [
     "topk",
     "transform_image",
     "transpose",
+    "unstack",
     "value_of",
     "where",
     "while_loop",

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from anygpu import limits
 from anygpu.dtypes import BOOL, FLOAT16, FLOAT32, INT32, lowest
 from anygpu.errors import InputError
-from anygpu.expr import Dim, product
+from anygpu.expr import Dim, example, product
+from anygpu.operations.budget import require_size
 from anygpu.operations.core import DECOMPOSITIONS, Tensor, emit, normal_axes
 from anygpu.operations.linear import Pads, Window, matmul
 from anygpu.operations.maths import Axes, cast, elementwise, floor_divide, maximum, minimum, promote, reduce, where
@@ -123,6 +125,11 @@ def _attention(node: Tensor, query: Tensor, key: Tensor, value: Tensor, *masks: 
 def pool(kind: str, x: Tensor, window: Window, pads: Pads, round_up: bool = False) -> Tensor:
     """The `max` or `sum` of each window of a channels-last picture. Padding takes no part."""
     sizes = window.positions(x.shape[1:-1], pads, round_up)
+    if any(taps > max(limits.WINDOW, example(n)) for taps, n in zip(window.taps, x.shape[1:])):
+        limits.refuse(f"a window of size {tuple(window.taps)} is larger than its picture", limits.WINDOW, "WINDOW")
+    reach = [(size - 1) * stride + span for size, stride, span in zip(sizes, window.strides, window.spans)]
+    require_size((x.shape[0], *reach, x.shape[-1]), "the padded picture")
+    require_size((x.shape[0], *sizes, *window.taps, x.shape[-1]), "the stack of windows")
     attrs = {"taps": tuple(window.taps), "strides": tuple(window.strides), "dilations": tuple(window.dilations)}
     before = tuple(before for before, _ in pads)
     return emit("pool", (x,), (x.shape[0], *sizes, x.shape[-1]), x.dtype, kind=kind, before=before, **attrs)

@@ -3,9 +3,11 @@
 import contextlib
 from collections.abc import Callable, Sequence
 
+from anygpu import limits
 from anygpu.dtypes import BOOL
-from anygpu.errors import Error, InputError, UnsupportedError
+from anygpu.errors import Error, InputError
 from anygpu.ir import Body, ancestors
+from anygpu.operations.budget import is_running_out
 from anygpu.operations.core import Tensor, constant, emit, rebuild
 from anygpu.operations.maths import cast
 from anygpu.operations.reads import ValueNeededError, must_read, value_of
@@ -13,8 +15,8 @@ from anygpu.operations.views import reshape
 
 # A loop whose trips are known is unrolled up to here, since a step in the plan reads back once a trip.
 _UNROLLED_TRIPS = 1024
-# The most that is unrolled of a loop that cannot be a step, as its shapes change.
-MOST_TRIPS = 10_000
+# A predicate that comes from inputs is evaluated from the first trip on, each time.
+_UNROLLED_PINNED_TRIPS = 128
 
 
 def cond(
@@ -47,18 +49,20 @@ def while_loop(
     body: Callable[[list[Tensor]], Sequence[Tensor]],
     state: Sequence[Tensor],
 ) -> list[Tensor]:
-    state, tried = list(state), 0
-    for trip in range(MOST_TRIPS):
+    state, trip, tried = list(state), 0, 0
+    while True:
         going = truth(condition(state))
         # Shapes often settle after the first trip, so a step gets two chances.
-        if tried < 2 and (trip >= _UNROLLED_TRIPS or must_read(going)):
+        is_long = trip >= (_UNROLLED_TRIPS if going.is_constant else _UNROLLED_PINNED_TRIPS) or is_running_out()
+        if tried < 2 and (is_long or must_read(going)):
             tried += 1
             if (results := loop_step(condition, body, state)) is not None:
                 return results
         if not value_of(going):
             return state
+        trip += 1
+        limits.require_unrolled(trip)
         state = list(body(state))
-    raise UnsupportedError(f"a loop whose shapes change makes more than {MOST_TRIPS:,} trips.")
 
 
 def stored(x: Tensor) -> Tensor:

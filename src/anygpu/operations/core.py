@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -14,12 +14,15 @@ from anygpu.dtypes import FLOAT32, INT64, Array, DType, format_of
 from anygpu.errors import InputError, UnsupportedError
 from anygpu.expr import Dim, Int, Shape, same_shape
 from anygpu.expr.index import may_be_zero
-from anygpu.ir import Node
-from anygpu.operations.reads import Pin
-from anygpu.reference import evaluate_node
+from anygpu.ir import Node, inverse
+from anygpu.operations.budget import charge
+from anygpu.operations.reads import Pin, value_of
+from anygpu.reference import evaluate, evaluate_node
 
 # Results up to this many elements are folded at once, so that passes see them as plain constants.
 _FOLD_NOW = 4096
+# So is the end of a chain of this many larger ones, as each link that is used is computed from the chain's start.
+_LONGEST_UNFOLDED = 64
 # A broadcast larger than this costs less to compute on the GPU than to store.
 _FOLD_EXPANSION = 65536
 _LARGEST_SHAPE = 8
@@ -86,6 +89,15 @@ def constant(value: Any, dtype: DType | None = None) -> Tensor:
     return Tensor("constant", (), array.shape, array.dtype, {"value": array}, True)
 
 
+class Stored(Protocol):
+    def read(self, start: int, count: int) -> Array: ...
+
+
+def external(stored: Stored, shape: Shape, dtype: DType) -> Tensor:
+    """A constant that stays in its file, and is read each time that its bytes are needed."""
+    return Tensor("external", (), shape, dtype, {"stored": stored, "start": 0}, True)
+
+
 def sizes(values: Any, dtype: DType = INT64) -> Tensor:
     """A small integer tensor whose elements may be symbolic, such as a shape."""
     array = np.array(values, object)
@@ -110,7 +122,10 @@ def as_tensor(value: Operand, like: DType | None = None) -> Tensor:
 def emit(op: str, inputs: Sequence[Tensor], shape: Iterable[Dim], dtype: DType, **attrs: Any) -> Tensor:
     """Make a node, or whatever simpler thing it comes to."""
     shape = tuple(size if isinstance(size, Int) else int(size) for size in shape)
+    charge(shape)
     if not all(size > 0 for size in shape):
+        if any(size < 0 for size in shape):
+            raise InputError(f"{op}: the result would have a negative size, in shape {shape}.")
         empty = np.zeros([int(size) for size in shape], dtype)
         return constant(empty)
     if format_of(dtype) is not None and op in _ARITHMETIC and attrs.get("function") != "where":
@@ -124,17 +139,27 @@ def emit(op: str, inputs: Sequence[Tensor], shape: Iterable[Dim], dtype: DType, 
     node = Tensor(
         op, inputs, shape, dtype, attrs, static and not expands and op != "copy" and all(x.is_constant for x in inputs)
     )
-    if static and count <= _FOLD_NOW and all(x.op in ("constant", "sizes") for x in inputs):
+    if node.is_constant and count > _FOLD_NOW:
+        charge(shape, is_folded=True)
+    elif static and count <= _FOLD_NOW and all(x.op in ("constant", "sizes") for x in inputs):
         if node.is_constant:
             return constant(evaluate_node(node, [x.attrs["value"] for x in inputs]))
         if (folded := _fold_sizes(node)) is not None:
             return folded
-    return node
+    is_due = node.unfolded > _LONGEST_UNFOLDED and op in _ARITHMETIC | _VIEWS.keys()
+    return constant(evaluate([node], {})[0]) if is_due else node
 
 
 def rebuild(node: Tensor, inputs: Sequence[Tensor], shape: Shape | None = None, **changed: Any) -> Tensor:
     """The same operation on other inputs."""
     return emit(node.op, inputs, node.shape if shape is None else shape, node.dtype, **(node.attrs | changed))
+
+
+def number_of(x: Tensor, name: str) -> Any:
+    """The one element of a tensor that decides a shape or a setting, as a Python number."""
+    if x.size != 1:
+        raise InputError(f"{name} must have one element, but has shape {x.shape}.")
+    return value_of(x).item()
 
 
 def scalar_of(x: Tensor) -> float | None:
@@ -175,12 +200,29 @@ def _simplify_transpose(x: Tensor, shape: Shape, attrs: dict[str, Any]) -> Tenso
     return None
 
 
+def _simplify_slice(x: Tensor, shape: Shape, attrs: dict[str, Any]) -> Tensor | None:
+    """Of a weight in a file, only the rows that are wanted are read."""
+    starts, steps = attrs["starts"], attrs["steps"]
+    if same_shape(x.shape, shape) and min(steps, default=1) > 0:
+        return x
+    if not x.is_constant or any(isinstance(size, Int) for size in (*shape, *starts)):
+        return None
+    if x.op == "transpose" and x.inputs[0].op == "external":
+        shape_before, starts, steps = (tuple(v[i] for i in inverse(x.attrs["order"])) for v in (shape, starts, steps))
+        return rebuild(x, [emit("slice", x.inputs, shape_before, x.dtype, starts=starts, steps=steps)], shape)
+    if x.op == "external" and steps[0] == 1 and shape[0] < x.shape[0]:
+        start = x.attrs["start"] + starts[0] * expr.product(x.shape[1:]) * x.dtype.itemsize
+        rows = rebuild(x, (), (shape[0], *x.shape[1:]), start=start)
+        return emit("slice", [rows], shape, x.dtype, starts=(0, *starts[1:]), steps=steps)
+    return None
+
+
 _VIEWS: dict[str, Callable[[Tensor, Shape, dict[str, Any]], Tensor | None]] = {
     "reshape": _simplify_reshape,
     "transpose": _simplify_transpose,
     "broadcast": lambda x, shape, attrs: x if same_shape(x.shape, shape) else None,
     "pad": lambda x, shape, attrs: x if same_shape(x.shape, shape) else None,
-    "slice": lambda x, shape, attrs: x if same_shape(x.shape, shape) and min(attrs["steps"], default=1) > 0 else None,
+    "slice": _simplify_slice,
 }
 
 

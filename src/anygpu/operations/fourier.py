@@ -11,6 +11,7 @@ import numpy as np
 
 from anygpu.dtypes import FLOAT16, FLOAT32, Array, DType
 from anygpu.errors import InputError
+from anygpu.operations.budget import require_table
 from anygpu.operations.core import Tensor, constant
 from anygpu.operations.linear import matmul
 from anygpu.operations.maths import cast
@@ -41,6 +42,9 @@ def _bins(length: int, onesided: bool) -> int:
 def _fitted(x: Tensor, length: int, most: int) -> Tensor:
     if length < 1:
         raise InputError(f"a Fourier transform cannot have length {length}.")
+    if length > _LONGEST_DIRECT:
+        # Bluestein's algorithm takes up to four times the length, in two parts.
+        require_table(length, 8)
     if x.ndim < 2 or x.shape[-1] not in (1, 2) or x.dtype.kind != "f":
         raise InputError(f"a signal needs a last axis of 1 or 2 floats, but is {x.dtype} of shape {x.shape}.")
     return cast(x, FLOAT32 if x.dtype == FLOAT16 else x.dtype)[..., :most, :]

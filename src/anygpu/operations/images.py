@@ -12,6 +12,7 @@ import numpy as np
 from anygpu.dtypes import FLOAT32, INT32
 from anygpu.errors import InputError, quoted
 from anygpu.expr import Dim, example
+from anygpu.operations.budget import require_size, require_table
 from anygpu.operations.core import Operand, Tensor, as_tensor, constant, emit, scalar_of
 from anygpu.operations.maths import cast, where
 from anygpu.operations.points import angle_terms, round_angles
@@ -171,6 +172,8 @@ def _check_sampling(name: str, images: Tensor, size: Sequence[Dim], method: str)
         raise InputError(f"{name}: size must be a positive height and width, not {tuple(size)}.")
     if 0 in images.shape[1:3]:
         raise InputError(f"{name}: pictures of shape {images.shape} have no pixels.")
+    require_size((images.shape[0], *size, images.shape[3]), "the result")
+    require_table(max(map(example, size)))
 
 
 def _check_choice(name: str, setting: str, value: str, choices: Sequence[str]) -> None:

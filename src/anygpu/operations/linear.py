@@ -94,6 +94,13 @@ def conv_transpose(
     return _convolution("conv_transpose", x, w, window, crops, groups, sizes)
 
 
+def groups_of(x: Tensor, w: Tensor) -> int:
+    """TensorFlow leaves it to the shapes to say how many groups a convolution has."""
+    if x.ndim < 3 or w.ndim < 3 or w.size == 0:
+        raise InputError(f"conv: a filter of shape {w.shape} does not suit data of shape {x.shape}.")
+    return max(int(x.shape[-1]) // int(w.shape[-2]), 1)
+
+
 def _window(name: str, x: Tensor, w: Tensor, strides: Sequence[int], dilations: Sequence[int], groups: int) -> Window:
     if x.ndim < 3 or w.ndim != x.ndim:
         raise InputError(f"{name}: the data has rank {x.ndim} and the filter {w.ndim}; both need one rank above 2.")

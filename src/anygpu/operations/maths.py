@@ -112,6 +112,13 @@ def clip(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
     return x if high is None else minimum(x, high)
 
 
+def range_length(start: float, stop: float, step: float) -> int:
+    """How many steps it takes, which is negative if they lead away."""
+    if step == 0 or not math.isfinite(steps := (stop - start) / step):
+        raise InputError(f"a range from {start} to {stop} in steps of {step} has no end.")
+    return math.ceil(steps)
+
+
 def floor_divide(a: Operand, b: Operand) -> Tensor:
     a, b = promote(a, b)
     return elementwise("floor", a / b) if a.dtype.kind == "f" else (a - a % b) / b

@@ -4,14 +4,16 @@ A small input is pinned: the plan holds for that value alone. Anything else is r
 which binds symbols. Their examples come from NumPy, or from a run that an earlier plan did not hold for.
 """
 
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from anygpu.dtypes import INT32, Array, saturate, widened
-from anygpu.errors import UnsupportedError, quoted
+from anygpu import limits
+from anygpu.dtypes import INT32, Array, kind_of, saturate, widened
+from anygpu.errors import InputError, UnsupportedError, quoted
 from anygpu.expr import Dim, Guards, Shape, example, symbol
 from anygpu.ir import Node, ancestors, attribute, current_source
 from anygpu.reference import evaluate
@@ -84,17 +86,31 @@ class Reads:
         return self.known[x]
 
 
+# What a node or anything before it is like, so that each branch of a long graph does not walk all of it again.
+_traits: weakref.WeakKeyDictionary[Node, frozenset[str]] = weakref.WeakKeyDictionary()
+
+
 def must_read(x: Node) -> bool:
     """Whether a value is one to read back. A float that is compared or rounded may differ in every run."""
-    nodes = [node for node in ancestors([x], stop=lambda node: node.is_constant) if not node.is_constant]
-    inputs = [node for node in nodes if node.op == "input"]
-    if any(node.op == "parameter" for node in nodes):
-        return True
-    if any(example(node.size) > PIN_LIMIT or node.attrs["pin"].download for node in inputs):
-        return True
-    compares = any(node.dtype.kind == "b" and node.inputs and node.inputs[-1].dtype.kind == "f" for node in nodes)
-    varies = compares and any(node.dtype.kind == "f" for node in inputs)
-    return bool(inputs) and (varies or any(node.op not in _PINNABLE for node in nodes))
+    for node in ancestors([x], stop=lambda node: node.is_constant or node in _traits):
+        if node not in _traits:
+            own = frozenset() if node.is_constant else _own_traits(node).union(*map(_traits.__getitem__, node.inputs))
+            _traits[node] = own
+    found = _traits[x]
+    return "unknown" in found or found >= {"compares", "float input"} or found >= {"input", "heavy"}
+
+
+def _own_traits(node: Node) -> frozenset[str]:
+    is_input = node.op == "input"
+    holds = {
+        "unknown": node.op == "parameter"
+        or (is_input and (example(node.size) > PIN_LIMIT or node.attrs["pin"].download)),
+        "input": is_input,
+        "float input": is_input and node.dtype.kind == "f",
+        "compares": node.dtype.kind == "b" and node.inputs and node.inputs[-1].dtype.kind == "f",
+        "heavy": node.op not in _PINNABLE,
+    }
+    return frozenset(trait for trait, has in holds.items() if has)
 
 
 def value_of(x: Node) -> Array:
@@ -113,9 +129,23 @@ def value_of(x: Node) -> Array:
 
 def sizes_of(x: Node) -> list[Dim]:
     """An integer tensor's elements, symbolic where they can be."""
+    limits.require_items(example(x.size))
     if x.op == "sizes":
         return list(x.attrs["value"].flat)
-    return list(_read(x)) if x.dtype.kind == "i" and must_read(x) else [int(size) for size in value_of(x).flat]
+    if x.dtype.kind == "i" and must_read(x):
+        return list(_read(x))
+    values = value_of(x)
+    if kind_of(x.dtype) == "f32" and not np.isfinite(values).all():
+        raise InputError("sizes, axes and counts cannot be infinite or NaN.")
+    return [int(size) for size in values.flat]
+
+
+def pairs_of(x: Node) -> list[tuple[Dim, Dim]]:
+    """The rows of a tensor of paddings."""
+    sizes = sizes_of(x)
+    if len(sizes) % 2:
+        raise InputError(f"paddings come in pairs, but have shape {x.shape}.")
+    return list(zip(sizes[::2], sizes[1::2]))
 
 
 def _read(x: Node) -> Shape:

@@ -11,6 +11,7 @@ import numpy as np
 
 from anygpu.dtypes import FLOAT32, INT32, Array
 from anygpu.expr import Dim
+from anygpu.operations.budget import require_operations, require_table
 from anygpu.operations.core import Tensor, constant
 from anygpu.operations.indexing import gather, take
 from anygpu.operations.maths import cast, clip
@@ -53,6 +54,8 @@ def linear_table(coordinates: Array) -> tuple[Array, Array]:
 def filter_table(coordinates: Array, radius: float, weight: Callable[[Array], Array]) -> tuple[Array, Array]:
     """Positions and unnormalised weights for a filter of the distance from each coordinate."""
     reach = int(np.ceil(radius))
+    require_table(2 * reach, coordinates.size)
+    require_operations(16 * reach)
     positions = np.floor(coordinates).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
     return positions, weight(np.abs(positions - coordinates))
 

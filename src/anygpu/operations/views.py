@@ -9,6 +9,7 @@ from anygpu.dtypes import INT64, DType
 from anygpu.errors import InputError
 from anygpu.expr import Dim, Shape, ceil_div, product, same
 from anygpu.ir import is_one
+from anygpu.operations.budget import require_operations
 from anygpu.operations.core import Tensor, constant, emit, normal_axes, normal_axis
 
 PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -167,8 +168,22 @@ def flip(x: Tensor, axes: int | Sequence[int] | None = None) -> Tensor:
     return x
 
 
+def split_evenly(x: Tensor, count: int, axis: int = 0) -> list[Tensor]:
+    length = x.shape[normal_axis(axis, x.ndim)]
+    if count < 1 or length % count != 0:
+        raise InputError(f"split: axis {axis} of shape {x.shape} does not divide into {count} equal parts.")
+    require_operations(count)
+    return split(x, [length // count] * count, axis)
+
+
+def unstack(x: Tensor, axis: int = 0) -> list[Tensor]:
+    count = int(x.shape[normal_axis(axis, x.ndim)])
+    return [squeeze(part, axis) for part in split_evenly(x, count, axis)] if count else []
+
+
 def split(x: Tensor, sizes: Sequence[Dim], axis: int = 0) -> list[Tensor]:
     length = x.shape[normal_axis(axis, x.ndim)]
+    require_operations(len(sizes))
     if any(size < 0 for size in sizes) or sum(sizes) != length:
         raise InputError(f"split: sizes {tuple(sizes)} do not add up to {length}.")
     parts = []
@@ -215,6 +230,8 @@ def pad(x: Tensor, widths: Sequence[tuple[Dim, Dim]], mode: str = "constant", fi
         if mode != "constant" and product(shape) != 0:
             raise InputError(f"pad: an empty tensor has nothing to repeat in mode {mode}.")
         return full(shape, fill, x.dtype)
+    if x.dtype.kind in "iu" and not np.iinfo(x.dtype).min <= fill <= np.iinfo(x.dtype).max:
+        raise InputError(f"pad: {x.dtype} cannot hold the value {fill}.")
     starts = tuple(before if before >= 0 else 0 for before, _ in widths)
     return emit("pad", (x,), shape, x.dtype, before=starts, mode=mode, fill=np.asarray(fill, x.dtype).item())
 

@@ -1,59 +1,102 @@
 """Evaluates a graph, one node at a time."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from anygpu import limits
 from anygpu.dtypes import Array
-from anygpu.ir import Body, Node, ancestors
+from anygpu.errors import UnsupportedError, quoted
+from anygpu.expr import example
+from anygpu.ir import Node, ancestors
 from anygpu.reference.primitives import PRIMITIVES
 
 # Is shown a node with its operands and its value, and returns the value to go on with.
 Observer = Callable[[Node, Sequence[Array], Array], Array]
 
 
+@dataclass
+class _Trips:
+    """Counts the trips of all the loops in one evaluation, so that nesting them does not multiply the limit."""
+
+    nodes: Sequence[Node]
+    made: int = 0
+
+    @functools.cached_property
+    def given(self) -> int:
+        bodies = [body for node in self.nodes for body in node.attrs.get("bodies", ())]
+        nodes = {*self.nodes, *ancestors(result for body in bodies for result in body.results)}
+        return sum(example(x.size) * x.dtype.itemsize for x in nodes if x.op in ("input", "constant", "external"))
+
+
 def evaluate(roots: Iterable[Node], known: Mapping[Node, Array], observe: Observer | None = None) -> list[Array]:
     """The roots' values, given those of the inputs. Symbolic sizes are specialised."""
-    roots = list(roots)
-    order = ancestors(roots, stop=known.__contains__)
-    readers = Counter(roots) + Counter(operand for node in order for operand in node.inputs)
-    values: dict[Node, Array] = {}
-    for node in order:
-        if node in known:
-            values[node] = known[node]
-            continue
-        operands = [values[operand] for operand in node.inputs]
-        values[node] = _CONTROL.get(node.op, evaluate_node)(node, operands)
-        if observe is not None:
-            values[node] = observe(node, operands, values[node])
-        for operand in node.inputs:
-            readers[operand] -= 1
-            if not readers[operand]:
+    schedule = _Schedule(list(roots), known)
+    return schedule.run(known, _Trips(schedule.order), observe)
+
+
+class _Schedule:
+    """The nodes in order, and after each the values that nothing more reads."""
+
+    def __init__(self, roots: Sequence[Node], known: Container[Node]) -> None:
+        self.roots, self.order = roots, ancestors(roots, stop=known.__contains__)
+        last_readers = {operand: node for node in self.order if node not in known for operand in node.inputs}
+        for root in roots:
+            last_readers.pop(root, None)
+        self._spent: dict[Node, list[Node]] = {}
+        for operand, reader in last_readers.items():
+            self._spent.setdefault(reader, []).append(operand)
+
+    def run(self, known: Mapping[Node, Array], trips: _Trips, observe: Observer | None = None) -> list[Array]:
+        values: dict[Node, Any] = {}
+        for node in self.order:
+            if node in known:
+                values[node] = known[node]
+                continue
+            operands = [values[operand] for operand in node.inputs]
+            control = _CONTROL.get(node.op)
+            values[node] = evaluate_node(node, operands) if control is None else control(node, operands, trips)
+            if observe is not None:
+                values[node] = observe(node, operands, values[node])
+            for operand in self._spent.get(node, ()):
                 del values[operand]
-    return [values[root] for root in roots]
+        return [values[root] for root in self.roots]
 
 
-def _run(body: Body[Node], arguments: Sequence[Array]) -> list[Array]:
-    return evaluate(body.results, dict(zip(body.parameters, arguments)))
+def _branch(node: Node, operands: Sequence[Array], trips: _Trips) -> list[Array]:
+    body = node.attrs["bodies"][0 if operands[0] else 1]
+    known = dict(zip(body.parameters, operands[1:]))
+    return _Schedule(body.results, known).run(known, trips)
 
 
-def _loop(node: Node, operands: Sequence[Array]) -> list[Array]:
+def _loop(node: Node, operands: Sequence[Array], trips: _Trips) -> list[Array]:
     (body,) = node.attrs["bodies"]
-    state, captured = list(operands[: len(body.results)]), operands[len(body.results) :]
+    constants = [x for x in ancestors(body.results, stop=lambda x: x.is_constant) if x.is_constant]
+    known = dict(zip([*body.parameters, *constants], [*operands, *evaluate(constants, {})]))
+    schedule, state = _Schedule(body.results, known), list(operands[: len(body.results)])
     while state[0]:
-        state = _run(body, [*state, *captured])
+        trips.made += 1
+        if trips.made > limits.TRIPS:
+            limits.require_trips(trips.made, trips.given, _named(node))
+        state = schedule.run(known, trips)
+        known.update(zip(body.parameters, state))
     return state
 
 
 # The value of a branch or a loop is a list, from which `result` picks.
-_CONTROL: dict[str, Callable[[Node, Any], Any]] = {
-    "if": lambda node, operands: _run(node.attrs["bodies"][0 if operands[0] else 1], operands[1:]),
+_CONTROL: dict[str, Callable[[Node, Any, _Trips], Any]] = {
+    "if": _branch,
     "loop": _loop,
-    "result": lambda node, operands: operands[0][node.attrs["place"]],
-    "copy": lambda node, operands: operands[0],
+    "result": lambda node, operands, trips: operands[0][node.attrs["place"]],
+    "copy": lambda node, operands, trips: operands[0],
 }
+
+
+def _named(node: Node) -> str:
+    return f"node {quoted(node.sources[0])}" if node.sources else f"a {node.op}"
 
 
 def evaluate_node(node: Node, operands: Sequence[Array]) -> Array:
@@ -64,6 +107,9 @@ def evaluate_node(node: Node, operands: Sequence[Array]) -> Array:
             part.sources = node.sources
         return evaluate([body], dict(zip(stand_ins, operands)))[0]
     symbolic = any(operand.dtype == object for operand in operands)
-    with np.errstate(all="ignore"):
-        result = PRIMITIVES[node.op](node, tuple(map(int, node.shape)), *operands)
-        return np.asarray(result, object if symbolic else node.dtype)
+    try:
+        with np.errstate(all="ignore"):
+            result = PRIMITIVES[node.op](node, tuple(map(int, node.shape)), *operands)
+            return np.asarray(result, object if symbolic else node.dtype)
+    except MemoryError as error:
+        raise UnsupportedError(f"{_named(node)} of shape {node.shape} needs more memory than there is.") from error

@@ -16,6 +16,9 @@ Primitive = Callable[..., Any]
 
 PRIMITIVES: dict[str, Primitive] = {
     "constant": lambda node, shape: node.attrs["value"],
+    "external": lambda node, shape: (
+        node.attrs["stored"].read(node.attrs["start"], node.size * node.dtype.itemsize).view(node.dtype).reshape(shape)
+    ),
     "sizes": lambda node, shape: np.reshape([int(size) for size in node.attrs["value"].flat], shape),
     "iota": lambda node, shape: np.arange(shape[0]),
     "cast": lambda node, shape, x: x.astype(node.dtype),

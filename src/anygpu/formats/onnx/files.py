@@ -6,7 +6,9 @@ from pathlib import Path
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import ModelProto
 
+from anygpu import limits
 from anygpu.errors import ModelError, quoted
+from anygpu.formats.disk import read_whole
 from anygpu.formats.onnx.wire import without_weights
 
 _FOREIGN = {
@@ -39,7 +41,10 @@ def parse_model(model: Path | bytes) -> tuple[ModelProto, bytes]:
     proto = ModelProto()
     try:
         proto.ParseFromString(without_weights(data))
-    except DecodeError:
+    except DecodeError as error:
+        # Protobuf gives up at 100 messages inside each other, and a graph in a graph takes three.
+        if "depth" in str(error).lower() and data.startswith(_ONNX_START):
+            limits.refuse(f"{subject} nests graphs too deeply to be parsed", limits.NESTING, "NESTING")
         proto.Clear()
     # The opset is stored after the graph, so a file cut between the two still parses.
     if proto.HasField("graph") and proto.opset_import:
@@ -58,7 +63,7 @@ def _contents(path: Path) -> bytes:
             found = ", ".join(quoted(file.name) for file in sorted(path.glob("*.onnx"))[:5])
             hint = f" It holds {found}." if found else ""
             raise ModelError(f"{quoted(path)} is a folder; {_EXPECTED}.{hint}")
-        return path.read_bytes()
+        return read_whole(path)
     except FileNotFoundError:
         raise ModelError(f"{quoted(path)} does not exist; {_EXPECTED}.") from None
     except OSError as error:

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping, MutableSequence
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
+from anygpu import limits
 from anygpu.errors import ModelError, quoted
 from anygpu.formats.onnx.registry import DEFAULT_DOMAINS
 from anygpu.formats.onnx.structure import node_name, subgraphs, text
 
 _Key = tuple[str, str, str]
+_Around = tuple[_Key | None, ...]
 # Each node of a body notes its function's opset, which need not be the model's.
 _OPSET = "anygpu.opset"
 
@@ -24,31 +26,58 @@ def opset_of(node: NodeProto, default: int) -> int:
 
 def inline_functions(model: ModelProto) -> None:
     if model.functions:
-        functions = {(function.domain, function.name, function.overload): function for function in model.functions}
-        _inline_in(model.graph, functions, ())
+        inliner = _Inliner(
+            {(function.domain, function.name, function.overload): function for function in model.functions}
+        )
+        # Functions that each call the next twice make a billion nodes of a small file, so count before copying.
+        limits.require_nodes(inliner.count(model.graph.node, ()))
+        inliner.inline_in(model.graph, ())
 
 
-def _inline_in(graph: GraphProto, functions: Mapping[_Key, FunctionProto], callers: tuple[_Key, ...]) -> None:
-    nodes = _inlined(graph.node, functions, callers)
-    graph.ClearField("node")
-    graph.node.extend(nodes)
+class _Inliner:
+    """`around` has the functions that a node is inside, and None for each subgraph."""
 
+    def __init__(self, functions: Mapping[_Key, FunctionProto]) -> None:
+        self._functions = functions
+        self._counts: dict[_Key, int] = {}
+        self._made = 0
 
-def _inlined(
-    nodes: Iterable[NodeProto], functions: Mapping[_Key, FunctionProto], callers: tuple[_Key, ...]
-) -> list[NodeProto]:
-    result = []
-    for node in nodes:
+    def count(self, nodes: Iterable[NodeProto], around: _Around) -> int:
+        total = 0
+        for node in nodes:
+            if (key := self._called(node, around)) is None:
+                total += 1 + sum(self.count(graph.node, (*around, None)) for graph in subgraphs(node).values())
+                continue
+            if key not in self._counts:
+                self._counts[key] = self.count(self._functions[key].node, (*around, key))
+            total += len(node.output) + self._counts[key]
+        return total
+
+    def inline_in(self, graph: GraphProto, around: _Around) -> None:
+        nodes = self._inlined(graph.node, around)
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+
+    def _inlined(self, nodes: Iterable[NodeProto], around: _Around) -> list[NodeProto]:
+        result = []
+        for node in nodes:
+            # A graph that is passed as an attribute escapes the first count.
+            self._made += 1
+            limits.require_nodes(self._made)
+            if (key := self._called(node, around)) is not None:
+                result += self._inlined(Call(node, self._functions[key]).body(), (*around, key))
+                continue
+            for graph in subgraphs(node).values():
+                self.inline_in(graph, (*around, None))
+            result.append(node)
+        return result
+
+    def _called(self, node: NodeProto, around: _Around) -> _Key | None:
         key = (node.domain, node.op_type, node.overload)
-        if key in callers:
+        if key in around:
             raise ModelError(f"function {quoted(node.op_type)} calls itself.")
-        if key in functions:
-            result += _inlined(Call(node, functions[key]).body(), functions, (*callers, key))
-            continue
-        for graph in subgraphs(node).values():
-            _inline_in(graph, functions, callers)
-        result.append(node)
-    return result
+        limits.require_nesting(len(around))
+        return key if key in self._functions else None
 
 
 class Call:

@@ -4,17 +4,19 @@ A loop that cannot be a step, as its shapes change from trip to trip, is unrolle
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple, ParamSpec, TypeVar
 
+from anygpu import limits
 from anygpu import operations as ops
 from anygpu.dtypes import INT32_MAX, INT64
-from anygpu.errors import Error, InputError, ModelError, UnsupportedError
+from anygpu.errors import Error, InputError, LimitError, ModelError, UnsupportedError
 from anygpu.expr import Dim
 from anygpu.formats.onnx.values import TensorSequence, Value, require_sequence, require_tensor
-from anygpu.operations import Tensor
-from anygpu.operations.control import MOST_TRIPS, loop_step, stand_in, truth
+from anygpu.operations import Tensor, budget
+from anygpu.operations.control import loop_step, stand_in, truth
 
 # A step waits for the GPU once a trip, while an unrolled loop takes longer to compile. Nested loops share this number.
 _UNROLLED_TRIPS = 32
@@ -47,7 +49,7 @@ def iterate(
         limit = known = None
     short = known is not None and known * _repeats.get() <= _UNROLLED_TRIPS
     made: list[list[Tensor]] = []
-    for number in range(MOST_TRIPS + 1):
+    for number in itertools.count():
         going = _unless_true(going)
         if (known is not None and number >= known) or (going is not None and going.is_constant):
             break
@@ -61,8 +63,7 @@ def iterate(
             break
         if going is not None and not ops.value_of(going):
             break
-        if number == MOST_TRIPS:
-            raise UnsupportedError(f"a loop whose shapes change makes more than {MOST_TRIPS:,} trips.")
+        limits.require_unrolled(number + 1)
         with _repeated(_UNROLLED_TRIPS if known is None else known):
             going, state, items = body(ops.constant(number, INT64), state)
         made.append([item[None] for item in items])
@@ -98,6 +99,8 @@ def _rest_as_step(
             return None
         raise ModelError("the loop never ends: it has no trip count, and its condition stays true.")
     if stops is None and limit is not None:
+        if going is None and limit.is_constant:
+            budget.require_trips(int(ops.value_of(limit)))
         trips = ops.maximum(limit - first, 0)
         trips = trips if going is None else ops.where(going, trips, 0)
     else:
@@ -192,7 +195,7 @@ def _attempt(function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs)
     """A body that fails on stand-ins may work on each trip's own values. If it is at fault, it fails there too."""
     try:
         return function(*arguments, **keywords)
-    except (ops.ValueNeededError, ModelError):
+    except (ops.ValueNeededError, ModelError, LimitError):
         raise
     except Error:
         return None

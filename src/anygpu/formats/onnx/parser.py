@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper
 
+from anygpu import limits
 from anygpu.dtypes import FLOAT32, INT64, DType
 from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.formats.folder import Folder
@@ -30,7 +31,7 @@ from anygpu.formats.onnx.structure import (
     text,
 )
 from anygpu.formats.onnx.values import Value
-from anygpu.formats.onnx.weights import dtype_of, read_array
+from anygpu.formats.onnx.weights import dtype_of, read_tensor
 from anygpu.operations import Tensor, constant
 
 
@@ -42,6 +43,7 @@ class Parser:
         self._opsets, self._folder = opsets, folder
         self.operators: Counter[str] = Counter()
         self._random_nodes = itertools.count()
+        self._nodes = self._depth = 0
         self._lacking: dict[tuple[str, str], list[str]] = {}
 
     def refuse(self, what: str, noun: str, name: str) -> None:
@@ -57,6 +59,9 @@ class Parser:
         ]
 
     def program(self, graph: GraphProto, wanted: Sequence[str], outer: Set[str] = frozenset()) -> Program:
+        self._nodes += len(graph.node)
+        limits.require_nodes(self._nodes)
+        limits.require_nesting(self._depth)
         visible = outer | defined_names(graph)
         needed = set(wanted)
         steps: list[Step | Expansion] = []
@@ -99,7 +104,9 @@ class Parser:
     def _body(self, graph: GraphProto, node: NodeProto, outputs: list[str], visible: Set[str]) -> Body:
         stored, wanted = stored_tensors(graph), _wanted_of(graph, node, outputs)
         inputs = [value.name for value in graph.input if value.name not in stored]
+        self._depth += 1
         program = self.program(graph, [value.name for value in wanted], visible)
+        self._depth -= 1
         # A stored tensor that is also listed as an input is not one that the graph around it supplies.
         program = replace(program, reads=[name for name in program.reads if name not in stored])
         return Body(inputs, [declared_info(value) for value in wanted], program)
@@ -185,7 +192,7 @@ class Parser:
         return bool(value) if annotation is bool else value
 
     def _constant(self, proto: TensorProto | SparseTensorProto, name: str) -> Tensor:
-        return constant(read_array(proto, name, self._folder))
+        return read_tensor(proto, name, self._folder)
 
 
 def _kept_outputs(node: NodeProto) -> int | None:

@@ -8,11 +8,12 @@ from typing import Any
 
 from anygpu import ir
 from anygpu.dtypes import UINT32
-from anygpu.errors import Error, InputError, ModelError, quoted
+from anygpu.errors import ModelError, quoted
 from anygpu.formats.onnx import widening
 from anygpu.formats.onnx.registry import Operator
 from anygpu.formats.onnx.values import TensorSequence, Value, require_tensor, tensors_in
 from anygpu.formats.source import TensorInfo
+from anygpu.formats.steps import tracing_node
 from anygpu.operations import Tensor, cast
 from anygpu.operations.noise import noise_key
 
@@ -37,19 +38,12 @@ class Step:
     def trace(self, values: dict[str, Value]) -> None:
         inputs = [values[source] if isinstance(source, str) else source for source in self.inputs]
         branches = {name: _Closure(body, values) for name, body in self.branches.items()}
-        try:
-            with ir.tracing(self.name):
-                noise = {} if self.salt is None else {"noise": noise_key(require_tensor(values[RUN_COUNT]), self.salt)}
-                returned = self._call(inputs, {**self.attributes, **branches, **noise})
-        except Error as error:
-            raise type(error)(f"{self._subject}: {error}") from error
-        except (ArithmeticError, IndexError, ValueError) as error:
-            # Operators check what users get wrong. A damaged file can break them in more ways than those.
-            shapes = ", ".join(f"{x.dtype} {x.shape}" for x in tensors_in(inputs))
-            raise InputError(f"{self._subject}: its attributes and inputs ({shapes}) do not fit: {error}.") from error
+        with tracing_node(self.name, self, inputs):
+            noise = {} if self.salt is None else {"noise": noise_key(require_tensor(values[RUN_COUNT]), self.salt)}
+            returned = self._call(inputs, {**self.attributes, **branches, **noise})
         results = [returned] if isinstance(returned, Tensor | TensorSequence | None) else returned
         if any(self.outputs[len(results) :]):
-            raise ModelError(f"{self._subject} names {len(self.outputs)} outputs, but gives {len(results)}.")
+            raise ModelError(f"{self} names {len(self.outputs)} outputs, but gives {len(results)}.")
         ir.attribute(tensors_in(results), [self.name])
         values.update((name, result) for name, result in zip(self.outputs, results) if name)
 
@@ -59,8 +53,7 @@ class Step:
         tensors = [None if source is None else require_tensor(x) for source, x in zip(self.inputs, inputs)]
         return widening.call(self.op_type, self.operator.function, tensors, keywords)
 
-    @property
-    def _subject(self) -> str:
+    def __str__(self) -> str:
         return f"node {quoted(self.name)} ({self.op_type})"
 
 

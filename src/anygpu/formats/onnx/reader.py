@@ -26,6 +26,7 @@ from anygpu.formats.onnx.structure import defined_names, stored_tensors, text
 from anygpu.formats.onnx.values import TensorSequence, Value, described
 from anygpu.formats.source import Source, TensorInfo
 from anygpu.operations import Tensor
+from anygpu.operations.budget import budgeted
 from anygpu.operations.masks import sparing_reads
 
 
@@ -55,7 +56,8 @@ class OnnxSource:
         given: dict[str, Value] = {**inputs, **{info.name: _input_value(info, inputs) for info in self.inputs}}
         trace = functools.partial(self._results, given)
         has_masks = "NonZero" in self.operators and "ScatterND" in self.operators
-        values = sparing_reads(trace, inputs.values(), self._read_counts) if has_masks else trace()
+        with budgeted(sum(self.operators.values()), self.folder.stored_bytes, inputs.values()):
+            values = sparing_reads(trace, inputs.values(), self._read_counts) if has_masks else trace()
         results = dict(zip((name for info in self.outputs for name in output_names(info)), values))
         return results | {name: inputs[name] + 1 for name in self.state}
 
@@ -70,7 +72,7 @@ def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: 
     inline_functions(proto)
     graph = proto.graph
     opsets = _opsets(proto)
-    folder = Folder(model.parent if isinstance(model, Path) else None, fetch, data)
+    folder = Folder(model if isinstance(model, Path) else None, fetch, data)
     parser = Parser(opsets, folder)
     program = parser.program(graph, _wanted(graph, outputs))
 

@@ -6,11 +6,15 @@ import ml_dtypes
 import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
+from anygpu import limits
 from anygpu.dtypes import INT64, UINT8, Array, DType, bits_of, kind_of
 from anygpu.errors import ModelError, UnsupportedError, quoted
+from anygpu.formats.disk import Span
 from anygpu.formats.folder import Folder
 from anygpu.formats.onnx.structure import text
 from anygpu.formats.onnx.wire import OWN_BYTES
+from anygpu.operations import Tensor, constant, value_of
+from anygpu.operations.core import external
 
 # Each element type, and the field that holds its values when they are not raw bytes.
 _TYPES: dict[int, tuple[str | type, str]] = {
@@ -53,26 +57,32 @@ def dtype_of(element_type: int) -> DType:
     return np.dtype(_TYPES[element_type][0])
 
 
-def read_array(proto: TensorProto | SparseTensorProto, name: str, folder: Folder) -> Array:
-    """A stored tensor, read-only."""
-    subject = f"tensor {quoted(name)}"
-    if any(size < 0 for size in proto.dims):
-        raise ModelError(f"{subject} has a negative size in its shape {tuple(proto.dims)}.")
+def read_tensor(proto: TensorProto | SparseTensorProto, name: str, folder: Folder) -> Tensor:
+    """A stored tensor, read-only. A large one in an external file stays there."""
+    subject, shape = f"tensor {quoted(name)}", tuple(proto.dims)
+    if any(size < 0 for size in shape):
+        raise ModelError(f"{subject} has a negative size in its shape {shape}.")
+    limits.require_axes(shape, subject)
     if isinstance(proto, SparseTensorProto):
-        values, indices = (read_array(part, name, folder) for part in (proto.values, proto.indices))
-        array = _densified(values, indices, tuple(proto.dims), subject)
+        values, indices = (value_of(read_tensor(part, name, folder)) for part in (proto.values, proto.indices))
+        limits.require_foldable(shape, folder.stored_bytes, f"sparse {subject}")
+        array = _densified(values, indices, shape, subject)
+    elif isinstance(flat := _flat_values(proto, subject, folder), Span):
+        return external(flat, shape, dtype_of(proto.data_type))
     else:
-        array = _flat_values(proto, subject, folder).reshape(proto.dims)
+        array = flat.reshape(shape)
     array.flags.writeable = False
-    return array
+    return constant(array)
 
 
-def _flat_values(proto: TensorProto, subject: str, folder: Folder) -> Array:
+def _flat_values(proto: TensorProto, subject: str, folder: Folder) -> Array | Span:
     dtype, count = dtype_of(proto.data_type), math.prod(proto.dims)
     bits = bits_of(dtype)
     # Typed fields hold packed bytes too, unless codes would straddle those.
     if bits < 8 and (8 % bits == 0 or not proto.int32_data):
-        return _codes(_stored(proto, UINT8, -(-count * bits // 8), subject, folder), bits)[:count].view(dtype)
+        length = -(-count * bits // 8)
+        data = _stored(proto, UINT8, length, subject, folder)
+        return _codes(data.read(0, length) if isinstance(data, Span) else data, bits)[:count].view(dtype)
     return _stored(proto, dtype, count, subject, folder)
 
 
@@ -85,7 +95,7 @@ def _codes(data: Array, bits: int) -> Array:
     return np.stack(codes, -1).astype(UINT8, copy=False).reshape(-1)
 
 
-def _stored(proto: TensorProto, dtype: DType, count: int, subject: str, folder: Folder) -> Array:
+def _stored(proto: TensorProto, dtype: DType, count: int, subject: str, folder: Folder) -> Array | Span:
     if proto.data_location == TensorProto.EXTERNAL:
         return _external({entry.key: text(entry.value) for entry in proto.external_data}, dtype, count, subject, folder)
     if raw := proto.raw_data:
@@ -102,17 +112,18 @@ def _check_length(stored: int, needed: int, unit: str, subject: str) -> None:
         raise ModelError(f"{subject} holds {stored:,} {unit}, but its shape needs {needed:,}.")
 
 
-def _external(entries: dict[str, str], dtype: DType, count: int, subject: str, folder: Folder) -> Array:
+def _external(entries: dict[str, str], dtype: DType, count: int, subject: str, folder: Folder) -> Array | Span:
     location = entries.get("location", "")
     stored = f"{subject} is stored in the external file {quoted(location)}"
     needed = count * dtype.itemsize
     offset, length = entries.get("offset", "0"), entries.get("length", str(needed))
-    if not (offset.isdecimal() and length.isdecimal()):
+    if not all(number.isdecimal() and len(number) < 20 for number in (offset, length)):
         raise ModelError(f"{stored}, at an invalid offset {quoted(offset)} or length {quoted(length)}.")
     _check_length(int(length), needed, "bytes", subject)
     if location == OWN_BYTES and int(offset) + needed <= len(folder.own):
         return np.frombuffer(folder.own, dtype, count, int(offset))
-    return folder.read(location, stored, int(offset), needed).view(dtype)
+    data = folder.part(location, stored, int(offset), needed)
+    return data if isinstance(data, Span) else data.view(dtype)
 
 
 def _densified(values: Array, indices: Array, shape: tuple[int, ...], subject: str) -> Array:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from anygpu import limits
 from anygpu import operations as ops
 from anygpu.dtypes import INT32
 from anygpu.errors import ModelError, UnsupportedError, quoted
@@ -30,11 +31,13 @@ class Builder:
         self._library = {entry["signature"]["name"]: entry for entry in library}
         self._refusals: dict[str, dict[str, None]] = defaultdict(dict)
         self._calling: list[str] = []
+        self._functions: dict[str, tuple[Function, Program]] = {}
         self._random_nodes = itertools.count()
 
     def program(self, nodes: Nodes, outputs: Sequence[Edge]) -> Program:
         flow = Flow(nodes, outputs)
         self.operators.update(nodes[name].op for name in flow.needed if nodes[name].op != ARGUMENT)
+        limits.require_nodes(self.operators.total())
         for name in flow.needed:
             if nodes[name].op == "Merge" and len(nodes[name].inputs) > 2:
                 self.refuse("Merge of more than two inputs", name)
@@ -190,17 +193,22 @@ class Builder:
         return iterate
 
     def _function(self, node: Node, attribute: str, argument_count: int) -> tuple[Function, Program]:
-        name = node.attributes.get(attribute)
+        name = str(node.attributes.get(attribute))
         if name not in self._library:
             raise ModelError(f"{node} has {attribute} {quoted(name)}, which is not in the model's library.")
         if name in self._calling:
             raise UnsupportedError(f"function {quoted(name)} calls itself, which is unsupported.")
-        function = parse_function(self._library[name])
+        limits.require_nesting(len(self._calling) + 1)
+        function, program = self._functions.get(name) or (parse_function(self._library[name]), None)
         if len(function.arguments) != argument_count:
             raise ModelError(f"{node} gives {argument_count} arguments, but {quoted(name)} takes another number.")
-        self._calling.append(str(name))
-        program = self.program(function.nodes, function.results)
-        self._calling.pop()
+        if program is None:
+            self._calling.append(name)
+            program = self.program(function.nodes, function.results)
+            self._calling.pop()
+            # Each call of a function that draws random numbers draws its own.
+            if RUN_COUNT not in program.reads:
+                self._functions[name] = function, program
         return function, program
 
     def _if(self, node: Node, inputs: list[Edge]) -> Step:

@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Callable, Sequence
 
+from anygpu import limits
 from anygpu import operations as ops
 from anygpu.dtypes import BOOL
-from anygpu.errors import InputError, UnsupportedError
+from anygpu.errors import InputError
 from anygpu.formats.tfjs.values import Complex, TensorList, Value
 from anygpu.operations import Tensor
 
@@ -13,7 +14,6 @@ Values = list[Value]
 
 # A loop over lists is unrolled up to this many trips, so that their items need never be stacked.
 _UNROLLED = 16
-_MOST_TRIPS = 10_000
 
 
 def branch(predicate: Value, then: Callable[[], Values], otherwise: Callable[[], Values], reads: Values) -> Values:
@@ -32,12 +32,10 @@ def branch(predicate: Value, then: Callable[[], Values], otherwise: Callable[[],
 
 def loop(condition: Callable[[Values], Value], body: Callable[[Values], Values], state: Values) -> Values:
     if any(isinstance(value, TensorList) for value in state):
-        if (unrolled := _unroll(condition, body, state, _UNROLLED, known_only=True)) is not None:
+        if (unrolled := _if_short(condition, body, state)) is not None:
             return unrolled
         if (stackable := _stackable(body, state)) is None:
-            if (unrolled := _unroll(condition, body, state, _MOST_TRIPS, known_only=False)) is None:
-                raise UnsupportedError(f"a loop over a list of unlike shapes takes more than {_MOST_TRIPS:,} trips.")
-            return unrolled
+            return _unrolled(condition, body, state)
         state = stackable
     results = ops.while_loop(
         lambda tensors: _truth(condition(_unflatten(tensors, state))),
@@ -61,17 +59,24 @@ def _stackable(body: Callable[[Values], Values], state: Values) -> Values | None
     return state if _all_stack([*state, *after]) else None
 
 
-def _unroll(
-    condition: Callable[[Values], Value], body: Callable[[Values], Values], state: Values, most: int, known_only: bool
-) -> Values | None:
-    for _ in range(most + 1):
-        truth = _truth(condition(state))
-        if known_only and not truth.is_constant:
+def _if_short(condition: Callable[[Values], Value], body: Callable[[Values], Values], state: Values) -> Values | None:
+    """The last state of a loop that is known to make few trips."""
+    for _ in range(_UNROLLED + 1):
+        if not (truth := _truth(condition(state))).is_constant:
             break
         if not ops.value_of(truth):
             return state
         state = body(state)
     return None
+
+
+def _unrolled(condition: Callable[[Values], Value], body: Callable[[Values], Values], state: Values) -> Values:
+    trips = 0
+    while ops.value_of(_truth(condition(state))):
+        trips += 1
+        limits.require_unrolled(trips)
+        state = body(state)
+    return state
 
 
 def _truth(predicate: Value) -> Tensor:

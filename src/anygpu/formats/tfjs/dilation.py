@@ -8,7 +8,6 @@ from anygpu.expr import Dim
 from anygpu.formats.tfjs.flow import Flow
 from anygpu.formats.tfjs.graph import Edge, Node
 from anygpu.formats.tfjs.operators.movement import batch_to_space, space_to_batch
-from anygpu.formats.tfjs.operators.operands import pairs_of
 from anygpu.formats.tfjs.program import Step
 from anygpu.formats.tfjs.registry import OPERATORS
 from anygpu.formats.tfjs.values import Value
@@ -43,7 +42,7 @@ def as_dilated(flow: Flow, last: Node) -> Step | None:
             return [batch_to_space(spread[0], block_after, crops)]
         # Padding that only feeds cells which are then cropped is left out.
         widths: list[Dim] = [
-            pad - crop for pair in zip(pairs_of(pads), pairs_of(crops)) for pad, crop in zip(*pair, strict=True)
+            pad - crop for pair in zip(ops.pairs_of(pads), ops.pairs_of(crops)) for pad, crop in zip(*pair, strict=True)
         ]
         padded = ops.pad(x, [(0, 0), (widths[0], widths[1]), (widths[2], widths[3]), (0, 0)])
         return operator.apply([padded, w, *extras], keywords | {"dilations": (1, *rates, 1)})

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from anygpu.errors import ModelError, UnsupportedError, quoted
+from anygpu.formats.disk import read_whole
 
 _CONVERT = "tensorflowjs_converter --input_format=tfjs_layers_model --output_format=tfjs_graph_model model.json FOLDER"
 
@@ -25,10 +26,12 @@ def model_file(path: Path) -> Path:
 def parse_model(model: Path | bytes, subject: str) -> dict[str, Any]:
     try:
         # Given bytes, json finds the encoding and drops a byte-order mark.
-        document = json.loads(model.read_bytes() if isinstance(model, Path) else model)
+        document = json.loads(read_whole(model) if isinstance(model, Path) else model)
     except OSError as error:
         raise ModelError(f"{subject} cannot be read: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise ModelError(f"{subject} is not valid JSON for a model: it nests past Python's recursion limit.") from None
+    except ValueError as error:
         raise ModelError(f"{subject} is not valid JSON: {error}.") from None
     topology = document.get("modelTopology") if isinstance(document, dict) else None
     if not isinstance(topology, dict):

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from anygpu import limits
 from anygpu.errors import ModelError
 from anygpu.formats.tfjs.graph import Edge, Node, Nodes, in_order
 
@@ -56,7 +57,8 @@ class Flow:
         self._places: dict[str, Place] = {}
         self._choices: dict[str, Outcome] = {}
         for name in in_order(self.needed, self._earlier):
-            self._places[name] = self._place_of(nodes[name])
+            place = self._places[name] = self._place_of(nodes[name])
+            limits.require_nesting(max(len(place.frames), len(place.outcomes)))
         # The branch or the loop that gives each Merge or Exit its value.
         self.owners: dict[str, Branch | Loop] = {}
         self._gather()

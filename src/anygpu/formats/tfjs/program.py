@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from anygpu import ir
-from anygpu.errors import Error, InputError, ModelError, quoted
+from anygpu.errors import ModelError, quoted
+from anygpu.formats.steps import tracing_node
 from anygpu.formats.tfjs.graph import Edge, Node
 from anygpu.formats.tfjs.values import Complex, TensorList, Value
 from anygpu.operations import Tensor
@@ -22,15 +23,8 @@ class Step:
 
     def trace(self, values: dict[Edge, Value]) -> None:
         inputs = [_look_up(values, edge) for edge in self.inputs]
-        try:
-            with ir.tracing(self.node.name):
-                results = self.function(inputs)
-        except Error as error:
-            raise type(error)(f"{self.node}: {error}") from error
-        except (ArithmeticError, IndexError, ValueError) as error:
-            # Operators check what users get wrong. A damaged file can break them in more ways than those.
-            shapes = ", ".join(f"{x.dtype} {x.shape}" for x in inputs if isinstance(x, Tensor))
-            raise InputError(f"{self.node}: its attributes and inputs ({shapes}) do not fit: {error}.") from error
+        with tracing_node(self.node.name, self.node, inputs):
+            results = self.function(inputs)
         ir.attribute(_tensors_in(results), [self.node.name])
         outputs = self.outputs or [Edge(self.node.name, port) for port in range(len(results))]
         # A feed, which is there first, wins over a placeholder's default.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from anygpu import ir
+from anygpu import ir, limits
 from anygpu.dtypes import UINT32, Array
 from anygpu.errors import InputError, ModelError, UnsupportedError, quoted
 from anygpu.formats.folder import Fetch, Folder
@@ -21,6 +21,7 @@ from anygpu.formats.tfjs.graph import Edge, Node, Nodes, edge_of, parse_nodes
 from anygpu.formats.tfjs.program import Program
 from anygpu.formats.tfjs.weights import Weights
 from anygpu.operations import Tensor
+from anygpu.operations.budget import budgeted
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderWithDefault")
 # Left unread, these are no results: they are what pruning left behind, or they only order other nodes.
@@ -40,6 +41,7 @@ class TfjsSource:
     aliases: Mapping[str, str]
     state: Mapping[str, Array]
     program: Program
+    stored_bytes: int
     format: str = "tfjs"
 
     def trace(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -51,7 +53,9 @@ class TfjsSource:
         # Else the first node to read an input would be named as its source.
         ir.attribute(inputs.values(), [])
         results = {name: inputs[name] + 1 for name in self.state}
-        for info, value in zip(self.outputs, self.program.trace({Edge(name): x for name, x in inputs.items()})):
+        with budgeted(sum(self.operators.values()), self.stored_bytes, inputs.values()):
+            values = self.program.trace({Edge(name): x for name, x in inputs.items()})
+        for info, value in zip(self.outputs, values):
             if not isinstance(value, Tensor):
                 raise UnsupportedError(f"output {quoted(info.name)} is a list or is complex, which is unsupported.")
             results[info.name] = value
@@ -64,18 +68,19 @@ def read_tfjs(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: 
     subject = quoted(model) if isinstance(model, Path) else "the data given"
     document = parse_model(model, subject)
     try:
-        return _read(document, outputs, Folder(model.parent if isinstance(model, Path) else None, fetch))
+        return _read(document, outputs, Folder(model if isinstance(model, Path) else None, fetch))
     except ModelError as error:
         raise ModelError(f"{subject}: {error}") from error
     # JSON has no schema, so any field can be missing or hold the wrong kind of value.
     except KeyError as error:
         raise ModelError(f"{subject} is damaged: the field {quoted(error.args[0])} is missing.") from error
-    except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
+    except (AttributeError, IndexError, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise ModelError(f"{subject} is damaged: a field holds the wrong kind of value ({error}).") from error
 
 
 def _read(document: Mapping[str, Any], outputs: Sequence[str] | None, folder: Folder) -> TfjsSource:
     topology = document["modelTopology"]
+    limits.require_nodes(len(topology["node"]))
     nodes = parse_nodes(topology["node"])
     signature = (document.get("userDefinedMetadata") or {}).get("signature") or document.get("signature") or {}
     input_keys, output_keys = (_keys(signature.get(side) or {}, nodes) for side in ("inputs", "outputs"))
@@ -105,6 +110,7 @@ def _read(document: Mapping[str, Any], outputs: Sequence[str] | None, folder: Fo
         aliases=_aliases([*map(Edge, placeholders), *wanted], [*output_keys.items(), *input_keys.items()]),
         state={RUN_COUNT.node: np.zeros((), UINT32)} if RUN_COUNT in program.reads else {},
         program=program,
+        stored_bytes=folder.stored_bytes,
     )
 
 

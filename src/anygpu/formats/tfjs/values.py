@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from anygpu import limits
 from anygpu import operations as ops
 from anygpu.dtypes import DType
 from anygpu.errors import InputError
 from anygpu.expr import Dim, Shape
-from anygpu.operations import Tensor
+from anygpu.operations import Tensor, budget
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class TensorList:
 
     def apart(self) -> tuple[Tensor | None, ...]:
         items = self.items
+        if isinstance(items, Tensor):
+            budget.require_operations(self.length)
         return tuple(items[index] for index in range(int(self.length))) if isinstance(items, Tensor) else items
 
     def stacked(self) -> Tensor:
@@ -74,17 +77,18 @@ class TensorList:
         alike = self.expecting(item.shape)
         if ops.scalar_of(index) is None and not self.grows and alike.item_shape == item.shape:
             return self.holding(ops.scatter_nd(alike.stacked(), ops.reshape(index, (1, 1)), item[None]))
-        grown = self.resized(max(int(self.length), int(ops.value_of(index).item()) + 1)) if self.grows else self
+        grown = self.resized(max(int(self.length), _position(index) + 1)) if self.grows else self
         position, items = grown._checked(index), grown.apart()
         return self.holding((*items[:position], item, *items[position + 1 :]))
 
     def resized(self, length: int) -> TensorList:
         if length < 0:
             raise InputError(f"a list cannot have {length} items.")
+        limits.require_items(length)
         return self.expecting(self.item_shape).holding((self.apart() + (None,) * length)[:length])
 
     def _checked(self, index: Tensor) -> int:
-        position = int(ops.value_of(index).item())
+        position = _position(index)
         if not 0 <= position < self.length:
             raise InputError(f"index {position} is out of range for a list of {self.length} items.")
         return position
@@ -93,6 +97,10 @@ class TensorList:
         if self.item_shape is None:
             raise InputError("an item was never written, and the list has no one shape to give it.")
         return ops.full((*leading, *self.item_shape), 0, self.dtype)
+
+
+def _position(index: Tensor) -> int:
+    return int(ops.sizes_of(ops.reshape(index, ()))[0])
 
 
 Value: TypeAlias = Tensor | Complex | TensorList

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from anygpu import limits
 from anygpu import operations as ops
 from anygpu.dtypes import Array
 from anygpu.errors import ModelError, UnsupportedError, quoted
@@ -46,6 +47,8 @@ class _Group:
     def __init__(self, paths: Sequence[str], entries: Sequence[Entry], folder: Folder) -> None:
         if not isinstance(paths, list) or not all(isinstance(path, str) for path in paths):
             raise ModelError('"paths" in the weights manifest is not a list of file names.')
+        if len(set(paths)) < len(paths):
+            raise ModelError('"paths" in the weights manifest lists a shard twice.')
         self.paths, self.entries, self.folder = paths, entries, folder
 
     @functools.cached_property
@@ -73,6 +76,7 @@ class _Group:
 def _end_of(entry: Entry, data: Array, start: int) -> int:
     if not all(isinstance(size, int) and size >= 0 for size in entry["shape"]):
         raise ModelError(f"weight {quoted(entry['name'])} has the impossible shape {quoted(entry['shape'])}.")
+    limits.require_axes(entry["shape"], f"weight {quoted(entry['name'])}")
     count: int = math.prod(entry["shape"])
     if entry["dtype"] != "string":
         return start + count * _stored_dtype(entry).itemsize

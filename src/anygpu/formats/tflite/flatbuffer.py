@@ -13,8 +13,10 @@ import numpy as np
 import tflite
 from flatbuffers import flexbuffers
 
+from anygpu import limits
 from anygpu.dtypes import FLOAT32, INT64, Array
 from anygpu.errors import ModelError, quoted
+from anygpu.formats.disk import read_whole
 from anygpu.formats.tflite.structure import Call, Declaration, File, Graph, Level, Quantisation, Signature, Sparsity
 
 _VERSION = 3
@@ -37,7 +39,7 @@ def described(model: Path | bytes) -> str:
 
 def parse_file(model: Path | bytes) -> File:
     try:
-        data = model.read_bytes() if isinstance(model, Path) else bytes(model)
+        data = read_whole(model) if isinstance(model, Path) else bytes(model)
     except OSError as error:
         raise ModelError(f"{described(model)} cannot be read: {error.strerror}.") from None
     if data[4:8] != b"TFL3":
@@ -63,8 +65,15 @@ def _names(enum: type) -> dict[int, str]:
     return {value: name for name, value in vars(enum).items() if not name.startswith("_")}
 
 
+def _length(table: Any, field: str) -> int:
+    length: int = getattr(table, f"{field}Length")()
+    if 4 * length > len(table._tab.Bytes):
+        raise ModelError(f"it lists {length:,} {field.lower()}, which is more than the file has room for.")
+    return length
+
+
 def _tables(table: Any, field: str) -> list[Any]:
-    return [getattr(table, field)(index) for index in range(getattr(table, f"{field}Length")())]
+    return [getattr(table, field)(index) for index in range(_length(table, field))]
 
 
 def _vector(table: Any, field: str) -> Array:
@@ -97,11 +106,13 @@ def _file(model: Any, data: bytes) -> File:
         raise ModelError(f"its schema version is {model.Version()}, not {_VERSION}.")
     buffers = [_buffer(buffer, data) for buffer in _tables(model, "Buffers")]
     codes = [_operator_name(code) for code in _tables(model, "OperatorCodes")]
-    graphs = [_graph(graph, buffers, codes, data) for graph in _tables(model, "Subgraphs")]
+    tables = _tables(model, "Subgraphs")
+    limits.require_nodes(sum(_length(graph, "Operators") for graph in tables))
+    graphs = [_graph(graph, buffers, codes, data) for graph in tables]
     if not graphs:
         raise ModelError("it has no subgraph.")
     signatures = [_signature(signature, graphs) for signature in _tables(model, "SignatureDefs")]
-    return File(model.Version(), _text(model.Description()), graphs, signatures)
+    return File(model.Version(), _text(model.Description()), graphs, signatures, len(data))
 
 
 def _buffer(buffer: Any, data: bytes) -> Array | None:
@@ -139,6 +150,7 @@ def _graph(graph: Any, buffers: Sequence[Array | None], codes: Sequence[tuple[st
 def _declaration(tensor: Any, name: str, buffers: Sequence[Array | None]) -> Declaration:
     shape = tuple(_vector(tensor, "Shape").tolist())
     signature = tuple(_vector(tensor, "ShapeSignature").tolist()) or shape
+    limits.require_axes(max(shape, signature, key=len), f"tensor {quoted(name)}")
     data = buffers[_position(tensor.Buffer(), len(buffers), "buffer")] if tensor.Buffer() else None
     if min(shape, default=0) < 0 and (data is not None or tensor.IsVariable()):
         raise ModelError(f"tensor {quoted(name)} has a negative size in its shape {shape}.")

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from anygpu import limits
 from anygpu import operations as ops
 from anygpu.dtypes import Array
 from anygpu.errors import ModelError, quoted
@@ -26,7 +27,6 @@ _WITHOUT_EFFECT = frozenset(
     }
 )
 _EXAMPLES = 3
-_DEEPEST_NESTING = 32
 
 
 class Parser:
@@ -52,8 +52,9 @@ class Parser:
         return lines
 
     def program(self, position: int, outputs: Sequence[int], every_input: bool = True) -> Program:
-        if position in self._open or len(self._open) == _DEEPEST_NESTING:
-            raise ModelError(f"subgraph {position} calls itself, or is nested over {_DEEPEST_NESTING} deep.")
+        if position in self._open:
+            raise ModelError(f"subgraph {position} calls itself.")
+        limits.require_nesting(len(self._open))
         self._open.append(position)
         graph = self._file.graphs[position]
         calls, needed = self._needed(graph, outputs)
@@ -64,6 +65,10 @@ class Parser:
         variable_tensors: dict[Declaration, str] = {}
         for index in sorted(needed - set(graph.inputs)):
             tensor = graph.tensors[index]
+            if min(tensor.shape, default=0) < 0:
+                raise ModelError(f"tensor {quoted(tensor.name)} has a negative size in its shape {tensor.shape}.")
+            if tensor.is_variable or tensor.sparsity is not None:
+                limits.require_foldable(tensor.shape, self._file.size, f"tensor {quoted(tensor.name)}")
             if tensor.type not in HELD_AS:
                 self.refuse(f"dtype {tensor.type}", tensor.name)
             elif tensor.is_variable:

@@ -6,7 +6,8 @@ from typing import Any
 
 from anygpu import ir
 from anygpu import operations as ops
-from anygpu.errors import Error, InputError, ModelError, quoted
+from anygpu.errors import ModelError, quoted
+from anygpu.formats.steps import tracing_node
 from anygpu.formats.tflite.quantisation import dequantise, requantise
 from anygpu.formats.tflite.registry import Operator, Variables
 from anygpu.formats.tflite.structure import Declaration
@@ -26,15 +27,8 @@ class Step:
 
     def trace(self, values: dict[Declaration, Tensor], variables: Variables) -> None:
         inputs = [None if tensor is None else values[tensor] for tensor in self.inputs]
-        try:
-            with ir.tracing(self.name):
-                results = self._results(inputs, variables)
-        except Error as error:
-            raise type(error)(f"{self._subject}: {error}") from error
-        except (ArithmeticError, IndexError, ValueError) as error:
-            # Operators check what users get wrong. A damaged file can break them in more ways than those.
-            shapes = ", ".join(f"{x.dtype} {x.shape}" for x in inputs if x is not None)
-            raise InputError(f"{self._subject}: its options and inputs ({shapes}) do not fit: {error}.") from error
+        with tracing_node(self.name, self, inputs):
+            results = self._results(inputs, variables)
         ir.attribute(results, [self.name])
         values.update(zip(self.outputs, results))
 
@@ -67,8 +61,7 @@ class Step:
             raise ModelError(f"it has {len(self.outputs)} outputs, but gives {len(results)}.")
         return results
 
-    @property
-    def _subject(self) -> str:
+    def __str__(self) -> str:
         return f"node {quoted(self.name)} ({self.op_type})"
 
 

@@ -17,6 +17,7 @@ from anygpu.formats.tflite.registry import Variables
 from anygpu.formats.tflite.structure import Declaration, File, Signature
 from anygpu.formats.tflite.weights import DTYPES
 from anygpu.operations import Tensor
+from anygpu.operations.budget import budgeted
 
 _DEFAULT_SIGNATURE = "serving_default"
 
@@ -35,6 +36,7 @@ class TfliteSource:
     # The variables that no run changes.
     frozen: Mapping[str, Tensor]
     program: Program
+    stored_bytes: int
     optional_inputs: tuple[TensorInfo, ...] = ()
     format: str = "tflite"
 
@@ -47,7 +49,8 @@ class TfliteSource:
         # Else the first node to read an input would be named as its source.
         ir.attribute(inputs.values(), [])
         variables = {**self.frozen, **{name: inputs[name] for name in self.state}}
-        results = self.program.trace([inputs[info.name] for info in self.inputs], variables)
+        with budgeted(sum(self.operators.values()), self.stored_bytes, inputs.values()):
+            results = self.program.trace([inputs[info.name] for info in self.inputs], variables)
         for name, initial in self.state.items():
             if (shape := variables[name].shape) != initial.shape:
                 raise UnsupportedError(f"{quoted(name)} changes its shape between runs: {initial.shape} to {shape}.")
@@ -73,7 +76,8 @@ def _source(file: File, outputs: Sequence[str] | None) -> Source:
         if tensor.type not in DTYPES:
             parser.refuse(f"an input or output of dtype {tensor.type}", tensor.name)
     unsupported = tuple(parser.unsupported())
-    variables = {} if unsupported else _initial_variables(parser)
+    with budgeted(parser.operators.total(), file.size, ()):
+        variables = {} if unsupported else _initial_variables(parser)
     declared = [graph.tensors[index] for index in dict.fromkeys(graph.inputs)]
     names = {tensor.name for tensor in (*declared, *program.outputs)}
     aliases = {alias: graph.tensors[index].name for alias, index in _aliases(entry)}
@@ -89,6 +93,7 @@ def _source(file: File, outputs: Sequence[str] | None) -> Source:
         state={name: ops.value_of(x) for name, x in variables.items() if name in program.assigned},
         frozen={name: x for name, x in variables.items() if name not in program.assigned},
         program=program,
+        stored_bytes=file.size,
     )
 
 

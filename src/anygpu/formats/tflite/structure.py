@@ -81,3 +81,4 @@ class File:
     description: str
     graphs: Sequence[Graph]
     signatures: Sequence[Signature]
+    size: int

@@ -70,6 +70,8 @@ def split(
         sizes = ops.sizes_of(split)
     elif num_outputs is None:
         sizes = [length // output_count] * output_count
+    elif num_outputs != output_count:
+        raise InputError(f"{num_outputs} parts were asked for, but the node has {output_count} outputs.")
     else:
         most = ceil_div(length, num_outputs)
         sizes = [most] * (num_outputs - 1) + [length - most * (num_outputs - 1)]

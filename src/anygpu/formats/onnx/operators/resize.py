@@ -18,6 +18,7 @@ from anygpu.expr import Dim, example, same
 from anygpu.formats.onnx.operators.operands import widened
 from anygpu.formats.onnx.registry import operator
 from anygpu.operations import Taps, Tensor
+from anygpu.operations.budget import require_size, require_table
 
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
 Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -61,6 +62,7 @@ class _Axis(NamedTuple):
     def coordinates(self, transform: Transform) -> Array:
         """Where in the input each output lies."""
         size, target, scale = int(self.size), int(self.target), self.ratio
+        require_table(target)
         outputs: NDArray[np.floating] = np.arange(target, dtype=np.float32)
         if transform == "asymmetric":
             return outputs / scale
@@ -151,6 +153,8 @@ def resize(
         if roi.shape != (2 * len(chosen),):
             raise InputError(f"roi has shape {roi.shape}, but needs a start and an end for {len(chosen)} axes.")
         starts, ends = ops.value_of(roi).reshape(2, -1).tolist()
+        if not np.isfinite([*starts, *ends]).all():
+            raise InputError(f"roi must be finite, but goes from {starts} to {ends}.")
         changes = [change._replace(start=start, end=end) for change, start, end in zip(changes, starts, ends)]
     sampler = _Sampler(mode, coordinate_transformation_mode, nearest_mode, antialias, exclude_outside, cubic_coeff_a)
     result = _resampled(x, {axis: (change, sampler) for axis, change in zip(chosen, changes)})
@@ -181,6 +185,8 @@ def _by_scales(sizes: Sequence[Dim], scales: Tensor) -> list[_Axis]:
     factors: list[float] = ops.value_of(scales).astype(FLOAT32).reshape(-1).tolist()
     if len(factors) != len(sizes) or not all(0 < factor < np.inf for factor in factors):
         raise InputError(f"scales {factors} must be {len(sizes)} positive numbers.")
+    for size, factor in zip(sizes, factors):
+        require_size([int(factor * example(size))], "an axis of the result")
     return [
         _Axis(size, size * int(factor) if factor.is_integer() else int(np.float32(factor) * int(size)), factor)
         for size, factor in zip(sizes, factors)
@@ -194,6 +200,8 @@ def _by_sizes(sizes: Sequence[Dim], wanted: Tensor, policy: Policy) -> list[_Axi
     changes = [_Axis(size, target) for size, target in zip(sizes, targets)]
     if policy == "stretch":
         return changes
+    if 0 in sizes:
+        raise InputError(f"the empty sizes {tuple(sizes)} have no aspect ratio to keep.")
     scale = (min if policy == "not_larger" else max)(change.ratio for change in changes)
     return [_Axis(size, int(np.float32(scale) * int(size) + 0.5), scale) for size in sizes]
 
@@ -204,6 +212,7 @@ def _resampled(x: Tensor, changes: dict[int, tuple[_Axis, _Sampler]]) -> Tensor:
         return ops.full(shape, 0, x.dtype)
     if x.size == 0:
         raise InputError(f"the empty shape {x.shape} cannot be resized to {tuple(shape)}.")
+    require_size(shape, "the result")
     taps = {axis: found for axis, (change, sampler) in changes.items() if (found := sampler.taps(change))}
     result = ops.resample(widened(x), taps)
     if x.dtype.kind != "f" and result.dtype != x.dtype:

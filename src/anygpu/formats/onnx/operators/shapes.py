@@ -1,7 +1,5 @@
 """Operators that read a shape, or make a tensor from nothing but numbers."""
 
-import math
-
 from anygpu import operations as ops
 from anygpu.dtypes import FLOAT32, INT32, DType
 from anygpu.errors import InputError, ModelError
@@ -61,7 +59,7 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: DType = F
     if first is not None and end is not None and step % 1 == 0:
         count = ceil_div(end - first if step > 0 else first - end, abs(int(step)))
     else:
-        count = math.ceil((ops.value_of(limit).item() - ops.value_of(start).item()) / step)
+        count = ops.range_length(ops.value_of(start).item(), ops.value_of(limit).item(), step)
     origin = widened(start)
     steps = ops.cast(ops.iota(count if count > 0 else 0, INT32), origin.dtype)
     return ops.cast(steps * step + origin, start.dtype)
@@ -75,4 +73,4 @@ def _whole(x: Tensor) -> Dim | None:
     if source.dtype.kind in "iu":
         return ops.sizes_of(source)[0]
     value = ops.value_of(x).item()
-    return int(value) if value.is_integer() else None
+    return int(value) if float(value).is_integer() else None

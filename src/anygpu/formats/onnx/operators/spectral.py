@@ -8,6 +8,7 @@ from anygpu.errors import InputError
 from anygpu.formats.onnx.operators.operands import at_least_rank, one_size, scalar, widened
 from anygpu.formats.onnx.registry import operator
 from anygpu.operations import Tensor
+from anygpu.operations.budget import require_table
 
 
 @operator("DFT", since=20)
@@ -82,8 +83,15 @@ def mel_weight_matrix(
     """Triangles whose corners are rounded down to bins. That takes double precision, so the host places them."""
     operands = (num_mel_bins, dft_length, sample_rate, lower_edge_hertz, upper_edge_hertz)
     bands, length, rate, *edges = (ops.value_of(scalar(x, "each input")).item() for x in operands)
-    if bands < 0 or min(length, rate) < 1 or not 0 <= edges[0] <= edges[1]:
+    if (
+        not isinstance(bands, int)
+        or not isinstance(length, int)
+        or bands < 0
+        or min(length, rate) < 1
+        or not 0 <= edges[0] <= edges[1]
+    ):
         raise InputError(f"{bands} bands from {edges[0]} to {edges[1]} Hz do not suit {length} samples at {rate} Hz.")
+    require_table(bands)
     lowest, highest = np.log1p(np.array(edges) / 700)
     mels = np.linspace(lowest, highest, bands + 2, endpoint=False)
     corners = np.floor((length + 1) * 700 * np.expm1(mels) / rate)

@@ -12,6 +12,7 @@ from anygpu.expr import Dim, maximum, product
 from anygpu.formats.onnx.operators.operands import at_least_rank, integers, widened
 from anygpu.formats.onnx.registry import operator
 from anygpu.operations import Tensor, Window
+from anygpu.operations.budget import require_operations
 
 AutoPad: TypeAlias = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Pads: TypeAlias = list[tuple[Dim, Dim]]
@@ -145,6 +146,7 @@ def _max_offsets(x: Tensor, y: Tensor, window: Window, pads: Pads, column_major:
     # A stride more, for the last window of ceil_mode.
     widths = [(before, after + stride) for (before, after), stride in zip(pads, window.strides)]
     values, cells = ops.pad(x, [(0, 0), (0, 0), *widths]), ops.pad(cells, widths, fill=INT32_MAX)
+    require_operations(8 * product(window.taps))
     found = []
     for tap in itertools.product(*map(range, window.taps)):
         spans = zip(tap, window.dilations, window.strides, y.shape[2:])

@@ -1,7 +1,5 @@
 """Operators that make tensors from shapes, or shapes from tensors, or that hand their input on."""
 
-import math
-
 from anygpu import operations as ops
 from anygpu.dtypes import FLOAT32, INT32
 from anygpu.errors import InputError
@@ -105,7 +103,7 @@ def arange(start: Tensor, stop: Tensor, step: Tensor, *, Tidx: DataType | None =
     if (stride := ops.value_of(step).item()) == 0:
         raise InputError("the step is 0.")
     if start.dtype.kind == "f":
-        count = math.ceil((ops.value_of(stop).item() - ops.value_of(start).item()) / stride)
+        count = ops.range_length(ops.value_of(start).item(), ops.value_of(stop).item(), stride)
     else:
         count = ceil_div((size_in(stop) - size_in(start)) * (1 if stride > 0 else -1), abs(stride))
     values = ops.cast(ops.iota(count if count > 0 else 0, INT32), start.dtype) * step + start

@@ -46,7 +46,7 @@ def transform(
     interpolation: Literal["NEAREST", "BILINEAR"],
     fill_mode: Literal["CONSTANT", "REFLECT", "WRAP", "NEAREST"] = "CONSTANT",
 ) -> Tensor:
-    value = ops.value_of(fill).item()
+    value = ops.number_of(fill, "the fill")
     return ops.transform_image(images, matrices, integers(size), interpolation.lower(), fill_mode.lower(), value)
 
 
@@ -62,7 +62,7 @@ def soft_suppression(
     pad_to_max_output_size: bool = False,
 ) -> list[Tensor]:
     least_score = -math.inf if least is None else ops.reshape(least, ())
-    softness = 0.0 if sigma is None else float(ops.value_of(sigma).item())
+    softness = 0.0 if sigma is None else float(ops.number_of(sigma, "sigma"))
     indices, kept, count = ops.non_max_suppression(
         boxes, scores, integer(most), ops.reshape(iou, ()), least_score, softness
     )

@@ -99,7 +99,7 @@ def gather(items: TensorList, indices: Tensor, shape: Tensor | None = None) -> T
 @operator("TensorListScatter", "TensorListScatterV2")
 def scatter(x: Tensor, indices: Tensor, shape: Tensor, length: Tensor | None = None) -> TensorList:
     count = -1 if length is None else integer(length)
-    return _scattered(TensorList((None,) * count, x.dtype, grows=count < 0), indices, x)
+    return _scattered(TensorList((), x.dtype, grows=count < 0).resized(max(count, 0)), indices, x)
 
 
 def _scattered(items: TensorList, indices: Tensor, x: Tensor) -> TensorList:

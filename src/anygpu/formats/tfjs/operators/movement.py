@@ -6,7 +6,7 @@ from typing import Literal
 from anygpu import operations as ops
 from anygpu.errors import InputError
 from anygpu.expr import Dim, same
-from anygpu.formats.tfjs.operators.operands import channels_last, in_layout, integer, integers, pairs_of
+from anygpu.formats.tfjs.operators.operands import channels_last, in_layout, integer, integers
 from anygpu.formats.tfjs.registry import operator
 from anygpu.operations import Tensor
 
@@ -60,6 +60,8 @@ def concat(axis: Tensor, *parts: Tensor) -> Tensor:
 
 @operator("ConcatV2", linear=True)
 def concat_axis_last(*operands: Tensor) -> Tensor:
+    if not operands:
+        raise InputError("there is nothing to join.")
     return concat(operands[-1], *operands[:-1])
 
 
@@ -78,13 +80,12 @@ def unpack(x: Tensor, *, axis: int = 0, num: int = 0) -> list[Tensor]:
     count = int(x.shape[ops.normal_axis(axis, x.ndim)])
     if num and num != count:
         raise InputError(f"axis {axis} of shape {x.shape} does not have {num} entries.")
-    return [ops.squeeze(part, axis) for part in ops.split(x, [1] * count, axis)]
+    return ops.unstack(x, axis)
 
 
 @operator("Split", linear=True)
 def split(axis: Tensor, x: Tensor, *, num_split: int = 1) -> list[Tensor]:
-    length = x.shape[ops.normal_axis(integer(axis), x.ndim)]
-    return ops.split(x, [length // num_split] * num_split, integer(axis))
+    return ops.split_evenly(x, num_split, integer(axis))
 
 
 @operator("SplitV", linear=True)
@@ -96,7 +97,9 @@ def split_by_sizes(x: Tensor, sizes: Tensor, axis: Tensor, *, num_split: int = 0
 
 @operator("Slice", linear=True)
 def slice_by_sizes(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
-    for axis, (start, count) in enumerate(zip(ops.sizes_of(begin), ops.sizes_of(size), strict=True)):
+    if begin.size != size.size or begin.size > x.ndim:
+        raise InputError(f"{begin.size} starts and {size.size} sizes do not suit shape {x.shape}.")
+    for axis, (start, count) in enumerate(zip(ops.sizes_of(begin), ops.sizes_of(size))):
         stop = x.shape[axis] if count < 0 else start + count
         if start < 0 or stop > x.shape[axis] or start > stop:
             raise InputError(f"{count} entries from {start} on do not lie in axis {axis} of shape {x.shape}.")
@@ -123,25 +126,25 @@ def strided_slice(
 
 @operator("Pad", "PadV2", linear=True)
 def pad(x: Tensor, widths: Tensor, fill: Tensor | None = None, *, constant_value: float = 0) -> Tensor:
-    pairs = pairs_of(widths)
+    pairs = ops.pairs_of(widths)
     if fill is None or fill.is_constant:
-        return ops.pad(x, pairs, fill=constant_value if fill is None else ops.value_of(fill).item())
+        return ops.pad(x, pairs, fill=constant_value if fill is None else ops.number_of(fill, "the fill"))
     return ops.where(ops.pad(ops.broadcast_to(ops.constant(True), x.shape), pairs), ops.pad(x, pairs), fill)
 
 
 @operator("MirrorPad", linear=True)
 def mirror_pad(x: Tensor, widths: Tensor, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Tensor:
-    return ops.pad(x, pairs_of(widths), mode.lower())
+    return ops.pad(x, ops.pairs_of(widths), mode.lower())
 
 
 @operator("SpaceToBatchND")
 def space_to_batch(x: Tensor, block: Tensor, pads: Tensor) -> Tensor:
-    return ops.space_to_batch(x, integers(block), pairs_of(pads))
+    return ops.space_to_batch(x, integers(block), ops.pairs_of(pads))
 
 
 @operator("BatchToSpaceND")
 def batch_to_space(x: Tensor, block: Tensor, crops: Tensor) -> Tensor:
-    return ops.batch_to_space(x, integers(block), pairs_of(crops))
+    return ops.batch_to_space(x, integers(block), ops.pairs_of(crops))
 
 
 @operator("DepthToSpace")

@@ -27,11 +27,6 @@ def integer(x: Tensor) -> int:
     return int(size_in(x))
 
 
-def pairs_of(x: Tensor) -> list[tuple[Dim, Dim]]:
-    sizes = ops.sizes_of(x)
-    return list(zip(sizes[::2], sizes[1::2], strict=True))
-
-
 def as_float(x: Tensor) -> Tensor:
     return ops.cast(x, FLOAT32)
 

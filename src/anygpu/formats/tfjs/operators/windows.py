@@ -14,6 +14,7 @@ from anygpu.formats.tfjs.operators.linear import Fused, fuse
 from anygpu.formats.tfjs.operators.operands import Layout, as_float, channels_last, in_layout
 from anygpu.formats.tfjs.registry import operator
 from anygpu.operations import Tensor, Window
+from anygpu.operations.budget import require_operations
 
 Padding = Literal["SAME", "VALID", "EXPLICIT"]
 Pads = list[tuple[Dim, Dim]]
@@ -34,6 +35,8 @@ def _pads(window: Window, sizes: Shape, padding: Padding, explicit: Sequence[int
 
 
 def _filter_window(w: Tensor, strides: Sequence[int], dilations: Sequence[int], layout: str) -> Window:
+    if w.ndim < 3 or w.size == 0:
+        raise InputError(f"a filter cannot have shape {w.shape}.")
     taps = [int(size) for size in w.shape[:-2]]
     return Window(taps, _spatial(strides, layout, w.ndim), _spatial(dilations, layout, w.ndim))
 
@@ -55,7 +58,7 @@ def conv(
 ) -> Tensor:
     x, window = channels_last(x, data_format), _filter_window(w, strides, dilations, data_format)
     pads = _pads(window, x.shape[1:-1], padding, explicit_paddings, data_format)
-    y = ops.conv(x, w, window.strides, pads, window.dilations, max(int(x.shape[-1]) // int(w.shape[-2]), 1))
+    y = ops.conv(x, w, window.strides, pads, window.dilations, ops.groups_of(x, w))
     return fuse(in_layout(y, data_format), fused_ops, operands, leakyrelu_alpha, data_format)
 
 
@@ -149,6 +152,7 @@ def average_pool(
 def _shifted(x: Tensor, window: Window, pads: Pads, fill: float) -> Iterator[tuple[tuple[int, ...], Tensor]]:
     """For each tap in reading order, the cells that it meets."""
     counts = window.positions(x.shape[1:-1], pads)
+    require_operations(4 * math.prod(window.taps))
     padded = ops.pad(x, [(0, 0), *pads, (0, 0)], fill=fill)
     for tap in itertools.product(*map(range, window.taps)):
         cuts = [

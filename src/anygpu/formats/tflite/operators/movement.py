@@ -7,7 +7,7 @@ from anygpu import operations as ops
 from anygpu.dtypes import BOOL, INT32
 from anygpu.errors import InputError
 from anygpu.expr import Dim, ceil_div, same
-from anygpu.formats.tflite.operators.operands import integer, integers, pairs
+from anygpu.formats.tflite.operators.operands import integer, integers
 from anygpu.formats.tflite.registry import Declarations, operator
 from anygpu.formats.tflite.weights import HELD_AS
 from anygpu.operations import Tensor
@@ -66,13 +66,12 @@ def pack(*parts: Tensor, axis: int = 0) -> Tensor:
 def unpack(x: Tensor, *, num: int, axis: int) -> list[Tensor]:
     if x.shape[ops.normal_axis(axis, x.ndim)] != num:
         raise InputError(f"axis {axis} of shape {x.shape} does not have {num} entries.")
-    return [ops.squeeze(part, axis) for part in ops.split(x, [1] * num, axis)]
+    return ops.unstack(x, axis)
 
 
 @operator("SPLIT", raw=True)
-def split(axis: Tensor, x: Tensor, *, num_splits: int, results: Declarations) -> list[Tensor]:
-    along = ops.normal_axis(integer(axis), x.ndim)
-    return ops.split(x, [x.shape[along] // num_splits] * len(results), along)
+def split(axis: Tensor, x: Tensor, *, num_splits: int) -> list[Tensor]:
+    return ops.split_evenly(x, num_splits, integer(axis))
 
 
 @operator("SPLIT_V", raw=True)
@@ -85,6 +84,8 @@ def split_v(x: Tensor, sizes: Tensor, axis: Tensor, *, num_splits: int = 0) -> l
 
 @operator("SLICE", raw=True)
 def slice_(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
+    if begin.shape != (x.ndim,) or size.shape != (x.ndim,):
+        raise InputError(f"starts of shape {begin.shape} and sizes of shape {size.shape} do not suit shape {x.shape}.")
     counts = ops.sizes_of(size)
     if not (begin.is_constant or begin.op == "sizes" or any(same(count, -1) for count in counts)):
         # The shape is known, so a start that the GPU computes need not be read back.
@@ -127,14 +128,14 @@ def strided_slice(
 def pad(x: Tensor, widths: Tensor, fill: Tensor | None) -> Tensor:
     number = 0 if fill is None else ops.scalar_of(fill)
     if fill is None or number is not None:
-        return ops.pad(x, pairs(widths), fill=number or 0)
-    inside = ops.pad(ops.full(x.shape, True, BOOL), pairs(widths))
-    return ops.where(inside, ops.pad(x, pairs(widths)), ops.reshape(fill, ()))
+        return ops.pad(x, ops.pairs_of(widths), fill=number or 0)
+    inside = ops.pad(ops.full(x.shape, True, BOOL), ops.pairs_of(widths))
+    return ops.where(inside, ops.pad(x, ops.pairs_of(widths)), ops.reshape(fill, ()))
 
 
 @operator("MIRROR_PAD", raw=True)
 def mirror_pad(x: Tensor, widths: Tensor, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Tensor:
-    return ops.pad(x, pairs(widths), mode.lower())
+    return ops.pad(x, ops.pairs_of(widths), mode.lower())
 
 
 @operator("DILATE", raw=True)
@@ -159,12 +160,12 @@ def space_to_depth(x: Tensor, *, block_size: int) -> Tensor:
 
 @operator("SPACE_TO_BATCH_ND")
 def space_to_batch(x: Tensor, block: Tensor, pads: Tensor) -> Tensor:
-    return ops.space_to_batch(x, integers(block), pairs(pads))
+    return ops.space_to_batch(x, integers(block), ops.pairs_of(pads))
 
 
 @operator("BATCH_TO_SPACE_ND", raw=True)
 def batch_to_space(x: Tensor, block: Tensor, crops: Tensor) -> Tensor:
-    return ops.batch_to_space(x, integers(block), pairs(crops))
+    return ops.batch_to_space(x, integers(block), ops.pairs_of(crops))
 
 
 @operator("SHAPE", raw=True)
@@ -195,11 +196,14 @@ def zeros_like(x: Tensor) -> Tensor:
 @operator("RANGE")
 def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     count: Dim
+    start, limit, delta = (ops.reshape(x, ()) for x in (start, limit, delta))
     if start.dtype.kind == "f":
-        count = int(ops.value_of(ops.elementwise("ceil", (limit - start) / delta)).item())
+        count = integer(ops.elementwise("ceil", (limit - start) / delta))
+    elif (step := integer(delta)) == 0:
+        raise InputError("the step is 0.")
     else:
-        (span,), step = ops.sizes_of(limit - start), integer(delta)
+        (span,) = ops.sizes_of(limit - start)
         count = ceil_div(span if step > 0 else -span, abs(step))
     if count < 0:
         raise InputError("the step leads away from the limit.")
-    return ops.reshape(start, ()) + ops.cast(ops.iota(count), start.dtype) * ops.reshape(delta, ())
+    return start + ops.cast(ops.iota(count), start.dtype) * delta

@@ -3,8 +3,7 @@
 from typing import Literal
 
 from anygpu import operations as ops
-from anygpu.errors import ModelError
-from anygpu.expr import Dim
+from anygpu.errors import InputError, ModelError
 from anygpu.operations import Tensor
 
 Activation = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
@@ -29,15 +28,10 @@ def biased(x: Tensor, bias: Tensor | None) -> Tensor:
 
 def integers(x: Tensor) -> list[int]:
     """The elements of a tensor of axes or counts."""
-    return [int(value) for value in ops.value_of(x).flat]
+    return [int(value) for value in ops.sizes_of(x)]
 
 
 def integer(x: Tensor) -> int:
-    (value,) = integers(x)
-    return value
-
-
-def pairs(x: Tensor) -> list[tuple[Dim, Dim]]:
-    """The rows of a tensor of paddings."""
-    sizes = ops.sizes_of(x)
-    return list(zip(sizes[::2], sizes[1::2], strict=True))
+    if x.size != 1:
+        raise InputError(f"expected one number, not a tensor of shape {x.shape}.")
+    return integers(x)[0]

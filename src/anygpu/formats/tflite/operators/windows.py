@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from anygpu import operations as ops
-from anygpu.errors import ModelError
+from anygpu.errors import InputError, ModelError
 from anygpu.expr import Dim, same
 from anygpu.formats.tflite.operators.operands import Activation, activated, biased
 from anygpu.formats.tflite.registry import operator
@@ -20,7 +20,7 @@ def _pads(window: Window, sizes: Sequence[Dim], padding: Padding) -> list[tuple[
 
 def _convolved(x: Tensor, w: Tensor, strides: Sequence[int], dilations: Sequence[int], padding: Padding) -> Tensor:
     window = Window([int(size) for size in w.shape[:-2]], strides, dilations)
-    groups = max(int(x.shape[-1]) // int(w.shape[-2]), 1)
+    groups = ops.groups_of(x, w)
     return ops.conv(x, w, strides, _pads(window, x.shape[1:-1], padding), dilations, groups)
 
 
@@ -29,6 +29,8 @@ def _spread(
 ) -> Tensor:
     """The transpose of the convolution that would take a picture of `sizes` to x."""
     window = Window([int(size) for size in w.shape[:-2]], strides, dilations)
+    if not x.ndim - 2 == len(sizes) == len(strides):
+        raise InputError(f"a picture of size {tuple(sizes)} cannot be made from shape {x.shape}.")
     crops = []
     for have, want, stride, span, (before, _) in zip(
         x.shape[1:-1], sizes, strides, window.spans, _pads(window, sizes, padding), strict=True
@@ -70,6 +72,8 @@ def depthwise_conv_2d(
     activation: Activation,
 ) -> Tensor:
     """As in LiteRT, the shapes decide the depth multiplier: some converters write 0."""
+    if w.ndim != 4:
+        raise InputError(f"the filter needs four axes, but has shape {w.shape}.")
     w = ops.reshape(w, (w.shape[1], w.shape[2], 1, w.shape[3]))
     y = _convolved(x, w, (stride_h, stride_w), (dilation_h_factor, dilation_w_factor), padding)
     return activated(biased(y, bias), activation)

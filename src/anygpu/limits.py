@@ -1,0 +1,88 @@
+"""What a model may ask for. docs/limits.md lists these, and says how to raise one.
+
+No fixed number is both above a large language model and below what a damaged file of 200 bytes can ask for. So
+sizes and trips have a floor, and above it grow with `given`: the bytes of the model's weights and inputs.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NoReturn
+
+from anygpu.errors import LimitError
+
+NODES = 200_000
+OPERATIONS = 100_000
+OPERATIONS_PER_NODE = 100
+NESTING = 32
+RANK = 32
+AXIS = 2**31 - 1
+ELEMENTS = 2**26
+MOST_ELEMENTS = 2**40
+FOLDED_ELEMENTS = 2**25
+FOLDED_PER_BYTE = 16
+ITEMS = 2**20
+WINDOW = 2**14
+UNROLLED_TRIPS = 10_000
+TRIPS = 20_000
+MOST_TRIPS = 1_000_000
+
+_NUMBER_BYTES = 4
+
+
+def refuse(what: str, limit: int, name: str) -> NoReturn:
+    raise LimitError(f"{what}, and the limit is {limit:,} (anygpu.limits.{name}).")
+
+
+def require_nodes(count: int) -> None:
+    if count > NODES:
+        refuse(f"the model has {count:,} nodes or more, with its functions inlined", NODES, "NODES")
+
+
+def require_nesting(depth: int) -> None:
+    if depth > NESTING:
+        refuse(f"graphs or functions are nested {depth} deep or more", NESTING, "NESTING")
+
+
+def require_items(count: int) -> None:
+    if count > ITEMS:
+        refuse(f"a list has {count:,} items", ITEMS, "ITEMS")
+
+
+def require_axes(shape: Sequence[int], subject: str = "a tensor") -> None:
+    if len(shape) > RANK:
+        refuse(f"{subject} has rank {len(shape):,}", RANK, "RANK")
+    if (longest := max(shape, default=0)) > AXIS:
+        refuse(f"{subject} has an axis of {longest:,} entries", AXIS, "AXIS")
+    # An empty tensor's other axes count too, as its strides must fit in 64 bits.
+    if math.prod(filter(None, shape)) > MOST_ELEMENTS:
+        refuse(f"{subject} of shape {tuple(shape)} has too many elements", MOST_ELEMENTS, "MOST_ELEMENTS")
+
+
+def require_size(shape: Sequence[int], given: int, subject: str = "a tensor") -> None:
+    """An outer product, or attention, squares what it is given."""
+    require_axes(shape, subject)
+    if (count := math.prod(shape)) > (most := max(ELEMENTS, (given // _NUMBER_BYTES) ** 2)):
+        refuse(f"{subject} of shape {tuple(shape)} has {count:,} elements{_from(given)}", most, "ELEMENTS")
+
+
+def require_foldable(shape: Sequence[int], given: int, subject: str = "a constant", cost: int = 1) -> None:
+    require_axes(shape, subject)
+    if (count := math.prod(shape)) > (most := max(FOLDED_ELEMENTS, FOLDED_PER_BYTE * given) // cost):
+        refuse(f"{subject} of shape {tuple(shape)} folds to {count:,} elements{_from(given)}", most, "FOLDED_ELEMENTS")
+
+
+def require_trips(trips: int, given: int, subject: str = "a loop") -> None:
+    """A loop over a sequence makes no more trips than that has numbers."""
+    if trips > MOST_TRIPS:
+        refuse(f"{subject} makes {trips:,} trips or more", MOST_TRIPS, "MOST_TRIPS")
+    if trips > (most := max(TRIPS, given // _NUMBER_BYTES)):
+        refuse(f"{subject} makes {trips:,} trips or more{_from(given)}", most, "TRIPS")
+
+
+def require_unrolled(trips: int) -> None:
+    if trips > UNROLLED_TRIPS:
+        refuse(f"a loop whose shapes change makes {trips:,} trips or more", UNROLLED_TRIPS, "UNROLLED_TRIPS")
+
+
+def _from(given: int) -> str:
+    return f", from only {given:,} bytes of weights and inputs"

@@ -1,0 +1,80 @@
+"""Holds the trace of a model's file to the limits. The user's own operations, and the passes, have no budget."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from anygpu import limits
+from anygpu.expr import Dim, example
+from anygpu.ir import Node
+
+
+@dataclass
+class Budget:
+    """`given` is the bytes of weights and inputs. `depth` is how many of the file's nodes are being traced."""
+
+    given: int
+    operations: int
+    spent: int = 0
+    depth: int = 0
+
+    def spend(self, count: int = 1) -> None:
+        self.spent += count
+        if self.spent > self.operations:
+            limits.refuse("the model unrolls into too many operations", self.operations, "OPERATIONS")
+
+
+current: ContextVar[Budget | None] = ContextVar("budget", default=None)
+
+
+@contextlib.contextmanager
+def budgeted(nodes: int, stored_bytes: int, inputs: Iterable[Node]) -> Iterator[None]:
+    given = stored_bytes
+    for x in inputs:
+        limits.require_axes(shape := _examples(x.shape), "an input")
+        given += math.prod(shape) * x.dtype.itemsize
+    token = current.set(Budget(given, limits.OPERATIONS + limits.OPERATIONS_PER_NODE * nodes))
+    try:
+        yield
+    finally:
+        current.reset(token)
+
+
+def charge(shape: Sequence[Dim], is_folded: bool = False) -> None:
+    """Count an operation that gives a tensor of this shape."""
+    if (budget := current.get()) is not None:
+        budget.spend()
+        (limits.require_foldable if is_folded else limits.require_size)(_examples(shape), budget.given)
+
+
+def require_table(*shape: Dim) -> None:
+    """Call before NumPy makes a table whose size a file chooses."""
+    if (budget := current.get()) is not None:
+        # Tables are worked out in 64 bits, through several temporaries.
+        limits.require_foldable(_examples(shape), budget.given, "a table", cost=4)
+
+
+def require_size(shape: Sequence[Dim], subject: str) -> None:
+    if (budget := current.get()) is not None:
+        limits.require_size(_examples(shape), budget.given, subject)
+
+
+def require_operations(count: Dim) -> None:
+    """Call before a loop that makes an operation or more each time round."""
+    if (budget := current.get()) is not None and budget.spent + example(count) > budget.operations:
+        limits.refuse(f"it unrolls into {example(count):,} operations or more", budget.operations, "OPERATIONS")
+
+
+def require_trips(trips: int) -> None:
+    if (budget := current.get()) is not None:
+        limits.require_trips(trips, budget.given)
+
+
+def is_running_out() -> bool:
+    return (budget := current.get()) is not None and 2 * budget.spent > budget.operations
+
+
+def _examples(shape: Sequence[Dim]) -> list[int]:
+    return [example(size) for size in shape]
