@@ -48,9 +48,9 @@ def watching():
         watch(Gpu, "upload", uploaded=lambda arguments, result: arguments[0].nbytes),
         watch(
             GpuEngine,
-            "run",
+            "start",
             runs=once,
-            downloads=lambda arguments, result: len(on_host(result)),
+            downloads=lambda arguments, result: 0 if arguments[2] else len(arguments[1]),
             fed=lambda arguments, result: sum(array.nbytes for array in on_host(arguments[0])),
         ),
     ):

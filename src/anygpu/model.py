@@ -3,15 +3,16 @@
 import contextlib
 import functools
 import os
-import threading
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from types import TracebackType
 from typing import Any, Literal, Self
 
 from anygpu import formats, profiling, sources, stopwatch, tuning, web
 from anygpu.engine import GpuEngine, NumpyEngine, Statistics
+from anygpu.engine.gpu_engine import Play
+from anygpu.engine.mapping import AHEAD, ASYNC_RUNS, mapped
 from anygpu.engine.tracing import Example
 from anygpu.errors import AnygpuWarning, DeviceError, InputError, ModelError, UnsupportedError, quoted
 from anygpu.feeds import checked_feeds, converted, converted_feeds, require_kind, require_shape, unknown_name
@@ -25,6 +26,7 @@ from anygpu.tensors.execution import Engine
 from anygpu.tensors.expression import Data, Value, value_of
 from anygpu.tensors.maths import cast
 from anygpu.tensors.models import ModelFunction
+from anygpu.threads import Workers, new_lock
 from anygpu.tuning import Tuning
 
 Precision = Literal["f32", "f16"]
@@ -42,7 +44,9 @@ class Model:
         self._outputs_by_name = {info.name: info for info in source.outputs}
         self._output_names = _tensor_names(source.outputs)
         self._state: tuple[ModelFunction, Engine] | None = ModelFunction(source, device, half), engine
-        self._lock = threading.RLock()
+        self._lock = new_lock()
+        # State passes from run to run, so those keep their order.
+        self._workers = Workers(1 if source.state else ASYNC_RUNS)
         self._journal, self._title = stopwatch.Journal(), "model"
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
@@ -51,30 +55,45 @@ class Model:
         The results are arrays, which the caller owns. If any input is a Tensor, they are Tensors.
         A sequence is a list of them, and an empty optional is None.
         """
-        with self._lock, stopwatch.Timeline(stopwatch.CHECKING) as timeline:
-            function, engine = self._open()
-            wanted = self._wanted(function.source, outputs)
-            names = _tensor_names(wanted.values())
-            results: Mapping[str, Any]
-            if not (isinstance(feeds, Mapping) and any(isinstance(value, Tensor) for value in feeds.values())):
-                results = engine.run(checked_feeds(function.source, feeds), names)
-            elif any(isinstance(value, Tensor) and value._value.traced for value in feeds.values()):
-                require_tensors((*function.source.inputs, *wanted.values()), "a jit function")
-                results = function.record(converted_feeds(function.source, feeds, _owned_value), names)
-                return {spelling: results[info.name] for spelling, info in wanted.items()}
-            else:
-                data = execution.run(engine, self._data(feeds), names, resident=True)
-                results = {name: Tensor(value_of(data[name], self.device)) for name in names}
-            self._journal.add(timeline)
-            return {spelling: unpacked_output(info, results) for spelling, info in wanted.items()}
+        with stopwatch.Timeline(stopwatch.CHECKING) as timeline:
+            finish = self._start(feeds, outputs)
+            results = finish()
+            if not isinstance(finish, _Recorded):
+                self._journal.add(timeline)
+            return results
 
     def __call__(self, *inputs: Any) -> Any:
         """Run on inputs in order. Returns the one output, or a tuple."""
-        if len(inputs) != len(self.inputs):
-            names = ", ".join(quoted(info.name) for info in self.inputs)
-            raise InputError(f"the model takes {len(self.inputs)} input(s) ({names}), but got {len(inputs)}.")
-        results = tuple(self.run({info.name: value for info, value in zip(self.inputs, inputs)}).values())
-        return results[0] if len(results) == 1 else results
+        return _positional(self.run(self._named(inputs)))
+
+    async def run_async(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """`run`, without holding up the event loop. Leave the arrays unchanged until it returns."""
+        return await self._workers.awaited(functools.partial(self.run, feeds, outputs))
+
+    def map(
+        self,
+        items: Iterable[Any],
+        outputs: Sequence[str] | None = None,
+        *,
+        ahead: int = AHEAD,
+        return_errors: bool = False,
+    ) -> Iterator[Any]:
+        """Run on each item, with upload, compute and download overlapped. Yields the results in order.
+
+        A dict gives a dict, as in `run`. An array, or a tuple of inputs, gives what calling the model gives.
+        At most `ahead` items are taken before their results are. Each is copied before the next is taken.
+        With `return_errors`, an item that fails yields its `anygpu.Error`; a `DeviceError` is raised all the same.
+        """
+        with self._lock:
+            self._wanted(self._open()[0].source, outputs)
+
+        def start(item: Any, play: Play) -> Callable[[], Any]:
+            if isinstance(item, Mapping):
+                return self._start(item, outputs, play)
+            finish = self._start(self._named(item if isinstance(item, tuple) else (item,)), outputs, play)
+            return lambda: _positional(finish())
+
+        return mapped(start, items, ahead, return_errors)
 
     def statistics(self, feeds: Mapping[str, Any]) -> Statistics:
         """The dispatches, shaders and GPU memory that a run on these inputs takes."""
@@ -163,6 +182,36 @@ class Model:
         inputs, outputs = (", ".join(quoted(info.name) for info in side) for side in (self.inputs, self.outputs))
         return f"<anygpu.Model {inputs} -> {outputs} on {self.device}{' (closed)' * (self._state is None)}>"
 
+    def _start(
+        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None, play: Play | None = None
+    ) -> Callable[[], dict[str, Any]]:
+        """Gives a function that waits for the results, during which other runs may start."""
+        with self._lock:
+            function, engine = self._open()
+            wanted = self._wanted(function.source, outputs)
+            names = _tensor_names(wanted.values())
+            given = [x for x in feeds.values() if isinstance(x, Tensor)] if isinstance(feeds, Mapping) else []
+            if any(tensor._value.traced for tensor in given):
+                require_tensors((*function.source.inputs, *wanted.values()), "a jit function")
+                recorded = function.record(converted_feeds(function.source, feeds, _owned_value), names)
+                return _Recorded(dict, {spelling: recorded[info.name] for spelling, info in wanted.items()})
+            resident = bool(given)
+            data = self._data(feeds) if resident else checked_feeds(function.source, feeds)
+            finish = execution.start(engine, data, names, resident, play)
+
+        def results() -> dict[str, Any]:
+            found = finish()
+            found = {name: Tensor(value_of(found[name], self.device)) for name in names} if resident else found
+            return {spelling: unpacked_output(info, found) for spelling, info in wanted.items()}
+
+        return results
+
+    def _named(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        if len(inputs) != len(self.inputs):
+            names = ", ".join(quoted(info.name) for info in self.inputs)
+            raise InputError(f"the model takes {len(self.inputs)} input(s) ({names}), but got {len(inputs)}.")
+        return {info.name: value for info, value in zip(self.inputs, inputs)}
+
     def _open(self) -> tuple[ModelFunction, Engine]:
         if self._state is None:
             raise DeviceError("the model is closed. Load it again to run it.")
@@ -181,6 +230,15 @@ class Model:
             if name not in known:
                 raise InputError(unknown_name("output", spelling, list(known)))
         return {spelling: known[name] for spelling, name in wanted.items()}
+
+
+class _Recorded(functools.partial[dict[str, Any]]):
+    """Gives the results of a call inside a jit function, which is no run."""
+
+
+def _positional(results: Mapping[str, Any]) -> Any:
+    values = tuple(results.values())
+    return values[0] if len(values) == 1 else values
 
 
 def _tensor_names(outputs: Iterable[TensorInfo]) -> tuple[str, ...]:

@@ -107,4 +107,4 @@ class Journal:
     def recent_compiles(self) -> tuple[list[Timeline], int]:
         """Those among the latest runs but the very first, and the number of those runs."""
         considered = min(max(self.runs - 1, 0), _REMEMBERED_RUNS)
-        return [timeline for number, timeline in self.compiles if number > self.runs - considered], considered
+        return [timeline for number, timeline in self.compiles.copy() if number > self.runs - considered], considered

@@ -1,7 +1,6 @@
 """The public face of decoding."""
 
 import math
-import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -18,6 +17,7 @@ from anygpu.formats import TensorInfo
 from anygpu.model import Model
 from anygpu.tensors import Tensor, execution
 from anygpu.tensors.maths import cast
+from anygpu.threads import new_lock
 
 
 class Decoder:
@@ -58,7 +58,7 @@ class Decoder:
         self._engine: GpuEngine | NumpyEngine = (
             StepEngine(self._step, engine, stored) if isinstance(engine, GpuEngine) else NumpyEngine(self._step)
         )
-        self._model, self._random, self._lock = model, np.random.default_rng(seed), threading.RLock()
+        self._model, self._random, self._lock = model, np.random.default_rng(seed), new_lock()
         self._last: Array | None = None
         self.length = 0
 

@@ -3,10 +3,11 @@
 import contextlib
 import gc
 import math
+import traceback
 import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from anygpu.dtypes import FLOAT64, Array, DType
 from anygpu.engine.stateful import Stateful
 from anygpu.engine.tracing import Example, Trace, examples_of, trace
 from anygpu.engine.transfer import require_32_bits, upload
-from anygpu.errors import AnygpuWarning, DeviceError, OversizeError, quoted
+from anygpu.errors import AnygpuWarning, DeviceError, OutOfMemoryError, OversizeError, quoted
 from anygpu.formats import Source
 from anygpu.ir import Graph
 from anygpu.operations import Tensor
@@ -26,13 +27,16 @@ from anygpu.plan import If, Loop, Plan, Read, resolve
 from anygpu.runtime import Device, Resident
 
 if TYPE_CHECKING:
-    from anygpu.runtime.player import Player
+    from anygpu.runtime.player import Finish, Player
 
 _MOST_PLANS = 32
+# Beyond this, plans that are not in use give back their buffers, starting with the one used longest ago.
+POOLED_BYTES = 1 << 30
 # Sizes this many times larger than a plan's kernels were chosen for get a plan of their own.
 _OUTGROWN = 8
 
 Feeds = Mapping[str, Array | Resident]
+Play = Callable[["Player", Feeds, Mapping[str, int]], "Finish"]
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,7 @@ class GpuEngine(Stateful[Resident]):
         self.source, self.half, self._choose = source, half, choose
         self._variants: list[Variant] = []
         self.latest: Variant | None = None
+        self._last_used: weakref.WeakKeyDictionary[Player, None] = weakref.WeakKeyDictionary()
         self._traced_shapes: list[dict[str, tuple[int, ...]]] = []
         # A weight leaves the GPU with the last plan that uses it.
         self._weights: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
@@ -165,9 +170,41 @@ class GpuEngine(Stateful[Resident]):
 
     def run(self, feeds: Feeds, outputs: tuple[str, ...], resident: bool = False) -> dict[str, Any]:
         """Gives arrays, or with `resident` leaves the outputs on the GPU."""
+        return self.start(feeds, outputs, resident)()
+
+    def start(
+        self, feeds: Feeds, outputs: tuple[str, ...], resident: bool = False, play: Play | None = None
+    ) -> "Finish":
+        """Other runs may start before this one is finished. `play` takes one that goes from the host to the host."""
+        try:
+            return self._start(feeds, outputs, resident, play)
+        except OutOfMemoryError:
+            pass
+        # Outside the handler, whose traceback holds the failed run's buffers.
+        self.release()
+        gc.collect()
+        self.gpu.flush()
+        try:
+            return self._start(feeds, outputs, resident, play)
+        except OutOfMemoryError as error:
+            self.release()
+            traceback.clear_frames(error.__traceback__)
+            raise
+
+    def release(self) -> None:
+        """Give back the plans' working memory, until they run again."""
+        for variant in self._variants:
+            variant.player.release()
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(variant.player.held_bytes for variant in self._variants)
+
+    def _start(self, feeds: Feeds, outputs: tuple[str, ...], resident: bool, play: Play | None) -> "Finish":
         from anygpu.runtime.player import GuardError
 
         feeds = {name: self._here(value) for name, value in feeds.items()} | dict(self.state)
+        keep = (*self.state, *(outputs if resident else ()))
         matching = self._matching(feeds, outputs)
         observed: list[Array] = []
         stalled, has_failed = 0, False
@@ -179,8 +216,13 @@ class GpuEngine(Stateful[Resident]):
             for port in variant.plan.inputs:
                 if port.buffer is not None and not isinstance(value := feeds[port.name], Resident):
                     require_32_bits(port.name, value)
+            if variant is not self.latest:
+                self._limit_pool(variant.player)
             try:
-                results = variant.player.run(feeds, symbols, (*self.state, *(outputs if resident else ())))
+                if play is None or keep or any(isinstance(value, Resident) for value in feeds.values()):
+                    finish = variant.player.start(feeds, symbols, keep)
+                else:
+                    finish = play(variant.player, feeds, symbols)
             except GuardError as failure:
                 is_stalled = found is None and len(failure.observed) <= len(observed)
                 if is_stalled and isinstance(failure, OversizeError):
@@ -192,9 +234,7 @@ class GpuEngine(Stateful[Resident]):
             if has_failed:
                 # The next run's data is likely to be like this one's.
                 self._variants.sort(key=lambda other: other is not variant)
-            state = {name: results.pop(name) for name in self.state}
-            self.state = {k: self.upload(v.numpy(), k) if v.stored.itemsize > 4 else v for k, v in state.items()}
-            return results
+            return self._with_new_state(finish()) if self.state else finish
         raise DeviceError("a size that the model computes came out differently each time that it was run.")
 
     def upload(self, array: Array, name: str = "tensor") -> Resident:
@@ -220,9 +260,24 @@ class GpuEngine(Stateful[Resident]):
         return self.rehearse(feeds, outputs).player.gpu_time(repeats)
 
     def close(self) -> None:
-        with self.gpu.session():
-            self._variants, self.latest, self.state, self._first_state = [], None, {}, {}
+        self._variants, self.latest, self.state, self._first_state = [], None, {}, {}
+        # A lost device, or the parent's after a fork, has nothing to give back.
+        with contextlib.suppress(DeviceError):
             self.gpu.flush()
+
+    def _with_new_state(self, results: dict[str, Any]) -> "Finish":
+        """The next run needs it, and a run that fails must not change it. So such runs do not overlap."""
+        state = {name: results.pop(name) for name in self.state}
+        self.state = {k: self.upload(v.numpy(), k) if v.stored.itemsize > 4 else v for k, v in state.items()}
+        return lambda: results
+
+    def _limit_pool(self, wanted: "Player") -> None:
+        self._last_used.pop(wanted, None)
+        held = 0
+        for player in reversed(list(self._last_used)):
+            if (held := held + player.held_bytes) > POOLED_BYTES:
+                player.release()
+        self._last_used[wanted] = None
 
     def _here(self, value: Array | Resident) -> Array | Resident:
         """A tensor on another device passes through the host, as does a constant that was kept in 64 bits."""

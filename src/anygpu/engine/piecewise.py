@@ -14,10 +14,12 @@ from anygpu.plan import Port, resolve
 from anygpu.runtime import Resident
 from anygpu.runtime.bindings import Symbols
 from anygpu.runtime.gpu import Gpu
-from anygpu.runtime.player import Player
+from anygpu.runtime.player import Finish, Player
 
 
 class PiecewisePlayer(Player):
+    is_whole = False
+
     def __init__(self, gpu: Gpu, compiled: Compiled, weights: MutableMapping[str, Any]) -> None:
         self._inputs, self._outputs, self._ports = compiled.input_pieces, compiled.output_pieces, compiled.plan.outputs
         inputs = [*compiled.plan.inputs, *(piece.port for pieces in self._inputs.values() for piece in pieces)]
@@ -26,21 +28,26 @@ class PiecewisePlayer(Player):
         plan = dataclasses.replace(compiled.plan, inputs=tuple(inputs), outputs=tuple(outputs))
         super().__init__(gpu, plan, weights, compiled.weights)
 
-    def run(
-        self, feeds: Mapping[str, Array | Resident], symbols: Symbols, keep: Collection[str] = ()
-    ) -> dict[str, Any]:
+    def start(
+        self,
+        feeds: Mapping[str, Array | Resident],
+        symbols: Symbols,
+        keep: Collection[str] = (),
+        is_urgent: bool = True,
+    ) -> Finish:
+        """Such runs are too large to overlap."""
         feeds = dict(feeds)
         for name, pieces in self._inputs.items():
             array = value.numpy() if isinstance(value := feeds[name], Resident) else value
             require_32_bits(name, array)
             feeds |= {piece.port.name: array[piece.region] for piece in pieces}
-        results = super().run(feeds, symbols, keep)
+        results = super().start(feeds, symbols, keep)()
         stopwatch.mark(stopwatch.DOWNLOAD)
         for port in self._ports:
             if port.name in self._outputs:
                 array = self._joined(port, self._outputs[port.name], results)
-                results[port.name] = upload(self._gpu, array, port.name) if port.name in keep else array
-        return {port.name: results[port.name] for port in self._ports}
+                results[port.name] = upload(self.gpu, array, port.name) if port.name in keep else array
+        return lambda: {port.name: results[port.name] for port in self._ports}
 
     def _joined(self, port: Port, pieces: list[Piece], results: dict[str, Array]) -> Array:
         array = np.empty([resolve(size, self.replay.symbols) for size in port.shape], port.dtype)

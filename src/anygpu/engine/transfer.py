@@ -18,8 +18,7 @@ def upload(gpu: "Gpu", array: Array, name: str) -> Resident:
         raise UnsupportedError(
             f"{quoted(name)} takes {size:,} bytes, but a tensor that stays on {gpu.description} has {limit:,} at most."
         )
-    with gpu.session():
-        buffer = gpu.upload(saturate(array, stored), size + -size % 4) if size else None
+    buffer = gpu.upload(saturate(array, stored), size + -size % 4) if size else None
     return Resident(gpu, buffer, array.shape, array.dtype, stored)
 
 

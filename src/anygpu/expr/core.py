@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar, cast
 
 from anygpu.dtypes import INT32_MAX, INT32_MIN, Kind
+from anygpu.threads import new_lock
 
 
 class Expr:
@@ -37,7 +37,7 @@ E = TypeVar("E", bound=Expr)
 F = TypeVar("F", bound=Callable[..., Any])
 
 _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
-_interning = threading.Lock()
+_interning = new_lock()
 _serials = itertools.count()
 _caches: list[Any] = []
 

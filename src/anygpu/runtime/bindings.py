@@ -28,6 +28,7 @@ class Bindings:
         self._buffers: list[Any] = [None] * len(plan.buffers)
         self._sizes = Resolved({})
         self.lent: dict[int, Any] = {}
+        self.held_bytes = 0
         self._groups: dict[int, tuple[list[Any], Any]] = {}
         # Each step's last call, with each symbolic size of a buffer and the room there, until a buffer grows.
         self._calls: dict[int, tuple[list[tuple[Size, int]], Call]] = {}
@@ -59,16 +60,26 @@ class Bindings:
         if present is None or present.size < needed:
             size = grown(self._checked(needed, described.name), present, self._gpu.target.binding_bytes)
             self._buffers[number] = self._gpu.allocate(size)
+            self.held_bytes += size - (0 if present is None else present.size)
             if present is not None:
                 self._calls = {}
         return self._buffers[number]
 
+    def release(self) -> None:
+        """Let go of all buffers but the weights. They are made again when they are needed."""
+        self._groups, self._calls, self.lent, self.held_bytes = {}, {}, {}, 0
+        self._buffers = [x if buffer.role == "weight" else None for x, buffer in zip(self._buffers, self._plan.buffers)]
+
     def lend(self, buffers: Mapping[int, Any]) -> None:
         """Bind these in place of the plan's own, until the next call."""
         if buffers != self.lent:
+            self._calls = {}
             for number in {*self.lent, *buffers}:
-                self._buffers[number] = buffers.get(number)
-            self.lent, self._calls = dict(buffers), {}
+                if number not in self.lent and self._buffers[number] is not None:
+                    self.held_bytes -= self._buffers[number].size
+                # Noted first, so that an interruption cannot leave a tensor's buffer among the plan's own.
+                self.lent[number] = self._buffers[number] = buffers.get(number)
+            self.lent = dict(buffers)
 
     def call(self, step: Dispatch, symbols: Symbols) -> Call:
         sizes, known = self.sizes(symbols), self._calls.get(id(step))
@@ -96,7 +107,7 @@ class Bindings:
             for names, row in self._uniforms.items():
                 values[row, : len(names)] = [symbols.get(name, 1) for name in names]
             self._published = {}
-            self._gpu.device.queue.write_buffer(self._uniform, 0, values)
+            self._gpu.write(self._uniform, 0, values)
             self._published = dict(symbols)
 
     def _checked(self, size: int, name: str) -> int:

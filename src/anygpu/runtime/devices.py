@@ -10,7 +10,6 @@ import re
 import shutil
 import sys
 import tempfile
-import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +19,7 @@ from typing import Any, TypeAlias
 
 from anygpu.errors import AnygpuWarning, DeviceError, quoted
 from anygpu.target import Target
+from anygpu.threads import new_lock
 
 _BROWSER_LIMITS = {
     "max-storage-buffers-per-shader-stage": Target.storage_buffers,
@@ -61,7 +61,7 @@ DeviceChoice: TypeAlias = Device | str | int | None
 NUMPY = Device(-1, "NumPy", "", "", "NumPy", is_hardware=False)
 
 
-_listing = threading.Lock()
+_listing = new_lock()
 
 
 def adapters() -> list[Any]:

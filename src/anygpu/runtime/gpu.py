@@ -3,27 +3,28 @@
 import contextlib
 import functools
 import os
-import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import wgpu
 
 from anygpu.dtypes import Array
-from anygpu.errors import DeviceError
+from anygpu.errors import DeviceError, OutOfMemoryError
 from anygpu.plan import Layout
 from anygpu.runtime import native
 from anygpu.runtime.devices import Device, adapters
 from anygpu.target import Target
+from anygpu.threads import Workers, after_fork, new_lock
 
-_MOST_PIPELINES = 4096
+_MOST_PIPELINES = 1024
 # Weights are uploaded through memory that wgpu holds until a submission, so one is made this often.
 _UPLOAD_BATCH = 64 << 20
 
 
 class Gpu:
-    """Hold `session()` around every use."""
+    """Its methods serve any thread. Other calls to wgpu hold `lock`, or `turn` if they may run beside each other."""
 
     def __init__(self, description: Device) -> None:
         self.description = description
@@ -39,44 +40,78 @@ class Gpu:
             is_software=not description.is_hardware,
         )
         self.shaders_compiled = 0
-        self._lock = threading.RLock()
-        self._process = os.getpid()
+        self.lock = new_lock()
+        # An OpenGL context serves one thread at a time, and wgpu aborts if another has to wait long for it.
+        self._is_single = description.backend.startswith("OpenGL")
+        self.turn: contextlib.AbstractContextManager[Any] = self.lock if self._is_single else contextlib.nullcontext()
+        self._unreleased: deque[tuple[Any, Any]] = deque()
+        self._is_lost = False
         self._pipelines: dict[str, Future[Any]] = {}
         self._layouts: dict[Layout, tuple[Any, Any]] = {}
-        self._layout_lock = threading.Lock()
+        self._layout_lock = new_lock()
         self._pending_bytes = 0
         # The driver opens the device and compiles shaders while Python writes the next ones.
-        # An OpenGL context serves one thread at a time.
-        self._workers = None if description.backend.startswith("OpenGL") else ThreadPoolExecutor(os.cpu_count())
-        self.opening = self._start(self._open)
+        self._workers = Workers(0 if self._is_single else os.cpu_count() or 1)
+        self.opening = self._workers.start(self._open)
 
     @functools.cached_property
     def device(self) -> Any:
         return self.opening.result()
 
+    @functools.cached_property
+    def probe(self) -> Any:
+        return self._owned(self.device.create_buffer(size=4, usage="COPY_DST"))
+
     @property
-    def failed_to_open(self) -> bool:
-        return self.opening.done() and self.opening.exception() is not None
+    def has_failed(self) -> bool:
+        return self._is_lost or (self.opening.done() and self.opening.exception() is not None)
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Every use is inside this, which turns wgpu's errors into anygpu's."""
+        _require_unforked()
+        try:
+            yield
+        except wgpu.GPUError as error:
+            cause = " ".join(str(error).rpartition("Caused by:")[2].split())
+            self._is_lost = self._is_lost or "device is lost" in cause
+            if self._is_lost:
+                raise DeviceError(f"{self.description} was lost. Load the model again.") from None
+            if isinstance(error, wgpu.GPUOutOfMemoryError) or "Not enough memory" in cause:
+                raise OutOfMemoryError(f"{self.description} is out of memory.") from None
+            raise DeviceError(f"{self.description} failed: {cause}") from error
 
     @contextlib.contextmanager
     def session(self) -> Iterator[None]:
-        if os.getpid() != self._process:
-            raise DeviceError('a GPU cannot be used after a fork. Start worker processes with the "spawn" method.')
-        with self._lock:
+        with self.reporting(), self.lock:
+            yield
+
+    def release(self, function: Callable[[Any], None], handle: Any) -> None:
+        """Called by the collector, on any thread. Where that would have to wait, the next release does the work."""
+        if _has_forked:
+            return
+        if not self._is_single:
+            function(handle)
+            return
+        self._unreleased.append((function, handle))
+        if self.lock.acquire(blocking=False):
             try:
-                yield
-            except wgpu.GPUError as error:
-                raise DeviceError(f"{self.description} failed: {error}") from error
+                while self._unreleased:
+                    function, handle = self._unreleased.popleft()
+                    function(handle)
+            finally:
+                self.lock.release()
 
     def begin_compiling(self, code: str, layout: Layout) -> "Future[Any]":
         """Pipelines are shared by their code."""
         with self.session():
-            if code not in self._pipelines:
-                if len(self._pipelines) >= _MOST_PIPELINES:
-                    del self._pipelines[next(iter(self._pipelines))]
-                self._pipelines[code] = self._start(functools.partial(self._compile, code, layout))
+            if (job := self._pipelines.pop(code, None)) is None:
+                job = self._workers.start(functools.partial(self._compile, code, layout))
                 self.shaders_compiled += 1
-            return self._pipelines[code]
+            self._pipelines[code] = job
+            if len(self._pipelines) > _MOST_PIPELINES:
+                del self._pipelines[next(iter(self._pipelines))]
+            return job
 
     def pipelines(self, shaders: Sequence[tuple[str, Layout]]) -> list[Any]:
         """Each shader's text begins with a header of comments, which is left out."""
@@ -85,15 +120,27 @@ class Gpu:
         for code, job in zip(codes, jobs):
             if job.exception() is not None:
                 # It may have lacked only memory.
-                self._pipelines.pop(code, None)
-        return [job.result() for job in jobs]
+                with self.lock:
+                    self._pipelines.pop(code, None)
+        with self.reporting():
+            return [job.result() for job in jobs]
 
     def bind(self, layout: Layout, resources: Sequence[dict[str, Any]]) -> Any:
         entries = [{"binding": number, "resource": resource} for number, resource in enumerate(resources)]
-        return self.device.create_bind_group(layout=self._layout(layout)[0], entries=entries)
+        with self.session():
+            return self._owned(self.device.create_bind_group(layout=self._layout(layout)[0], entries=entries))
 
     def allocate(self, size: int, usage: str = "STORAGE") -> Any:
-        return self.device.create_buffer(size=size, usage=f"{usage}|COPY_SRC|COPY_DST")
+        return self.new_buffer(size, f"{usage}|COPY_SRC|COPY_DST")
+
+    def new_buffer(self, size: int, usage: str) -> Any:
+        with self.session():
+            return self._owned(self.device.create_buffer(size=size, usage=usage))
+
+    def write(self, buffer: Any, offset: int, data: Array | bytes) -> None:
+        """It takes effect after what has been submitted, and before what is submitted next."""
+        with self.session():
+            self.device.queue.write_buffer(buffer, offset, data)
 
     def upload(self, data: Array, size: int) -> Any:
         buffer = self.allocate(size)
@@ -102,26 +149,21 @@ class Gpu:
             part = raw[start : start + _UPLOAD_BATCH]
             if self._pending_bytes + part.size > _UPLOAD_BATCH:
                 self.flush()
-            self.device.queue.write_buffer(
-                buffer, start, part.tobytes() + bytes(-part.size % 4) if part.size % 4 else part
-            )
+            self.write(buffer, start, part.tobytes() + bytes(-part.size % 4) if part.size % 4 else part)
             self._pending_bytes += part.size
         return buffer
 
     def flush(self) -> None:
         """Finish what is pending, and let go of the buffers that nothing refers to."""
-        self._pending_bytes = 0
-        self.device.queue.submit([])
-        native.wait_idle(self.device)
+        with self.session():
+            self._pending_bytes = 0
+            native.Commands(self, []).submit()
+            native.wait_idle(self.device)
 
-    def _start(self, work: Callable[[], Any]) -> "Future[Any]":
-        # The pool takes no more work once the interpreter has begun to exit, when other threads may still run models.
-        with contextlib.suppress(RuntimeError):
-            if self._workers is not None:
-                return self._workers.submit(work)
-        done: Future[Any] = Future()
-        done.set_result(work())
-        return done
+    def _owned(self, made: Any) -> Any:
+        if self._is_single:
+            native.release_through(made, self.release)
+        return made
 
     def _open(self) -> Any:
         description = self.description
@@ -134,7 +176,7 @@ class Gpu:
 
     def _compile(self, code: str, layout: Layout) -> Any:
         stage = {"module": self.device.create_shader_module(code=code), "entry_point": "main"}
-        return self.device.create_compute_pipeline(layout=self._layout(layout)[1], compute=stage)
+        return self._owned(self.device.create_compute_pipeline(layout=self._layout(layout)[1], compute=stage))
 
     def _layout(self, layout: Layout) -> tuple[Any, Any]:
         with self._layout_lock:
@@ -150,13 +192,29 @@ class Gpu:
 
 
 _open: dict[Device, Gpu] = {}
-_opening = threading.Lock()
+_opening = new_lock()
+_has_forked = False
 
 
 def open_gpu(description: Device) -> Gpu:
+    _require_unforked()
     with _opening:
-        if description not in _open or _open[description].failed_to_open:
-            if any(gpu._process != os.getpid() for gpu in _open.values()):
-                raise DeviceError('a GPU cannot be opened after a fork. Start worker processes with "spawn".')
+        if description not in _open or _open[description].has_failed:
             _open[description] = Gpu(description)
         return _open[description]
+
+
+def _require_unforked() -> None:
+    if _has_forked:
+        raise DeviceError('a GPU cannot be used after a fork. Start worker processes with the "spawn" method.')
+
+
+def _leave_to_parent() -> None:
+    """The driver's threads are not in the child, so any call would hang, even one that frees a buffer."""
+    global _has_forked
+    if _open:
+        _has_forked = True
+        native.stop_releasing()
+
+
+after_fork(_leave_to_parent)

@@ -4,20 +4,30 @@ wgpu-py's wrappers cost several microseconds a call, and wake a thread for each 
 hundreds of calls in a fraction of a millisecond.
 """
 
+import functools
 import itertools
+import threading
 import time
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._api import libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from anygpu.dtypes import Array
 from anygpu.errors import DeviceError
 
+if TYPE_CHECKING:
+    from anygpu.runtime.gpu import Gpu
+
 # A sleeping thread takes some 50 microseconds to wake, so a wait on hardware begins by polling for this long.
-POLLING_SECONDS = 0.003
+_POLLING_SECONDS = 0.003
+# wgpu's own wait would hold up other threads' submissions, and Ctrl-C. So a wait naps, for a share of its length.
+_NAP_SHARE, _LONGEST_NAP = 0.01, 0.005
 
 
 class Call(NamedTuple):
@@ -35,25 +45,48 @@ class Copy(NamedTuple):
 
 
 class Commands:
-    """A recorded command buffer, which can be submitted once."""
+    """A recorded command buffer, which can be submitted once. Each grid is repeated `layers` times along z."""
 
-    def __init__(self, device: Any, commands: Sequence[Call | Copy]) -> None:
-        self._queue = device.queue
-        encoder = ffi.gc(lib.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL), lib.wgpuCommandEncoderRelease)
-        for kind, run in itertools.groupby(commands, type):
-            if kind is Copy:
-                _copy(encoder, run)
-                continue
-            compute = lib.wgpuCommandEncoderBeginComputePass(encoder, ffi.NULL)
-            _dispatch(compute, run)
-            lib.wgpuComputePassEncoderEnd(compute)
-            lib.wgpuComputePassEncoderRelease(compute)
-        # The checked call: an error found here raises, where one found in `submit` would abort the process.
-        self._buffer = ffi.gc(libf.wgpuCommandEncoderFinish(encoder, ffi.NULL), lib.wgpuCommandBufferRelease)
+    def __init__(self, gpu: "Gpu", commands: Sequence[Call | Copy], layers: int = 1) -> None:
+        self._gpu = gpu
+        with gpu.turn:
+            encoder = lib.wgpuDeviceCreateCommandEncoder(gpu.device._internal, ffi.NULL)
+            encoder = ffi.gc(encoder, functools.partial(gpu.release, lib.wgpuCommandEncoderRelease))
+            for kind, run in itertools.groupby(commands, type):
+                if kind is Copy:
+                    _copy(encoder, run)
+                    continue
+                compute = lib.wgpuCommandEncoderBeginComputePass(encoder, ffi.NULL)
+                _dispatch(compute, run, layers)
+                lib.wgpuComputePassEncoderEnd(compute)
+                lib.wgpuComputePassEncoderRelease(compute)
+            # The checked call: an error found here raises, where one found in `submit` would abort the process.
+            buffer = libf.wgpuCommandEncoderFinish(encoder, ffi.NULL)
+            self._buffer = ffi.gc(buffer, functools.partial(gpu.release, lib.wgpuCommandBufferRelease))
 
     def submit(self) -> None:
         buffer, self._buffer = self._buffer, None
-        lib.wgpuQueueSubmit(self._queue._internal, 1, [buffer])
+        with self._gpu.lock:
+            require_alive(self._gpu)
+            lib.wgpuQueueSubmit(self._gpu.device.queue._internal, 1, [buffer])
+
+
+def require_alive(gpu: "Gpu") -> None:
+    """On a lost device, this empty write raises. Submitting, or reading a mapped buffer, would abort the process."""
+    libf.wgpuQueueWriteBuffer(gpu.device.queue._internal, gpu.probe._internal, 0, _NOTHING, 0)
+
+
+_NOTHING = ffi.new("char[4]")
+
+
+def release_through(made: Any, release: Callable[[Any, Any], None]) -> None:
+    """When one of wgpu-py's objects is collected, `release` gets the C function that frees it, and its handle."""
+    made._release = functools.partial(release, type(made)._release_function, made._internal)
+
+
+def stop_releasing() -> None:
+    """wgpu-py takes this to mean that the interpreter is exiting, and then frees nothing."""
+    _api.libf = None
 
 
 def _copy(encoder: Any, copies: Iterable[Any]) -> None:
@@ -61,11 +94,11 @@ def _copy(encoder: Any, copies: Iterable[Any]) -> None:
         lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source._internal, start, destination._internal, offset, size)
 
 
-def _dispatch(compute: Any, calls: Iterable[Any]) -> None:
+def _dispatch(compute: Any, calls: Iterable[Any], layers: int = 1) -> None:
     for pipeline, bindings, (x, y) in calls:
         lib.wgpuComputePassEncoderSetPipeline(compute, pipeline._internal)
         lib.wgpuComputePassEncoderSetBindGroup(compute, 0, bindings._internal, 0, ffi.NULL)
-        lib.wgpuComputePassEncoderDispatchWorkgroups(compute, x, y, 1)
+        lib.wgpuComputePassEncoderDispatchWorkgroups(compute, x, y, layers)
 
 
 def record(compute_pass: Any, calls: Sequence[Call]) -> None:
@@ -82,43 +115,82 @@ def wait_idle(device: Any) -> None:
     lib.wgpuDevicePoll(device._internal, True, ffi.NULL)
 
 
-_finished: dict[int, int] = {}
+class _Interruption(threading.local):
+    error: BaseException | None = None
 
 
-@ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)")  # type: ignore[untyped-decorator]
+_interruption = _Interruption()
+_tickets = itertools.count(1)
+_stagings: weakref.WeakValueDictionary[int, "Staging"] = weakref.WeakValueDictionary()
+_awaited: set[int] = set()
+
+
 def _on_mapped(status: int, message: Any, ticket: Any, unused: Any) -> None:
-    _finished[int(ffi.cast("intptr_t", ticket))] = status
+    if (staging := _stagings.get(int(ffi.cast("intptr_t", ticket)))) is not None:
+        staging.status = status
+
+
+def _on_interrupted(kind: type[BaseException], error: BaseException, trace: TracebackType) -> None:
+    """Ctrl-C inside a callback would be lost, and the news with it, for which some thread would wait for ever."""
+    arguments = trace.tb_frame.f_locals
+    _on_mapped(arguments["status"], None, arguments["ticket"], None)
+    _interruption.error = error
+
+
+_ON_MAPPED = ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)", _on_mapped, None, _on_interrupted)
 
 
 class Staging:
-    """A buffer that the host can map. It is kept between runs."""
+    """A buffer that the host can map. It is kept between runs, and serves one at a time."""
 
-    def __init__(self, device: Any, size: int, upload: bool) -> None:
-        self._device, self.size, self._upload = device, size, upload
-        self.buffer = device.create_buffer(size=size, usage="MAP_WRITE|COPY_SRC" if upload else "MAP_READ|COPY_DST")
-        self._ticket = int(ffi.cast("intptr_t", self.buffer._internal))
+    def __init__(self, gpu: "Gpu", size: int, upload: bool) -> None:
+        self._gpu, self.size, self._upload = gpu, size, upload
+        self.buffer = gpu.new_buffer(size, "MAP_WRITE|COPY_SRC" if upload else "MAP_READ|COPY_DST")
+        self.status: int | None = None
+        self._ticket = next(_tickets)
+        _stagings[self._ticket] = self
         self._request = ffi.new("WGPUBufferMapCallbackInfo *")
-        self._request.mode, self._request.callback = lib.WGPUCallbackMode_AllowProcessEvents, _on_mapped
+        self._request.mode, self._request.callback = lib.WGPUCallbackMode_AllowProcessEvents, _ON_MAPPED
         self._request.userdata1 = ffi.cast("void *", self._ticket)
+        if upload:
+            self.request()
 
     def request(self) -> None:
         """Ask for the buffer to be mapped once the work submitted so far is done."""
-        _finished.pop(self._ticket, None)
+        self.status = None
         mode = lib.WGPUMapMode_Write if self._upload else lib.WGPUMapMode_Read
-        libf.wgpuBufferMapAsync(self.buffer._internal, mode, 0, self.size, self._request[0])
+        with self._gpu.lock:
+            libf.wgpuBufferMapAsync(self.buffer._internal, mode, 0, self.size, self._request[0])
 
-    def wait(self, polling_seconds: float = 0) -> Array:
+    def wait(self, is_urgent: bool = True) -> Array:
         """The mapped bytes. They must not be touched after `release`."""
-        deadline = time.perf_counter() + polling_seconds
-        while self._ticket not in _finished:
-            if time.perf_counter() < deadline:
-                lib.wgpuDevicePoll(self._device._internal, False, ffi.NULL)
-            else:
-                wait_idle(self._device)
-        if _finished.pop(self._ticket) != lib.WGPUMapAsyncStatus_Success:
-            raise DeviceError("the GPU did not finish a run; the device may have been lost.")
-        address = lib.wgpuBufferGetMappedRange(self.buffer._internal, 0, self.size)
+        if self.status is None:
+            self._poll(_POLLING_SECONDS if is_urgent and self._gpu.description.is_hardware else 0)
+        if (error := _interruption.error) is not None:
+            _interruption.error = None
+            raise error
+        with self._gpu.turn:
+            require_alive(self._gpu)
+            if self.status != lib.WGPUMapAsyncStatus_Success:
+                raise DeviceError(f"{self._gpu.description} did not finish a run.")
+            address = lib.wgpuBufferGetMappedRange(self.buffer._internal, 0, self.size)
         return np.frombuffer(ffi.buffer(address, self.size), np.uint8)
 
     def release(self) -> None:
-        lib.wgpuBufferUnmap(self.buffer._internal)
+        with self._gpu.turn:
+            libf.wgpuBufferUnmap(self.buffer._internal)
+
+    def _poll(self, eager_seconds: float) -> None:
+        device, turn, start = self._gpu.device._internal, self._gpu.turn, time.perf_counter()
+        try:
+            _awaited.add(self._ticket)
+            while True:
+                with turn:
+                    lib.wgpuDevicePoll(device, False, ffi.NULL)
+                if self.status is not None or _interruption.error is not None:
+                    return
+                # Several threads that poll eagerly would only fight over the interpreter.
+                if (waited := time.perf_counter() - start) > eager_seconds or len(_awaited) > 1:
+                    time.sleep(min(waited * _NAP_SHARE, _LONGEST_NAP))
+        finally:
+            _awaited.discard(self._ticket)

@@ -1,8 +1,8 @@
 """Replays a plan: one submission and one wait a run, and one more for each value that it reads back."""
 
-import math
+import functools
 import statistics
-from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -11,19 +11,25 @@ import numpy as np
 from anygpu import plan as steps
 from anygpu import stopwatch
 from anygpu.dtypes import Array
-from anygpu.errors import DeviceError, InputError, OversizeError, UnsupportedError, quoted
+from anygpu.errors import DeviceError, OversizeError, UnsupportedError, quoted
 from anygpu.plan import Plan, Port, resolve
 from anygpu.plan.sizes import Resolved
 from anygpu.runtime.bindings import Bindings, Symbols, grown
 from anygpu.runtime.gpu import Gpu
-from anygpu.runtime.native import POLLING_SECONDS, Call, Commands, Copy, Staging
+from anygpu.runtime.native import Call, Commands, Copy, Staging
 from anygpu.runtime.resident import Resident
+from anygpu.runtime.spans import Span, checked_outputs, extent, fill, spans_of, status_ports, taken
 from anygpu.runtime.timing import has_timestamps, time_groups
 from anygpu.stopwatch import mark
 
 _READ_BYTES = 256
 # Each move to a larger buffer means new bind groups.
 _LEAST_ROOM = 1 << 20
+# Bounds on the staging buffers that a plan keeps for runs that overlap.
+_MOST_LANES, STAGED_BYTES = 8, 256 << 20
+
+# Waits for a run that has been submitted, and gives its outputs. It is called once, on any thread.
+Finish = Callable[[], dict[str, Any]]
 
 
 class GuardError(Exception):
@@ -41,24 +47,8 @@ class OutgrownError(GuardError, OversizeError):
         self.args = (message,)
 
 
-class _Span(NamedTuple):
-    """A port's data, and where it lies if it passes through a staging buffer."""
-
-    port: Port
-    shape: tuple[int, ...]
-    start: int
-    size: int
-
-    @property
-    def padded(self) -> int:
-        return self.size + -self.size % 4
-
-    def view(self, staged: Array) -> Array:
-        return staged[self.start : self.start + self.size].view(self.port.stored).reshape(self.shape)
-
-
 # A staging buffer and what passes through it. A run has several only if one buffer cannot be large enough.
-_Batch = tuple[Staging, list[_Span]]
+_Batch = tuple[Staging, list[Span]]
 
 
 class Played(NamedTuple):
@@ -83,6 +73,20 @@ class Replay:
 
 
 @dataclass
+class _Lane:
+    """What one run in flight needs for itself. The plan's buffers are shared, since the GPU takes runs in turn."""
+
+    staging: dict[tuple[str, int], Staging] = field(default_factory=dict)
+    last: "_Run | None" = None
+    # The last run's final commands, and their recording for the next run.
+    ahead: tuple[list[Call | Copy], Commands | None] = field(default_factory=lambda: ([], None))
+
+    @property
+    def bytes(self) -> int:
+        return sum(staging.size for staging in self.staging.values())
+
+
+@dataclass
 class _Run:
     """A run's commands. Where they depend on nothing but the symbols, they serve again."""
 
@@ -99,102 +103,114 @@ class _Run:
 
 
 class Player:
+    """One thread at a time may start runs."""
+
+    # Whether the plan's ports are the caller's tensors, and not pieces of them.
+    is_whole = True
+
     def __init__(
         self, gpu: Gpu, plan: Plan, weights: MutableMapping[str, Any], weight_data: Mapping[str, Callable[[], Array]]
     ) -> None:
-        self._gpu, self._plan = gpu, plan
-        self._straight = all(isinstance(step, steps.Dispatch) for step in plan.steps)
-        self._polling = POLLING_SECONDS if gpu.description.is_hardware else 0
-        self._staging: dict[tuple[str, int], Staging] = {}
+        self.gpu, self.plan, self.weights = gpu, plan, weights
+        self.is_straight = all(isinstance(step, steps.Dispatch) for step in plan.steps)
         self._most_staged = gpu.description.limits["max-buffer-size"] // 16 * 16
-        self._last: _Run | None = None
-        # The last run's final commands, and their recording for the next run.
-        self._ahead: tuple[list[Call | Copy], Commands | None] = [], None
+        self._lane, self._free_lanes = _Lane(), list[_Lane]()
         self.replay = Replay({})
-        status = [i for i, buffer in enumerate(plan.buffers) if buffer.role == "status"]
-        self._status = [Port("", "int32", "int32", (len(plan.checks), 2), number) for number in status]
-        with gpu.session():
-            self._bindings = Bindings(gpu, plan, weights, weight_data)
+        self._status = status_ports(plan)
+        self._bindings = Bindings(gpu, plan, weights, weight_data)
 
     def run(
         self, feeds: Mapping[str, Array | Resident], symbols: Symbols, keep: Collection[str] = ()
     ) -> dict[str, Any]:
-        """The outputs named in `keep` stay on the GPU, as Residents."""
-        with self._gpu.session():
+        return self.start(feeds, symbols, keep)()
+
+    def start(
+        self,
+        feeds: Mapping[str, Array | Resident],
+        symbols: Symbols,
+        keep: Collection[str] = (),
+        is_urgent: bool = True,
+    ) -> Finish:
+        """The outputs named in `keep` stay on the GPU, as Residents. Unless `is_urgent`, the last wait is asleep."""
+        # A run that ends early may leave its staging buffers half mapped, and so never gives its lane back.
+        lane = self._lane = self._free_lanes.pop() if self._free_lanes else _Lane()
+        reusable = self.is_straight and not keep and not any(isinstance(value, Resident) for value in feeds.values())
+        last = lane.last if reusable and lane.last is not None and lane.last.symbols == symbols else None
+        run = last or _Run(own := dict(symbols), Replay(own))
+        kept: list[tuple[Port, Resident]] = []
+        with self.gpu.reporting():
             try:
-                return self._run(feeds, symbols, keep)
-            except BaseException:
-                # A run that ends early may leave the staging buffers half mapped, so the next one starts afresh.
-                self._staging, self._last, self._ahead = {}, None, ([], None)
-                raise
+                if last is None:
+                    self._begin(run, feeds, keep)
+                self._upload(run, feeds)
+                if last is None:
+                    self._play(self.plan.steps, run)
+                    kept = self._end(run, keep)
+            except OversizeError as error:
+                raise OutgrownError(run.observed, str(error)) from None
+            self._submit(run)
+            for staging, _ in run.inputs + run.outputs:
+                staging.request()
+        lane.last, self.replay = run if reusable else None, run.replay
+        return functools.partial(self._finish, run, kept, lane, self._free_lanes, is_urgent)
+
+    def release(self) -> None:
+        """Give back the memory of all but the weights, until the next run."""
+        self._lane, self._free_lanes, self.replay = _Lane(), [], Replay({})
+        self._bindings.release()
 
     @property
     def staging_bytes(self) -> int:
-        return sum(staging.size for staging in self._staging.values())
+        return self._lane.bytes
+
+    @property
+    def held_bytes(self) -> int:
+        """What `release` would give back."""
+        return self._bindings.held_bytes + sum(lane.bytes for lane in self._free_lanes.copy())
 
     def gpu_time(self, repeats: int) -> float:
         """Median seconds that the GPU takes for the dispatches of the last run."""
-        if not has_timestamps(self._gpu):
-            raise DeviceError(f"{self._gpu.description} has no timestamp queries.")
+        if not has_timestamps(self.gpu):
+            raise DeviceError(f"{self.gpu.description} has no timestamp queries.")
         commands = self.replay.commands * repeats
-        return statistics.median(time_groups(self._gpu, [commands])[0] for _ in range(5)) / repeats
+        return statistics.median(time_groups(self.gpu, [commands])[0] for _ in range(5)) / repeats
 
-    def _run(self, feeds: Mapping[str, Array | Resident], symbols: Symbols, keep: Collection[str]) -> dict[str, Any]:
-        reusable = self._straight and not keep and not any(isinstance(value, Resident) for value in feeds.values())
-        last = self._last if reusable and self._last is not None and self._last.symbols == symbols else None
-        run = last or _Run(own := dict(symbols), Replay(own))
-        results: dict[str, Any] = {}
-        try:
-            if last is None:
-                self._begin(run, feeds, keep)
-            self._upload(run, feeds)
-            if last is None:
-                self._play(self._plan.steps, run)
-                results = self._end(run, keep)
-        except OversizeError as error:
-            raise OutgrownError(run.observed, str(error)) from None
-        self._submit(run)
-        for staging, _ in run.inputs + run.outputs:
-            staging.request()
-        # Recording takes about as long as a small model's kernels, so the next run's is done meanwhile.
-        mark(stopwatch.RECORDING_AHEAD)
-        # Sizes are in a uniform, so other sizes often take the same commands too.
-        repeats = run.commands == self._ahead[0] or (reusable and not symbols)
-        self._ahead = run.commands, Commands(self._gpu.device, run.commands) if repeats else None
-        self._last, self.replay = run if reusable else None, run.replay
-        arrays: list[tuple[str, Array]] = []
-        for staging, spans in run.outputs:
-            mark(stopwatch.WAITING)
-            staged = staging.wait(self._polling)
-            mark(stopwatch.DOWNLOAD)
-            arrays += [(span.port.name, span.view(staged).astype(span.port.dtype)) for span in spans]
-            staging.release()
-        for check, (failed, index) in zip(self._plan.checks, arrays.pop()[1] if self._status else ()):
-            if failed:
-                size = resolve(check.size, run.symbols)
-                raise InputError(f"{check.source} got index {index}, but its axis has {size} entries.")
-        results.update(arrays)
-        return {port.name: results[port.name] for port in self._plan.outputs}
+    def _finish(
+        self, run: _Run, kept: list[tuple[Port, Resident]], lane: _Lane, free: list[_Lane], is_urgent: bool
+    ) -> dict[str, Any]:
+        values: list[tuple[Port, Any]] = [*kept]
+        with self.gpu.reporting():
+            # Recording takes about as long as a small model's kernels, so the next run's is done meanwhile.
+            mark(stopwatch.RECORDING_AHEAD)
+            # Sizes are in a uniform, so other sizes often take the same commands too.
+            repeats = run.commands == lane.ahead[0] or (lane.last is not None and not run.symbols)
+            lane.ahead = run.commands, Commands(self.gpu, run.commands) if repeats else None
+            for staging, spans in run.outputs:
+                mark(stopwatch.WAITING)
+                staged = staging.wait(is_urgent)
+                mark(stopwatch.DOWNLOAD)
+                values += taken(staged, spans)
+                staging.release()
+        if not free or (len(free) < _MOST_LANES and len(free) * lane.bytes < STAGED_BYTES):
+            free.append(lane)
+        return checked_outputs(self.plan, values, run.symbols)
 
     def _upload(self, run: _Run, feeds: Mapping[str, Array | Resident]) -> None:
         mark(stopwatch.UPLOAD)
         for staging, spans in run.inputs:
-            staged = staging.wait()
-            for span in spans:
-                value: Any = 0 if span.port in self._status else feeds[span.port.name]
-                np.copyto(span.view(staged), value, "unsafe")
+            fill(staging.wait(), spans, feeds)
             staging.release()
         mark(stopwatch.RECORDING)
 
     def _begin(self, run: _Run, feeds: Mapping[str, Array | Resident], keep: Collection[str]) -> None:
         mark(stopwatch.RECORDING)
-        sizes, used = self._bindings.sizes(run.symbols), [port for port in self._plan.inputs if port.buffer is not None]
+        sizes, used = self._bindings.sizes(run.symbols), [port for port in self.plan.inputs if port.buffer is not None]
         on_host = [port for port in used if not isinstance(feeds[port.name], Resident)]
         run.inputs = self._batches("inputs", on_host + self._status, sizes)
-        resident = _spans([port for port in used if isinstance(feeds[port.name], Resident)], sizes)
+        resident = spans_of([port for port in used if isinstance(feeds[port.name], Resident)], sizes)
         sources = {span.port.name: cast(Resident, feeds[span.port.name]).buffer for span in resident}
         # A tensor that is given back, as it is or with more appended, stays in the buffer where it is.
-        returned = {port.buffer: port for port in self._plan.outputs if port.name in keep}
+        returned = {port.buffer: port for port in self.plan.outputs if port.name in keep}
         lent = {
             port.buffer: self._room(sources[port.name], port, returned[port.buffer], run)
             for port, *_ in resident
@@ -208,14 +224,14 @@ class Player:
 
     def _room(self, present: Any, given: Port, returned: Port, run: _Run) -> Any:
         """A tensor's buffer, or a copy with room for what this run appends and for as much again."""
-        (span,) = _spans([returned], self._bindings.sizes(run.symbols))
+        (span,) = spans_of([returned], self._bindings.sizes(run.symbols))
         if (needed := span.size + -span.size % 16) <= present.size:
             return present
-        if needed > (limit := self._gpu.target.binding_bytes):
+        if needed > (limit := self.gpu.target.binding_bytes):
             name = quoted(given.name)
             raise UnsupportedError(f"{name} grows to {needed:,} bytes, but this device binds {limit:,} at most.")
         grows = given.shape != returned.shape
-        buffer = self._gpu.allocate(min(max(2 * needed, _LEAST_ROOM), limit) if grows else needed)
+        buffer = self.gpu.allocate(min(max(2 * needed, _LEAST_ROOM), limit) if grows else needed)
         run.commands.append(Copy(present, 0, buffer, 0, present.size))
         return buffer
 
@@ -246,73 +262,56 @@ class Player:
         run.commands = []
         run.replay.reads += 1
         staging.request()
-        values = staging.wait(self._polling).view(np.int32)[:words].copy()
+        values = staging.wait().view(np.int32)[:words].copy()
         staging.release()
         mark(stopwatch.RECORDING)
         return values
 
     def _submit(self, run: _Run) -> None:
         self._bindings.publish(run.symbols)
-        expected, commands = self._ahead
+        expected, commands = self._lane.ahead
         if commands is None or run.commands != expected:
-            commands = Commands(self._gpu.device, run.commands)
+            commands = Commands(self.gpu, run.commands)
         else:
-            self._ahead = expected, None
+            self._lane.ahead = expected, None
         mark(stopwatch.SUBMITTING)
         commands.submit()
 
-    def _end(self, run: _Run, keep: Collection[str]) -> dict[str, Resident]:
+    def _end(self, run: _Run, keep: Collection[str]) -> list[tuple[Port, Resident]]:
         """Add the copies of the outputs, and return those that stay on the GPU."""
-        ports, sizes = self._plan.outputs, self._bindings.sizes(run.symbols)
+        ports, sizes = self.plan.outputs, self._bindings.sizes(run.symbols)
         run.outputs = self._batches("outputs", [port for port in ports if port.name not in keep] + self._status, sizes)
         for staging, spans in run.outputs:
             run.commands += [Copy(self._buffer(s, run), 0, staging.buffer, s.start, s.padded) for s in spans if s.size]
-        kept = {}
-        for span in _spans([port for port in ports if port.name in keep], sizes):
+        kept = []
+        for span in spans_of([port for port in ports if port.name in keep], sizes):
             port, buffer = span.port, None
             if port.buffer in self._bindings.lent:
                 buffer = self._buffer(span, run)
             elif span.size:
-                source, buffer = self._buffer(span, run), self._gpu.allocate(span.size + -span.size % 16)
+                source, buffer = self._buffer(span, run), self.gpu.allocate(span.size + -span.size % 16)
                 run.commands.append(Copy(source, 0, buffer, 0, span.padded))
-            kept[port.name] = Resident(self._gpu, buffer, span.shape, np.dtype(port.dtype), np.dtype(port.stored))
+            kept.append((port, Resident(self.gpu, buffer, span.shape, np.dtype(port.dtype), np.dtype(port.stored))))
         return kept
 
-    def _buffer(self, span: _Span, run: _Run) -> Any:
+    def _buffer(self, span: Span, run: _Run) -> Any:
         assert span.port.buffer is not None
         return self._bindings.buffer(span.port.buffer, run.symbols)
 
     def _batches(self, what: str, ports: list[Port], sizes: Resolved) -> list[_Batch]:
         """At least one, since a run ends by waiting for a buffer."""
-        spans = _spans(ports, sizes)
+        spans = spans_of(ports, sizes)
         batches: list[_Batch] = []
-        while _extent(spans) > self._most_staged:
-            if not (taken := [span for span in spans if span.start + span.size <= self._most_staged]):
+        while extent(spans) > self._most_staged:
+            if not (first := [span for span in spans if span.start + span.size <= self._most_staged]):
                 raise OversizeError(f"one of the {what} takes {spans[0].size:,} bytes, more than a buffer holds.")
-            batches.append((self._stage(what, len(batches), _extent(taken)), taken))
-            spans = _spans([span.port for span in spans[len(taken) :]], sizes)
-        return [*batches, (self._stage(what, len(batches), _extent(spans)), spans)]
+            batches.append((self._stage(what, len(batches), extent(first)), first))
+            spans = spans_of([span.port for span in spans[len(first) :]], sizes)
+        return [*batches, (self._stage(what, len(batches), extent(spans)), spans)]
 
     def _stage(self, what: str, number: int, needed: int) -> Staging:
-        staging = self._staging.get((what, number))
+        staging = self._lane.staging.get((what, number))
         if staging is None or staging.size < needed:
             size = grown(needed, staging, self._most_staged)
-            staging = self._staging[what, number] = Staging(self._gpu.device, size, upload=what == "inputs")
-            if what == "inputs":
-                staging.request()
+            staging = self._lane.staging[what, number] = Staging(self.gpu, size, upload=what == "inputs")
         return staging
-
-
-def _extent(spans: list[_Span]) -> int:
-    end = spans[-1].start + spans[-1].size if spans else 0
-    return end + -end % 16 or 16
-
-
-def _spans(ports: Iterable[Port], sizes: Resolved) -> list[_Span]:
-    spans, start = [], 0
-    for port in ports:
-        shape = tuple(map(sizes.__getitem__, port.shape))
-        size = math.prod(shape) * np.dtype(port.stored).itemsize
-        spans.append(_Span(port, shape, start, size))
-        start += size + -size % 16
-    return spans

@@ -1,5 +1,6 @@
 """A tensor that stays on the GPU between runs."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -25,8 +26,13 @@ class Resident:
     stored: DType
 
     def numpy(self) -> Array:
-        if self.buffer is None:
+        if self.buffer is None or 0 in self.shape:
             return np.zeros(self.shape, self.dtype)
-        with self.gpu.session():
-            raw = self.gpu.device.queue.read_buffer(self.buffer)
-        return np.frombuffer(raw, self.stored, int(np.prod(self.shape))).reshape(self.shape).astype(self.dtype)
+        from anygpu.runtime.native import Commands, Copy, Staging
+
+        size = math.prod(self.shape) * self.stored.itemsize
+        with self.gpu.reporting():
+            staging = Staging(self.gpu, size + -size % 4, upload=False)
+            Commands(self.gpu, [Copy(self.buffer, 0, staging.buffer, 0, staging.size)]).submit()
+            staging.request()
+            return staging.wait()[:size].view(self.stored).reshape(self.shape).astype(self.dtype)

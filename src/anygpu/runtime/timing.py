@@ -42,7 +42,7 @@ def sample_whole(gpu: Gpu, commands: Group, seconds: float) -> list[float]:
 
 
 def _by_host(gpu: Gpu, group: Group) -> float:
-    commands = Commands(gpu.device, group)
+    commands = Commands(gpu, group)
     start = time.perf_counter()
     commands.submit()
     native.wait_idle(gpu.device)

@@ -9,6 +9,7 @@ import numpy as np
 
 from anygpu.dtypes import FLOAT32, Array, DType, format_of
 from anygpu.errors import InputError, quoted
+from anygpu.feeds import host_array
 
 Axes = int | Sequence[int] | None
 
@@ -16,7 +17,7 @@ Axes = int | Sequence[int] | None
 def as_array(name: str, value: Any) -> Array:
     """The numbers in `value`, perhaps in its own memory. GPUs have no float64, so that becomes float32."""
     try:
-        array = np.asarray(value)
+        array = host_array(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name}: a {type(value).__name__} is not an array of numbers: {error}") from error
     if array.dtype.kind not in "fiub":

@@ -1,18 +1,20 @@
 """Computes pending values, on engines that are kept by the structure of the expression."""
 
 import functools
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from anygpu.dtypes import FLOAT32, INT32, INT32_MAX, INT32_MIN, Array, DType
 from anygpu.engine import GpuEngine, NumpyEngine
+from anygpu.engine.gpu_engine import POOLED_BYTES, Play
 from anygpu.errors import InputError
 from anygpu.formats import Source
 from anygpu.runtime import NUMPY, Device, DeviceChoice, select
 from anygpu.tensors.expression import Data, Leaf, Value, ordered
 from anygpu.tensors.program import Program
+from anygpu.threads import new_lock
 from anygpu.tuning import Choices
 
 MOST_ENGINES = 64
@@ -22,7 +24,10 @@ MOST_PENDING = 128
 Engine = GpuEngine | NumpyEngine
 
 # Held while an expression is walked or run, since running it changes its values.
-lock = threading.RLock()
+lock = new_lock()
+# Both in the order of use.
+_engines: dict[tuple[Program, Device], Engine] = {}
+_held: dict[Any, int] = {}
 
 
 def chosen_device(choice: DeviceChoice) -> Device:
@@ -35,11 +40,14 @@ def new_engine(source: Source, device: Device, half: bool = False, tuned: bool =
     return NumpyEngine(source) if device == NUMPY else GpuEngine(source, device, half, Choices(device, stored=tuned))
 
 
-def run(engine: Engine, feeds: Mapping[str, Data], outputs: tuple[str, ...], resident: bool) -> dict[str, Data]:
-    """With `resident`, the results stay on the engine's device."""
-    if isinstance(engine, NumpyEngine):
-        return dict(engine.run({name: on_host(data) for name, data in feeds.items()}, outputs))
-    return dict(engine.run(feeds, outputs, resident=resident))
+def start(
+    engine: Engine, feeds: Mapping[str, Data], outputs: tuple[str, ...], resident: bool, play: Play | None = None
+) -> Callable[[], dict[str, Any]]:
+    """Gives a function that waits for the results. With `resident`, they stay on the engine's device."""
+    if isinstance(engine, GpuEngine):
+        return engine.start(feeds, outputs, resident, play)
+    results = engine.run({name: on_host(data) for name, data in feeds.items()}, outputs)
+    return lambda: results
 
 
 def upload(array: Array, device: Device) -> Data:
@@ -100,7 +108,9 @@ def evaluated(roots: Sequence[Value], device: Device) -> list[Data]:
                 leaves[value], feeds[name] = Leaf(name, value.dtype, len(value.shape)), data
         feeds |= {f"{dtype} numbers": np.array(pack, dtype) for dtype, pack in numbers.items()}
         program = Program.of(leaves, calls, roots)
-        return list(run(_engine(program, device), feeds, program.output_names, resident=True).values())
+        results = start(engine := _engine(program, device), feeds, program.output_names, resident=True)()
+        _limit_pool(engine)
+        return list(results.values())
 
 
 def _usable(value: Value, device: Device) -> Data:
@@ -116,9 +126,24 @@ def _shared_dtype(array: Array) -> DType | None:
     return INT32 if INT32_MIN <= array.item() <= INT32_MAX else None
 
 
-@functools.lru_cache(MOST_ENGINES)
 def _engine(program: Program, device: Device) -> Engine:
-    return new_engine(program, device)
+    engine = _engines.pop((program, device), None)
+    if engine is None or (isinstance(engine, GpuEngine) and engine.gpu.has_failed):
+        engine = new_engine(program, device)
+    _engines[program, device] = engine
+    if len(_engines) > MOST_ENGINES:
+        _held.pop(_engines.pop(next(iter(_engines))), None)
+    return engine
+
+
+def _limit_pool(latest: Engine) -> None:
+    """The engines share one allowance, besides the one that has just run."""
+    if isinstance(latest, GpuEngine):
+        _held.pop(latest, None)
+        while sum(_held.values()) > POOLED_BYTES:
+            (oldest := next(iter(_held))).release()
+            del _held[oldest]
+        _held[latest] = latest.held_bytes
 
 
 @functools.cache

@@ -7,9 +7,8 @@ import functools
 import hashlib
 import inspect
 import os
-import threading
 import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar, cast, overload
@@ -20,6 +19,8 @@ from anygpu import operations as graph
 from anygpu import profiling, stopwatch, tuning, web
 from anygpu.dtypes import Array
 from anygpu.engine import GpuEngine, Statistics
+from anygpu.engine.gpu_engine import Play
+from anygpu.engine.mapping import AHEAD, ASYNC_RUNS, mapped
 from anygpu.errors import DeviceError, InputError, quoted
 from anygpu.profiling import Report, Verdict
 from anygpu.runtime import Device, DeviceChoice
@@ -30,6 +31,7 @@ from anygpu.tensors.execution import Engine
 from anygpu.tensors.expression import Data, Leaf, Value, ordered, shared_device, value_of
 from anygpu.tensors.models import ModelFunction
 from anygpu.tensors.program import Program
+from anygpu.threads import Workers, new_lock
 from anygpu.tuning import Tuning
 
 _MOST_SIGNATURES = 256
@@ -59,10 +61,17 @@ class _Run:
     # The arguments that are inputs, by name.
     given: dict[str, Value]
 
-    def results(self) -> list[Any]:
+    def start(self, play: Play | None = None) -> Callable[[], list[Any]]:
+        """Gives a function that waits for the results."""
         outputs = self.recording.program.output_names
-        data = execution.run(self.engine, self.feeds, outputs, self.gives_tensors) if outputs else {}
-        return [Tensor(value_of(data[name], self.device)) if self.gives_tensors else data[name] for name in outputs]
+        finish = execution.start(self.engine, self.feeds, outputs, self.gives_tensors, play) if outputs else dict
+        device = self.device if self.gives_tensors else None
+
+        def results() -> list[Any]:
+            data = finish()
+            return [data[name] if device is None else Tensor(value_of(data[name], device)) for name in outputs]
+
+        return results
 
 
 class Function:
@@ -76,25 +85,37 @@ class Function:
         self._name = getattr(function, "__name__", "the function")
         self._recordings: dict[Hashable, _Recording] = {}
         self._engines: dict[Hashable, Engine] = {}
-        self._lock = threading.RLock()
+        self._lock = new_lock()
+        self._workers = Workers(ASYNC_RUNS)
         self._journal = stopwatch.Journal()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Gives arrays, or Tensors if any argument is one."""
-        with self._lock, stopwatch.Timeline(stopwatch.CHECKING) as timeline:
-            if (run := self._prepared(arguments, keywords)) is None:
-                return self._function(*arguments, **keywords)
-            results = run.results()
+        with stopwatch.Timeline(stopwatch.CHECKING) as timeline:
+            with self._lock:
+                if (run := self._prepared(arguments, keywords)) is None:
+                    return self._function(*arguments, **keywords)
+                finish = run.start()
+            results = finish()
             self._journal.add(timeline)
             return trees.unflatten(run.recording.results, iter(results))
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Run on a dict from parameter names to arguments, like a model. Gives one flat dict of results."""
-        with self._lock, stopwatch.Timeline(stopwatch.CHECKING) as timeline:
-            run = self._fed(feeds)
-            results = run.results()
+        with stopwatch.Timeline(stopwatch.CHECKING) as timeline:
+            results = self._start(feeds)()
             self._journal.add(timeline)
-            return dict(zip(run.recording.names, results))
+            return results
+
+    async def run_async(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """`run`, without holding up the event loop."""
+        return await self._workers.awaited(functools.partial(self.run, feeds))
+
+    def map(
+        self, items: Iterable[Mapping[str, Any]], *, ahead: int = AHEAD, return_errors: bool = False
+    ) -> Iterator[Any]:
+        """`run` on each dict in turn, with several runs under way, as `Model.map` does."""
+        return mapped(self._start, items, ahead, return_errors)
 
     def profile(self, feeds: Mapping[str, Any], runs: int | None = None) -> Report:
         """Account for the time of a call on these arguments, over `runs` calls or about a second."""
@@ -143,7 +164,7 @@ class Function:
                 recording.program,
                 [{name: execution.on_host(data) for name, data in run.feeds.items()} for run in runs],
                 {name: execution.on_host(execution.data_of(value)) for name, value in first.given.items()},
-                dict(zip(recording.names, map(np.asarray, first.results()))),
+                dict(zip(recording.names, map(np.asarray, first.start()()))),
                 dict(zip(recording.names, recording.program.output_names)),
                 _is_half(recording),
                 {name: names[number] for name, (number, as_angle) in recording.inputs.items() if as_angle},
@@ -180,6 +201,12 @@ class Function:
 
     def __repr__(self) -> str:
         return f"<anygpu.Function {self._name}>"
+
+    def _start(self, feeds: Mapping[str, Any], play: Play | None = None) -> Callable[[], dict[str, Any]]:
+        with self._lock:
+            run = self._fed(feeds)
+            names, finish = run.recording.names, run.start(play)
+        return lambda: dict(zip(names, finish()))
 
     def _fed(self, feeds: Mapping[str, Any]) -> _Run:
         if not isinstance(feeds, Mapping) or not all(isinstance(name, str) for name in feeds):

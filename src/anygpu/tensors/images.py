@@ -8,6 +8,7 @@ import numpy as np
 from anygpu import operations as graph
 from anygpu.dtypes import FLOAT32, INT32
 from anygpu.errors import InputError
+from anygpu.feeds import host_array
 from anygpu.tensors.arguments import listed, one_of, real, whole, wholes
 from anygpu.tensors.core import Operand, Tensor, apply, apply_many, as_tensor, holds_tensor
 
@@ -75,7 +76,7 @@ def rotate_with_offset(images: Operand, radians: Operand, fill: Operand = 0, cen
         return apply(name, _rotated_about, images, angle, fill, center)
     fractions = tuple(real(name, "center", part) for part in listed(center))
     if not holds_tensor(radians):
-        angle = as_tensor(name, graph.angle_terms(float(np.asarray(radians).item())))
+        angle = as_tensor(name, graph.angle_terms(float(host_array(radians).item())))
     elif angle._value.angle is not None:
         angle = Tensor(angle._value.angle)
     return apply(name, graph.rotate_with_offset, images, angle, fill, center=fractions)

@@ -9,6 +9,7 @@ import numpy as np
 from anygpu import operations as graph
 from anygpu.dtypes import BOOL, INT32, INT64
 from anygpu.errors import InputError
+from anygpu.feeds import is_torch_tensor
 from anygpu.tensors.arguments import is_sequence, whole
 from anygpu.tensors.core import Operand, Tensor, apply, as_tensor
 
@@ -64,7 +65,7 @@ def _part(part: Any) -> Any:
     if isinstance(part, slice):
         bounds = (part.start, part.stop, part.step)
         return slice(*(None if bound is None else whole("index", "a slice's bound", bound) for bound in bounds))
-    if isinstance(part, Tensor | np.ndarray | bool | np.bool_) or is_sequence(part):
+    if isinstance(part, Tensor | np.ndarray | bool | np.bool_) or is_sequence(part) or is_torch_tensor(part):
         return _index("index", part, masks=True)
     return whole("index", "an index", part)
 

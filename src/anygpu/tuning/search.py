@@ -80,7 +80,7 @@ def _recording_seconds(engine: GpuEngine) -> float:
     from anygpu.runtime.native import Commands
 
     assert engine.latest is not None
-    record = functools.partial(Commands, engine.gpu.device, engine.latest.player.replay.commands)
+    record = functools.partial(Commands, engine.gpu, engine.latest.player.replay.commands)
     with engine.gpu.session():
         return min(timeit.repeat(record, repeat=3, number=1))
 

@@ -1,0 +1,75 @@
+"""How a run's inputs and outputs lie in staging buffers."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anygpu.dtypes import Array
+from anygpu.errors import InputError
+from anygpu.plan import Plan, Port, resolve
+from anygpu.plan.sizes import Resolved
+
+
+class Span(NamedTuple):
+    """A port's data, and where it lies if it passes through a staging buffer."""
+
+    port: Port
+    shape: tuple[int, ...]
+    start: int
+    size: int
+
+    @property
+    def padded(self) -> int:
+        return self.size + -self.size % 4
+
+    def view(self, staged: Array) -> Array:
+        return staged[self.start : self.start + self.size].view(self.port.stored).reshape(self.shape)
+
+
+class _Status(Port):
+    """It goes in as zeros, and comes out with the failed index checks."""
+
+
+def status_ports(plan: Plan) -> list[Port]:
+    numbers = [number for number, buffer in enumerate(plan.buffers) if buffer.role == "status"]
+    return [_Status("", "int32", "int32", (len(plan.checks), 2), number) for number in numbers]
+
+
+def spans_of(ports: Iterable[Port], sizes: Resolved) -> list[Span]:
+    spans, start = [], 0
+    for port in ports:
+        shape = tuple(map(sizes.__getitem__, port.shape))
+        size = math.prod(shape) * np.dtype(port.stored).itemsize
+        spans.append(Span(port, shape, start, size))
+        start += size + -size % 16
+    return spans
+
+
+def extent(spans: Sequence[Span]) -> int:
+    end = spans[-1].start + spans[-1].size if spans else 0
+    return end + -end % 16 or 16
+
+
+def fill(staged: Array, spans: Iterable[Span], feeds: Mapping[str, Any]) -> None:
+    for span in spans:
+        np.copyto(span.view(staged), 0 if isinstance(span.port, _Status) else feeds[span.port.name], "unsafe")
+
+
+def taken(staged: Array, spans: Iterable[Span]) -> list[tuple[Port, Array]]:
+    return [(span.port, span.view(staged).astype(span.port.dtype)) for span in spans]
+
+
+def checked_outputs(plan: Plan, values: Iterable[tuple[Port, Any]], symbols: Mapping[str, int]) -> dict[str, Any]:
+    """The outputs in the plan's order, unless the status among them tells of a bad index."""
+    results = {}
+    for port, value in values:
+        if not isinstance(port, _Status):
+            results[port.name] = value
+            continue
+        for check, (failed, index) in zip(plan.checks, value):
+            if failed:
+                size = resolve(check.size, symbols)
+                raise InputError(f"{check.source} got index {index}, but its axis has {size} entries.")
+    return {port.name: results[port.name] for port in plan.outputs}

@@ -1,0 +1,82 @@
+"""Keeps a GPU fed with a series of runs: the caller's thread uploads and submits, and others wait and download."""
+
+import functools
+import time
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from typing import Any
+
+from anygpu.dtypes import Array
+from anygpu.runtime.bindings import Symbols
+from anygpu.runtime.player import STAGED_BYTES, Player
+from anygpu.runtime.resident import Resident
+from anygpu.runtime.stack import Load, Stack, layers_for
+from anygpu.threads import Workers
+
+_MOST_SUBMISSIONS = 4
+# A stack has shaders of its own, so it is made only after this many alike runs that came this close together.
+_RUNS_BEFORE_STACKING, _BRISK_SECONDS = 32, 0.005
+
+
+class Stream:
+    """`ahead` is the most runs that the caller will have started and not finished."""
+
+    def __init__(self, ahead: int) -> None:
+        self._ahead = ahead
+        self._finishers, self._builder = Workers(_MOST_SUBMISSIONS - 1), Workers(1)
+        self._submissions: deque[Future[Any]] = deque()
+        self._alike: tuple[Player, Symbols] | None = None
+        self._brisk_runs, self._last_start = 0, 0.0
+        self._stack: Future[Stack] | None = None
+        self._open: tuple[Stack, Load] | None = None
+
+    def start(self, player: Player, feeds: Mapping[str, Array | Resident], symbols: Symbols) -> Future[dict[str, Any]]:
+        """The feeds have been copied when this returns."""
+        last, self._last_start = self._last_start, time.perf_counter()
+        is_brisk = self._last_start - last < _BRISK_SECONDS
+        if (stack := self._stack_for(player, symbols, is_brisk)) is None:
+            self._make_room(player)
+            self._submissions.append(result := self._finishers.start(player.start(feeds, symbols, is_urgent=False)))
+            return result
+        if self._open is None:
+            self._make_room(player)
+            self._open = stack, stack.new_load()
+        result = stack.add(self._open[1], feeds)
+        if len(self._open[1].results) == stack.layers or not is_brisk:
+            self._submit()
+        return result
+
+    def finish(self, result: Future[dict[str, Any]]) -> dict[str, Any]:
+        if self._open is not None and result in self._open[1].results:
+            self._submit()
+        return result.result()
+
+    def _stack_for(self, player: Player, symbols: Symbols, is_brisk: bool) -> Stack | None:
+        if (player, symbols) != self._alike:
+            self._submit()
+            self._alike, self._brisk_runs, self._stack = (player, symbols), 0, None
+        self._brisk_runs += is_brisk
+        if self._stack is None and self._brisk_runs == _RUNS_BEFORE_STACKING:
+            layers = min(layers_for(player, symbols), self._ahead // 2)
+            self._stack = self._builder.start(functools.partial(Stack, player, symbols, layers)) if layers > 1 else None
+        # Runs go singly until it is ready, and for good if there is no memory for it.
+        is_ready = self._stack is not None and self._stack.done() and self._stack.exception() is None
+        return self._stack.result() if self._stack is not None and is_ready else None
+
+    def _submit(self) -> None:
+        if self._open is None:
+            return
+        (stack, load), self._open = self._open, None
+        try:
+            stack.submit(load)
+        except Exception as error:
+            for result in load.results:
+                result.set_exception(error)
+        else:
+            self._submissions.append(self._finishers.start(functools.partial(stack.finish, load)))
+
+    def _make_room(self, player: Player) -> None:
+        room = min(max(STAGED_BYTES // max(player.staging_bytes, 1), 2), _MOST_SUBMISSIONS)
+        while self._submissions and (len(self._submissions) >= room or self._submissions[0].done()):
+            wait([self._submissions.popleft()])
