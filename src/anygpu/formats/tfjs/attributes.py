@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from anygpu.dtypes import BOOL, FLOAT32, INT32, DType
-from anygpu.errors import UnsupportedError, quoted
+from anygpu.errors import ModelError, UnsupportedError, quoted
 
 # TensorFlow.js has one type for each kind of number.
 _DTYPES = {
@@ -48,7 +48,10 @@ def declared_shape(value: Mapping[str, Any]) -> DeclaredShape:
 
 
 def _text(value: str | list[int]) -> str:
-    return (base64.b64decode(value) if isinstance(value, str) else bytes(iter(value))).decode(errors="replace")
+    try:
+        return (base64.b64decode(value) if isinstance(value, str) else bytes(iter(value))).decode(errors="replace")
+    except ValueError:
+        raise ModelError(f"the attribute value {quoted(str(value)[:40])} is neither base64 nor bytes.") from None
 
 
 _DECODERS: dict[str, Callable[[Any], object]] = {

@@ -18,6 +18,7 @@ from anygpu.formats.tfjs.attributes import DataType, DeclaredShape, data_type, d
 from anygpu.formats.tfjs.builder import RUN_COUNT, Builder
 from anygpu.formats.tfjs.files import model_file, parse_model
 from anygpu.formats.tfjs.graph import Edge, Node, Nodes, edge_of, parse_nodes
+from anygpu.formats.tfjs.layout import first_fault
 from anygpu.formats.tfjs.program import Program
 from anygpu.formats.tfjs.weights import Weights
 from anygpu.operations import Tensor
@@ -75,7 +76,8 @@ def read_tfjs(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: 
     except KeyError as error:
         raise ModelError(f"{subject} is damaged: the field {quoted(error.args[0])} is missing.") from error
     except (AttributeError, IndexError, OverflowError, RecursionError, TypeError, ValueError) as error:
-        raise ModelError(f"{subject} is damaged: a field holds the wrong kind of value ({error}).") from error
+        fault = first_fault(document) or f"a field holds the wrong kind of value ({error})"
+        raise ModelError(f"{subject} is damaged: {fault}.") from error
 
 
 def _read(document: Mapping[str, Any], outputs: Sequence[str] | None, folder: Folder) -> TfjsSource:
