@@ -54,3 +54,29 @@ def test_a_file_that_is_replaced_later_still_serves(saved, device):
     path.with_name("other.bin").write_bytes(b"other")
     path.with_name("other.bin").replace(path.with_name("weights.bin"))
     np.testing.assert_allclose(model(x), y, atol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+def test_a_file_that_is_truncated_during_an_upload_or_a_fold_is_an_error(saved, monkeypatch, precision):
+    path, x, _ = saved
+    model, read = anygpu.load(path, device="webgpu", precision=precision), os.preadv
+
+    def read_half_and_truncate(descriptor, buffers, offset):
+        count = read(descriptor, [buffers[0][: len(buffers[0]) // 2]], offset)
+        os.truncate(path.with_name("weights.bin"), 100)
+        return count
+
+    monkeypatch.setattr(os, "preadv", read_half_and_truncate)
+    with pytest.raises(anygpu.ModelError, match="has changed since its model was loaded"):
+        model(x)
+
+
+def test_only_the_rows_of_a_slice_are_read(tmp_path, monkeypatch):
+    w = floats(4096, WIDTH)
+    steps = [node("Transpose", "w", "t"), node("Slice", "t starts ends", "y")]
+    proto = model_proto(steps, {}, ["y"], {"w": w, "starts": [5, 100], "ends": [900, 120]})
+    onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin")
+    counts, read = [], os.preadv
+    monkeypatch.setattr(os, "preadv", lambda *arguments: counts.append(read(*arguments)) or counts[-1])
+    np.testing.assert_array_equal(anygpu.load(tmp_path / "model.onnx", "numpy")(), w.T[5:900, 100:120])
+    assert counts == [20 * 4 * WIDTH]

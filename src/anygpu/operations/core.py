@@ -205,16 +205,25 @@ def _simplify_slice(x: Tensor, shape: Shape, attrs: dict[str, Any]) -> Tensor | 
     starts, steps = attrs["starts"], attrs["steps"]
     if same_shape(x.shape, shape) and min(steps, default=1) > 0:
         return x
-    if not x.is_constant or any(isinstance(size, Int) for size in (*shape, *starts)):
+    if not _is_in_file(x) or any(isinstance(size, Int) for size in (*shape, *starts)):
         return None
-    if x.op == "transpose" and x.inputs[0].op == "external":
+    if x.op == "slice":
+        starts = tuple(first + start * step for first, start, step in zip(x.attrs["starts"], starts, x.attrs["steps"]))
+        return rebuild(x, x.inputs, shape, starts=starts, steps=tuple(map(operator.mul, steps, x.attrs["steps"])))
+    if x.op == "transpose":
         shape_before, starts, steps = (tuple(v[i] for i in inverse(x.attrs["order"])) for v in (shape, starts, steps))
         return rebuild(x, [emit("slice", x.inputs, shape_before, x.dtype, starts=starts, steps=steps)], shape)
-    if x.op == "external" and steps[0] == 1 and shape[0] < x.shape[0]:
+    if steps[0] == 1 and shape[0] < x.shape[0]:
         start = x.attrs["start"] + starts[0] * expr.product(x.shape[1:]) * x.dtype.itemsize
         rows = rebuild(x, (), (shape[0], *x.shape[1:]), start=start)
         return emit("slice", [rows], shape, x.dtype, starts=(0, *starts[1:]), steps=steps)
     return None
+
+
+def _is_in_file(x: Tensor) -> bool:
+    while x.is_constant and x.op in ("slice", "transpose"):
+        x = x.inputs[0]
+    return x.op == "external"
 
 
 _VIEWS: dict[str, Callable[[Tensor, Shape, dict[str, Any]], Tensor | None]] = {

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from anygpu import limits, stopwatch
 from anygpu import plan as steps
-from anygpu import stopwatch
 from anygpu.dtypes import Array
 from anygpu.errors import DeviceError, OversizeError, UnsupportedError, quoted
 from anygpu.plan import Plan, Port, resolve
@@ -23,6 +23,7 @@ from anygpu.runtime.timing import has_timestamps, time_groups
 from anygpu.stopwatch import mark
 
 _READ_BYTES = 256
+_GIVEN = ("weight", "input")
 # Each move to a larger buffer means new bind groups.
 _LEAST_ROOM = 1 << 20
 # Bounds on the staging buffers that a plan keeps for runs that overlap.
@@ -96,6 +97,9 @@ class _Run:
     inputs: list[_Batch] = field(default_factory=list)
     outputs: list[_Batch] = field(default_factory=list)
     observed: list[Array] = field(default_factory=list)
+    # The trips of all its loops, and the bytes by which their limit grows.
+    trips: int = 0
+    given: int = 0
 
     def add(self, step: steps.Dispatch | steps.Copy, command: Call | Copy) -> None:
         self.commands.append(command)
@@ -252,6 +256,10 @@ class Player:
                     self._play(step.then if holds else step.otherwise, run)
                 case steps.Loop():
                     while self._read(step.condition, 1, step.source, run)[0]:
+                        run.trips += 1
+                        if run.trips > limits.TRIPS:
+                            run.given = run.given or sum(self.plan.bytes(role, run.symbols) for role in _GIVEN)
+                            limits.require_trips(run.trips, run.given, step.source)
                         self._play(step.body, run)
 
     def _read(self, number: int, words: int, source: str, run: _Run) -> Array:
