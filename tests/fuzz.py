@@ -27,7 +27,8 @@ def fuzz(all_seeds, format, numbers, options):
         slowest, peak = max(slowest or trial, trial, key=lambda t: t.seconds), max(peak, trial.peak)
         if trial.kind == NET:
             nets.setdefault(trial.detail.partition(": ")[0], []).append(trial)
-        if trial.kind in FAILURES or len(numbers) == 1:
+        # On a busy machine, `--seconds` is raised, and processor time shows what would be slow on any.
+        if trial.kind in FAILURES or len(numbers) == 1 or trial.processor_seconds > SECONDS / 2:
             print(f"{trial.kind}: {_described(trial)}", flush=True)
             print(f"  python tests/fuzz.py {format} --first {trial.key} --count 1 --device {options.device}")
             if options.save:
@@ -43,7 +44,7 @@ def fuzz(all_seeds, format, numbers, options):
 
 def _described(trial):
     text = f"{trial.sample.format} {trial.key} ({trial.sample.name}), {trial.seconds:.1f} s, {trial.peak / 1e6:.0f} MB"
-    return ascii(f"{text} {trial.detail}")[1:-1]
+    return ascii(f"{text}, {trial.processor_seconds:.1f} s of processor. {trial.detail}")[1:-1]
 
 
 def main():

@@ -191,7 +191,7 @@ def test_a_loop_may_walk_through_a_long_input(device, monkeypatch):
     assert total == 200
 
 
-@pytest.mark.parametrize(("count", "name"), [(20_001, "TRIPS"), (10**9, "MOST_TRIPS")])
+@pytest.mark.parametrize(("count", "name"), [(10_001, "TRIPS"), (10**9, "MOST_TRIPS")])
 def test_a_stored_trip_count_is_refused_at_loading(count, name):
     with past(name):
         anygpu.load(looping(COUNTING, count), "numpy")

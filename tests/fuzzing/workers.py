@@ -28,6 +28,7 @@ class Trial(NamedTuple):
     detail: str
     seconds: float
     peak: int
+    processor_seconds: float
 
 
 def trials(samples, device, jobs, seconds=SECONDS, most_bytes=BYTES):
@@ -76,16 +77,17 @@ class _Worker:
                 self.give(self.task)
             return None
         kind, detail, seconds, peak = None, "", time.monotonic() - self._start, self._resident()
+        processor_seconds = 0.0
         if self.pipe.poll():
             try:
-                kind, detail, seconds, peak = self.pipe.recv()
+                kind, detail, seconds, peak, processor_seconds = self.pipe.recv()
             except (EOFError, ConnectionError):
                 self._process.join()
                 kind, detail = CRASH, f"the process ended with status {self._process.exitcode}"
         kind = TOO_LARGE if peak > self._most_bytes else TOO_SLOW if seconds > self._seconds else kind
         if kind is None:
             return None
-        trial, self.task = Trial(*self.task, kind, detail, seconds, peak), None
+        trial, self.task = Trial(*self.task, kind, detail, seconds, peak, processor_seconds), None
         self._done += 1
         if kind in (CRASH, TOO_LARGE, TOO_SLOW) or self._done == _FILES_A_WORKER:
             self.stop()
@@ -115,9 +117,9 @@ def _serve(pipe, folder, device):
         (anygpu.tensor([0.0], device=device) + 1).numpy()
     pipe.send("ready")
     while True:
-        sample, start = pipe.recv(), time.monotonic()
+        sample, start, used = pipe.recv(), time.monotonic(), time.process_time()
         kind, detail = outcome_of(sample, folder, device)
-        pipe.send((kind, detail, time.monotonic() - start, _peak()))
+        pipe.send((kind, detail, time.monotonic() - start, _peak(), time.process_time() - used))
 
 
 def _peak():

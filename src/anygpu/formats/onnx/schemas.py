@@ -55,7 +55,8 @@ def find_schema(op_type: str, opset: int, domain: str = "") -> Schema | None:
 
 def specification(op_type: str, opset: int, domain: str = "") -> defs.OpSchema | None:
     """ONNX Runtime's optimiser writes operators, such as LayerNormalization, into opsets older than their first."""
-    for version in range(opset, max(opset, defs.onnx_opset_version()) + 1):
+    newest = defs.onnx_opset_version()
+    for version in range(min(max(opset, 1), newest), newest + 1):
         if defs.has(op_type, version, domain):
             return defs.get_schema(op_type, version, domain)
     return None

@@ -150,7 +150,6 @@ def _graph(graph: Any, buffers: Sequence[Array | None], codes: Sequence[tuple[st
 def _declaration(tensor: Any, name: str, buffers: Sequence[Array | None]) -> Declaration:
     shape = tuple(_vector(tensor, "Shape").tolist())
     signature = tuple(_vector(tensor, "ShapeSignature").tolist()) or shape
-    limits.require_axes(max(shape, signature, key=len), f"tensor {quoted(name)}")
     data = buffers[_position(tensor.Buffer(), len(buffers), "buffer")] if tensor.Buffer() else None
     if min(shape, default=0) < 0 and (data is not None or tensor.IsVariable()):
         raise ModelError(f"tensor {quoted(name)} has a negative size in its shape {shape}.")

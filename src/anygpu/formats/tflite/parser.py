@@ -65,8 +65,9 @@ class Parser:
         variable_tensors: dict[Declaration, str] = {}
         for index in sorted(needed - set(graph.inputs)):
             tensor = graph.tensors[index]
-            if min(tensor.shape, default=0) < 0:
+            if min(tensor.shape, default=0) < 0 and (0 in tensor.shape or tensor.sparsity is not None):
                 raise ModelError(f"tensor {quoted(tensor.name)} has a negative size in its shape {tensor.shape}.")
+            limits.require_axes(tensor.shape, f"tensor {quoted(tensor.name)}")
             if tensor.is_variable or tensor.sparsity is not None:
                 limits.require_foldable(tensor.shape, self._file.size, f"tensor {quoted(tensor.name)}")
             if tensor.type not in HELD_AS:

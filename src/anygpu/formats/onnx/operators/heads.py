@@ -64,7 +64,7 @@ def score_stages(
 
 
 def _scale(query: Tensor, scale: float | None) -> float:
-    return 1 / math.sqrt(int(query.shape[3])) if scale is None else scale
+    return 1 / math.sqrt(int(query.shape[3]) or 1) if scale is None else scale
 
 
 def _fitted(masks: Sequence[Tensor], query: Tensor, key: Tensor) -> list[Tensor]:

@@ -11,6 +11,7 @@ from anygpu.expr import example
 from anygpu.formats.onnx.operators.operands import one_size, scalar, widened
 from anygpu.formats.onnx.registry import operator
 from anygpu.operations import Tensor, masks
+from anygpu.operations.budget import require_size
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 
@@ -62,6 +63,7 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -
     count = one_size(depth, "depth")
     if count < 1 or values.shape != (2,):
         raise InputError(f"needs a positive depth and two values, but got {count} and shape {values.shape}.")
+    require_size((*indices.shape, count), "the result")
     indices = ops.cast(indices, INT64)
     return ops.where(ops.one_hot(ops.where(indices < 0, indices + count, indices), count, axis), values[1], values[0])
 

@@ -54,8 +54,10 @@ def sparse_to_dense(
 @operator("DYNAMIC_UPDATE_SLICE", raw=True)
 def dynamic_update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
     """A start is moved as far as it takes for the update to fit."""
+    if update.ndim != x.ndim:
+        raise InputError(f"an update of shape {update.shape} has not the rank of shape {x.shape}.")
     inside = ops.constant(True)
-    for axis, (size, count) in enumerate(zip(x.shape, update.shape, strict=True)):
+    for axis, (size, count) in enumerate(zip(x.shape, update.shape)):
         if count > size:
             raise InputError(f"an update of shape {update.shape} does not fit in shape {x.shape}.")
         if count == 0:

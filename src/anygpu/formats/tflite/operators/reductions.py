@@ -59,7 +59,7 @@ def arg_min(x: Tensor, axis: Tensor) -> Tensor:
 
 @operator("TOPK_V2")
 def topk(x: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
-    (count,) = ops.sizes_of(k)
+    (count,) = ops.sizes_of(ops.reshape(k, ()))
     return ops.topk(x, count)
 
 
