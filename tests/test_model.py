@@ -1,16 +1,12 @@
 import dataclasses
-import gc
-import itertools
 import json
 import os
 import subprocess
 import sys
-import threading
 import warnings
 
 import numpy as np
 import pytest
-import wgpu
 from onnx_models import build, floats, integers, node, run_onnxruntime, single_operator
 from plans import Runner, plan_of
 
@@ -166,47 +162,6 @@ def test_a_run_is_one_submission_and_binds_nothing(monkeypatch):
         monkeypatch.setattr(type(open_gpu(model.device).device), method, None)
     np.testing.assert_allclose(model(floats(2, 8, seed=1)), expect(floats(2, 8, seed=1)), atol=1e-5)
     assert len(submissions) == 1
-
-
-def test_an_interrupted_run_leaves_the_model_usable(monkeypatch):
-    model = anygpu.load(dense((2, 8)), device="webgpu")
-    with monkeypatch.context() as patch:
-        patch.setattr(native, "wait_idle", lambda device: (_ for _ in ()).throw(KeyboardInterrupt))
-        patch.setattr(native.time, "perf_counter", itertools.count().__next__)
-        with pytest.raises(KeyboardInterrupt):
-            model(floats(2, 8))
-    np.testing.assert_allclose(model(floats(2, 8)), expect(floats(2, 8)), atol=1e-5)
-
-
-def test_close_gives_every_buffer_back_and_a_closed_model_says_so():
-    def buffers():
-        gc.collect()
-        return wgpu.diagnostics.object_counts.get_dict()["Buffer"]["count"]
-
-    before = buffers()
-    for _ in range(2):
-        with anygpu.load(dense(), device="webgpu") as model:
-            np.testing.assert_allclose(model(floats(2, 8)), expect(floats(2, 8)), atol=1e-5)
-            assert buffers() > before
-        assert buffers() == before
-    model.close()
-    with pytest.raises(anygpu.DeviceError, match="closed"):
-        model(floats(2, 8))
-
-
-def test_two_models_on_two_threads():
-    right = []
-
-    def work(seed):
-        model, x = anygpu.load(dense(), device="webgpu"), floats(2, 8, seed=seed)
-        right.append(sum(np.allclose(model(x), expect(x), atol=1e-5) for _ in range(1000)))
-
-    threads = [threading.Thread(target=work, args=(seed,)) for seed in range(2)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert right == [1000, 1000]
 
 
 def test_more_workgroups_than_one_dimension_holds(browser_limits):

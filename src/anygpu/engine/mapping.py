@@ -3,11 +3,11 @@
 import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from anygpu.engine.gpu_engine import Feeds, Play
 from anygpu.errors import DeviceError, Error, InputError
+from anygpu.threads import Outcome
 
 if TYPE_CHECKING:
     from anygpu.runtime.player import Finish, Player
@@ -32,9 +32,9 @@ def mapped(start: Start, items: Iterable[Any], ahead: int, return_errors: bool) 
 class _Mapper:
     def __init__(self, start: Start, ahead: int, return_errors: bool) -> None:
         self._start, self._ahead, self._return_errors = start, ahead, return_errors
-        self._played: Future[Any] | None = None
+        self._played: Outcome[Any] | None = None
         # How to finish each run, and what it waits for, if anything.
-        self._pending: deque[tuple[Finish, Future[Any] | None]] = deque()
+        self._pending: deque[tuple[Finish, Outcome[Any] | None]] = deque()
 
     def results(self, items: Iterator[Any]) -> Iterator[Any]:
         pending = self._pending
@@ -56,7 +56,7 @@ class _Mapper:
                     raise
                 finish = functools.partial(_raise, error)
             pending.append((finish, self._played))
-            while pending and (len(pending) >= self._ahead or (run := pending[0][1]) is None or run.done()):
+            while pending and (len(pending) >= self._ahead or (run := pending[0][1]) is None or run.is_done):
                 yield self._next()
         yield from self._rest()
 

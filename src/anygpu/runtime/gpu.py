@@ -3,9 +3,7 @@
 import contextlib
 import functools
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 import wgpu
@@ -16,7 +14,7 @@ from anygpu.plan import Layout
 from anygpu.runtime import native
 from anygpu.runtime.devices import Device, adapters
 from anygpu.target import Target
-from anygpu.threads import Workers, after_fork, new_lock
+from anygpu.threads import Outcome, Workers, after_fork, new_lock
 
 _MOST_PIPELINES = 1024
 # Weights are uploaded through memory that wgpu holds until a submission, so one is made this often.
@@ -44,9 +42,8 @@ class Gpu:
         # An OpenGL context serves one thread at a time, and wgpu aborts if another has to wait long for it.
         self._is_single = description.backend.startswith("OpenGL")
         self.turn: contextlib.AbstractContextManager[Any] = self.lock if self._is_single else contextlib.nullcontext()
-        self._unreleased: deque[tuple[Any, Any]] = deque()
         self._is_lost = False
-        self._pipelines: dict[str, Future[Any]] = {}
+        self._pipelines: dict[str, Outcome[Any]] = {}
         self._layouts: dict[Layout, tuple[Any, Any]] = {}
         self._layout_lock = new_lock()
         self._pending_bytes = 0
@@ -64,7 +61,7 @@ class Gpu:
 
     @property
     def has_failed(self) -> bool:
-        return self._is_lost or (self.opening.done() and self.opening.exception() is not None)
+        return self._is_lost or self.opening.error is not None
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:
@@ -81,30 +78,15 @@ class Gpu:
                 raise OutOfMemoryError(f"{self.description} is out of memory.") from None
             raise DeviceError(f"{self.description} failed: {cause}") from error
 
-    @contextlib.contextmanager
-    def session(self) -> Iterator[None]:
-        with self.reporting(), self.lock:
-            yield
-
     def release(self, function: Callable[[Any], None], handle: Any) -> None:
-        """Called by the collector, on any thread. Where that would have to wait, the next release does the work."""
-        if _has_forked:
-            return
-        if not self._is_single:
-            function(handle)
-            return
-        self._unreleased.append((function, handle))
-        if self.lock.acquire(blocking=False):
-            try:
-                while self._unreleased:
-                    function, handle = self._unreleased.popleft()
-                    function(handle)
-            finally:
-                self.lock.release()
+        """Called by the collector, on any thread."""
+        if not _has_forked:
+            with self.turn:
+                function(handle)
 
-    def begin_compiling(self, code: str, layout: Layout) -> "Future[Any]":
+    def begin_compiling(self, code: str, layout: Layout) -> Outcome[Any]:
         """Pipelines are shared by their code."""
-        with self.session():
+        with self.reporting(), self.lock:
             if (job := self._pipelines.pop(code, None)) is None:
                 job = self._workers.start(functools.partial(self._compile, code, layout))
                 self.shaders_compiled += 1
@@ -118,7 +100,8 @@ class Gpu:
         codes = [text.partition("\n\n")[2] for text, _ in shaders]
         jobs = [self.begin_compiling(code, layout) for code, (_, layout) in zip(codes, shaders)]
         for code, job in zip(codes, jobs):
-            if job.exception() is not None:
+            job.wait()
+            if job.error is not None:
                 # It may have lacked only memory.
                 with self.lock:
                     self._pipelines.pop(code, None)
@@ -127,19 +110,19 @@ class Gpu:
 
     def bind(self, layout: Layout, resources: Sequence[dict[str, Any]]) -> Any:
         entries = [{"binding": number, "resource": resource} for number, resource in enumerate(resources)]
-        with self.session():
+        with self.reporting(), self.lock:
             return self._owned(self.device.create_bind_group(layout=self._layout(layout)[0], entries=entries))
 
     def allocate(self, size: int, usage: str = "STORAGE") -> Any:
         return self.new_buffer(size, f"{usage}|COPY_SRC|COPY_DST")
 
     def new_buffer(self, size: int, usage: str) -> Any:
-        with self.session():
+        with self.reporting(), self.lock:
             return self._owned(self.device.create_buffer(size=size, usage=usage))
 
     def write(self, buffer: Any, offset: int, data: Array | bytes) -> None:
         """It takes effect after what has been submitted, and before what is submitted next."""
-        with self.session():
+        with self.reporting(), self.lock:
             self.device.queue.write_buffer(buffer, offset, data)
 
     def upload(self, data: Array, size: int) -> Any:
@@ -155,7 +138,7 @@ class Gpu:
 
     def flush(self) -> None:
         """Finish what is pending, and let go of the buffers that nothing refers to."""
-        with self.session():
+        with self.reporting(), self.lock:
             self._pending_bytes = 0
             native.Commands(self, []).submit()
             native.wait_idle(self.device)

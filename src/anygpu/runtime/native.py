@@ -177,6 +177,7 @@ class Staging:
         return np.frombuffer(ffi.buffer(address, self.size), np.uint8)
 
     def release(self) -> None:
+        self.status = lib.WGPUMapAsyncStatus_Aborted
         with self._gpu.turn:
             libf.wgpuBufferUnmap(self.buffer._internal)
 

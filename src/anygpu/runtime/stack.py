@@ -7,7 +7,6 @@ and the grid's third dimension tells them apart. The runs share nothing but weig
 import dataclasses
 import functools
 from collections.abc import Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +17,7 @@ from anygpu.runtime.native import Call, Commands, Copy, Staging
 from anygpu.runtime.player import Player
 from anygpu.runtime.spans import Span, checked_outputs, extent, fill, spans_of, status_ports, taken
 from anygpu.shader.layers import layered
-from anygpu.threads import settle
+from anygpu.threads import Outcome
 
 MOST_LAYERS = 4
 # Runs that are larger together keep a GPU busy by themselves.
@@ -39,7 +38,7 @@ class Load:
 
     inputs: Staging
     outputs: Staging
-    results: list[Future[dict[str, Any]]] = field(default_factory=list)
+    results: list[Outcome[dict[str, Any]]] = field(default_factory=list)
     ahead: Commands | None = None
 
 
@@ -64,10 +63,10 @@ class Stack:
         with self._gpu.reporting():
             return Load(Staging(self._gpu, inputs, upload=True), Staging(self._gpu, outputs, upload=False))
 
-    def add(self, load: Load, feeds: Mapping[str, Any]) -> Future[dict[str, Any]]:
+    def add(self, load: Load, feeds: Mapping[str, Any]) -> Outcome[dict[str, Any]]:
         with self._gpu.reporting():
             fill(_layer(load.inputs.wait(), self._inputs, len(load.results)), self._inputs, feeds)
-        load.results.append(Future())
+        load.results.append(Outcome())
         return load.results[-1]
 
     def submit(self, load: Load) -> None:
@@ -89,11 +88,11 @@ class Stack:
                 load.outputs.release()
         except BaseException as error:
             for result in results:
-                result.set_exception(error)
+                result.fail(error)
             return
         self._free.append(load)
         for result, own in zip(results, values):
-            settle(result, functools.partial(checked_outputs, self._plan, own, self._symbols))
+            result.settle(functools.partial(checked_outputs, self._plan, own, self._symbols))
 
     def _recorded(self, load: Load, layers: int) -> Commands:
         def places(spans: list[Span]) -> list[tuple[int, Any, int, int]]:

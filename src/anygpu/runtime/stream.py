@@ -4,7 +4,6 @@ import functools
 import time
 from collections import deque
 from collections.abc import Mapping
-from concurrent.futures import Future, wait
 from typing import Any
 
 from anygpu.dtypes import Array
@@ -12,7 +11,7 @@ from anygpu.runtime.bindings import Symbols
 from anygpu.runtime.player import STAGED_BYTES, Player
 from anygpu.runtime.resident import Resident
 from anygpu.runtime.stack import Load, Stack, layers_for
-from anygpu.threads import Workers
+from anygpu.threads import Outcome, Workers
 
 _MOST_SUBMISSIONS = 4
 # A stack has shaders of its own, so it is made only after this many alike runs that came this close together.
@@ -25,13 +24,13 @@ class Stream:
     def __init__(self, ahead: int) -> None:
         self._ahead = ahead
         self._finishers, self._builder = Workers(_MOST_SUBMISSIONS - 1), Workers(1)
-        self._submissions: deque[Future[Any]] = deque()
+        self._submissions: deque[Outcome[Any]] = deque()
         self._alike: tuple[Player, Symbols] | None = None
         self._brisk_runs, self._last_start = 0, 0.0
-        self._stack: Future[Stack] | None = None
+        self._stack: Outcome[Stack] | None = None
         self._open: tuple[Stack, Load] | None = None
 
-    def start(self, player: Player, feeds: Mapping[str, Array | Resident], symbols: Symbols) -> Future[dict[str, Any]]:
+    def start(self, player: Player, feeds: Mapping[str, Array | Resident], symbols: Symbols) -> Outcome[dict[str, Any]]:
         """The feeds have been copied when this returns."""
         last, self._last_start = self._last_start, time.perf_counter()
         is_brisk = self._last_start - last < _BRISK_SECONDS
@@ -47,7 +46,7 @@ class Stream:
             self._submit()
         return result
 
-    def finish(self, result: Future[dict[str, Any]]) -> dict[str, Any]:
+    def finish(self, result: Outcome[dict[str, Any]]) -> dict[str, Any]:
         if self._open is not None and result in self._open[1].results:
             self._submit()
         return result.result()
@@ -61,7 +60,7 @@ class Stream:
             layers = min(layers_for(player, symbols), self._ahead // 2)
             self._stack = self._builder.start(functools.partial(Stack, player, symbols, layers)) if layers > 1 else None
         # Runs go singly until it is ready, and for good if there is no memory for it.
-        is_ready = self._stack is not None and self._stack.done() and self._stack.exception() is None
+        is_ready = self._stack is not None and self._stack.is_done and self._stack.error is None
         return self._stack.result() if self._stack is not None and is_ready else None
 
     def _submit(self) -> None:
@@ -72,11 +71,11 @@ class Stream:
             stack.submit(load)
         except Exception as error:
             for result in load.results:
-                result.set_exception(error)
+                result.fail(error)
         else:
             self._submissions.append(self._finishers.start(functools.partial(stack.finish, load)))
 
     def _make_room(self, player: Player) -> None:
         room = min(max(STAGED_BYTES // max(player.staging_bytes, 1), 2), _MOST_SUBMISSIONS)
-        while self._submissions and (len(self._submissions) >= room or self._submissions[0].done()):
-            wait([self._submissions.popleft()])
+        while self._submissions and (len(self._submissions) >= room or self._submissions[0].is_done):
+            self._submissions.popleft().wait()

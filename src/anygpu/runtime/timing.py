@@ -26,7 +26,7 @@ def has_timestamps(gpu: Gpu) -> bool:
 
 def time_groups(gpu: Gpu, groups: Sequence[Group]) -> list[float]:
     """Run the groups in order, and give the seconds that each one's dispatches took."""
-    with gpu.session():
+    with gpu.reporting(), gpu.lock:
         return _by_timestamps(gpu, groups) if has_timestamps(gpu) else [_by_host(gpu, group) for group in groups]
 
 

@@ -81,7 +81,7 @@ def _recording_seconds(engine: GpuEngine) -> float:
 
     assert engine.latest is not None
     record = functools.partial(Commands, engine.gpu, engine.latest.player.replay.commands)
-    with engine.gpu.session():
+    with engine.gpu.reporting():
         return min(timeit.repeat(record, repeat=3, number=1))
 
 
