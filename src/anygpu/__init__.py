@@ -16,6 +16,7 @@ from anygpu.session import InferenceSession
 from anygpu.tensors import Function, Tensor, jit, tensor
 from anygpu.tuning import Tuning
 from anygpu.version import __version__
+from anygpu.workers import Predictor
 
 __all__ = [
     "AnygpuWarning",
@@ -28,6 +29,7 @@ __all__ = [
     "InputError",
     "Model",
     "ModelError",
+    "Predictor",
     "Report",
     "Statistics",
     "Tensor",

@@ -58,9 +58,36 @@ def require_range(name: str, array: Array, dtype: DType, reason: str = "") -> No
                 raise InputError(f"input {quoted(name)} holds {value}, which does not fit in {dtype}{reason}.")
 
 
+def is_torch_tensor(value: Any) -> bool:
+    """Told by its interface, so that PyTorch is never imported."""
+    return hasattr(value, "requires_grad") and hasattr(value, "detach")
+
+
+def host_array(value: Any, wanted: DType | None = None) -> Array:
+    """`np.asarray`, which also takes PyTorch's tensors on any device, with gradients, or of floats that NumPy lacks.
+
+    Those floats are widened to float32, unless they are of the `wanted` dtype.
+    """
+    if type(value) is np.ndarray:
+        return value
+    if is_torch_tensor(value):
+        tensor = value.detach().cpu()
+        name = str(tensor.dtype).rpartition(".")[2]
+        if not name.startswith(("bfloat", "float8")):
+            return np.asarray(tensor.numpy(force=True))
+        widened = np.asarray(tensor.float().numpy(force=True))
+        return widened.astype(wanted) if wanted is not None and wanted.name == name else widened
+    try:
+        return np.asarray(value)
+    except (TypeError, RuntimeError):
+        if not isinstance(value, list | tuple):
+            raise
+        return np.asarray([host_array(item, wanted) for item in value])
+
+
 def converted(info: TensorInfo, value: Any) -> Array:
     try:
-        array = np.asarray(value)
+        array = host_array(value, info.dtype)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"input {quoted(info.name)} is not an array of numbers: {error}") from error
     dtype = array.dtype.newbyteorder("=") if info.dtype is None else info.dtype
@@ -112,7 +139,7 @@ def _contents(info: TensorInfo, value: Any, convert: Callable[[TensorInfo, Any],
         return {info.name: convert(info, value)}
     if not isinstance(value, list | tuple):
         raise InputError(f"input {quoted(info.name)} is a sequence: pass a list of arrays, not {type(value).__name__}.")
-    dtype = info.dtype if info.dtype is not None else np.asarray(value[0]).dtype if value else FLOAT32
+    dtype = info.dtype if info.dtype is not None else host_array(value[0]).dtype if value else FLOAT32
     # Exporters declare the shape of one item where the others differ, and ONNX Runtime lets that pass.
     items = {
         item_name(info.name, place): convert(TensorInfo(f"{info.name}[{place}]", dtype, None), item)

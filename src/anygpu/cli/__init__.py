@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from anygpu.cli import bench, devices, export, inspect, profile, run, serve, tune, verify
+from anygpu.cli import batch, bench, devices, export, inspect, profile, run, serve, tune, verify
 from anygpu.cli.console import complain
 from anygpu.errors import Error
 from anygpu.version import __version__
@@ -25,6 +25,7 @@ for command in (
     serve.serve,
 ):
     app.command()(command)
+app.command(cls=batch.BatchCommand)(batch.batch)
 
 
 def _show_version(wanted: bool) -> None:

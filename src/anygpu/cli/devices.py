@@ -1,9 +1,16 @@
 """`anygpu devices`."""
 
+import dataclasses
+from typing import Annotated
+
+import typer
+
 import anygpu
 from anygpu.cli import console
 from anygpu.cli.options import JsonOption
+from anygpu.errors import DeviceError
 from anygpu.runtime import Device, driver_advice
+from anygpu.workers import cards, nvidia, vulkan
 
 # The features that change which kernels or timings anygpu can offer.
 _NOTABLE_FEATURES = {
@@ -14,9 +21,15 @@ _NOTABLE_FEATURES = {
 }
 
 
-def devices(as_json: JsonOption = False) -> None:
+def devices(
+    as_json: JsonOption = False,
+    ray: Annotated[bool, typer.Option("--ray", help="Show which adapter each GPU id of Ray leads to.")] = False,
+) -> None:
     """List the WebGPU adapters, best first."""
     found = anygpu.devices()
+    if ray:
+        _show_ray_ids(as_json)
+        return
     if as_json:
         console.print_json([_record(device) for device in found])
         return
@@ -28,6 +41,29 @@ def devices(as_json: JsonOption = False) -> None:
         console.say("No GPU was found, so models run on the CPU, " + ("in software." if found else "in NumPy."))
         for line in driver_advice().splitlines():
             console.say(line)
+
+
+def _show_ray_ids(as_json: bool) -> None:
+    """This needs no Ray."""
+    listed = vulkan.vulkan_cards()
+    count = max(1, len({card.uuid for card in listed if card.kind == "discrete"}))
+    ids = [_ray_id(str(number)) for number in range(count)]
+    if as_json:
+        console.print_json({"vulkan": [dataclasses.asdict(card) for card in listed], "ids": ids})
+        return
+    rows = [[card.name, card.kind, card.uuid, card.pci or "-"] for card in listed]
+    console.print_table(["Vulkan's card", "Kind", "UUID", "PCI address"], rows)
+    console.say()
+    header = ["Ray's id", "CUDA's UUID", "NVML's UUID", "Adapter", "Error"]
+    console.print_table(header, [["-" if cell is None else cell for cell in entry.values()] for entry in ids])
+
+
+def _ray_id(gpu_id: str) -> dict[str, object]:
+    seen = {"id": gpu_id, "cuda_uuid": nvidia.cuda_uuid(gpu_id), "nvml_uuid": nvidia.nvml_uuid(gpu_id)}
+    try:
+        return {**seen, "adapter": cards.assigned_device(gpu_id).index, "error": None}
+    except DeviceError as error:
+        return {**seen, "adapter": None, "error": str(error)}
 
 
 def _row(device: Device) -> list[object]:

@@ -6,22 +6,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from anygpu.cli.console import say
-from anygpu.cli.pictures import PictureOptions, fit_picture
+from anygpu.cli.picture_files import Picture, decode_picture
+from anygpu.cli.pictures import PictureOptions, fit_picture, require_no_options
+from anygpu.display import bytes_text
 from anygpu.dtypes import Array
 from anygpu.errors import InputError, quoted
 from anygpu.formats.source import TensorInfo
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
 _NPY_MAGIC, _ZIP_MAGIC = b"\x93NUMPY", b"PK"
 # What `numpy.savez` calls arrays that it is given without names.
 _UNNAMED_ARRAY = re.compile(r"arr_\d+")
+# An archive that is past both is taken for a decompression bomb.
+_HARMLESS_BYTES, _MOST_COMPRESSION = 1 << 29, 100
 
 
 @dataclass
@@ -48,13 +48,32 @@ class Feeds:
 class _Given:
     name: str | None
     file: str
-    content: "Array | Image"
+    content: Array | Picture
 
 
 def read_feeds(arguments: Sequence[str], inputs: Sequence[TensorInfo], options: PictureOptions) -> Feeds:
     """Names that are not among `inputs` are passed on, for the model to judge."""
+    names = [info.name for info in inputs]
+    given = []
+    for argument in arguments:
+        name, file = _split(argument, names)
+        with reading(file):
+            # Read whole, so that a pipe works too.
+            data = Path(file).expanduser().read_bytes()
+        given += _entries(name, file, data, names)
+    feeds = _assigned(given, inputs, options)
+    if not feeds.notes:
+        require_no_options(options)
+    return feeds
+
+
+def decode_feeds(file: str, data: bytes, inputs: Sequence[TensorInfo], options: PictureOptions) -> dict[str, Array]:
+    """The feeds in the bytes of one file."""
+    return _assigned(_entries(None, file, data, [info.name for info in inputs]), inputs, options).arrays
+
+
+def _assigned(given: Sequence[_Given], inputs: Sequence[TensorInfo], options: PictureOptions) -> Feeds:
     by_name = {info.name: info for info in inputs}
-    given = [entry for argument in arguments for entry in _entries(argument, list(by_name))]
     named = {entry.name for entry in given}
     unfilled = (name for name in by_name if name not in named)
     feeds = Feeds()
@@ -71,10 +90,6 @@ def read_feeds(arguments: Sequence[str], inputs: Sequence[TensorInfo], options: 
             feeds.notes[name] = f"{entry.file}, {steps}"
         else:
             raise InputError(f"the model has no input {quoted(name)} for {quoted(entry.file)}. {_listing(inputs)}")
-    if options != PictureOptions() and not feeds.notes:
-        raise InputError(
-            "--range, --mean, --std, --size, --layout, --crop and --bgr are for pictures, but none is given."
-        )
     return feeds
 
 
@@ -94,17 +109,13 @@ def _split(argument: str, names: Sequence[str]) -> tuple[str | None, str]:
     return name, file
 
 
-def _entries(argument: str, names: Sequence[str]) -> list[_Given]:
-    name, file = _split(argument, names)
+def _entries(name: str | None, file: str, data: bytes, names: Sequence[str]) -> list[_Given]:
     with reading(file):
-        # Read whole, so that a pipe works too.
-        data = Path(file).expanduser().read_bytes()
         if data.startswith(_NPY_MAGIC):
             return [_Given(name, file, np.load(BytesIO(data)))]
         if not data.startswith(_ZIP_MAGIC):
-            return [_Given(name, file, _picture(data))]
-        with np.load(BytesIO(data)) as archive:
-            arrays = {key: array for key, array in archive.items() if isinstance(array, np.ndarray)}
+            return [_Given(name, file, decode_picture(data))]
+        arrays = _archived(data)
     if not arrays:
         raise InputError(f"{quoted(file)} holds no arrays.")
     if name is None:
@@ -117,15 +128,12 @@ def _entries(argument: str, names: Sequence[str]) -> list[_Given]:
     return [_Given(name, file, arrays.get(name, next(iter(arrays.values()))))]
 
 
-def _picture(data: bytes) -> "Image":
-    from PIL import Image, UnidentifiedImageError
-
-    try:
-        picture = Image.open(BytesIO(data))
-    except UnidentifiedImageError:
-        raise ValueError("it is not a .npy file, a .npz file or a picture") from None
-    picture.load()
-    return picture
+def _archived(data: bytes) -> dict[str, Array]:
+    with np.load(BytesIO(data)) as archive:
+        size = sum(member.file_size for member in archive.zip.infolist())
+        if size > max(_HARMLESS_BYTES, _MOST_COMPRESSION * len(data)):
+            raise ValueError(f"its {bytes_text(len(data))} would unpack to {bytes_text(size)}. Save it uncompressed")
+        return {key: array for key, array in archive.items() if isinstance(array, np.ndarray)}
 
 
 @contextmanager

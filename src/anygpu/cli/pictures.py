@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import typer
 
+from anygpu.cli.picture_files import Picture
 from anygpu.display import shape_text
 from anygpu.dtypes import FLOAT32, INT8, Array, DType
 from anygpu.errors import InputError, quoted
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LAYOUTS_BY_RANK = {2: ("HW",), 3: ("CHW", "HWC"), 4: ("NCHW", "NHWC")}
+# About what Pillow agrees to decode.
+_MOST_PIXELS = 180_000_000
+_STRIP_VALUES = 1 << 18
 
 
 class Layout(StrEnum):
@@ -65,7 +69,7 @@ class PictureOptions:
     bgr: bool = False
 
 
-def fit_picture(picture: "Image", info: TensorInfo, options: PictureOptions) -> tuple[Array, str]:
+def fit_picture(picture: Picture, info: TensorInfo, options: PictureOptions) -> tuple[Array, str]:
     """The array to feed, and the steps that made it."""
     from PIL import Image, ImageOps
 
@@ -74,15 +78,19 @@ def fit_picture(picture: "Image", info: TensorInfo, options: PictureOptions) -> 
     channels = fixed.get("C", 3) if "C" in layout else 1
     if channels not in _MODES or 0 in fixed.values():
         raise _no_picture_input(info)
-    picture = _in_mode(ImageOps.exif_transpose(picture), _MODES[channels])
-    steps = [f"{picture.height} high and {picture.width} wide"]
+    image = _in_mode(picture.image, _MODES[channels])
+    steps = [*picture.notes, f"{image.height} high and {image.width} wide"]
 
-    height, width = _size(picture, info, fixed, options.size)
-    if (width, height) != picture.size:
+    height, width = _size(image, info, fixed, options.size)
+    if (width, height) != image.size:
+        if height * width > _MOST_PIXELS:
+            raise InputError(f"resized to {height}x{width}, the picture would have over {_MOST_PIXELS:,} pixels.")
         resize = ImageOps.fit if options.crop else Image.Image.resize
-        picture = resize(picture, (width, height), Image.Resampling.BILINEAR)
+        image = resize(image, (width, height), Image.Resampling.BILINEAR)
         steps.append(f"{'cropped and resized' if options.crop else 'resized'} to {height}x{width}")
-    pixels: Array = np.asarray(picture, np.float64).reshape(height, width, channels)
+    pixels = np.asarray(image).reshape(height, width, -1)
+    if pixels.shape[-1] < channels:
+        pixels = np.dstack([pixels, pixels, pixels, np.full_like(pixels, 255)][:channels])
     swapped = options.bgr and channels > 1
     if swapped:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
@@ -96,6 +104,14 @@ def fit_picture(picture: "Image", info: TensorInfo, options: PictureOptions) -> 
         if len(array) > 1:
             steps.append(f"repeated {len(array)} times")
     return array, ", ".join([*steps, f"as {layout} {dtype.name}"])
+
+
+def require_no_options(options: PictureOptions) -> None:
+    """Call this where no input is a picture."""
+    if options != PictureOptions():
+        raise InputError(
+            "--range, --mean, --std, --size, --layout, --crop and --bgr are for pictures, but none is given."
+        )
 
 
 def _no_picture_input(info: TensorInfo) -> InputError:
@@ -131,15 +147,14 @@ def _layout(info: TensorInfo, chosen: Layout | None) -> str:
     )
 
 
-def _in_mode(picture: "Image", mode: str) -> "Image":
+def _in_mode(image: "Image", mode: str) -> "Image":
     from PIL import Image
 
-    if picture.mode.startswith("I;16"):
-        # Pillow would clip these to white.
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    if mode != "RGBA" and picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture.convert(mode)
+    if image.mode in (mode, "F"):
+        return image
+    if image.mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    return image.convert(mode)
 
 
 def _size(picture: "Image", info: TensorInfo, fixed: dict[str, int], option: str | None) -> tuple[int, int]:
@@ -173,21 +188,30 @@ def _numbers(option: str, text: str, counts: set[int]) -> list[float]:
 def _scaled(pixels: Array, dtype: DType, options: PictureOptions, steps: list[str]) -> Array:
     default = "0,1" if dtype.kind in "fb" else "-128,127" if dtype == INT8 else "0,255"
     low, high = _numbers("--range", default if options.range is None else options.range, {2})
-    pixels = low + pixels * (high - low) / 255
     steps.append(f"scaled to {low:g}..{high:g}")
+    means, deviations = [0.0], [1.0]
     if options.mean is not None:
-        pixels = pixels - _numbers("--mean", options.mean, {1, pixels.shape[-1]})
+        means = _numbers("--mean", options.mean, {1, pixels.shape[-1]})
         steps.append(f"less {options.mean}")
     if options.std is not None:
         deviations = _numbers("--std", options.std, {1, pixels.shape[-1]})
         if 0 in deviations:
             raise InputError(f"--std is {quoted(options.std)}, which would divide by zero.")
-        pixels = pixels / deviations
         steps.append(f"divided by {options.std}")
-    if dtype.kind != "f":
-        pixels = np.rint(pixels)
-    if dtype.kind in "iu" and not np.iinfo(dtype).min <= pixels.min() <= pixels.max() <= np.iinfo(dtype).max:
-        raise InputError(
-            f"scaled like this, pixels run from {pixels.min():g} to {pixels.max():g}: too far for {dtype}."
-        )
-    return pixels.astype(dtype)
+
+    def scale(levels: Array) -> Array:
+        values: Array = (low + levels.astype(np.float64) * (high - low) / 255 - means) / deviations
+        return values if dtype.kind == "f" else np.rint(values)
+
+    if dtype.kind in "iu":
+        ends = scale(np.stack([pixels.min((0, 1)), pixels.max((0, 1))]))
+        if not np.iinfo(dtype).min <= ends.min() <= ends.max() <= np.iinfo(dtype).max:
+            raise InputError(
+                f"scaled like this, pixels run from {ends.min():g} to {ends.max():g}: too far for {dtype}."
+            )
+    scaled = np.empty(pixels.shape, dtype)
+    # In strips, since a large photograph in float64 takes gigabytes.
+    rows = max(1, _STRIP_VALUES // pixels[0].size)
+    for top in range(0, len(pixels), rows):
+        scaled[top : top + rows] = scale(pixels[top : top + rows])
+    return scaled

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from anygpu.cli import classes, console, options, pictures, saving
+from anygpu import saving
+from anygpu.cli import classes, console, options, pictures
 from anygpu.cli.inputs import read_feeds
 from anygpu.display import shape_text
 from anygpu.dtypes import Array

@@ -23,13 +23,15 @@ def check_destination(path: Path, output_count: int) -> None:
     files.require_folder(path)
 
 
-def save(path: Path, outputs: Mapping[str, Array]) -> None:
+def save(path: Path, outputs: Mapping[str, Array], comment: bytes = b"") -> None:
+    """`comment` is for a .npz archive, where NumPy does not see it."""
     with files.replacing(path) as file:
         if path.suffix.lower() == ".npy":
             np.save(file, next(iter(outputs.values())))
             return
         # `numpy.savez` would take an output called "file" for its own argument.
         with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = comment
             for name, array in outputs.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
