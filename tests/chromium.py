@@ -1,14 +1,15 @@
 """Compiles shaders in headless Chromium, which refuses much that wgpu lets through."""
 
 import functools
+import re
 
 _COMPILE = """async (shaders) => {
     globalThis.device ??= await (await navigator.gpu.requestAdapter()).requestDevice();
     const problems = [];
-    for (const code of shaders) {
+    for (const [code, entryPoint] of shaders) {
         device.pushErrorScope("validation");
         const module = device.createShaderModule({ code });
-        device.createComputePipeline({ layout: "auto", compute: { module } });
+        device.createComputePipeline({ layout: "auto", compute: { module, entryPoint } });
         const error = await device.popErrorScope();
         if (error) problems.push(`${code.split("\\n")[0]}: ${error.message}`);
     }
@@ -50,4 +51,15 @@ class Chromium:
 
     def problems(self, shaders):
         """What Chromium says against these shaders, at its default limits and with no optional feature."""
-        return self._page.evaluate(_COMPILE, list(dict.fromkeys(shaders)))
+        return self._page.evaluate(_COMPILE, [(_with_stand_in(code), "stand_in") for code in dict.fromkeys(shaders)])
+
+
+def _with_stand_in(code):
+    """Chromium judges the code when it makes a module, and the limits when it makes a pipeline.
+
+    SwiftShader takes seconds over a large kernel's pipeline, so that is made for an entry point with the same threads
+    and memory, and no work.
+    """
+    (threads,) = re.findall(r"@workgroup_size\(.*?\)", code)
+    uses = " ".join(f"_ = &{name};" for name in re.findall(r"\bvar<[^>]*> (\w+)", code))
+    return f"{code}\n@compute {threads} fn stand_in() {{ {uses} }}\n"

@@ -1,5 +1,6 @@
 """ONNX's backend interface."""
 
+import importlib
 import subprocess
 import sys
 import unittest
@@ -43,7 +44,13 @@ def test_what_is_supported():
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_onnx_drives_it():
+def test_onnx_drives_it(monkeypatch):
+    def import_few(package):
+        """Importing a module of cases generates them, and all of them take a quarter of a minute."""
+        for name in ("add", "loop", "if_"):
+            importlib.import_module(f"{package.__name__}.{name}")
+
+    monkeypatch.setattr(onnx.backend.test.loader, "import_recursive", import_few)
     tests = onnx.backend.test.BackendTest(anygpu.backend).test_cases["OnnxBackendNodeModelTest"]
     result = unittest.TestResult()
     unittest.TestSuite(tests(f"test_{name}_cpu") for name in ("add", "loop13_seq", "if_opt")).run(result)

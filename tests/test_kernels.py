@@ -138,6 +138,20 @@ def test_chromium_does_refuse_what_wgpu_accepts(chromium):
     assert len(chromium.problems([infinite])) == 1
 
 
+@pytest.mark.parametrize(
+    ("declarations", "threads", "limit"),
+    [
+        ("var<workgroup> tile: array<f32, 4100>;", 1, "workgroup storage"),
+        ("", 257, "size"),
+        ("".join(f"@group(0) @binding({i}) var<storage, read> input{i}: array<f32>;" for i in range(9)), 1, "buffers"),
+    ],
+    ids=["memory", "threads", "buffers"],
+)
+def test_chromium_does_refuse_what_passes_its_limits(chromium, declarations, threads, limit):
+    (problem,) = chromium.problems([f"// sample\n{declarations}\n@compute @workgroup_size({threads}) fn main() {{}}"])
+    assert limit in problem
+
+
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("where", ["opengl", "browser limits"])
 def test_default_kernels_on_other_targets(case, where, browser_limits):
