@@ -13,6 +13,7 @@ from anygpu.errors import LimitError
 NODES = 200_000
 OPERATIONS = 100_000
 OPERATIONS_PER_NODE = 100
+MOST_OPERATIONS = 5_000_000
 NESTING = 32
 RANK = 32
 AXIS = 2**31 - 1
@@ -36,6 +37,17 @@ def refuse(what: str, limit: int, name: str) -> NoReturn:
 def require_nodes(count: int) -> None:
     if count > NODES:
         refuse(f"the model has {count:,} nodes or more, with its functions inlined", NODES, "NODES")
+
+
+def operations_allowed(nodes: int, given: int) -> int:
+    """A recurrent layer may be unrolled once for each row of its input."""
+    return min(OPERATIONS + OPERATIONS_PER_NODE * nodes + given // _NUMBER_BYTES, MOST_OPERATIONS)
+
+
+def require_operations(count: int, allowed: int) -> None:
+    if count > allowed:
+        name = "MOST_OPERATIONS" if allowed == MOST_OPERATIONS else "OPERATIONS"
+        refuse(f"the model unrolls into {count:,} operations or more", allowed, name)
 
 
 def require_nesting(depth: int) -> None:

@@ -14,9 +14,9 @@ def mutate(random, files, feeds):
     model = ModelProto.FromString(files["model.onnx"])
     if random.random() < 0.5:
         _store_inputs(random, model.graph, feeds)
-    random.choice((_any_field, _any_field, _attribute, _attribute, _values, _values, _size, _type, _edge, _operator))(
-        random, model
-    )
+    random.choice(
+        (_any_field, _any_field, _attribute, _attribute, _values, _values, _size, _type, _float_type, _edge, _operator)
+    )(random, model)
     files["model.onnx"] = model.SerializeToString()
     return True
 
@@ -152,6 +152,17 @@ def _type(random, typed, model):
     elif (array := _array(typed)) is not None and array.dtype.kind in "iufb":
         with np.errstate(all="ignore"):
             typed.CopyFrom(numpy_helper.from_array(array.astype(random.choice("?bBhiIlLefd")), typed.name))
+
+
+def _float_type(random, model):
+    """Every float32 becomes another type, so that operands still agree."""
+    dtype = np.dtype(random.choice("??bBhiIlLed"))
+    for message in list(_messages(model)):
+        if message.DESCRIPTOR.name == "Tensor" and message.elem_type == TensorProto.FLOAT:
+            message.elem_type = helper.np_dtype_to_tensor_dtype(dtype)
+        elif isinstance(message, TensorProto) and (array := _array(message)) is not None and array.dtype == np.float32:
+            with np.errstate(all="ignore"):
+                message.CopyFrom(numpy_helper.from_array(array.astype(dtype), message.name))
 
 
 @_on_one("NodeProto")

@@ -20,10 +20,9 @@ class Budget:
     spent: int = 0
     depth: int = 0
 
-    def spend(self, count: int = 1) -> None:
-        self.spent += count
-        if self.spent > self.operations:
-            limits.refuse("the model unrolls into too many operations", self.operations, "OPERATIONS")
+    def spend(self) -> None:
+        self.spent += 1
+        limits.require_operations(self.spent, self.operations)
 
 
 current: ContextVar[Budget | None] = ContextVar("budget", default=None)
@@ -35,7 +34,7 @@ def budgeted(nodes: int, stored_bytes: int, inputs: Iterable[Node]) -> Iterator[
     for x in inputs:
         limits.require_axes(shape := _examples(x.shape), "an input")
         given += math.prod(shape) * x.dtype.itemsize
-    token = current.set(Budget(given, limits.OPERATIONS + limits.OPERATIONS_PER_NODE * nodes))
+    token = current.set(Budget(given, limits.operations_allowed(nodes, given)))
     try:
         yield
     finally:
@@ -63,8 +62,8 @@ def require_size(shape: Sequence[Dim], subject: str) -> None:
 
 def require_operations(count: Dim) -> None:
     """Call before a loop that makes an operation or more each time round."""
-    if (budget := current.get()) is not None and budget.spent + example(count) > budget.operations:
-        limits.refuse(f"it unrolls into {example(count):,} operations or more", budget.operations, "OPERATIONS")
+    if (budget := current.get()) is not None:
+        limits.require_operations(budget.spent + example(count), budget.operations)
 
 
 def require_trips(trips: int) -> None:

@@ -114,6 +114,8 @@ def _window(name: str, x: Tensor, w: Tensor, strides: Sequence[int], dilations: 
 
 def _convolution(op: str, x: Tensor, w: Tensor, window: Window, pads: Pads, groups: int, sizes: Shape) -> Tensor:
     x, w = promote(x, w)
+    if x.dtype == BOOL:
+        raise InputError(f"{op} is not defined for bool.")
     inputs, outputs = int(w.shape[-2]), int(w.shape[-1])
     shape = (x.shape[0], *sizes, outputs)
     if x.size == 0:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from anygpu.dtypes import FLOAT32
+from anygpu.errors import InputError
 from anygpu.ir.formula import Formula
 from anygpu.operations.control import stored
 from anygpu.operations.core import Tensor, emit
@@ -49,6 +50,8 @@ def recurrent(
     lengths: (batch,).
     `stages` and `backwards` have an entry a direction. Directions may differ in their stages' `update` alone.
     """
+    if others := [x.dtype for x in (given, weights, own, initial) if x.dtype.kind != "f"]:
+        raise InputError(f"a recurrent layer needs floating-point values, not {others[0]}.")
     directions, times, batch, gates, units = given.shape
     if given.size == 0:
         return full((times, directions, batch, units), 0, given.dtype), initial

@@ -259,7 +259,7 @@ class Player:
                         run.trips += 1
                         if run.trips > limits.TRIPS:
                             run.given = run.given or sum(self.plan.bytes(role, run.symbols) for role in _GIVEN)
-                            limits.require_trips(run.trips, run.given, step.source)
+                            limits.require_trips(run.trips, run.given, f"node {quoted(step.source)}")
                         self._play(step.body, run)
 
     def _read(self, number: int, words: int, source: str, run: _Run) -> Array:

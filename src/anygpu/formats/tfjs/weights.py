@@ -74,7 +74,7 @@ class _Group:
 
 
 def _end_of(entry: Entry, data: Array, start: int) -> int:
-    if not all(isinstance(size, int) and size >= 0 for size in entry["shape"]):
+    if not all(type(size) is int and size >= 0 for size in entry["shape"]):
         raise ModelError(f"weight {quoted(entry['name'])} has the impossible shape {quoted(entry['shape'])}.")
     limits.require_axes(entry["shape"], f"weight {quoted(entry['name'])}")
     count: int = math.prod(entry["shape"])

@@ -78,6 +78,9 @@ def while_(
 ) -> list[Tensor]:
     if cond_subgraph_index.assigned:
         raise UnsupportedError("a loop whose condition assigns variables is unsupported.")
+    counts = {len(arguments), len(body_subgraph_index.parameters), len(body_subgraph_index.outputs)}
+    if len(counts) > 1 or len(cond_subgraph_index.outputs) != 1:
+        raise ModelError(f"it needs one result from its condition, and a body that takes and gives {len(arguments)}.")
     names = _changed(variables, body_subgraph_index)
     # What the body hands on unchanged, such as weights and handles, stays outside the loop's state.
     pairs = enumerate(zip(body_subgraph_index.parameters, body_subgraph_index.outputs, strict=True))

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from anygpu import operations as ops
-from anygpu.errors import ModelError
+from anygpu.errors import InputError, ModelError
 from anygpu.formats.tflite.operators.operands import CellActivation, activated, biased
 from anygpu.formats.tflite.registry import operator
 from anygpu.operations import Tensor
+from anygpu.operations.budget import require_operations
 
 MaybeTensor: TypeAlias = Tensor | None
 # From one time's weighted input and the state to the next state, whose first entry is the output.
@@ -36,6 +37,9 @@ def _unrolled(
     cell: Cell, inputs: Tensor, state: list[Tensor], time_major: bool, backwards: bool = False
 ) -> list[Tensor]:
     """The outputs at every time, and then the last state."""
+    if inputs.ndim != 3:
+        raise InputError(f"a sequence needs three axes, not {inputs.ndim}.")
+    require_operations(4 * inputs.shape[int(not time_major)])
     axis, order = int(not time_major), -1 if backwards else 1
     inputs, shapes = ops.moveaxis(inputs, axis, 0), [x.shape for x in state]
     state = [ops.reshape(x, (inputs.shape[1], -1)) for x in state]
@@ -95,6 +99,8 @@ def bidirectional_rnn(
     x: Tensor, *tensors: MaybeTensor, activation: CellActivation, time_major: bool, merge_outputs: bool
 ) -> list[Tensor]:
     """Each direction's weights, recurrent weights, bias and state; then an extra input, and its two weights."""
+    if len(tensors) != 11:
+        raise ModelError(f"it has {len(tensors) + 1} inputs, but takes 12.")
     sides, (extra, *extra_weights) = [_required(tensors[:4]), _required(tensors[4:8])], tensors[8:]
     inputs = _directed_inputs(x, [side[:1] for side in sides], extra, [[weights] for weights in extra_weights])
     forward, backward = (
@@ -114,6 +120,11 @@ class _LstmCell:
     activation: CellActivation
     cell_clip: float
     proj_clip: float
+
+    def __post_init__(self) -> None:
+        if len(self.tensors) != 17 or len(self.norm_scales) not in (0, 4):
+            raise ModelError("a cell has 17 tensors, and 4 scales for layer norm or none.")
+        _required(self.tensors[5:8])
 
     def __call__(self, weighted: Tensor, state: list[Tensor]) -> list[Tensor]:
         output, memory = state
@@ -185,6 +196,8 @@ def bidirectional_lstm(
     merge_outputs: bool,
 ) -> list[Tensor]:
     """Each direction's 17 tensors, and its two states; then an extra input, and each direction's 4 weights for it."""
+    if len(tensors) != 47:
+        raise ModelError(f"it has {len(tensors) + 1} inputs, but takes 48.")
     sides, states = (tensors[:17], tensors[17:34]), (tensors[34:36], tensors[36:38])
     inputs = _directed_inputs(x, [side[:4] for side in sides], tensors[38], (tensors[39:43], tensors[43:47]))
     forward, backward = (
@@ -206,6 +219,8 @@ def svdf(
     activation: CellActivation,
 ) -> list[Tensor]:
     """Each filter weighs its own recent values, and each output sums `rank` filters."""
+    if x.ndim != 2 or times.ndim != 2:
+        raise InputError(f"the input and the weights over time must be matrices, not {x.shape} and {times.shape}.")
     batch = x.shape[0]
     recent = ops.concat([ops.reshape(state, (batch, *times.shape))[..., 1:], _weighted(x, [features])[..., None]], -1)
     sums = ops.reduce("sum", ops.reshape(recent * times, (batch, -1, rank * times.shape[1])), -1)
