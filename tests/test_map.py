@@ -7,10 +7,12 @@ import threading
 
 import numpy as np
 import pytest
+import tflite_models
 from onnx_models import assert_same, build, floats, node, run_onnxruntime
 from random_graphs import RandomGraph
 from serving_models import DENSE, FEEDS, PICTURES, TOKENS
 from test_kernels import CASES
+from tflite_graph_cases import running_sum
 
 import anygpu
 from anygpu import ops
@@ -163,6 +165,27 @@ def test_sizes_may_change_between_stacks(stacked):
     items = [{"x": floats(rows, 8, seed=seed)} for rows in (2, 3, 5) for seed in range(5)]
     check_all(DENSE, items, list(anygpu.load(DENSE, "webgpu").map(items)))
     assert stacked == [4, 1] * 3
+
+
+def test_a_stack_serves_the_next_map_too(stacked, monkeypatch):
+    model, items = anygpu.load(PICTURES, "webgpu"), list(map(FEEDS[PICTURES], range(8)))
+    next(model.map(items[::-1]))
+    monkeypatch.setattr(stream, "Stack", None)
+    check_all(PICTURES, items, list(model.map(items)))
+    assert stacked[-2:] == [4, 4]
+
+
+def test_state_passes_through_mapped_and_awaited_runs_in_order(device, stacked):
+    model = anygpu.load(tflite_models.packed(tflite_models.build(*running_sum())), device)
+    (info,) = model.inputs
+    items = [{info.name: floats(*info.shape, seed=seed)} for seed in range(12)]
+    expected = list(map(model.run, items))
+    model.reset()
+
+    async def serve():
+        return await asyncio.gather(*map(model.run_async, items[6:]))
+
+    np.testing.assert_equal([*model.map(items[:6]), *asyncio.run(serve())], expected)
 
 
 def test_runs_that_read_back_are_mapped_too(stacked):

@@ -32,11 +32,19 @@ def mapped(start: Start, items: Iterable[Any], ahead: int, return_errors: bool) 
 class _Mapper:
     def __init__(self, start: Start, ahead: int, return_errors: bool) -> None:
         self._start, self._ahead, self._return_errors = start, ahead, return_errors
+        self._stream: Stream | None = None
         self._played: Outcome[Any] | None = None
         # How to finish each run, and what it waits for, if anything.
         self._pending: deque[tuple[Finish, Outcome[Any] | None]] = deque()
 
     def results(self, items: Iterator[Any]) -> Iterator[Any]:
+        try:
+            yield from self._results(items)
+        finally:
+            if self._stream is not None:
+                self._stream.close()
+
+    def _results(self, items: Iterator[Any]) -> Iterator[Any]:
         pending = self._pending
         while True:
             try:
@@ -75,13 +83,11 @@ class _Mapper:
     def _is_returned(self, error: Exception) -> bool:
         return self._return_errors and isinstance(error, Error) and not isinstance(error, DeviceError)
 
-    @functools.cached_property
-    def _stream(self) -> "Stream":
-        from anygpu.runtime.stream import Stream
-
-        return Stream(self._ahead)
-
     def _play(self, player: "Player", feeds: Feeds, symbols: Mapping[str, int]) -> "Finish":
+        if self._stream is None:
+            from anygpu.runtime.stream import Stream
+
+            self._stream = Stream(self._ahead)
         self._played = self._stream.start(player, feeds, symbols)
         return functools.partial(self._stream.finish, self._played)
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import queue
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -42,6 +43,9 @@ class Gpu:
         # An OpenGL context serves one thread at a time, and wgpu aborts if another has to wait long for it.
         self._is_single = description.backend.startswith("OpenGL")
         self.turn: contextlib.AbstractContextManager[Any] = self.lock if self._is_single else contextlib.nullcontext()
+        # The threads that are using the device, and a way to wake each that waits for it.
+        self.users: list[None] = []
+        self.alarms: list[queue.SimpleQueue[None]] = []
         self._is_lost = False
         self._pipelines: dict[str, Outcome[Any]] = {}
         self._layouts: dict[Layout, tuple[Any, Any]] = {}
@@ -68,6 +72,7 @@ class Gpu:
         """Every use is inside this, which turns wgpu's errors into anygpu's."""
         _require_unforked()
         try:
+            self.users.append(None)
             yield
         except wgpu.GPUError as error:
             cause = " ".join(str(error).rpartition("Caused by:")[2].split())
@@ -77,6 +82,8 @@ class Gpu:
             if isinstance(error, wgpu.GPUOutOfMemoryError) or "Not enough memory" in cause:
                 raise OutOfMemoryError(f"{self.description} is out of memory.") from None
             raise DeviceError(f"{self.description} failed: {cause}") from error
+        finally:
+            self.users.pop()
 
     def release(self, function: Callable[[Any], None], handle: Any) -> None:
         """Called by the collector, on any thread."""
@@ -144,6 +151,7 @@ class Gpu:
             native.wait_idle(self.device)
 
     def _owned(self, made: Any) -> Any:
+        native.add_pointer(made)
         if self._is_single:
             native.release_through(made, self.release)
         return made

@@ -4,8 +4,11 @@ wgpu-py's wrappers cost several microseconds a call, and wake a thread for each 
 hundreds of calls in a fraction of a millisecond.
 """
 
+import contextlib
+import ctypes
 import functools
 import itertools
+import queue
 import threading
 import time
 import weakref
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
 # A sleeping thread takes some 50 microseconds to wake, so a wait on hardware begins by polling for this long.
 _POLLING_SECONDS = 0.003
 # wgpu's own wait would hold up other threads' submissions, and Ctrl-C. So a wait naps, for a share of its length.
-_NAP_SHARE, _LONGEST_NAP = 0.01, 0.005
+_NAP_SHARE, _SHORTEST_NAP, _LONGEST_NAP = 0.01, 0.00005, 0.005
 
 
 class Call(NamedTuple):
@@ -94,11 +97,40 @@ def _copy(encoder: Any, copies: Iterable[Any]) -> None:
         lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, source._internal, start, destination._internal, offset, size)
 
 
+def _address(pointer: Any) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
+def _keeping_interpreter(function: Any) -> Any:
+    """cffi lets another thread run during each call. For one that only adds to a list, that takes far longer.
+
+    Declared types would double the time of a call, so pointers and sizes must be passed as `_pointer`s or None.
+    """
+    direct: Any = ctypes.PYFUNCTYPE(None)(_address(function))
+    direct.argtypes = None
+    return direct
+
+
+def _pointer(handle: Any) -> Any:
+    return ctypes.c_void_p.from_param(_address(handle))
+
+
+_set_pipeline = _keeping_interpreter(lib.wgpuComputePassEncoderSetPipeline)
+_set_bindings = _keeping_interpreter(lib.wgpuComputePassEncoderSetBindGroup)
+_launch = _keeping_interpreter(lib.wgpuComputePassEncoderDispatchWorkgroups)
+
+
+def add_pointer(made: Any) -> None:
+    """A pipeline or a bind group needs this before it is in a `Call`."""
+    made.pointer = _pointer(made._internal)
+
+
 def _dispatch(compute: Any, calls: Iterable[Any], layers: int = 1) -> None:
+    compute = _pointer(compute)
     for pipeline, bindings, (x, y) in calls:
-        lib.wgpuComputePassEncoderSetPipeline(compute, pipeline._internal)
-        lib.wgpuComputePassEncoderSetBindGroup(compute, 0, bindings._internal, 0, ffi.NULL)
-        lib.wgpuComputePassEncoderDispatchWorkgroups(compute, x, y, layers)
+        _set_pipeline(compute, pipeline.pointer)
+        _set_bindings(compute, 0, bindings.pointer, None, None)
+        _launch(compute, x, y, layers)
 
 
 def record(compute_pass: Any, calls: Sequence[Call]) -> None:
@@ -122,12 +154,13 @@ class _Interruption(threading.local):
 _interruption = _Interruption()
 _tickets = itertools.count(1)
 _stagings: weakref.WeakValueDictionary[int, "Staging"] = weakref.WeakValueDictionary()
-_awaited: set[int] = set()
 
 
 def _on_mapped(status: int, message: Any, ticket: Any, unused: Any) -> None:
-    if (staging := _stagings.get(int(ffi.cast("intptr_t", ticket)))) is not None:
+    if (staging := _stagings.get(_address(ticket))) is not None:
         staging.status = status
+        if (alarm := staging.alarm) is not None:
+            alarm.put(None)
 
 
 def _on_interrupted(kind: type[BaseException], error: BaseException, trace: TracebackType) -> None:
@@ -147,6 +180,7 @@ class Staging:
         self._gpu, self.size, self._upload = gpu, size, upload
         self.buffer = gpu.new_buffer(size, "MAP_WRITE|COPY_SRC" if upload else "MAP_READ|COPY_DST")
         self.status: int | None = None
+        self.alarm: queue.SimpleQueue[None] | None = None
         self._ticket = next(_tickets)
         _stagings[self._ticket] = self
         self._request = ffi.new("WGPUBufferMapCallbackInfo *")
@@ -182,16 +216,25 @@ class Staging:
             libf.wgpuBufferUnmap(self.buffer._internal)
 
     def _poll(self, eager_seconds: float) -> None:
-        device, turn, start = self._gpu.device._internal, self._gpu.turn, time.perf_counter()
+        """Of the threads that wait, the first polls for all. More would only fight over the interpreter."""
+        gpu, start = self._gpu, time.perf_counter()
+        alarm = self.alarm = queue.SimpleQueue()
         try:
-            _awaited.add(self._ticket)
-            while True:
-                with turn:
-                    lib.wgpuDevicePoll(device, False, ffi.NULL)
-                if self.status is not None or _interruption.error is not None:
-                    return
-                # Several threads that poll eagerly would only fight over the interpreter.
-                if (waited := time.perf_counter() - start) > eager_seconds or len(_awaited) > 1:
-                    time.sleep(min(waited * _NAP_SHARE, _LONGEST_NAP))
+            # First in the block, as `remove` is in the next, so that Ctrl-C cannot come before either.
+            gpu.alarms.append(alarm)
+            while self.status is None and _interruption.error is None:
+                nap = _LONGEST_NAP
+                if gpu.alarms[0] is alarm:
+                    with gpu.turn:
+                        lib.wgpuDevicePoll(gpu.device._internal, False, ffi.NULL)
+                    if (waited := time.perf_counter() - start) < eager_seconds and len(gpu.users) == 1:
+                        continue
+                    nap = min(max(waited * _NAP_SHARE, _SHORTEST_NAP), nap)
+                if self.status is None:
+                    with contextlib.suppress(queue.Empty):
+                        alarm.get(timeout=nap)
         finally:
-            _awaited.discard(self._ticket)
+            gpu.alarms.remove(alarm)
+            self.alarm = None
+            for following in gpu.alarms[:1]:
+                following.put(None)

@@ -4,7 +4,7 @@ import functools
 import statistics
 from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from anygpu.runtime.resident import Resident
 from anygpu.runtime.spans import Span, checked_outputs, extent, fill, spans_of, status_ports, taken
 from anygpu.runtime.timing import has_timestamps, time_groups
 from anygpu.stopwatch import mark
+
+if TYPE_CHECKING:
+    from anygpu.runtime.stack import Stack
 
 _READ_BYTES = 256
 _GIVEN = ("weight", "input")
@@ -120,6 +123,8 @@ class Player:
         self._most_staged = gpu.description.limits["max-buffer-size"] // 16 * 16
         self._lane, self._free_lanes = _Lane(), list[_Lane]()
         self.replay = Replay({})
+        # What the last `map` built, for the next one.
+        self.spare_stack: Stack | None = None
         self._status = status_ports(plan)
         self._bindings = Bindings(gpu, plan, weights, weight_data)
 
@@ -161,6 +166,7 @@ class Player:
     def release(self) -> None:
         """Give back the memory of all but the weights, until the next run."""
         self._lane, self._free_lanes, self.replay = _Lane(), [], Replay({})
+        self.spare_stack = None
         self._bindings.release()
 
     @property
@@ -170,7 +176,8 @@ class Player:
     @property
     def held_bytes(self) -> int:
         """What `release` would give back."""
-        return self._bindings.held_bytes + sum(lane.bytes for lane in self._free_lanes.copy())
+        stacked = stack.held_bytes if (stack := self.spare_stack) else 0
+        return stacked + self._bindings.held_bytes + sum(lane.bytes for lane in self._free_lanes.copy())
 
     def gpu_time(self, repeats: int) -> float:
         """Median seconds that the GPU takes for the dispatches of the last run."""

@@ -19,17 +19,17 @@ from anygpu.runtime.spans import Span, checked_outputs, extent, fill, spans_of, 
 from anygpu.shader.layers import layered
 from anygpu.threads import Outcome
 
-MOST_LAYERS = 4
+_MOST_LAYERS = 4
 # Runs that are larger together keep a GPU busy by themselves.
 _STACKED_BYTES = 64 << 20
 
 
-def layers_for(player: Player, symbols: Symbols) -> int:
+def layers_for(player: Player, symbols: Symbols, most: int) -> int:
     """How many runs to stack, which is 1 where that is not possible or not worth it."""
     if not (player.is_straight and player.is_whole):
         return 1
     own = sum(resolve(buffer.bytes, symbols) for buffer in player.plan.buffers if buffer.role != "weight")
-    return max(1, min(_STACKED_BYTES // max(own, 1), MOST_LAYERS))
+    return max(1, min(_STACKED_BYTES // max(own, 1), _MOST_LAYERS, most))
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Stack:
     """One thread adds and submits, and any may finish."""
 
     def __init__(self, player: Player, symbols: Symbols, layers: int) -> None:
-        self.layers, self._gpu, self._symbols = layers, player.gpu, symbols
+        self.layers, self._gpu, self.symbols = layers, player.gpu, symbols
         self._plan = plan = _stacked(player.plan, symbols, layers)
         self._bindings = Bindings(self._gpu, plan, player.weights, {})
         self._bindings.publish(symbols)
@@ -55,6 +55,10 @@ class Stack:
         self._inputs = spans_of([*(port for port in plan.inputs if port.buffer is not None), *status], sizes)
         self._outputs = spans_of([*plan.outputs, *status], sizes)
         self._free: list[Load] = []
+
+    @property
+    def held_bytes(self) -> int:
+        return self._bindings.held_bytes + sum(load.inputs.size + load.outputs.size for load in self._free.copy())
 
     def new_load(self) -> Load:
         if self._free:
@@ -92,7 +96,7 @@ class Stack:
             return
         self._free.append(load)
         for result, own in zip(results, values):
-            result.settle(functools.partial(checked_outputs, self._plan, own, self._symbols))
+            result.settle(functools.partial(checked_outputs, self._plan, own, self.symbols))
 
     def _recorded(self, load: Load, layers: int) -> Commands:
         def places(spans: list[Span]) -> list[tuple[int, Any, int, int]]:
@@ -100,7 +104,7 @@ class Stack:
             found = []
             for span in spans:
                 if (number := span.port.buffer) is not None and span.size:
-                    buffer = self._bindings.buffer(number, self._symbols)
+                    buffer = self._bindings.buffer(number, self.symbols)
                     # A constant output is the same for all.
                     pitch = 0 if self._plan.buffers[number].role == "weight" else buffer.size // self.layers
                     found += [(i * extent(spans) + span.start, buffer, i * pitch, span.padded) for i in range(layers)]

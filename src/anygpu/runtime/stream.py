@@ -27,7 +27,8 @@ class Stream:
         self._submissions: deque[Outcome[Any]] = deque()
         self._alike: tuple[Player, Symbols] | None = None
         self._brisk_runs, self._last_start = 0, 0.0
-        self._stack: Outcome[Stack] | None = None
+        self._building: Outcome[Stack] | None = None
+        self._stack: Stack | None = None
         self._open: tuple[Stack, Load] | None = None
 
     def start(self, player: Player, feeds: Mapping[str, Array | Resident], symbols: Symbols) -> Outcome[dict[str, Any]]:
@@ -51,17 +52,28 @@ class Stream:
             self._submit()
         return result.result()
 
+    def close(self) -> None:
+        """Leave the stack for the next stream. Runs in it that were not submitted are dropped."""
+        if self._alike is not None and self._stack is not None:
+            self._alike[0].spare_stack = self._stack
+        self._alike, self._brisk_runs, self._building, self._stack, self._open = None, 0, None, None, None
+
     def _stack_for(self, player: Player, symbols: Symbols, is_brisk: bool) -> Stack | None:
         if (player, symbols) != self._alike:
             self._submit()
-            self._alike, self._brisk_runs, self._stack = (player, symbols), 0, None
+            self.close()
+            self._alike = player, symbols
         self._brisk_runs += is_brisk
-        if self._stack is None and self._brisk_runs == _RUNS_BEFORE_STACKING:
-            layers = min(layers_for(player, symbols), self._ahead // 2)
-            self._stack = self._builder.start(functools.partial(Stack, player, symbols, layers)) if layers > 1 else None
+        if is_brisk and self._stack is None:
+            spare, most = player.spare_stack, self._ahead // 2
+            if spare is not None and spare.symbols == symbols and spare.layers <= most:
+                self._stack, player.spare_stack = spare, None
+            elif self._brisk_runs == _RUNS_BEFORE_STACKING and (layers := layers_for(player, symbols, most)) > 1:
+                self._building = self._builder.start(functools.partial(Stack, player, symbols, layers))
         # Runs go singly until it is ready, and for good if there is no memory for it.
-        is_ready = self._stack is not None and self._stack.is_done and self._stack.error is None
-        return self._stack.result() if self._stack is not None and is_ready else None
+        if (building := self._building) is not None and building.is_done and building.error is None:
+            self._stack, self._building = building.result(), None
+        return self._stack
 
     def _submit(self) -> None:
         if self._open is None:
