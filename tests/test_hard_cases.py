@@ -1,7 +1,8 @@
 """Inputs of the kinds that break other GPU engines, at the limits of a browser.
 
-The best-known input of each kind is tested beside its operator. These are its relatives: the same fault in another
-operator, in a fused kernel, or at a size that takes another path.
+Each kind has its best-known input, and relatives: the same fault in another operator, in a fused kernel, or at a size
+that takes another path. Binding size is in test_split, texture size in test_draws, and the rest in test_threads and
+test_lifetime.
 """
 
 import numpy as np
@@ -23,7 +24,65 @@ def row_with(value, length, place):
     return row
 
 
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+POOLING = {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1}
 KNOWN = {
+    "tanh of large numbers": ("Tanh", [[50.0, 1000.0, -1000.0]], {}, [1.0, 1.0, -1.0]),
+    "softplus of large numbers": ("Softplus", [[100.0, -100.0]], {}, [100.0, 0.0]),
+    "negative base": ("Pow", [[-2.0, -2.0, 0.0, -2.0], [2.0, 3.0, 0.0, 0.5]], {}, [4.0, -8.0, 1.0, NAN]),
+    "masked rows": ("Softmax", [[[LOWEST, LOWEST], [-INF, 0]]], {}, [[0.5, 0.5], [0.0, 1.0]]),
+    "NaN in a maximum": ("Max", [[NAN, 1.0], [1.0, NAN]], {}, [NAN, NAN]),
+    "variance far from zero": (
+        "LayerNormalization",
+        [9999 + counting(4), ones(4)],
+        {},
+        (counting(4) - 2.5) / 1.25**0.5,
+    ),
+    "float16 product": (
+        "MatMul",
+        [np.float16([[300] * 4 + [-300] * 4]), np.float16([[100]] * 8)],
+        {},
+        np.float16([[0]]),
+    ),
+    "float16 norm": (
+        "InstanceNormalization",
+        [np.float16([[[100, 102] * 32]]), np.float16([1]), np.float16([0])],
+        {},
+        np.float16([[[-1, 1] * 32]]),
+    ),
+    "forty inputs": ("Concat", list(counting(40, 2)), {"axis": 0}, counting(80)),
+    "an empty input": ("Concat", [ones(1, 0, 2), counting(1, 1, 2)], {"axis": 1}, counting(1, 1, 2)),
+    "an empty transpose": ("Transpose", [ones(2, 0, 3)], {}, ones(3, 0, 2)),
+    "an empty sum": ("MatMul", [ones(2, 0), ones(0, 2)], {}, 0 * ones(2, 2)),
+    "1-D attributes": (
+        "ConvTranspose",
+        [counting(1, 2, 3), ones(2, 1, 3)],
+        {"strides": [2], "pads": [1, 1], "output_padding": [1], "group": 2},
+        np.float32([[[1, 3, 2, 5, 3, 3], [4, 9, 5, 11, 6, 6]]]),
+    ),
+    "three dimensions": ("ConvTranspose", [ones(1, 1, 2, 2, 2)] * 2, {"strides": [2] * 3}, ones(1, 1, 4, 4, 4)),
+    "auto_pad with a stride": (
+        "Conv",
+        [counting(1, 1, 4, 4), ones(1, 1, 3, 3)],
+        {"strides": [2, 2], "auto_pad": "SAME_UPPER"},
+        np.float32([[[[54, 45], [72, 54]]]]),
+    ),
+    "ceil_mode, largest": ("MaxPool", [counting(1, 1, 3, 3)], POOLING, np.float32([[[[5, 6], [8, 9]]]])),
+    "ceil_mode, mean": (
+        "AveragePool",
+        [counting(1, 1, 3, 3)],
+        {**POOLING, "count_include_pad": 1},
+        np.float32([[[[3, 4.5], [7.5, 9]]]]),
+    ),
+    "reflecting wider than the axis": (
+        "Pad",
+        [counting(3), [4, 0]],
+        {"mode": "reflect"},
+        np.float32([1, 2, 3, 2, 1, 2, 3]),
+    ),
     "sigmoid of large numbers": ("Sigmoid", [[1000.0, -1000.0, INF, -INF]], {}, [1.0, 0.0, 1.0, 0.0]),
     "tanh of infinity": ("Tanh", [[INF, -INF]], {}, [1.0, -1.0]),
     "gelu of large numbers": ("Gelu", [[1e20, -1e20]], {"approximate": "tanh"}, [1e20, 0.0]),
@@ -72,6 +131,15 @@ KNOWN = {
 def test_known_results(browser_limits, name):
     op_type, inputs, attributes, expected = KNOWN[name]
     assert_same(run_operator(browser_limits, op_type, *inputs, **attributes), [expected])
+
+
+def test_empty_parts_of_a_split(browser_limits):
+    parts = run_operator(browser_limits, "Split", counting(3), Stored([0, 3, 0]), outputs=3)
+    assert_same(parts, [ones(0), counting(3), ones(0)])
+
+
+def test_a_sort_does_not_take_its_own_padding(browser_limits):
+    assert_same(run_operator(browser_limits, "TopK", [-INF, 1.0, -INF], [3], outputs=2), [[1, -INF, -INF], [1, 0, 2]])
 
 
 def test_a_long_row_far_from_zero_keeps_its_variance(browser_limits):

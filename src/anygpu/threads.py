@@ -102,7 +102,7 @@ class Workers:
         def job() -> None:
             if not ended.cancelled():
                 outcome.settle(work)
-                loop.call_soon_threadsafe(lambda: ended.cancelled() or ended.set_result(None))
+                loop.call_soon_threadsafe(lambda: None if ended.cancelled() else ended.set_result(None))
 
         self.start(job)
         await ended
