@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from fuzzing import seeds
-from fuzzing.samples import FAILURES, MODEL_FILES, NET
+from fuzzing.samples import FAILURES, MODEL_FILES, NET, TOO_SLOW
 from fuzzing.workers import SECONDS, trials
 
 
@@ -22,7 +22,7 @@ def fuzz(all_seeds, format, numbers, options):
 
     kinds, nets, slowest, peak, start = Counter(), {}, None, 0, time.monotonic()
     samples = ((number, mutant(all_seeds, format, number)) for number in numbers)
-    for trial in trials(samples, options.device, options.jobs, options.seconds):
+    for trial in _fair_trials(samples, options):
         kinds[trial.kind] += 1
         slowest, peak = max(slowest or trial, trial, key=lambda t: t.seconds), max(peak, trial.peak)
         if trial.kind == NET:
@@ -40,6 +40,19 @@ def fuzz(all_seeds, format, numbers, options):
     print(f"{format}: {len(numbers)} files in {time.monotonic() - start:.0f} s: {counts}")
     print(f"  slowest {slowest.seconds:.2f} s (number {slowest.key}), peak memory {peak / 1e6:.0f} MB", flush=True)
     return kinds.keys().isdisjoint(FAILURES)
+
+
+def _fair_trials(samples, options):
+    """Workers that share a GPU slow each other down, so a slow file is tried again alone."""
+    slow = []
+    for trial in trials(samples, options.device, options.jobs, options.seconds):
+        if trial.kind == TOO_SLOW and options.jobs > 1:
+            slow.append((trial.key, trial.sample))
+        else:
+            yield trial
+    if slow:
+        print(f"Trying {len(slow)} slow file(s) again, one at a time.", flush=True)
+        yield from trials(slow, options.device, 1, options.seconds)
 
 
 def _described(trial):

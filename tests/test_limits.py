@@ -162,15 +162,16 @@ ZERO = {"x": np.float32([0])}
 
 
 def test_a_loop_that_never_ends(device, monkeypatch):
-    monkeypatch.setattr(limits, "TRIPS", 200)
+    monkeypatch.setattr(limits, "OPEN_TRIPS", 200)
     steps = [node("Add", "a one", "b"), node("Less", "b one", "low"), node("Not", "low", "again")]
     with anygpu.load(looping(steps), device) as model:
-        with past("TRIPS"):
+        with past("OPEN_TRIPS"):
             model.run(ZERO)
         assert model(np.float32([-5])) == -4
 
 
 def test_each_run_may_make_all_of_the_trips(device, monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_TRIPS", 10)
     monkeypatch.setattr(limits, "TRIPS", 200)
     with anygpu.load(looping(COUNTING, 200), device) as model:
         assert [model(ZERO["x"]).item() for _ in range(2)] == [200, 200]

@@ -4,11 +4,12 @@ No fixed number is both above a large language model and below what a damaged fi
 sizes and trips have a floor, and above it grow with `given`: the bytes of the model's weights and inputs.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from anygpu.errors import LimitError
+from anygpu.errors import LimitError, quoted
 
 NODES = 200_000
 OPERATIONS = 100_000
@@ -25,6 +26,7 @@ ITEMS = 2**20
 WINDOW = 2**14
 UNROLLED_TRIPS = 10_000
 TRIPS = 10_000
+OPEN_TRIPS = 4_000
 MOST_TRIPS = 1_000_000
 
 _NUMBER_BYTES = 4
@@ -89,6 +91,22 @@ def require_trips(trips: int, given: int, subject: str = "a loop") -> None:
         refuse(f"{subject} makes {trips:,} trips or more", MOST_TRIPS, "MOST_TRIPS")
     if trips > (most := max(TRIPS, given // _NUMBER_BYTES)):
         refuse(f"{subject} makes {trips:,} trips or more{_from(given)}", most, "TRIPS")
+
+
+class Trips:
+    """Counts the trips of all the loops in one run, so that nesting them does not multiply the limits."""
+
+    def __init__(self, given: Callable[[], int]) -> None:
+        self._given, self._all, self._open = functools.cache(given), 0, 0
+
+    def add(self, node: str, is_counted: bool) -> None:
+        """A loop is counted if it knows its trips before the first. Only the others can be endless."""
+        self._all += 1
+        self._open += not is_counted
+        if self._all > min(TRIPS, MOST_TRIPS):
+            require_trips(self._all, self._given(), f"node {quoted(node)}")
+        if self._open > OPEN_TRIPS and self._open > (most := max(OPEN_TRIPS, self._given() // _NUMBER_BYTES)):
+            refuse(f"node {quoted(node)} has not ended after {most:,} trips{_from(self._given())}", most, "OPEN_TRIPS")
 
 
 def require_unrolled(trips: int) -> None:

@@ -1,6 +1,7 @@
 """Tries samples in other processes, which are watched for crashes, time and memory. Needs Linux."""
 
 import contextlib
+import math
 import multiprocessing
 import os
 import resource
@@ -77,7 +78,8 @@ class _Worker:
                 self.give(self.task)
             return None
         kind, detail, seconds, peak = None, "", time.monotonic() - self._start, self._resident()
-        processor_seconds = 0.0
+        # A worker that is stopped does not say.
+        processor_seconds = math.nan
         if self.pipe.poll():
             try:
                 kind, detail, seconds, peak, processor_seconds = self.pipe.recv()

@@ -309,7 +309,8 @@ class Assembler:
                 then, otherwise = (compiled(body, node.inputs[1:]) for body in bodies)
                 return [plan.If(self.buffers.number(node.inputs[0]), then, otherwise, source)]
             body = compiled(bodies[0], [*results, *node.inputs[len(results) :]])
-            return [*filled(node.inputs), plan.Loop(self.buffers.number(results[0]), body, source)]
+            loop = plan.Loop(self.buffers.number(results[0]), body, source, node.attrs["is_counted"])
+            return [*filled(node.inputs), loop]
 
         return [([*node.inputs, *results], make)]
 

@@ -74,6 +74,7 @@ def loop_step(
     condition: Callable[[list[Tensor]], Tensor],
     body: Callable[[list[Tensor]], Sequence[Tensor]],
     state: list[Tensor],
+    is_counted: bool = False,
 ) -> list[Tensor] | None:
     """None if the loop cannot be a step. The predicate is carried as the first of the state."""
     state = [truth(condition(state)), *state]
@@ -90,7 +91,7 @@ def loop_step(
     if not _alike(state, after):
         return None
     bodies, captured = _bodies([[after[i] for i in filled]], [before[i] for i in filled], start)
-    return _results("loop", [*(state[i] for i in filled), *captured], bodies, state, filled)[1:]
+    return _results("loop", [*(state[i] for i in filled), *captured], bodies, state, filled, is_counted=is_counted)[1:]
 
 
 def truth(x: Tensor) -> Tensor:
@@ -134,9 +135,14 @@ def _bodies(
 
 
 def _results(
-    op: str, operands: list[Tensor], bodies: tuple[Body[Tensor], ...], like: list[Tensor], filled: list[int]
+    op: str,
+    operands: list[Tensor],
+    bodies: tuple[Body[Tensor], ...],
+    like: list[Tensor],
+    filled: list[int],
+    **attrs: bool,
 ) -> list[Tensor]:
-    step = emit(op, [stored(x) for x in operands], (), BOOL, bodies=bodies)
+    step = emit(op, [stored(x) for x in operands], (), BOOL, bodies=bodies, **attrs)
     results = list(like)
     for place, i in enumerate(filled):
         results[i] = emit("result", [step], like[i].shape, like[i].dtype, place=place)

@@ -137,6 +137,8 @@ class Loop:
     condition: int
     body: tuple["Step", ...]
     source: str
+    # Whether its trips have a bound before the first.
+    is_counted: bool = False
 
 
 Step: TypeAlias = Dispatch | Copy | Read | If | Loop

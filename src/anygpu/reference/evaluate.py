@@ -1,41 +1,32 @@
 """Evaluates a graph, one node at a time."""
 
-import functools
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from anygpu import limits
 from anygpu.dtypes import Array
 from anygpu.errors import UnsupportedError, quoted
 from anygpu.expr import example
-from anygpu.ir import Node, ancestors
+from anygpu.ir import Node, ancestors, current_source
+from anygpu.limits import Trips
 from anygpu.reference.primitives import PRIMITIVES
 
 # Is shown a node with its operands and its value, and returns the value to go on with.
 Observer = Callable[[Node, Sequence[Array], Array], Array]
 
 
-@dataclass
-class _Trips:
-    """Counts the trips of all the loops in one evaluation, so that nesting them does not multiply the limit."""
-
-    nodes: Sequence[Node]
-    made: int = 0
-
-    @functools.cached_property
-    def given(self) -> int:
-        bodies = [body for node in self.nodes for body in node.attrs.get("bodies", ())]
-        nodes = {*self.nodes, *ancestors(result for body in bodies for result in body.results)}
-        return sum(example(x.size) * x.dtype.itemsize for x in nodes if x.op in ("input", "constant", "external"))
-
-
 def evaluate(roots: Iterable[Node], known: Mapping[Node, Array], observe: Observer | None = None) -> list[Array]:
     """The roots' values, given those of the inputs. Symbolic sizes are specialised."""
     schedule = _Schedule(list(roots), known)
-    return schedule.run(known, _Trips(schedule.order), observe)
+    return schedule.run(known, Trips(lambda: _given_bytes(schedule.order)), observe)
+
+
+def _given_bytes(nodes: Sequence[Node]) -> int:
+    inner = ancestors(result for node in nodes for body in node.attrs.get("bodies", ()) for result in body.results)
+    return sum(
+        example(x.size) * x.dtype.itemsize for x in {*nodes, *inner} if x.op in ("input", "constant", "external")
+    )
 
 
 class _Schedule:
@@ -50,7 +41,7 @@ class _Schedule:
         for operand, reader in last_readers.items():
             self._spent.setdefault(reader, []).append(operand)
 
-    def run(self, known: Mapping[Node, Array], trips: _Trips, observe: Observer | None = None) -> list[Array]:
+    def run(self, known: Mapping[Node, Array], trips: Trips, observe: Observer | None = None) -> list[Array]:
         values: dict[Node, Any] = {}
         for node in self.order:
             if node in known:
@@ -66,28 +57,26 @@ class _Schedule:
         return [values[root] for root in self.roots]
 
 
-def _branch(node: Node, operands: Sequence[Array], trips: _Trips) -> list[Array]:
+def _branch(node: Node, operands: Sequence[Array], trips: Trips) -> list[Array]:
     body = node.attrs["bodies"][0 if operands[0] else 1]
     known = dict(zip(body.parameters, operands[1:]))
     return _Schedule(body.results, known).run(known, trips)
 
 
-def _loop(node: Node, operands: Sequence[Array], trips: _Trips) -> list[Array]:
+def _loop(node: Node, operands: Sequence[Array], trips: Trips) -> list[Array]:
     (body,) = node.attrs["bodies"]
     constants = [x for x in ancestors(body.results, stop=lambda x: x.is_constant) if x.is_constant]
     known = dict(zip([*body.parameters, *constants], [*operands, *evaluate(constants, {})]))
     schedule, state = _Schedule(body.results, known), list(operands[: len(body.results)])
     while state[0]:
-        trips.made += 1
-        if trips.made > limits.TRIPS:
-            limits.require_trips(trips.made, trips.given, _named(node))
+        trips.add(_named(node), node.attrs["is_counted"])
         state = schedule.run(known, trips)
         known.update(zip(body.parameters, state))
     return state
 
 
 # The value of a branch or a loop is a list, from which `result` picks.
-_CONTROL: dict[str, Callable[[Node, Any, _Trips], Any]] = {
+_CONTROL: dict[str, Callable[[Node, Any, Trips], Any]] = {
     "if": _branch,
     "loop": _loop,
     "result": lambda node, operands, trips: operands[0][node.attrs["place"]],
@@ -96,7 +85,7 @@ _CONTROL: dict[str, Callable[[Node, Any, _Trips], Any]] = {
 
 
 def _named(node: Node) -> str:
-    return f"node {quoted(node.sources[0])}" if node.sources else f"a {node.op}"
+    return node.sources[-1] if node.sources else current_source.get() or node.op
 
 
 def evaluate_node(node: Node, operands: Sequence[Array]) -> Array:
@@ -112,4 +101,4 @@ def evaluate_node(node: Node, operands: Sequence[Array]) -> Array:
             result = PRIMITIVES[node.op](node, tuple(map(int, node.shape)), *operands)
             return np.asarray(result, object if symbolic else node.dtype)
     except MemoryError as error:
-        raise UnsupportedError(f"{_named(node)} of shape {node.shape} needs more memory than there is.") from error
+        raise UnsupportedError(f"node {quoted(_named(node))} needs more memory than there is.") from error

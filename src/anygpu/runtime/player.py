@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from anygpu.runtime.stack import Stack
 
 _READ_BYTES = 256
-_GIVEN = ("weight", "input")
 # Each move to a larger buffer means new bind groups.
 _LEAST_ROOM = 1 << 20
 # Bounds on the staging buffers that a plan keeps for runs that overlap.
@@ -100,9 +99,7 @@ class _Run:
     inputs: list[_Batch] = field(default_factory=list)
     outputs: list[_Batch] = field(default_factory=list)
     observed: list[Array] = field(default_factory=list)
-    # The trips of all its loops, and the bytes by which their limit grows.
-    trips: int = 0
-    given: int = 0
+    trips: limits.Trips | None = None
 
     def add(self, step: steps.Dispatch | steps.Copy, command: Call | Copy) -> None:
         self.commands.append(command)
@@ -262,12 +259,13 @@ class Player:
                     holds = self._read(step.condition, 1, step.source, run)[0]
                     self._play(step.then if holds else step.otherwise, run)
                 case steps.Loop():
+                    run.trips = run.trips or limits.Trips(functools.partial(self._given_bytes, run.symbols))
                     while self._read(step.condition, 1, step.source, run)[0]:
-                        run.trips += 1
-                        if run.trips > limits.TRIPS:
-                            run.given = run.given or sum(self.plan.bytes(role, run.symbols) for role in _GIVEN)
-                            limits.require_trips(run.trips, run.given, f"node {quoted(step.source)}")
+                        run.trips.add(step.source, step.is_counted)
                         self._play(step.body, run)
+
+    def _given_bytes(self, symbols: Symbols) -> int:
+        return self.plan.bytes("weight", symbols) + self.plan.bytes("input", symbols)
 
     def _read(self, number: int, words: int, source: str, run: _Run) -> Array:
         staging = self._stage("reads", 0, _READ_BYTES)

@@ -146,6 +146,7 @@ def _step(step: steps.Step) -> dict[str, Any]:
         case steps.If():
             return fields | {"then": list(map(_step, step.then)), "otherwise": list(map(_step, step.otherwise))}
         case steps.Loop():
+            del fields["is_counted"]
             return fields | {"body": list(map(_step, step.body))}
     return fields
 

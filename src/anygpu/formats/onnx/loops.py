@@ -127,6 +127,7 @@ def _until_told(
 ) -> list[Tensor] | None:
     """The number of the first trip that is not made, and then the state."""
     always = ops.constant(True)
+    is_bounded = limit is not None and limit.is_constant and int(ops.value_of(limit)) <= limits.TRIPS
 
     def advance(state: list[Tensor]) -> list[Tensor]:
         going, after, _ = trip(state[1], state[2:])
@@ -135,7 +136,7 @@ def _until_told(
     def goes_on(state: list[Tensor]) -> Tensor:
         return state[0] if limit is None else state[0] & (state[1] < limit)
 
-    results = loop_step(goes_on, advance, [always if going is None else going, start, *carried])
+    results = loop_step(goes_on, advance, [always if going is None else going, start, *carried], is_bounded)
     return None if results is None else results[1:]
 
 
@@ -148,7 +149,9 @@ def _counted(
         row, (_, after, items) = state[0], trip(state[0] + first, state[1 : 1 + len(carried)])
         return [row + 1, *after, *(_with_row(stack, row, x) for stack, x in zip(state[1 + len(carried) :], items))]
 
-    results = loop_step(lambda state: state[0] < trips, advance, [ops.constant(0, INT64), *carried, *stacks])
+    results = loop_step(
+        lambda state: state[0] < trips, advance, [ops.constant(0, INT64), *carried, *stacks], is_counted=True
+    )
     return None if results is None else results[1:]
 
 

@@ -2,18 +2,25 @@
 
 import functools
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast, get_args
 
 from onnx import AttributeProto, NodeProto, defs
 
-from anygpu.dtypes import INT32_MAX
+from anygpu.dtypes import INT32_MAX, DType
 from anygpu.errors import ModelError, quoted
 from anygpu.formats.onnx.registry import Operator
 from anygpu.formats.onnx.structure import node_name
 
 # Exporters leave out Resize's roi and scales even in the opset that requires them.
 _LAX = {("Resize", 1), ("Resize", 2)}
+_ATTRIBUTE_TYPES: dict[object, int] = {
+    **dict.fromkeys((int, bool, DType), AttributeProto.INT),
+    **dict.fromkeys((Sequence[int], tuple[int, ...]), AttributeProto.INTS),
+    float: AttributeProto.FLOAT,
+    str: AttributeProto.STRING,
+}
 
 
 @dataclass(frozen=True)
@@ -78,4 +85,5 @@ def schema_of(operator: Operator) -> Schema:
     least = len(spec.args) - len(spec.defaults or ())
     optional = [type(None) in get_args(spec.annotations.get(name)) for name in spec.args]
     counts = {"input": (least, INT32_MAX if spec.varargs else len(spec.args)), "output": (1, INT32_MAX)}
-    return Schema(dict.fromkeys(operator.attributes), [], optional, counts)
+    types = {name: _ATTRIBUTE_TYPES.get(annotation) for name, annotation in operator.attributes.items()}
+    return Schema(types, [], optional, counts)

@@ -244,7 +244,13 @@ def lp_pool(
     window = window_of(x, kernel_shape, strides, dilations)
     powers = ops.elementwise("abs", widened(_channels_last(x))) ** p
     total = ops.pool("sum", powers, window, _pads(x, window, auto_pad, pads), ceil_mode)
-    return _channels_first(ops.cast(total ** (1 / p), x.dtype))
+    return _channels_first(ops.cast(_root(total, p), x.dtype))
+
+
+def _root(x: Tensor, p: int) -> Tensor:
+    if p == 0:
+        raise InputError("p is 0.")
+    return x ** (1 / p)
 
 
 def _over_picture(kind: str, x: Tensor) -> Tensor:
@@ -264,4 +270,4 @@ def global_max_pool(x: Tensor) -> Tensor:
 
 @operator("GlobalLpPool", since=2)
 def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
-    return ops.cast(_over_picture("sum", ops.elementwise("abs", widened(x)) ** p) ** (1 / p), x.dtype)
+    return ops.cast(_root(_over_picture("sum", ops.elementwise("abs", widened(x)) ** p), p), x.dtype)
