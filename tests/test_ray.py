@@ -55,14 +55,16 @@ def family(session):
 
 
 def survey(session, programs, addresses):
+    sockets = set()
     for folder in family(session):
         with contextlib.suppress(OSError):
             programs.update((folder / "cmdline").read_text().split("\0")[:3])
-            sockets = {str(link.readlink()) for link in (folder / "fd").iterdir()}
-            for table in (folder / "net").glob("tcp*"):
-                rows = [line.split() for line in table.read_text().splitlines()[1:]]
-                own = [row for row in rows if row[3] == LISTENING and f"socket:[{row[9]}]" in sockets]
-                addresses.update(row[1].partition(":")[0] for row in own)
+            sockets.update(str(link.readlink()) for link in (folder / "fd").iterdir())
+    with contextlib.suppress(OSError):
+        for table in Path(f"/proc/{session}/net").glob("tcp*"):
+            rows = [line.split() for line in table.read_text().splitlines()[1:]]
+            own = [row for row in rows if row[3] == LISTENING and f"socket:[{row[9]}]" in sockets]
+            addresses.update(row[1].partition(":")[0] for row in own)
 
 
 def run_privately(line, variables):
@@ -78,7 +80,8 @@ def run_privately(line, variables):
             while process.poll() is None:
                 assert time.monotonic() < deadline
                 survey(process.pid, programs, addresses)
-                time.sleep(0.5)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(2)
         finally:
             for folder in family(process.pid):
                 with contextlib.suppress(ProcessLookupError):
@@ -155,11 +158,23 @@ def test_an_input_that_kills_every_worker_fails_alone(command, monkeypatch):
 
     save_affine()
     save_inputs(5)
-    monkeypatch.setattr(cluster, "run_on_ray", restart_until_it_ends)
+    monkeypatch.setattr(cluster, "_share_out", restart_until_it_ends)
     monkeypatch.setattr(pipeline, "_read", read_or_die)
     outcome = command("batch affine.onnx in -o out -d numpy --ray")
     assert outcome.status == 1 and 'failed: "003.npy": 3 workers died on it.' in outcome.err
     assert names_in("out") == ["000.npy.npz", "002.npy.npz", "004.npy.npz"]
+
+
+def test_ctrl_c_counts_what_workers_wrote_but_had_not_reported(command, monkeypatch):
+    def interrupted(address, workers, job, items, report, devices):
+        Worker(job)({"share": [pickle.dumps(items[:2])]})
+        raise KeyboardInterrupt
+
+    save_affine()
+    save_inputs(5)
+    monkeypatch.setattr(cluster, "_share_out", interrupted)
+    outcome = command("batch affine.onnx in -o out -d numpy --ray")
+    assert outcome.status == 130 and "2 written, 3 left" in outcome.out
 
 
 def test_what_ray_cannot_do_is_said_at_once(command, monkeypatch):

@@ -9,9 +9,10 @@ import pickle
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 
-from anygpu.batching import connection
+from anygpu.batching import connection, results
 from anygpu.batching.items import Item
 from anygpu.batching.job import Job, Outcome
+from anygpu.batching.stamps import is_done
 from anygpu.batching.worker import Worker
 from anygpu.errors import AnygpuWarning, DeviceError, InputError
 from anygpu.runtime import Device
@@ -29,6 +30,30 @@ def run_on_ray(
     devices: list[Device],
 ) -> None:
     """Each device that a worker used is added to `devices`."""
+    unheard = {item.source: item for item in items}
+
+    def hear(outcome: Outcome) -> None:
+        if unheard.pop(outcome.source, None) is not None:
+            report(outcome)
+
+    try:
+        _share_out(address, workers, job, items, hear, devices)
+    finally:
+        results.clear_partial_files(job.results_folder)
+        # Workers report a share at its end, so after an interruption they have written more than they said.
+        for item in unheard.values():
+            if is_done(job, item):
+                report(Outcome(item.source))
+
+
+def _share_out(
+    address: str,
+    workers: int | None,
+    job: Job,
+    items: Sequence[Item],
+    report: Callable[[Outcome], None],
+    devices: list[Device],
+) -> None:
     # Ray starts a process ahead for each CPU that it is told of.
     with connection.connected(address, num_cpus=workers or 1):
         import ray

@@ -115,10 +115,7 @@ def batch(
                 for name, message in listing.unreadable.items():
                     report(Outcome(name, message))
                 if pending and ray is not None:
-                    try:
-                        cluster.run_on_ray(ray, workers, job, pending, report, summary.devices)
-                    finally:
-                        results.clear_partial_files(job.results_folder)
+                    cluster.run_on_ray(ray, workers, job, pending, report, summary.devices)
                 elif pending:
                     with job.load() as model:
                         summary.devices.append(model.device)
