@@ -3,6 +3,7 @@
 import argparse
 import gc
 import itertools
+import math
 import os
 import shutil
 import statistics
@@ -22,7 +23,7 @@ from benchmarks.cases import CASES, Array, Detector, Network
 
 _MODELS = {case.name: case for case in CASES if isinstance(case, Network | Detector)}
 _DETECTORS = [case for case in CASES if isinstance(case, Detector)]
-_ROUNDS, _THREADS = 5, 8
+_ROUNDS, _THREADS = 3, 8
 
 
 class _Served:
@@ -96,15 +97,15 @@ def _memory(options: argparse.Namespace) -> str:
     def runs(count: int) -> None:
         for number in dice.permutation(count):
             shape = shapes[number % len(shapes)]
-            model(np.resize(pixels, shape))
+            model(pixels[: math.prod(shape)].reshape(shape))
 
     def cycles(count: int) -> None:
         for _ in range(count):
             with anygpu.load(small, options.device, tuned=False) as other:
-                other(np.resize(pixels, _MODELS["style"].shape))
+                other(picture)
 
     model_files.prepare(_MODELS["style"], options.models)
-    small = _MODELS["style"].path(options.models)
+    small, picture = _MODELS["style"].path(options.models), _MODELS["style"].input()
     lines = [_growth(f"{options.runs:,} runs of PP-OCR over {len(shapes)} shapes", runs, 3 * len(shapes), options.runs)]
     model.close()
     lines.append(_growth(f"{options.runs // 50} loads, runs and closes of style", cycles, 10, options.runs // 50))
@@ -140,7 +141,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.serving", description=__doc__)
     add = parser.add_argument
     add("--parts", nargs="+", choices=list(_PARTS), default=list(_PARTS))
-    add("--only", nargs="+", choices=list(_MODELS), default=["hand_detector", "style", "nanodet", "ppocr_det"])
+    add("--only", nargs="+", choices=list(_MODELS), default=["hand_detector", "style", "nanodet"])
     add("--runs", type=int, default=10_000, help="a round of throughput has a tenth as many")
     add("--device", default="gpu")
     add("--models", type=Path, default=command.BUILD / "benchmark-models", metavar="FOLDER", help="where models are")
