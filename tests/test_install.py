@@ -1,5 +1,6 @@
-"""Installed outside the checkout, anygpu runs a model. Its dependencies come from the test environment."""
+"""Installed outside the checkout, anygpu runs models. Its dependencies come from the test environment."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -8,10 +9,24 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import pytest
+
+from benchmarks.long_graphs import KINDS
+from benchmarks.scaling import FEEDS, deviation
 
 ROOT = Path(__file__).resolve().parent.parent
 MODEL = '<ir_version: 9, opset_import: ["": 17]> square (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }'
+# Without wgpu, no device can have been opened.
+HEAVY = {"wgpu", "onnx", "tflite", "PIL", "huggingface_hub", "typer", "ray"}
+FIRST_STEPS = """
+import json, sys, threading
+import anygpu, numpy
+
+found = {"file": anygpu.__file__, "imported": list(sys.modules), "threads": threading.active_count()}
+feeds = dict(numpy.load("feeds.npz"))
+models = [anygpu.load(path, "webgpu") for path in sys.argv[1:]]
+models[0].export("exported", feeds)
+print(json.dumps(found | {"results": [model(feeds["x"]).tolist() for model in models]}))
+"""
 
 
 def run(*command, **options):
@@ -46,19 +61,36 @@ def project_copy(folder):
     return project
 
 
-@pytest.mark.parametrize("package", [built_wheel, git_url])
-def test_the_installed_command_runs_a_model(package, tmp_path):
-    site = tmp_path / "site"
+def installed(package, folder):
+    """The folder that holds it, and the options with which `run` uses it."""
+    site = folder / "site"
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
-    run(sys.executable, "-m", "pip", "install", *offline, "--target", site, package(tmp_path))
-    shutil.rmtree(tmp_path / "project", ignore_errors=True)
+    run(sys.executable, "-m", "pip", "install", *offline, "--target", site, package(folder))
+    shutil.rmtree(folder / "project", ignore_errors=True)
+    return site, {"cwd": folder, "env": {**os.environ, "PYTHONPATH": str(site)}}
+
+
+def test_the_wheel_runs_each_format_and_exports(tmp_path):
+    site, outside = installed(built_wheel, tmp_path)
+    paths = [KINDS[kind](8, tmp_path) for kind in ("perceptron", "perceptron-tfjs", "perceptron-tflite")]
+    np.savez(tmp_path / "feeds.npz", **FEEDS)
+
+    found = json.loads(run(sys.executable, "-c", FIRST_STEPS, *paths, **outside))
+
+    assert Path(found["file"]).is_relative_to(site)
+    assert (site / "anygpu" / "py.typed").exists()
+    assert HEAVY.isdisjoint(found["imported"]) and found["threads"] == 1
+    assert [deviation([np.float32(y)], paths[0]) < 1e-5 for y in found["results"]] == [True] * 3
+    written = {path.name for path in (tmp_path / "exported").iterdir()}
+    assert written >= {"model.js", "model.d.ts", "runtime-webgpu.js", "runtime-webgl.js", "index.html"}
+
+
+def test_the_command_installed_from_git_runs_a_model(tmp_path):
+    site, outside = installed(git_url, tmp_path)
     onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "square.onnx")
     np.save(tmp_path / "x.npy", np.array([[1, 2], [3, 4]], np.float32))
-    outside = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}
 
-    imported = run(sys.executable, "-c", "import anygpu; print(anygpu.__file__)", **outside)
     run(site / "bin" / "anygpu", "run", "square.onnx", "x.npy", "--device", "webgpu", "-o", "y.npy", **outside)
 
-    assert Path(imported.strip()).is_relative_to(site)
     assert (site / "anygpu" / "py.typed").exists()
     assert np.load(tmp_path / "y.npy").tolist() == [[7, 10], [15, 22]]
