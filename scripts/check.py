@@ -7,30 +7,46 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import node_packages
 import system_packages
 from environment import PROGRAMS, ROOT, announce, install
 
 LINTERS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
+PYTEST = ["pytest", "--numprocesses=2", "--dist=worksteal"]
+# Many tests start Python anew. This writes bytecode even where Python is told not to.
+PRECOMPILE = ["python", "-m", "compileall", "-q", "src", "benchmarks", "examples"]
 
 
-def passes(command: list[str]) -> bool:
-    announce(" ".join(command))
+def passes(command: list[str], quietly: bool = False) -> bool:
+    """`quietly` shows the output only of a command that fails, and only at its end."""
     variables = {**os.environ, "PATH": os.pathsep.join([str(PROGRAMS), os.environ.get("PATH", os.defpath)])}
     program = shutil.which(command[0], path=variables["PATH"])
-    return program is not None and subprocess.call([program, *command[1:]], cwd=ROOT, env=variables) == 0
+    if program is None:
+        return False
+    done = subprocess.run([program, *command[1:]], cwd=ROOT, env=variables, capture_output=quietly)
+    if quietly and done.returncode:
+        announce(f"{' '.join(command)}\n{(done.stdout + done.stderr).decode(errors='replace')}")
+    return done.returncode == 0
 
 
 def main() -> int:
     if {"-h", "--help"} & set(sys.argv[1:]):
         print(__doc__)
         return 0
-    install("checks", "--requirement", "requirements-dev.txt", "--editable", ".")
-    system_packages.ensure()
-    node_packages.ensure()
-    commands = [*LINTERS, *node_packages.LINTERS, ["pytest", "--numprocesses=2", *sys.argv[1:]]]
-    failed = [" ".join(command) for command in commands if not passes(command)]
+    with ThreadPoolExecutor(1) as beside:
+        installing = beside.submit(install, "checks", "--requirement", "requirements-dev.txt", "--editable", ".")
+        system_packages.ensure()
+        node_packages.ensure()
+        installing.result()
+    passes(PRECOMPILE)
+    announce("Running the tests, and beside them the linters and the type checks")
+    linters, tests = [*LINTERS, *node_packages.LINTERS], [*PYTEST, *sys.argv[1:]]
+    with ThreadPoolExecutor(1) as beside:
+        linted = [beside.submit(passes, command, quietly=True) for command in linters]
+        outcomes = [passes(tests), *(job.result() for job in linted)]
+    failed = [" ".join(command) for command, passed in zip([tests, *linters], outcomes) if not passed]
     announce(f"Failed: {'; '.join(failed)}" if failed else "All checks passed")
     return 1 if failed else 0
 

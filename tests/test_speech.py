@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from tokenizers import Tokenizer
 
 import anygpu
 from anygpu.sources import resolve
@@ -43,29 +44,44 @@ def test_piper_agrees_with_onnxruntime_and_reads_back_once():
             assert model.statistics(feeds).read_backs == 1
 
 
-def test_whisper_picks_the_same_tokens_as_onnxruntime_for_pipers_sentence(tmp_path):
+@pytest.fixture(scope="module")
+def transcribe():
     specification = importlib.util.spec_from_file_location("transcribe", EXAMPLES / "transcribe.py")
-    specification.loader.exec_module(transcribe := importlib.util.module_from_spec(specification))
+    specification.loader.exec_module(module := importlib.util.module_from_spec(specification))
+    return module
+
+
+def heard_by_onnxruntime(transcribe, path):
+    features = {"input_features": transcribe.log_mel(transcribe.read_wav(str(path)))}
+    encoder = reference(WHISPER.replace("decoder_model_merged", "encoder_model"))
+    tokens = greedy_tokens(reference(WHISPER), encoder.run(["last_hidden_state"], features)[0], 16)
+    tokenizer = Tokenizer.from_file(str(resolve(f"{transcribe.REPOSITORY}/tokenizer.json")))
+    tokens = tokens[: tokens.index(END) + 1]
+    return tokens, tokenizer.decode(tokens).strip()
+
+
+def test_transcribing_pipers_sentence_picks_the_same_tokens_as_onnxruntime(transcribe, tmp_path, monkeypatch, capsys):
     with wave.open(str(tmp_path / "fox.wav"), "wb") as sound:
         sound.setparams((1, 2, 22050, 0, "NONE", ""))
         sound.writeframes((reference(PIPER).run(None, sentence(50))[0] * 32767).astype("<i2").tobytes())
-    features = {"input_features": transcribe.log_mel(transcribe.read_wav(str(tmp_path / "fox.wav")))}
-    encoder = WHISPER.replace("decoder_model_merged", "encoder_model")
-    expected = greedy_tokens(reference(WHISPER), reference(encoder).run(["last_hidden_state"], features)[0], 16)
-    expected = expected[: expected.index(END) + 1]
-    with anygpu.load(encoder, "webgpu", outputs=["last_hidden_state"]) as model:
-        heard = model(anygpu.tensor(features["input_features"], device="webgpu"))
-    with anygpu.load(WHISPER, device="webgpu") as model:
-        decoder = anygpu.Decoder(model)
-        tokens = [decoder.start(PROMPT, {"encoder_hidden_states": heard}), *(decoder.step() for _ in expected[1:])]
-    assert np.concatenate(tokens).tolist() == expected and len(expected) > 9
+    picked = []
+
+    def noting(method):
+        return lambda *arguments: picked.append(method(*arguments)) or picked[-1]
+
+    for name in ("start", "step"):
+        monkeypatch.setattr(anygpu.Decoder, name, noting(getattr(anygpu.Decoder, name)))
+    monkeypatch.setattr(sys, "argv", ["transcribe.py", str(tmp_path / "fox.wav"), "--device", "webgpu"])
+    transcribe.main()
+    tokens, text = heard_by_onnxruntime(transcribe, tmp_path / "fox.wav")
+    assert np.concatenate(picked).tolist() == tokens and len(tokens) > 9
+    assert capsys.readouterr().out.strip() == text
 
 
-def test_the_examples_understand_each_other(tmp_path):
-    path = str(tmp_path / "a sentence.wav")
+def test_what_the_example_speaks_is_understood(transcribe, tmp_path):
+    path = tmp_path / "a sentence.wav"
     assert example("speak.py", "Good morning, world.", "--output", path, "--device", "webgpu")[0] == 0
-    status, printed = example("transcribe.py", path, "--device", "webgpu")
-    assert status == 0 and "good morning" in printed.lower()
+    assert "good morning" in heard_by_onnxruntime(transcribe, path)[1].lower()
 
 
 @pytest.mark.parametrize("content", [b"", b"ID3 not a WAV file"])
