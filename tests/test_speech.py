@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 
 import anygpu
 from anygpu.sources import resolve
-from benchmarks.speech import PIPER, PROMPT, WHISPER, greedy_tokens, sentence
+from benchmarks.speech import PIPER, WHISPER, greedy_tokens, sentence
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 SHA256 = {
