@@ -19,6 +19,7 @@ NESTING = 32
 RANK = 32
 AXIS = 2**31 - 1
 ELEMENTS = 2**26
+LARGEST_TENSORS = 4
 MOST_ELEMENTS = 2**40
 FOLDED_ELEMENTS = 2**25
 FOLDED_PER_BYTE = 16
@@ -73,10 +74,14 @@ def require_axes(shape: Sequence[int], subject: str = "a tensor") -> None:
 
 
 def require_size(shape: Sequence[int], given: int, subject: str = "a tensor") -> None:
-    """An outer product, or attention, squares what it is given."""
     require_axes(shape, subject)
-    if (count := math.prod(shape)) > (most := max(ELEMENTS, (given // _NUMBER_BYTES) ** 2)):
+    if (count := math.prod(shape)) > (most := _elements_allowed(given)):
         refuse(f"{subject} of shape {tuple(shape)} has {count:,} elements{_from(given)}", most, "ELEMENTS")
+
+
+def require_work(elements: int, given: int) -> None:
+    if elements > (most := LARGEST_TENSORS * _elements_allowed(given)):
+        refuse(f"the model computes {elements:,} elements or more{_from(given)}", most, "LARGEST_TENSORS")
 
 
 def require_foldable(shape: Sequence[int], given: int, subject: str = "a constant", cost: int = 1) -> None:
@@ -112,6 +117,11 @@ class Trips:
 def require_unrolled(trips: int) -> None:
     if trips > UNROLLED_TRIPS:
         refuse(f"a loop whose shapes change makes {trips:,} trips or more", UNROLLED_TRIPS, "UNROLLED_TRIPS")
+
+
+def _elements_allowed(given: int) -> int:
+    """An outer product, or attention, squares what it is given."""
+    return max(ELEMENTS, (given // _NUMBER_BYTES) ** 2)
 
 
 def _from(given: int) -> str:

@@ -10,6 +10,10 @@ from anygpu import limits
 from anygpu.expr import Dim, example
 from anygpu.ir import Node
 
+# The limit on operations is enough for tensors up to this size.
+_SMALL = 1 << 20
+_FREE = frozenset({"reshape", "transpose", "broadcast", "slice", "copy", "result"})
+
 
 @dataclass
 class Budget:
@@ -18,6 +22,7 @@ class Budget:
     given: int
     operations: int
     spent: int = 0
+    elements: int = 0
     depth: int = 0
 
     def spend(self) -> None:
@@ -41,11 +46,19 @@ def budgeted(nodes: int, stored_bytes: int, inputs: Iterable[Node]) -> Iterator[
         current.reset(token)
 
 
-def charge(shape: Sequence[Dim], is_folded: bool = False) -> None:
+def charge(op: str, shape: Sequence[Dim]) -> None:
     """Count an operation that gives a tensor of this shape."""
     if (budget := current.get()) is not None:
         budget.spend()
-        (limits.require_foldable if is_folded else limits.require_size)(_examples(shape), budget.given)
+        limits.require_size(sizes := _examples(shape), budget.given)
+        if (count := math.prod(sizes)) > _SMALL and op not in _FREE:
+            budget.elements += count
+            limits.require_work(budget.elements, budget.given)
+
+
+def require_foldable(shape: Sequence[Dim]) -> None:
+    if (budget := current.get()) is not None:
+        limits.require_foldable(_examples(shape), budget.given)
 
 
 def require_table(*shape: Dim) -> None:

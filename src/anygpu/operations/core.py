@@ -15,7 +15,7 @@ from anygpu.errors import InputError, UnsupportedError
 from anygpu.expr import Dim, Int, Shape, same_shape
 from anygpu.expr.index import may_be_zero
 from anygpu.ir import Node, inverse
-from anygpu.operations.budget import charge
+from anygpu.operations.budget import charge, require_foldable
 from anygpu.operations.reads import Pin, value_of
 from anygpu.reference import evaluate, evaluate_node
 
@@ -122,7 +122,7 @@ def as_tensor(value: Operand, like: DType | None = None) -> Tensor:
 def emit(op: str, inputs: Sequence[Tensor], shape: Iterable[Dim], dtype: DType, **attrs: Any) -> Tensor:
     """Make a node, or whatever simpler thing it comes to."""
     shape = tuple(size if isinstance(size, Int) else int(size) for size in shape)
-    charge(shape)
+    charge(op, shape)
     if not all(size > 0 for size in shape):
         if any(size < 0 for size in shape):
             raise InputError(f"{op}: the result would have a negative size, in shape {shape}.")
@@ -140,7 +140,7 @@ def emit(op: str, inputs: Sequence[Tensor], shape: Iterable[Dim], dtype: DType, 
         op, inputs, shape, dtype, attrs, static and not expands and op != "copy" and all(x.is_constant for x in inputs)
     )
     if node.is_constant and count > _FOLD_NOW:
-        charge(shape, is_folded=True)
+        require_foldable(shape)
     elif static and count <= _FOLD_NOW and all(x.op in ("constant", "sizes") for x in inputs):
         if node.is_constant:
             return constant(evaluate_node(node, [x.attrs["value"] for x in inputs]))

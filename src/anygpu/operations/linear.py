@@ -1,11 +1,13 @@
 """Matrix products and convolutions. Pictures are channels-last, and filters are (*taps, inputs, outputs)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from anygpu import limits
 from anygpu.dtypes import BOOL
 from anygpu.errors import InputError
-from anygpu.expr import Dim, Shape, ceil_div, maximum
+from anygpu.expr import Dim, Shape, ceil_div, example, maximum
 from anygpu.operations.core import Tensor, emit
 from anygpu.operations.maths import promote
 from anygpu.operations.views import aligned, broadcast_shapes, expand_dims, full, reshape, squeeze
@@ -48,6 +50,7 @@ class Window:
             raise InputError(f"a filter of size {tuple(self.taps)} does not suit a picture of size {tuple(sizes)}.")
         counts = []
         for size, (before, after), span, stride in zip(sizes, pads, self.spans, self.strides):
+            limits.require_axes([max(example(size + before + after), span, stride)], "a padded picture or its stride")
             room = size + before + after - span
             count = (ceil_div(room, stride) if round_up else room // stride) + 1
             if round_up and (count - 1) * stride >= size + before:
@@ -87,10 +90,14 @@ def conv_transpose(
 ) -> Tensor:
     """Each pixel adds the filter, laid out as for `conv`, to the result. A negative crop adds empty cells."""
     window = _window("conv_transpose", x, w, strides, dilations, groups)
+    if math.prod(strides) > limits.WINDOW:
+        limits.refuse(f"strides {tuple(strides)} spread each pixel over too many cells", limits.WINDOW, "WINDOW")
     spans = zip(x.shape[1:-1], strides, window.spans, crops)
     sizes = tuple((size - 1) * stride + span - before - after for size, stride, span, (before, after) in spans)
     if len(crops) != len(strides) or any(size < 1 for size in sizes):
         raise InputError(f"conv_transpose: padding {tuple(crops)} leaves nothing of shape {x.shape}.")
+    reach = [example((size - 1) * stride + span) for size, stride, span in zip(x.shape[1:-1], strides, window.spans)]
+    limits.require_axes([max(reach)], "the picture before it is cropped")
     return _convolution("conv_transpose", x, w, window, crops, groups, sizes)
 
 

@@ -72,6 +72,8 @@ def upper_bound(rows: Tensor, values: Tensor) -> Tensor:
 
 @operator("MatrixBandPart")
 def band_part(x: Tensor, below: Tensor, above: Tensor) -> Tensor:
+    if x.ndim < 2:
+        raise InputError(f"needs matrices, not shape {x.shape}.")
     offset = ops.iota(x.shape[-1], INT32) - ops.iota(x.shape[-2], INT32)[:, None]
     return ops.where(
         ((below < 0) | (-offset <= below)) & ((above < 0) | (offset <= above)), x, ops.constant(0, x.dtype)

@@ -114,6 +114,6 @@ def batch_norm(
 def local_response_norm(
     x: Tensor, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Tensor:
-    lines = ops.reshape(x * x, (-1, 1, x.shape[-1], 1))
+    lines = ops.reshape(x * x, (-1, 1, x.shape[ops.normal_axis(-1, x.ndim)], 1))
     sums = ops.pool("sum", lines, Window((1, 2 * depth_radius + 1), (1, 1), (1, 1)), [(0, 0), (depth_radius,) * 2])
     return x * (bias + alpha * ops.reshape(sums, x.shape)) ** -beta

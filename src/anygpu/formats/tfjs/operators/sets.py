@@ -4,7 +4,7 @@ from anygpu import operations as ops
 from anygpu.dtypes import INT32
 from anygpu.errors import InputError
 from anygpu.formats.tfjs.operators.indexing import where
-from anygpu.formats.tfjs.operators.operands import as_int, integers
+from anygpu.formats.tfjs.operators.operands import as_int, integer
 from anygpu.formats.tfjs.registry import operator
 from anygpu.operations import Tensor
 
@@ -12,7 +12,7 @@ from anygpu.operations import Tensor
 @operator("Unique", "UniqueV2")
 def unique(x: Tensor, axis: Tensor | None = None) -> list[Tensor]:
     """The distinct slices in order of first appearance, and for each slice its place among them."""
-    (along,) = (integers(axis) if axis is not None else []) or [0]
+    along = 0 if axis is None or axis.size == 0 else integer(axis)
     count = x.shape[ops.normal_axis(along, x.ndim)]
     if count == 0:
         return [x, ops.full((0,), 0, INT32)]
