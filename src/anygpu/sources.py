@@ -3,23 +3,27 @@
 A URL is downloaded once and then trusted to stay the same. Hugging Face's client keeps its own cache.
 """
 
+from __future__ import annotations
+
 import hashlib
-import http.client
 import ipaddress
 import os
 import re
-import ssl
 import time
 import urllib.error
-import urllib.request
 import uuid
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import IO, overload
+from typing import IO, TYPE_CHECKING, overload
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from anygpu.errors import InputError, ModelError, quoted
 from anygpu.files import cache_folder
 from anygpu.version import __version__
+
+# These take a tenth of the time that importing anygpu does, so only a download imports them.
+if TYPE_CHECKING:
+    import http.client
+    import urllib.request
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -113,7 +117,9 @@ def _shown(url: str) -> str:
 
 def _cause(error: BaseException) -> str:
     if isinstance(error, urllib.error.HTTPError):
-        return f"the server answered {error.code} {http.client.responses.get(error.code, '')}".rstrip()
+        from http.client import responses
+
+        return f"the server answered {error.code} {responses.get(error.code, '')}".rstrip()
     if isinstance(error, urllib.error.URLError) and isinstance(error.reason, BaseException):
         return _cause(error.reason)
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
@@ -178,39 +184,49 @@ def _cached_path(url: str) -> Path:
     return download_folder() / hashlib.sha256(url.encode()).hexdigest()[:24] / safe_name
 
 
-class _CheckedRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(
-        self,
-        req: urllib.request.Request,
-        fp: IO[bytes],
-        code: int,
-        msg: str,
-        headers: http.client.HTTPMessage,
-        newurl: str,
-    ) -> urllib.request.Request | None:
-        stays_on_this_machine = newurl.startswith("http://") and _is_loopback(req.full_url) and _is_loopback(newurl)
-        if not newurl.startswith("https://") and not stays_on_this_machine:
-            fp.close()
-            raise ValueError(f"it redirects to {_shown(newurl)}, which is not https")
-        return super().redirect_request(req, fp, code, msg, headers, newurl)
+def _checked_redirects() -> urllib.request.BaseHandler:
+    from urllib.request import HTTPRedirectHandler
+
+    class CheckedRedirects(HTTPRedirectHandler):
+        def redirect_request(
+            self,
+            req: urllib.request.Request,
+            fp: IO[bytes],
+            code: int,
+            msg: str,
+            headers: http.client.HTTPMessage,
+            newurl: str,
+        ) -> urllib.request.Request | None:
+            stays_on_this_machine = newurl.startswith("http://") and _is_loopback(req.full_url) and _is_loopback(newurl)
+            if not newurl.startswith("https://") and not stays_on_this_machine:
+                fp.close()
+                raise ValueError(f"it redirects to {_shown(newurl)}, which is not https")
+            return super().redirect_request(req, fp, code, msg, headers, newurl)
+
+    return CheckedRedirects()
 
 
 def _may_pass(error: BaseException) -> bool:
     """Whether another try could succeed."""
+    from http.client import HTTPException
+    from ssl import SSLCertVerificationError, SSLError
+
     if isinstance(error, urllib.error.HTTPError):
         return error.code in _PASSING_STATUSES
     if isinstance(error, urllib.error.URLError):
-        return not isinstance(error.reason, ssl.SSLCertVerificationError)
-    return isinstance(error, ConnectionError | TimeoutError | ssl.SSLError | http.client.HTTPException)
+        return not isinstance(error.reason, SSLCertVerificationError)
+    return isinstance(error, ConnectionError | TimeoutError | SSLError | HTTPException)
 
 
 def _download(url: str, target: Path) -> None:
+    from http.client import HTTPException
+
     for pause in (*RETRY_PAUSES_SECONDS, None):
         try:
             if not target.is_file():
                 _download_once(url, target)
             return
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except (OSError, ValueError, HTTPException) as error:
             if pause is None or not _may_pass(error):
                 is_disk_error = type(error) is not urllib.error.HTTPError and getattr(error, "filename", None)
                 place = f" to {quoted(target.parent)}" if is_disk_error else ""
@@ -219,10 +235,12 @@ def _download(url: str, target: Path) -> None:
 
 
 def _download_once(url: str, target: Path) -> None:
+    from urllib.request import ProxyHandler, Request, build_opener
+
     # A proxy's loopback is not this machine's.
-    proxies = urllib.request.ProxyHandler({} if _is_loopback(url) else None)
-    request = urllib.request.Request(url, headers={"User-Agent": f"anygpu/{__version__}"})
-    with urllib.request.build_opener(proxies, _CheckedRedirects).open(request, timeout=TIMEOUT_SECONDS) as response:
+    proxies = ProxyHandler({} if _is_loopback(url) else None)
+    request = Request(url, headers={"User-Agent": f"anygpu/{__version__}"})
+    with build_opener(proxies, _checked_redirects()).open(request, timeout=TIMEOUT_SECONDS) as response:
         # Kept, a log-in or preview page would pass for the model from then on.
         if response.headers.get_content_type() == "text/html":
             raise ValueError("it is a web page. Give the address of the file itself")
