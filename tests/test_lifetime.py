@@ -11,6 +11,7 @@ import pytest
 import wgpu
 from onnx_models import assert_same, build, floats, node, run_onnxruntime
 from serving_models import DENSE, FEEDS, PICTURES
+from wgpu.backends.wgpu_native._helpers import generate_report
 
 import anygpu
 from anygpu.engine import gpu_engine
@@ -18,9 +19,16 @@ from anygpu.runtime import gpu
 from anygpu.tensors import execution
 
 
-def held(what="resource_mem"):
+def held():
     gc.collect()
-    return wgpu.diagnostics.object_counts.get_dict()["Buffer"][what]
+    return wgpu.diagnostics.object_counts.get_dict()["Buffer"]["resource_mem"]
+
+
+def alive():
+    """By the native library's count, which sees what Python has let go of in vain."""
+    gc.collect()
+    counts = generate_report()["hub"]
+    return sum(counts[kind]["kept"] for kind in ("buffers", "bindGroups", "commandBuffers"))
 
 
 @pytest.fixture(autouse=True)
@@ -41,12 +49,12 @@ def test_the_interpreter_survives(mishap, backend):
 
 
 def test_close_gives_every_buffer_back_and_a_closed_model_says_so():
-    before, feeds = held("count"), FEEDS[DENSE](0)
+    before, feeds = alive(), FEEDS[DENSE](0)
     for _ in range(2):
         with anygpu.load(DENSE, device="webgpu") as model:
             assert_same(list(model.run(feeds).values()), run_onnxruntime(DENSE, feeds))
-            assert held("count") > before
-        assert held("count") == before
+            assert alive() > before
+        assert alive() == before
     model.close()
     for use in (model.run, model.profile, model.statistics, lambda feeds: model.map([feeds])):
         with pytest.raises(anygpu.DeviceError, match="closed"):
@@ -54,13 +62,13 @@ def test_close_gives_every_buffer_back_and_a_closed_model_says_so():
 
 
 def test_so_does_forgetting_a_model_or_a_function():
-    before = held("count")
+    before = alive()
     model = anygpu.load(DENSE, device="webgpu")
     doubled = anygpu.jit(lambda x, model=model: model(x) * 2)
     doubled(model(floats(2, 8))[:, :8])
-    assert held("count") > before
+    assert alive() > before
     del model, doubled
-    assert held("count") == before
+    assert alive() == before
 
 
 def test_runs_over_many_shapes_and_loads_leave_nothing_behind():
@@ -72,7 +80,7 @@ def test_runs_over_many_shapes_and_loads_leave_nothing_behind():
         for _ in range(20):
             with anygpu.load(PICTURES, "webgpu") as other:
                 other.run(FEEDS[PICTURES](0))
-        return held(), tracemalloc.get_traced_memory()[0]
+        return (held(), alive()), tracemalloc.get_traced_memory()[0]
 
     work(), work()
     tracemalloc.start()

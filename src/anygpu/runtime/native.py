@@ -65,13 +65,32 @@ class Commands:
                 lib.wgpuComputePassEncoderRelease(compute)
             # The checked call: an error found here raises, where one found in `submit` would abort the process.
             buffer = libf.wgpuCommandEncoderFinish(encoder, ffi.NULL)
-            self._buffer = ffi.gc(buffer, functools.partial(gpu.release, lib.wgpuCommandBufferRelease))
+            self._buffer = ffi.gc(buffer, functools.partial(gpu.release, _free_commands))
 
     def submit(self) -> None:
         buffer, self._buffer = self._buffer, None
         with self._gpu.lock:
             require_alive(self._gpu)
+            before = _flag(buffer)[0]
             lib.wgpuQueueSubmit(self._gpu.device.queue._internal, 1, [buffer])
+            _flag_changes.add((before, _flag(buffer)[0]))
+
+
+_flag_changes: set[tuple[int, int]] = set()
+
+
+def _flag(commands: Any) -> Any:
+    """The byte after a command buffer's context and number."""
+    return ffi.cast("uint8_t *", commands) + 16
+
+
+def _free_commands(commands: Any) -> None:
+    """wgpu 29 frees a command buffer only if a flag says that it was submitted. One that was recorded in vain would
+    keep all its buffers for ever. So the flag is set here, provided that every submission was seen to do just that.
+    """
+    if _flag_changes == {(0, 1)}:
+        _flag(commands)[0] = 1
+    lib.wgpuCommandBufferRelease(commands)
 
 
 def require_alive(gpu: "Gpu") -> None:
