@@ -105,7 +105,7 @@ class Parser:
         stored, wanted = stored_tensors(graph), _wanted_of(graph, node, outputs)
         inputs = [value.name for value in graph.input if value.name not in stored]
         self._depth += 1
-        program = self.program(graph, [value.name for value in wanted], visible)
+        program = self.program(graph, [value.name for value in wanted], visible & set(names_read(node)))
         self._depth -= 1
         # A stored tensor that is also listed as an input is not one that the graph around it supplies.
         program = replace(program, reads=[name for name in program.reads if name not in stored])
