@@ -12,7 +12,7 @@ from typing import NoReturn
 from anygpu.errors import LimitError, quoted
 
 NODES = 200_000
-OPERATIONS = 100_000
+OPERATIONS = 50_000
 OPERATIONS_PER_NODE = 100
 MOST_OPERATIONS = 5_000_000
 NESTING = 32
@@ -81,7 +81,7 @@ def require_size(shape: Sequence[int], given: int, subject: str = "a tensor") ->
 
 def require_work(elements: int, given: int) -> None:
     if elements > (most := LARGEST_TENSORS * _elements_allowed(given)):
-        refuse(f"the model computes {elements:,} elements or more{_from(given)}", most, "LARGEST_TENSORS")
+        refuse(f"the model computes as much as {elements:,} elements or more{_from(given)}", most, "LARGEST_TENSORS")
 
 
 def require_foldable(shape: Sequence[int], given: int, subject: str = "a constant", cost: int = 1) -> None:

@@ -12,7 +12,10 @@ from anygpu.ir import Node
 
 # The limit on operations is enough for tensors up to this size.
 _SMALL = 1 << 20
-_FREE = frozenset({"reshape", "transpose", "broadcast", "slice", "copy", "result"})
+# Roughly what an element costs NumPy, beside one of an addition.
+_COSTS = dict.fromkeys(("reshape", "transpose", "broadcast", "slice", "copy", "result"), 0)
+_COSTS |= {"gather": 2, "conv": 4, "conv_transpose": 4, "pool": 4, "sample": 12, "argsort": 12}
+_ITEMS_AN_OPERATION = 64
 
 
 @dataclass
@@ -25,8 +28,8 @@ class Budget:
     elements: int = 0
     depth: int = 0
 
-    def spend(self) -> None:
-        self.spent += 1
+    def spend(self, count: int = 1) -> None:
+        self.spent += count
         limits.require_operations(self.spent, self.operations)
 
 
@@ -51,9 +54,15 @@ def charge(op: str, shape: Sequence[Dim]) -> None:
     if (budget := current.get()) is not None:
         budget.spend()
         limits.require_size(sizes := _examples(shape), budget.given)
-        if (count := math.prod(sizes)) > _SMALL and op not in _FREE:
-            budget.elements += count
+        if (count := math.prod(sizes)) > _SMALL:
+            budget.elements += count * _COSTS.get(op, 1)
             limits.require_work(budget.elements, budget.given)
+
+
+def charge_items(count: int) -> None:
+    """Count the copying of a list."""
+    if (budget := current.get()) is not None:
+        budget.spend(count // _ITEMS_AN_OPERATION)
 
 
 def require_foldable(shape: Sequence[Dim]) -> None:

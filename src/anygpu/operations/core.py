@@ -9,9 +9,9 @@ from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from anygpu import expr
+from anygpu import expr, limits
 from anygpu.dtypes import FLOAT32, INT64, Array, DType, format_of
-from anygpu.errors import InputError, UnsupportedError
+from anygpu.errors import InputError, UnsupportedError, quoted
 from anygpu.expr import Dim, Int, Shape, same_shape
 from anygpu.expr.index import may_be_zero
 from anygpu.ir import Node, inverse
@@ -80,12 +80,16 @@ Operand: TypeAlias = Tensor | Int | float | Array
 def placeholder(name: str, shape: Shape, dtype: DType, pin: Pin, stored: DType | None = None) -> Tensor:
     """`stored` is the dtype on the GPU, for an input that is there already."""
     if 0 in shape:
+        limits.require_axes([expr.example(size) for size in shape], f"input {quoted(name)}")
         return constant(np.zeros(tuple(map(int, shape)), dtype))
     return Tensor("input", (), shape, dtype, {"name": name, "pin": pin, "stored": stored}, False)
 
 
 def constant(value: Any, dtype: DType | None = None) -> Tensor:
-    array = np.asarray(value, dtype)
+    try:
+        array = np.asarray(value, dtype)
+    except OverflowError:
+        raise InputError(f"{dtype} cannot hold the value {value}.") from None
     return Tensor("constant", (), array.shape, array.dtype, {"value": array}, True)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anygpu.dtypes import Array
-from anygpu.errors import UnsupportedError, quoted
+from anygpu.errors import InputError, UnsupportedError, quoted
 from anygpu.expr import example
 from anygpu.ir import Node, ancestors, current_source
 from anygpu.limits import Trips
@@ -102,3 +102,8 @@ def evaluate_node(node: Node, operands: Sequence[Array]) -> Array:
             return np.asarray(result, object if symbolic else node.dtype)
     except MemoryError as error:
         raise UnsupportedError(f"node {quoted(_named(node))} needs more memory than there is.") from error
+    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+        # Operations check their operands as a node is made. This is for what a damaged file gets past them.
+        shapes = ", ".join(f"{x.dtype} {x.shape}" for x in operands)
+        subject = f"node {quoted(_named(node))}"
+        raise InputError(f"{subject}: its attributes and inputs ({shapes}) do not fit: {error}.") from error

@@ -50,7 +50,7 @@ def declared_shape(value: Mapping[str, Any]) -> DeclaredShape:
 def _text(value: str | list[int]) -> str:
     try:
         return (base64.b64decode(value) if isinstance(value, str) else bytes(iter(value))).decode(errors="replace")
-    except ValueError:
+    except (TypeError, ValueError):
         raise ModelError(f"the attribute value {quoted(str(value)[:40])} is neither base64 nor bytes.") from None
 
 

@@ -11,6 +11,7 @@ from anygpu.formats.tfjs.operators.movement import batch_to_space, space_to_batc
 from anygpu.formats.tfjs.program import Step
 from anygpu.formats.tfjs.registry import OPERATORS
 from anygpu.formats.tfjs.values import Value
+from anygpu.operations import Tensor
 
 _CONVOLUTIONS = ("Conv2D", "_FusedConv2D", "DepthwiseConv2dNative", "FusedDepthwiseConv2dNative")
 _PLAIN = {"strides": (1, 1, 1, 1), "dilations": (1, 1, 1, 1), "padding": "VALID", "data_format": "NHWC"}
@@ -34,10 +35,12 @@ def as_dilated(flow: Flow, last: Node) -> Step | None:
         return None
 
     def trace(values: list[Any]) -> list[Value]:
+        if not all(isinstance(value, Tensor) for value in values):
+            raise UnsupportedError("its inputs cannot be lists, or complex.")
         x, block, pads, block_after, crops, w, *extras = values
         rates = [int(rate) for rate in ops.sizes_of(block)]
         per_channel = all(extra.ndim == 0 or extra.size == extra.shape[-1] for extra in extras)
-        if len(rates) != 2 or rates != ops.sizes_of(block_after) or not per_channel:
+        if len(rates) != 2 or rates != ops.sizes_of(block_after) or not per_channel or not pads.size == crops.size == 4:
             spread: list[Any] = operator.apply([space_to_batch(x, block, pads), w, *extras], keywords)
             return [batch_to_space(spread[0], block_after, crops)]
         # Padding that only feeds cells which are then cropped is left out.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -32,11 +33,15 @@ class TensorList:
     declared: Shape | None = None
     grows: bool = False
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.items, Tensor):
+            budget.charge_items(len(self.items))
+
     @property
     def length(self) -> Dim:
         return self.items.shape[0] if isinstance(self.items, Tensor) else len(self.items)
 
-    @property
+    @functools.cached_property
     def item_shape(self) -> Shape | None:
         """The shape that all items share. None if they differ, or if nothing says yet."""
         if isinstance(self.items, Tensor):
@@ -63,6 +68,7 @@ class TensorList:
             return self.items
         if all(item is None for item in self.items):
             return self._zeros(self.length)
+        budget.require_operations(len(self.items))
         return ops.stack([self._zeros() if item is None else item for item in self.items])
 
     def get(self, index: Tensor) -> Tensor:
