@@ -120,6 +120,8 @@ def _values(random, tensor, model):
 
 def _array(tensor):
     """None for a tensor that an earlier change has broken."""
+    if tensor.data_type == TensorProto.STRING:
+        return None
     try:
         return (
             None if tensor.data_location or np.prod(tensor.dims, dtype=float) > 1e5 else numpy_helper.to_array(tensor)

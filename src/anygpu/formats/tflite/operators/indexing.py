@@ -71,11 +71,12 @@ def dynamic_update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
 
 @operator("ONE_HOT", raw=True)
 def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int) -> Tensor:
-    return ops.where(ops.one_hot(indices, ops.sizes_of(depth)[0], axis), ops.reshape(on, ()), ops.reshape(off, ()))
+    return ops.where(ops.one_hot(indices, ops.sizes_of(ops.reshape(depth, ()))[0], axis), ops.reshape(on, ()), ops.reshape(off, ()))
 
 
 @operator("REVERSE_SEQUENCE", raw=True)
 def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int) -> Tensor:
+    seq_dim, batch_dim = ops.normal_axis(seq_dim, x.ndim), ops.normal_axis(batch_dim, x.ndim)
     positions, ends = _along(ops.iota(x.shape[seq_dim]), seq_dim, x.ndim), _along(lengths, batch_dim, x.ndim)
     sources = ops.where(positions < ends, ends - 1 - positions, positions)
     return ops.take_along_axis(x, ops.broadcast_to(sources, x.shape), seq_dim)

@@ -8,7 +8,7 @@ from anygpu.operations import Tensor
 
 @operator("RFFT2D", on_complex=True)
 def rfft2d(x: Tensor, lengths: Tensor) -> Tensor:
-    height, width = integers(lengths)
+    height, width = integers(ops.reshape(lengths, (2,)))
     z = ops.fft(x[..., :height, :, None], width, onesided=True)
     if height != 1:
         z = ops.moveaxis(ops.fft(ops.moveaxis(z, -3, -2), height), -2, -3)
