@@ -93,8 +93,9 @@ def write_files(folder):
     (folder / "classes.txt").write_text("".join(f"class {number}\n" for number in range(CLASSES)))
     graph = tfjs_graphs.Graph()
     graph.Identity(graph.Split(-1, graph.Relu(graph.input(X, "input")), num_split=2, name="split"), name="Identity")
-    (folder / "nanodet").mkdir()
-    graph.save(folder / "nanodet")
+    for name in ("detector", "nanodet"):
+        (folder / name).mkdir()
+        graph.save(folder / name)
 
     ids = integers(0, 100, 1, 5)
     for name, array in {"x": X, "i": ids, "m": np.ones_like(ids)}.items():
