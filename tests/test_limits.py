@@ -68,6 +68,12 @@ def test_a_tensor_may_be_the_square_of_what_the_model_is_given(monkeypatch):
         run_operator("numpy", "Expand", x, Stored([50, 5000]))
 
 
+def test_huge_inputs_cost_nothing_until_they_are_fed():
+    model = anygpu.load(build([node("Softmax", "x", "y")], {"x": ("f4", [2**31 - 1, 2**20])}, ["y"]), "webgpu")
+    with pytest.raises(anygpu.InputError, match="has shape"):
+        model(X)
+
+
 def test_a_sparse_weight_is_not_made_dense_at_any_size():
     values, indices = numpy_helper.from_array(X, "w"), numpy_helper.from_array(np.int64([0, 1]))
     with past("FOLDED_ELEMENTS"):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from pathlib import PurePath
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from anygpu import formats, profiling, sources, stopwatch, tuning, web
+from anygpu import formats, limits, profiling, sources, stopwatch, tuning, web
 from anygpu.engine import GpuEngine, NumpyEngine, Statistics
 from anygpu.engine.gpu_engine import Play
 from anygpu.engine.mapping import AHEAD, ASYNC_RUNS, mapped
@@ -313,6 +314,9 @@ def _compile_ahead(source: Source, engine: Engine) -> None:
         if info.dtype is None or info.shape is None or any(isinstance(size, str) for size in info.shape):
             return
         examples[info.name] = Example(tuple(map(int, info.shape)), info.dtype)
+    # Sizes cost a damaged file nothing to declare. Huge ones are believed once they are fed.
+    if sum(math.prod(example.shape) for example in examples.values()) > limits.ELEMENTS:
+        return
     try:
         with contextlib.suppress(ValueNeededError):
             engine.prepare(examples, _tensor_names(source.outputs))

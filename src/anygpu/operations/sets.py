@@ -23,6 +23,8 @@ class Distinct(NamedTuple):
 def distinct_rows(rows: Tensor, by_value: bool) -> Distinct:
     """Numbers the rows of a matrix that is not empty, in order of value or else of first appearance."""
     length = rows.shape[0]
+    if rows.shape[1] == 0:
+        rows = full((length, 1), 0, INT64)
     if rows.dtype.kind == "f":
         # Sorting may tell the two zeros apart.
         rows = where(equal(rows, 0), 0, rows)

@@ -71,7 +71,9 @@ def dynamic_update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
 
 @operator("ONE_HOT", raw=True)
 def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int) -> Tensor:
-    return ops.where(ops.one_hot(indices, ops.sizes_of(ops.reshape(depth, ()))[0], axis), ops.reshape(on, ()), ops.reshape(off, ()))
+    return ops.where(
+        ops.one_hot(indices, ops.sizes_of(ops.reshape(depth, ()))[0], axis), ops.reshape(on, ()), ops.reshape(off, ())
+    )
 
 
 @operator("REVERSE_SEQUENCE", raw=True)
