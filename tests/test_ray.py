@@ -188,4 +188,4 @@ def test_what_ray_cannot_do_is_said_at_once(command, monkeypatch):
         deaf.bind(("127.0.0.1", 0))
         assert_fails(command(line, "--ray", f"127.0.0.1:{deaf.getsockname()[1]}"), "no Ray cluster answers")
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert_fails(command(line, "--ray"), "anygpu[ray]")
+    assert_fails(command(line, "--ray"), "ray[data]")

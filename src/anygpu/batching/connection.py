@@ -29,7 +29,7 @@ _PRIVATE = {
 
 def require_ray() -> None:
     if not all(map(importlib.util.find_spec, ("ray", "pandas", "pyarrow"))):
-        raise UnsupportedError('--ray needs Ray Data. Install it with: pip install "anygpu[ray]"')
+        raise UnsupportedError('--ray needs Ray Data. Install it with: pip install "ray[data]"')
 
 
 @contextlib.contextmanager
