@@ -33,13 +33,18 @@ class Site:
     def __init__(self, folder, browser, backends=("webgpu",)):
         """`backends` are what exports get, unless they name their own."""
         self._backends = backends
-        self.folder, self._browser, self._names = folder, browser, itertools.count()
+        self.folder, self._names = folder, itertools.count()
         (folder / "index.html").write_text(_BLANK)
         self._server = server_for(folder, 0)
         self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        # A new tab takes longer than most tests, so they share one, each with a new document.
+        self._page, self._errors = browser.new_page(), []
+        self._page.on("pageerror", lambda error: self._errors.append(error))
+        self._page.goto(self.url)
 
     def close(self):
+        self._page.close()
         self._server.shutdown()
         self._server.server_close()
 
@@ -51,13 +56,15 @@ class Site:
 
     def visit(self, path, use):
         """An error that the page does not handle fails the test."""
-        with self._browser.new_context() as context:
-            page, errors = context.new_page(), []
-            page.on("pageerror", errors.append)
-            page.goto(f"{self.url}/{path}")
-            result = use(page)
-            assert errors == []
+        self._errors.clear()
+        try:
+            if path:
+                self._page.goto(f"{self.url}/{path}")
+            result = use(self._page)
+            assert self._errors == []
             return result
+        finally:
+            self._page.goto(self.url)
 
     def evaluate(self, name, body, given=None):
         return self.visit("", lambda page: page.evaluate(_SCRIPT.format(body=body), [name, given]))
