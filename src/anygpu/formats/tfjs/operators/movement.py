@@ -53,16 +53,17 @@ def reverse_by_mask(x: Tensor, mask: Tensor) -> Tensor:
 
 @operator("Concat", linear=True)
 def concat(axis: Tensor, *parts: Tensor) -> Tensor:
+    if not parts:
+        raise InputError("there is nothing to join.")
     # TensorFlow.js lets an empty part have any shape.
     filled = [part for part in parts if part.size != 0] or parts
     return ops.concat(ops.promote(*filled), integer(axis))
 
 
 @operator("ConcatV2", linear=True)
-def concat_axis_last(*operands: Tensor) -> Tensor:
-    if not operands:
-        raise InputError("there is nothing to join.")
-    return concat(operands[-1], *operands[:-1])
+def concat_axis_last(first: Tensor, *others: Tensor) -> Tensor:
+    *parts, axis = first, *others
+    return concat(axis, *parts)
 
 
 @operator("Pack", linear=True)
