@@ -98,14 +98,16 @@ class Gpu:
                 job = self._workers.start(functools.partial(self._compile, code, layout))
                 self.shaders_compiled += 1
             self._pipelines[code] = job
-            if len(self._pipelines) > _MOST_PIPELINES:
-                del self._pipelines[next(iter(self._pipelines))]
             return job
 
     def pipelines(self, shaders: Sequence[tuple[str, Layout]]) -> list[Any]:
         """Each shader's text begins with a header of comments, which is left out."""
         codes = [text.partition("\n\n")[2] for text, _ in shaders]
         jobs = [self.begin_compiling(code, layout) for code, (_, layout) in zip(codes, shaders)]
+        with self.lock:
+            # Only now, or a plan with more shaders than this would compile them twice.
+            for code in list(self._pipelines)[:-_MOST_PIPELINES]:
+                del self._pipelines[code]
         for code, job in zip(codes, jobs):
             job.wait()
             if job.error is not None:
