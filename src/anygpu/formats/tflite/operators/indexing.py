@@ -91,6 +91,8 @@ def matrix_diag(diagonal: Tensor) -> Tensor:
 
 @operator("MATRIX_SET_DIAG", raw=True)
 def matrix_set_diag(x: Tensor, diagonal: Tensor) -> Tensor:
+    if x.ndim < 2:
+        raise InputError(f"needs matrices, not shape {x.shape}.")
     rows, columns = x.shape[-2:]
     values = diagonal[..., None] if rows <= columns else diagonal[..., None, :]
     return ops.where(ops.one_hot(ops.iota(rows), columns), values, x)
