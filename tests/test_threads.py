@@ -1,5 +1,6 @@
 """Many threads on one device."""
 
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -53,6 +54,18 @@ def test_two_models_on_two_threads(backend):
             return sum(is_right(model, *cases[run % 23]) for run in range(1000))
 
     assert in_threads(work, 2) == [1000, 1000]
+
+
+def test_threads_may_be_the_first_to_use_any_name():
+    script = """
+import concurrent.futures, sys, anygpu
+assert "numpy" not in sys.modules and set(anygpu.__all__) <= set(dir(anygpu)) and not hasattr(anygpu, "nothing")
+sys.setswitchinterval(1e-5)
+with concurrent.futures.ThreadPoolExecutor(32) as threads:
+    list(threads.map(lambda name: getattr(anygpu, name), anygpu.__all__))
+assert anygpu.model.load is anygpu.load
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=100)
 
 
 def test_threads_compile_at_the_same_time(restless):

@@ -1,5 +1,8 @@
 """anygpu: in float32 with its default kernels, with float16 weights, and tuned."""
 
+# anygpu imports its compiler at the first use of a name, and a first result's time must include that.
+from __future__ import annotations
+
 import time
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path

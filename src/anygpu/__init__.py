@@ -1,22 +1,12 @@
 """anygpu compiles neural networks to GPU shaders, and runs them on any GPU through WebGPU."""
 
 import importlib
-from types import ModuleType
+import importlib.util
 from typing import TYPE_CHECKING
 
-from anygpu import ops
-from anygpu.decoding import Decoder
-from anygpu.engine import Statistics
 from anygpu.errors import AnygpuWarning, DeviceError, Error, InputError, ModelError, UnsupportedError
-from anygpu.formats import TensorInfo
-from anygpu.model import Model, load
-from anygpu.profiling import Report, Verdict
-from anygpu.runtime import Device, devices
-from anygpu.session import InferenceSession
-from anygpu.tensors import Function, Tensor, jit, tensor
-from anygpu.tuning import Tuning
+from anygpu.threads import importing as _importing
 from anygpu.version import __version__
-from anygpu.workers import Predictor
 
 __all__ = [
     "AnygpuWarning",
@@ -45,12 +35,50 @@ __all__ = [
     "tensor",
 ]
 
+# Each is imported at its first use, so that importing anygpu takes no time.
+_HOMES = {
+    "Decoder": "decoding",
+    "Device": "runtime",
+    "Function": "tensors",
+    "InferenceSession": "session",
+    "Model": "model",
+    "Predictor": "workers",
+    "Report": "profiling",
+    "Statistics": "engine",
+    "Tensor": "tensors",
+    "TensorInfo": "formats",
+    "Tuning": "tuning",
+    "Verdict": "profiling",
+    "devices": "runtime",
+    "jit": "tensors",
+    "load": "loading",
+    "tensor": "tensors",
+}
+
 if TYPE_CHECKING:
     from anygpu import backend as backend
+    from anygpu import ops
+    from anygpu.decoding import Decoder
+    from anygpu.engine import Statistics
+    from anygpu.formats import TensorInfo
+    from anygpu.loading import load
+    from anygpu.model import Model
+    from anygpu.profiling import Report, Verdict
+    from anygpu.runtime import Device, devices
+    from anygpu.session import InferenceSession
+    from anygpu.tensors import Function, Tensor, jit, tensor
+    from anygpu.tuning import Tuning
+    from anygpu.workers import Predictor
 else:
 
-    def __getattr__(name: str) -> ModuleType:
-        # The backend imports onnx, which is slow to import and which the other formats do not need.
-        if name == "backend":
-            return importlib.import_module("anygpu.backend")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        module = f"anygpu.{_HOMES.get(name, name)}"
+        if name.startswith("_") or not name.isidentifier() or importlib.util.find_spec(module) is None:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        with _importing:
+            found = importlib.import_module(module)
+        globals()[name] = found = getattr(found, name) if name in _HOMES else found
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

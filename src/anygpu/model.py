@@ -1,27 +1,26 @@
-"""`load`, and the model that it returns."""
+"""The model that `load` returns."""
 
 import contextlib
 import functools
+import importlib
 import math
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePath
 from types import TracebackType
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from anygpu import formats, limits, profiling, sources, stopwatch, tuning, web
 from anygpu.engine import GpuEngine, NumpyEngine, Statistics
 from anygpu.engine.gpu_engine import Play
 from anygpu.engine.mapping import AHEAD, ASYNC_RUNS, mapped
 from anygpu.engine.tracing import Example
-from anygpu.errors import AnygpuWarning, DeviceError, InputError, ModelError, UnsupportedError, quoted
+from anygpu.errors import DeviceError, InputError, ModelError, quoted
 from anygpu.feeds import checked_feeds, converted, converted_feeds, require_kind, require_shape, unknown_name
 from anygpu.formats import Source, TensorInfo
 from anygpu.formats.containers import output_names, require_tensors, unpacked_output
 from anygpu.operations import ValueNeededError
 from anygpu.profiling import Report, Verdict
-from anygpu.runtime import NUMPY, Device, DeviceChoice, listing_ahead, select
+from anygpu.runtime import Device
 from anygpu.tensors import Tensor, execution
 from anygpu.tensors.execution import Engine
 from anygpu.tensors.expression import Data, Value, value_of
@@ -260,44 +259,13 @@ def _owned_value(info: TensorInfo, given: Any) -> Value:
     return _value(info, given) if isinstance(given, Tensor) else value_of(converted(info, given).copy())
 
 
-def load(
-    source: str | os.PathLike[str] | bytes,
-    device: DeviceChoice = None,
-    outputs: Sequence[str] | None = None,
-    precision: Precision = "f32",
-    tuned: bool = True,
-) -> Model:
-    """Load a model from a path, bytes, an https URL or "hf://owner/repo/file".
-
-    `device` is None for the best there is, "gpu", "webgpu", "numpy", an index, part of a name, or a Device.
-    `outputs` names the tensors wanted, inner ones too; the rest of the graph is dropped.
-    `precision="f16"` keeps weights in float16 where their range allows.
-    `tuned=False` ignores what `tune` has stored.
-    """
-    if precision not in ("f32", "f16"):
-        raise InputError(f'precision must be "f32" or "f16", not {quoted(precision)}.')
-    with stopwatch.Timeline(stopwatch.OPENING) as timeline:
-        with listing_ahead(device):
-            stopwatch.mark(stopwatch.READING)
-            parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs)
-            stopwatch.mark(stopwatch.OPENING)
-        if parsed.unsupported:
-            raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))
-        chosen = select(device)
-        engine = execution.new_engine(parsed, chosen, precision == "f16", tuned)
-        _compile_ahead(parsed, engine)
-        if isinstance(engine, GpuEngine):
-            engine.await_device()
-    if precision == "f16" and "shader-f16" not in chosen.features:
-        done = "stores the weights in float16 all the same, and computes in float32"
-        message = f'{chosen} has no shader-f16. precision="f16" {done if chosen != NUMPY else "has no effect on it"}.'
-        warnings.warn(message, AnygpuWarning, stacklevel=2)
-    model = Model(parsed, chosen, engine, half=precision == "f16")
-    model._journal.load = timeline
-    if isinstance(source, str | os.PathLike):
-        # Only the last part: a profile gets shared, and a URL may carry a token.
-        model._title = PurePath(os.fspath(source).partition("?")[0]).name or model._title
-    return model
+def opened(source: Source, device: Device, half: bool, tuned: bool) -> Model:
+    """The model on its device, compiled if its sizes are fixed."""
+    engine = execution.new_engine(source, device, half, tuned)
+    _compile_ahead(source, engine)
+    if isinstance(engine, GpuEngine):
+        engine.await_device()
+    return Model(source, device, engine, half)
 
 
 def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:
@@ -322,3 +290,11 @@ def _compile_ahead(source: Source, engine: Engine) -> None:
             engine.prepare(examples, _tensor_names(source.outputs))
     except InputError as error:
         raise ModelError(f"the model is inconsistent: {error}") from error
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "load":
+            return importlib.import_module("anygpu.loading").load
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from anygpu.errors import InputError
 from anygpu.formats.source import TensorInfo
-from anygpu.model import load
+from anygpu.loading import load
 from anygpu.runtime import DeviceChoice
 
 # ONNX's names for element types, where they are not NumPy's.

@@ -26,6 +26,11 @@ def new_lock() -> "threading.RLock":
     return lock
 
 
+# Held for imports that are put off until their first use. Threads that enter a package by different modules can
+# otherwise be given one that is half made.
+importing = new_lock()
+
+
 def after_fork(action: Callable[[], None]) -> None:
     """Have each forked child begin with this."""
     if hasattr(os, "register_at_fork"):

@@ -11,7 +11,8 @@ from anygpu import formats, sources
 from anygpu.dtypes import Array
 from anygpu.errors import ModelError, quoted
 from anygpu.formats import Source, TensorInfo
-from anygpu.model import Model, Precision, load
+from anygpu.loading import load
+from anygpu.model import Model, Precision
 from anygpu.runtime import DeviceChoice
 from anygpu.workers import cards
 

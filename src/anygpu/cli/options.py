@@ -6,7 +6,8 @@ from typing import Annotated, cast
 import typer
 
 from anygpu.formats.containers import require_tensors
-from anygpu.model import Model, Precision, load
+from anygpu.loading import load
+from anygpu.model import Model, Precision
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A file, an https URL, or hf://owner/repo/file.", show_default=False)

@@ -19,7 +19,7 @@ from typing import Any, TypeAlias
 
 from anygpu.errors import AnygpuWarning, DeviceError, quoted
 from anygpu.target import Target
-from anygpu.threads import new_lock
+from anygpu.threads import importing, new_lock
 
 _BROWSER_LIMITS = {
     "max-storage-buffers-per-shader-stage": Target.storage_buffers,
@@ -83,17 +83,18 @@ def listing_ahead(choice: DeviceChoice) -> Iterator[None]:
         yield
 
 
+@functools.cache
 def _import_wgpu() -> Any:
     if sys.platform == "linux" and not Path(os.environ.get("XDG_RUNTIME_DIR") or "/none").is_dir():
         # Servers and containers lack it. Old versions of Mesa then print errors, and new ones crash.
         os.environ["XDG_RUNTIME_DIR"] = tempfile.mkdtemp(prefix="anygpu-")
         atexit.register(_remove_if_own, os.environ["XDG_RUNTIME_DIR"], os.getpid())
-    import wgpu
+    with importing:
+        import wgpu
 
-    from anygpu.runtime.quick_import import import_backend
+        from anygpu.runtime.quick_import import import_backend
 
-    import_backend()
-
+        import_backend()
     return wgpu
 
 

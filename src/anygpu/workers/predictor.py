@@ -13,7 +13,8 @@ from anygpu.dtypes import Array
 from anygpu.errors import InputError, quoted
 from anygpu.feeds import host_array, unknown_name
 from anygpu.formats.containers import require_tensors
-from anygpu.model import Model, Precision, load
+from anygpu.loading import load
+from anygpu.model import Model, Precision
 from anygpu.runtime import DeviceChoice
 from anygpu.tensors.arguments import one_of, whole
 from anygpu.workers import cards
