@@ -138,6 +138,11 @@ def test_empty_parts_of_a_split(browser_limits):
     assert_same(parts, [ones(0), counting(3), ones(0)])
 
 
+def test_an_empty_picture_cannot_be_sampled(browser_limits):
+    with pytest.raises(anygpu.Error, match="nothing to index"):
+        run_operator(browser_limits, "GridSample", ones(1, 1, 0, 7), ones(1, 2, 2, 2))
+
+
 def test_a_sort_does_not_take_its_own_padding(browser_limits):
     assert_same(run_operator(browser_limits, "TopK", [-INF, 1.0, -INF], [3], outputs=2), [[1, -INF, -INF], [1, 0, 2]])
 

@@ -8,7 +8,7 @@ Negative indices count from the end, and one out of range is an error when the m
 from collections.abc import Sequence
 
 from anygpu.errors import InputError
-from anygpu.expr import Dim, Shape
+from anygpu.expr import Dim, Shape, product, same
 from anygpu.operations.core import Tensor, emit, normal_axis
 from anygpu.operations.maths import argsort, cast
 from anygpu.operations.reads import value_of
@@ -22,7 +22,9 @@ def gather(
 ) -> Tensor:
     """`trusted` indices are in range by construction, and are not checked."""
     inputs = [aligned(index, shape) for index in indices]
-    trusted = trusted or _validated(x, inputs, follows)
+    # No index is in range of an empty axis, however it was made.
+    is_hopeless = same(x.size, 0) and not same(product(shape), 0)
+    trusted = (trusted and not is_hopeless) or _validated(x, inputs, follows)
     return emit("gather", (x, *inputs), shape, x.dtype, follows=follows, trusted=trusted)
 
 
