@@ -1,5 +1,7 @@
 """The model that `load` returns."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import importlib
@@ -9,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from anygpu import formats, limits, profiling, sources, stopwatch, tuning, web
+from anygpu import formats, limits, sources, stopwatch, tuning
 from anygpu.engine import GpuEngine, NumpyEngine, Statistics
 from anygpu.engine.gpu_engine import Play
 from anygpu.engine.mapping import AHEAD, ASYNC_RUNS, mapped
@@ -19,7 +21,6 @@ from anygpu.feeds import checked_feeds, converted, converted_feeds, require_kind
 from anygpu.formats import Source, TensorInfo
 from anygpu.formats.containers import output_names, require_tensors, unpacked_output
 from anygpu.operations import ValueNeededError
-from anygpu.profiling import Report, Verdict
 from anygpu.runtime import Device
 from anygpu.tensors import Tensor, execution
 from anygpu.tensors.execution import Engine
@@ -28,6 +29,11 @@ from anygpu.tensors.maths import cast
 from anygpu.tensors.models import ModelFunction
 from anygpu.threads import Workers, new_lock
 from anygpu.tuning import Tuning
+
+# Loading waits for what is imported here, so these two are imported where they are used.
+if TYPE_CHECKING:
+    from anygpu.profiling import Report, Verdict
+    from anygpu.web import Example as Examples
 
 Precision = Literal["f32", "f16"]
 
@@ -115,6 +121,8 @@ class Model:
 
     def profile(self, feeds: Mapping[str, Any], runs: int | None = None) -> Report:
         """Account for the time of a run on these inputs, over `runs` runs or about a second. State is left as it is."""
+        from anygpu import profiling
+
         with self._lock:
             engine, data = self._open()[1], self._data(feeds)
             subject = profiling.Subject(self._title, self.device, engine, data, self._journal)
@@ -122,6 +130,8 @@ class Model:
 
     def verify(self, feeds: Mapping[str, Any], tolerance: float | None = None) -> Verdict:
         """Run the GPU beside NumPy, and name the first node that differs, or turns NaN or infinite."""
+        from anygpu import profiling
+
         with self._lock:
             return profiling.verify(self._open()[1], self._data(feeds), self._output_names, tolerance)
 
@@ -136,7 +146,7 @@ class Model:
     def export(
         self,
         folder: str | os.PathLike[str],
-        example: web.Example,
+        example: Examples,
         backends: Sequence[str] | None = None,
         precision: Precision | None = None,
         dynamic: bool = True,
@@ -146,6 +156,8 @@ class Model:
         `example` is a dict of inputs, or a list of them. Sizes that differ among those stay open, and so do those that
         the model leaves open, unless `dynamic` is false. `precision="f16"` halves the weights.
         """
+        from anygpu import web
+
         with self._lock:
             function, engine = self._open()
             require_tensors((*function.source.inputs, *self.outputs), "an export")

@@ -72,14 +72,17 @@ def adapters() -> list[Any]:
 
 @contextlib.contextmanager
 def listing_ahead(choice: DeviceChoice) -> Iterator[None]:
-    """Starts the drivers during the block. That takes a while, but needs no Python once wgpu is imported."""
-    if _adapters.cache_info().currsize or choice in (NUMPY, "numpy"):
+    """Starts the drivers, and opens the device, during the block. Once wgpu is imported, that needs little Python."""
+    if _adapters.cache_info().currsize or choice == NUMPY or str(choice).strip().lower() == "numpy":
         yield
         return
     _import_wgpu()
+    with importing:
+        from anygpu.runtime.gpu import open_gpu
+
     with ThreadPoolExecutor(1) as thread:
-        # What goes wrong here does so again when the adapters are needed.
-        thread.submit(adapters)
+        # What goes wrong here does so again when the device is needed.
+        thread.submit(lambda: open_gpu(select("webgpu" if choice is None else choice)))
         yield
 
 

@@ -11,18 +11,17 @@ import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Literal, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast, overload
 
 import numpy as np
 
 from anygpu import operations as graph
-from anygpu import profiling, stopwatch, tuning, web
+from anygpu import stopwatch, tuning
 from anygpu.dtypes import Array
 from anygpu.engine import GpuEngine, Statistics
 from anygpu.engine.gpu_engine import Play
 from anygpu.engine.mapping import AHEAD, ASYNC_RUNS, mapped
 from anygpu.errors import DeviceError, InputError, quoted
-from anygpu.profiling import Report, Verdict
 from anygpu.runtime import Device, DeviceChoice
 from anygpu.tensors import execution, trees
 from anygpu.tensors.arguments import as_array
@@ -33,6 +32,11 @@ from anygpu.tensors.models import ModelFunction
 from anygpu.tensors.program import Program
 from anygpu.threads import Workers, new_lock
 from anygpu.tuning import Tuning
+
+# Loading waits for what is imported here, so these two are imported where they are used.
+if TYPE_CHECKING:
+    from anygpu.profiling import Report, Verdict
+    from anygpu.web import Example as Examples
 
 _MOST_SIGNATURES = 256
 _MOST_ENGINES = 16
@@ -119,6 +123,8 @@ class Function:
 
     def profile(self, feeds: Mapping[str, Any], runs: int | None = None) -> Report:
         """Account for the time of a call on these arguments, over `runs` calls or about a second."""
+        from anygpu import profiling
+
         with self._lock:
             if not self._journal.runs:
                 # Recording is part of the first call, so it must not happen before.
@@ -129,6 +135,8 @@ class Function:
 
     def verify(self, feeds: Mapping[str, Any], tolerance: float | None = None) -> Verdict:
         """Run the GPU beside NumPy, and name the first operation that differs, or turns NaN or infinite."""
+        from anygpu import profiling
+
         with self._lock:
             run = self._fed(feeds)
             verdict = profiling.verify(run.engine, run.feeds, run.recording.program.output_names, tolerance)
@@ -143,7 +151,7 @@ class Function:
     def export(
         self,
         folder: str | os.PathLike[str],
-        example: web.Example,
+        example: Examples,
         backends: Sequence[str] | None = None,
         precision: Literal["f32", "f16"] | None = None,
     ) -> None:
@@ -151,6 +159,8 @@ class Function:
 
         Settings keep the example's values. A size stays open only if it differs among a list of examples.
         """
+        from anygpu import web
+
         with self._lock:
             first, *_ = runs = [self._fed(feeds) for feeds in web.examples_in(example)]
             recording, names = first.recording, list(first.given)
