@@ -8,7 +8,8 @@ from onnx import ModelProto, NodeProto, TypeProto, defs, helper
 from onnx.backend import base
 
 from anygpu.errors import DeviceError, Error, InputError
-from anygpu.model import Model, load, read_model
+from anygpu.loading import load
+from anygpu.model import Model, read_model
 from anygpu.runtime import DeviceChoice, select
 
 __all__ = ["Backend", "PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
