@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-import queue
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -45,7 +45,7 @@ class Gpu:
         self.turn: contextlib.AbstractContextManager[Any] = self.lock if self._is_single else contextlib.nullcontext()
         # The threads that are using the device, and a way to wake each that waits for it.
         self.users: list[None] = []
-        self.alarms: list[queue.SimpleQueue[None]] = []
+        self.alarms: list[threading.Lock] = []
         self._is_lost = False
         self._pipelines: dict[str, Outcome[Any]] = {}
         self._layouts: dict[Layout, tuple[Any, Any]] = {}

@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import queue
 import threading
 import time
 import weakref
@@ -175,11 +174,17 @@ _tickets = itertools.count(1)
 _stagings: weakref.WeakValueDictionary[int, "Staging"] = weakref.WeakValueDictionary()
 
 
+def _ring(alarm: threading.Lock) -> None:
+    # It may be ringing already.
+    with contextlib.suppress(RuntimeError):
+        alarm.release()
+
+
 def _on_mapped(status: int, message: Any, ticket: Any, unused: Any) -> None:
     if (staging := _stagings.get(_address(ticket))) is not None:
         staging.status = status
         if (alarm := staging.alarm) is not None:
-            alarm.put(None)
+            _ring(alarm)
 
 
 def _on_interrupted(kind: type[BaseException], error: BaseException, trace: TracebackType) -> None:
@@ -199,7 +204,7 @@ class Staging:
         self._gpu, self.size, self._upload = gpu, size, upload
         self.buffer = gpu.new_buffer(size, "MAP_WRITE|COPY_SRC" if upload else "MAP_READ|COPY_DST")
         self.status: int | None = None
-        self.alarm: queue.SimpleQueue[None] | None = None
+        self.alarm: threading.Lock | None = None
         self._ticket = next(_tickets)
         _stagings[self._ticket] = self
         self._request = ffi.new("WGPUBufferMapCallbackInfo *")
@@ -237,7 +242,9 @@ class Staging:
     def _poll(self, eager_seconds: float) -> None:
         """Of the threads that wait, the first polls for all. More would only fight over the interpreter."""
         gpu, start = self._gpu, time.perf_counter()
-        alarm = self.alarm = queue.SimpleQueue()
+        # Not a SimpleQueue: in Python 3.11, its `get` may sleep for ever if the time-out is this short.
+        (alarm := threading.Lock()).acquire()
+        self.alarm = alarm
         try:
             # First in the block, as `remove` is in the next, so that Ctrl-C cannot come before either.
             gpu.alarms.append(alarm)
@@ -250,10 +257,9 @@ class Staging:
                         continue
                     nap = min(max(waited * _NAP_SHARE, _SHORTEST_NAP), nap)
                 if self.status is None:
-                    with contextlib.suppress(queue.Empty):
-                        alarm.get(timeout=nap)
+                    alarm.acquire(timeout=nap)
         finally:
             gpu.alarms.remove(alarm)
             self.alarm = None
             for following in gpu.alarms[:1]:
-                following.put(None)
+                _ring(following)
