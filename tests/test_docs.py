@@ -8,6 +8,7 @@ import asyncio
 import inspect
 import re
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -88,7 +89,9 @@ def test_the_code_on_a_page_runs(page, folder):
         if snippet.is_python:
             if other or "model" not in variables:
                 variables["model"] = anygpu.load("model.onnx")
-            run_python(page, snippet, variables)
+            # Playwright keeps a loop running in this thread, which would stop `asyncio.run`.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(run_python, page, snippet, variables).result()
         else:
             with pytest.raises(SystemExit) as ended:
                 main(shlex.split(snippet.code, comments=True)[1:])

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import math
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -29,6 +30,12 @@ def stacked(monkeypatch):
     monkeypatch.setattr(stream, "Workers", lambda count: Workers(0 if count == 1 else count))
     monkeypatch.setattr(stack.Stack, "submit", lambda self, load: sizes.append(len(load.results)) or submit(self, load))
     return sizes
+
+
+def awaited(coroutine):
+    """In another thread, as Playwright keeps a loop running in this one."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, coroutine).result()
 
 
 def check_all(model, items, results):
@@ -185,7 +192,7 @@ def test_state_passes_through_mapped_and_awaited_runs_in_order(device, stacked):
     async def serve():
         return await asyncio.gather(*map(model.run_async, items[6:]))
 
-    np.testing.assert_equal([*model.map(items[:6]), *asyncio.run(serve())], expected)
+    np.testing.assert_equal([*model.map(items[:6]), *awaited(serve())], expected)
 
 
 def test_runs_that_read_back_are_mapped_too(stacked):
@@ -197,7 +204,7 @@ def test_runs_that_read_back_are_mapped_too(stacked):
 def test_a_jit_function_maps_and_is_awaited(device, stacked):
     function = anygpu.jit(lambda x: ops.flip_left_right(x) * 2, device=device)
     items = [{"x": floats(1, 2, 3, 1, seed=seed)} for seed in range(6)]
-    results = [*function.map(items[:-1]), asyncio.run(function.run_async(items[-1]))]
+    results = [*function.map(items[:-1]), awaited(function.run_async(items[-1]))]
     assert_same([result["output"] for result in results], [feeds["x"][:, :, ::-1] * 2 for feeds in items])
 
 
@@ -210,7 +217,7 @@ def test_many_awaited_runs_each_get_their_own_result_or_error(device):
         cancelled.cancel()
         return await asyncio.gather(*map(model.run_async, [*items, {"x": [50] * 6}]), return_exceptions=True)
 
-    *results, error = asyncio.run(serve())
+    *results, error = awaited(serve())
     check_all(TOKENS, items, results)
     assert isinstance(error, anygpu.InputError)
 
@@ -223,4 +230,4 @@ def test_the_event_loop_goes_on_during_a_run(monkeypatch):
         asyncio.get_running_loop().call_later(0.01, loop_ran.set)
         return await model.run_async(FEEDS[TOKENS](0))
 
-    check_all(TOKENS, [FEEDS[TOKENS](0)], [asyncio.run(serve())])
+    check_all(TOKENS, [FEEDS[TOKENS](0)], [awaited(serve())])
