@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -24,6 +25,9 @@ _UPLOAD_BATCH = 64 << 20
 
 class Gpu:
     """Its methods serve any thread. Other calls to wgpu hold `lock`, or `turn` if they may run beside each other."""
+
+    # Kept here, as modules lose their names during the exit.
+    _is_finalizing = staticmethod(sys.is_finalizing)
 
     def __init__(self, description: Device) -> None:
         self.description = description
@@ -86,8 +90,8 @@ class Gpu:
             self.users.pop()
 
     def release(self, function: Callable[[Any], None], handle: Any) -> None:
-        """Called by the collector, on any thread."""
-        if not _has_forked:
+        """Called by the collector, on any thread. At the exit, a thread that was stopped may hold the lock."""
+        if not (self._is_finalizing() or _has_forked):
             with self.turn:
                 function(handle)
 
