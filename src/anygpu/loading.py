@@ -12,6 +12,7 @@ from anygpu.runtime import NUMPY, DeviceChoice, listing_ahead, select
 from anygpu.threads import importing
 
 if TYPE_CHECKING:
+    from anygpu.formats import Source
     from anygpu.model import Model, Precision
 
 
@@ -29,8 +30,7 @@ def load(
     `precision="f16"` keeps weights in float16 where their range allows.
     `tuned=False` ignores what `tune` has stored.
     """
-    if precision not in ("f32", "f16"):
-        raise InputError(f'precision must be "f32" or "f16", not {quoted(precision)}.')
+    require_precision(precision)
     with stopwatch.Timeline(stopwatch.OPENING) as timeline:
         with listing_ahead(device):
             with importing:
@@ -38,8 +38,7 @@ def load(
             stopwatch.mark(stopwatch.READING)
             parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs)
             stopwatch.mark(stopwatch.OPENING)
-        if parsed.unsupported:
-            raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))
+        require_supported(parsed)
         chosen = select(device)
         model = opened(parsed, chosen, precision == "f16", tuned)
     if precision == "f16" and "shader-f16" not in chosen.features:
@@ -51,3 +50,13 @@ def load(
         # Only the last part: a profile gets shared, and a URL may carry a token.
         model._title = PurePath(os.fspath(source).partition("?")[0]).name or model._title
     return model
+
+
+def require_precision(precision: str) -> None:
+    if precision not in ("f32", "f16"):
+        raise InputError(f'precision must be "f32" or "f16", not {quoted(precision)}.')
+
+
+def require_supported(parsed: "Source") -> None:
+    if parsed.unsupported:
+        raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))

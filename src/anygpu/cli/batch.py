@@ -22,9 +22,10 @@ from anygpu.cli import console, options, pictures
 from anygpu.cli.inputs import decode_feeds
 from anygpu.cli.picture_files import Picture, picture_suffixes
 from anygpu.display import counted, time_text
-from anygpu.errors import Error, InputError, UnsupportedError, quoted
+from anygpu.errors import Error, InputError, quoted
 from anygpu.formats import Source
 from anygpu.formats.containers import require_tensors
+from anygpu.loading import require_precision, require_supported
 from anygpu.model import Precision
 from anygpu.runtime import Device
 
@@ -144,19 +145,17 @@ def _job(
     listing: Listing,
 ) -> Job:
     """What would fail for every item fails here, once, and before any result is deleted."""
-    if precision not in ("f32", "f16"):
-        raise InputError(f'precision must be "f32" or "f16", not {quoted(precision)}.')
+    require_precision(precision)
     names = options.output_names(outputs)
     parsed, digest = read_and_hash(source, names)
-    if parsed.unsupported:
-        raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))
+    require_supported(parsed)
     require_tensors((*parsed.signature, *parsed.outputs), "the command line")
     _check_pictures(parsed, picture_options, listing)
     picture_settings = {f"--{name}": value for name, value in dataclasses.asdict(picture_options).items()}
     return Job(
         # Ray's workers may start in another folder.
         source if "://" in source else str(Path(source).expanduser().absolute()),
-        int(device) if device is not None and device.isdecimal() else device,
+        options.device_choice(device),
         names,
         cast(Precision, precision),
         functools.partial(decode_feeds, options=picture_options),

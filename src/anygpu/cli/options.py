@@ -55,8 +55,12 @@ def output_names(option: Sequence[str] | None) -> list[str] | None:
     return [name for group in option for name in group.split(",")] if option else None
 
 
+def device_choice(option: str | None) -> str | int | None:
+    return int(option) if option is not None and option.isdecimal() else option
+
+
 def load_model(source: str, device: str | None, outputs: Sequence[str] | None, precision: str | None) -> Model:
-    chosen = int(device) if device is not None and device.isdecimal() else device
+    chosen = device_choice(device)
     model = load(source, device=chosen, outputs=output_names(outputs), precision=cast(Precision, precision or "f32"))
     require_tensors((*model.inputs, *model.outputs), "the command line")
     return model

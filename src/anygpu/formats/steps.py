@@ -16,9 +16,9 @@ def tracing_node(name: str, subject: object, inputs: Iterable[object]) -> Iterat
     limits.require_nesting(left.depth)
     left.spend()
     left.depth += 1
-    token = ir.current_source.set(name)
     try:
-        yield
+        with ir.tracing(name):
+            yield
     except Error as error:
         raise type(error)(f"{subject}: {error}") from error
     except MemoryError as error:
@@ -28,5 +28,4 @@ def tracing_node(name: str, subject: object, inputs: Iterable[object]) -> Iterat
         shapes = ", ".join(f"{x.dtype} {x.shape}" for x in inputs if isinstance(x, Tensor))
         raise InputError(f"{subject}: its attributes and inputs ({shapes}) do not fit: {error}.") from error
     finally:
-        ir.current_source.reset(token)
         left.depth -= 1

@@ -1,7 +1,6 @@
 """A model as a function on batches of columns, which is what Ray Data's `map_batches` takes."""
 
 import os
-import threading
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,13 +16,14 @@ from anygpu.loading import load
 from anygpu.model import Model, Precision
 from anygpu.runtime import DeviceChoice
 from anygpu.tensors.arguments import one_of, whole
+from anygpu.threads import new_lock
 from anygpu.workers import cards
 from anygpu.workers.rows import run_rows
 
 # Ray unpickles an instance anew for each task, so a worker keeps the models of the latest few.
 _MOST_KEPT = 4
 _kept: dict[tuple[str, tuple[str, ...]], Model] = {}
-_keeping = threading.Lock()
+_keeping = new_lock()
 
 
 class Predictor:
@@ -58,7 +58,7 @@ class Predictor:
         self._full_path = None if isinstance(source, bytes) else Path(source).absolute()
         self._identity = uuid.uuid4().hex
         self._model: Model | None = None
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     @property
     def model(self) -> Model:
@@ -103,7 +103,7 @@ class Predictor:
         return {name: value for name, value in vars(self).items() if name not in ("_model", "_lock")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _model=None, _lock=threading.RLock())
+        vars(self).update(state, _model=None, _lock=new_lock())
 
     def _load(self, gpu_ids: Sequence[str] | None) -> Model:
         # Unlike Path's, this test takes a URL that is too long for a file's name.
