@@ -1,35 +1,48 @@
-"""Takes half the time out of importing wgpu's backend and opening a device, most of which goes on parsing C.
+"""Takes most of the time out of importing wgpu's backend and opening a device, which would go on parsing C.
 
-A quarter of the header declares pointer types that nothing uses. And wgpu-py names about forty types in strings, for
-each of which cffi would first parse a declaration of every one of the header's hundreds, which takes 20 ms.
+wgpu-py has cffi parse its header in every process. `parsed_header` holds the result, in the form that cffi offers for
+this. Where that cannot serve, there remain about forty types that wgpu-py names in strings, for each of which cffi
+would first parse a declaration of every one of the header's hundreds, which takes 20 ms.
 """
 
 import copy
+import hashlib
 import importlib
 import re
 from typing import Any
 
 import cffi
 
-_FUNCTION_POINTER = re.compile(r"^typedef [^;{]*\(\*WGPUProc\w+\)[^;]*;", re.MULTILINE)
+
+def fingerprint(header: str) -> str:
+    return hashlib.sha256(header.encode()).hexdigest()
 
 
 def import_backend() -> None:
     plain = cffi.FFI.cdef
 
     def cdef(ffi: Any, source: str, *arguments: Any, **options: Any) -> None:
-        if "WGPUProc" in source:
-            source = _FUNCTION_POINTER.sub("", source)
-            _narrow_lookups(ffi)
-        plain(ffi, source, *arguments, **options)
+        if not _adopt_tables(ffi, source):
+            plain(ffi, source, *arguments, **options)
 
     cffi.FFI.cdef = cdef
     try:
         backend = importlib.import_module("wgpu.backends.wgpu_native._ffi")
     finally:
         cffi.FFI.cdef = plain
-    # The program may have imported it earlier.
+    # For another header, or a program that imported wgpu earlier.
     _narrow_lookups(backend.ffi)
+
+
+def _adopt_tables(ffi: Any, header: str) -> bool:
+    """Make `ffi` answer from the tables, if they were made from this header."""
+    from anygpu.runtime import parsed_header
+
+    if fingerprint(header) != parsed_header.FINGERPRINT:
+        return False
+    tables = parsed_header.ffi
+    vars(ffi).update({name: getattr(tables, name) for name in dir(tables) if not name.startswith("_")})
+    return True
 
 
 def _narrow_lookups(ffi: Any) -> None:
