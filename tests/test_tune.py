@@ -150,6 +150,14 @@ def test_a_result_of_version_1_is_still_used(times):
     assert Choices(adapter).folder.name == "4e795ec8f5544226541f6887"
 
 
+def test_a_result_outlives_a_change_of_the_default(times, monkeypatch):
+    load().tune(FEEDS)
+    offered = kernels.candidates
+    monkeypatch.setattr(kernels, "candidates", lambda *asked: (found := offered(*asked))[1:2] + found[:1] + found[2:])
+    assert chosen(load(tuned=False)) == {"matmul: slow"}
+    assert chosen(load()) == {"matmul: fast"}
+
+
 def test_the_budget_ends_the_search():
     result = load().tune(FEEDS, seconds=1e-3)
     assert result.untried > 10 and result.after_ms == result.before_ms
