@@ -7,6 +7,7 @@ from anygpu.expr import typical
 from anygpu.ir import Node
 from anygpu.kernels import (
     attention,
+    patches,
     pointwise,
     products,
     recurrent,
@@ -22,6 +23,9 @@ from anygpu.kernels.inline import LIGHT
 from anygpu.kernels.task import Candidate, Group, Task, stored_dtype
 from anygpu.target import Target
 
+# With fewer, a product that splits its depth has more threads than a patch.
+_MANY_PIXELS = 12288
+
 
 def _convolution(node: Node, target: Target) -> list[Candidate]:
     *taps, inputs, channels = map(int, node.inputs[1].shape)
@@ -31,8 +35,16 @@ def _convolution(node: Node, target: Target) -> list[Candidate]:
     # A few threads that each walk a long filter leave the GPU idle. A product can split that walk.
     thin = thin and not (inputs > 4 and math.prod(taps) * inputs >= 512 and typical(node.size) < 65536)
     better, worse = winograd.winograd(node, target)
+    patched, unlikely = patches.patches(node, target)
+    # A patch is loaded for each few outputs, so it beats a product only if the filter is large beside those.
+    if thin or (outputs <= min(math.prod(taps), 24) and typical(node.size) >= _MANY_PIXELS * channels):
+        better, patched = better + patched[:1], patched[1:]
+    patched += unlikely
     # Unlike algorithms come early, so that a short tuning sees them too.
-    rest = direct + gemm if thin else gemm[:4] + worse[:2] + direct[:2] + gemm[4:] + worse[2:] + direct[2:]
+    if thin:
+        rest = direct[:2] + patched + direct[2:] + gemm
+    else:
+        rest = gemm[:4] + worse[:2] + patched[:2] + direct[:2] + gemm[4:] + worse[2:] + patched[2:] + direct[2:]
     return windows.depthwise(node, target) + better + rest
 
 
