@@ -50,6 +50,10 @@ class Settings:
         """How long `work` takes on the host's clock."""
         return self.median(lambda: _seconds(work))
 
+    def copies(self, variant: str) -> int:
+        """How many loads of a model to time. Two alike differ by up to 2%, which is as much as f16 may gain or lose."""
+        return 4 if variant == "anygpu-f16" and not self.quick else 1
+
     def in_turns(self, *works: Callable[[], object]) -> list[float]:
         """Each one's seconds. They take short turns, since the host drifts by more than they may differ."""
         times: list[list[float]] = [[] for _ in works]
@@ -146,8 +150,9 @@ def load_ahead(names: Sequence[str], case: Case, settings: Settings) -> None:
     """Compile anygpu's variants of a model, whose first results are not timed."""
     from benchmarks.engines import anygpu_engine
 
-    for name in ("anygpu", *names):
-        anygpu_engine.load_ahead(case, settings, name)
+    for name in names:
+        for mode in (name, "anygpu") * settings.copies(name):
+            anygpu_engine.load_ahead(case, settings, mode)
 
 
 def export_ahead(case: Detector, settings: Settings) -> None:

@@ -4,8 +4,12 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
+from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import anygpu
@@ -14,13 +18,16 @@ from benchmarks.cases import PROBE, Array, Case, Detector, Network, Operator
 from benchmarks.engines import Measurement, Settings
 from benchmarks.graphs import operator_graph
 
-_loaded_ahead: dict[tuple[Case, str], anygpu.Model] = {}
+_loaded_ahead: defaultdict[tuple[Case, str], list[anygpu.Model]] = defaultdict(list)
 
 
 def load(case: Case, settings: Settings, mode: str = "anygpu") -> anygpu.Model:
-    """The model that was loaded ahead, or a new one. The caller closes it."""
-    if (case, mode) in _loaded_ahead:
-        return _loaded_ahead.pop((case, mode))
+    """A model that was loaded ahead, or a new one. The caller closes it."""
+    ready = _loaded_ahead[case, mode]
+    return ready.pop() if ready else _new(case, settings, mode)
+
+
+def _new(case: Case, settings: Settings, mode: str) -> anygpu.Model:
     return anygpu.load(
         operator_graph(case) if isinstance(case, Operator) else str(case.path(settings.models)),
         device=settings.device or ("webgpu" if settings.quick else "gpu"),
@@ -32,9 +39,9 @@ def load(case: Case, settings: Settings, mode: str = "anygpu") -> anygpu.Model:
 
 def load_ahead(case: Case, settings: Settings, mode: str = "anygpu") -> tuple[anygpu.Model, list[Array]]:
     """Compile a model and keep it for `load`. Gives it with its outputs."""
-    model = load(case, settings, mode)
+    model = _new(case, settings, mode)
     outputs = model.run(case.feeds() if isinstance(case, Operator) else {model.inputs[0].name: case.input()})
-    _loaded_ahead[case, mode] = model
+    _loaded_ahead[case, mode].append(model)
     return model, list(outputs.values())
 
 
@@ -76,9 +83,7 @@ def measure_network(case: Network | Detector, settings: Settings, mode: str) -> 
         if mode == "anygpu":
             figures["seconds"] = settings.median_seconds(lambda: model.run(feeds))
         else:
-            with load(case, settings) as plain:
-                pair = settings.in_turns(lambda: model.run(feeds), lambda: plain.run(feeds))
-            figures["seconds"], figures["plain_seconds"] = pair
+            figures["seconds"], figures["plain_seconds"] = _beside_plain(model, feeds, case, settings, mode)
         statistics = model.statistics(feeds)
         for name in ("dispatches", "shaders", "weight_bytes", "activation_bytes"):
             figures[name] = getattr(statistics, name)
@@ -97,6 +102,17 @@ def measure_network(case: Network | Detector, settings: Settings, mode: str) -> 
 
 
 measure_detector = measure_network
+
+
+def _beside_plain(
+    model: anygpu.Model, feeds: dict[str, Array], case: Case, settings: Settings, mode: str
+) -> tuple[float, float]:
+    """Seconds for a variant, and for the untuned float32 model."""
+    modes = [mode, "anygpu"] * settings.copies(mode)
+    with ExitStack() as opened:
+        models = [model, *(opened.enter_context(load(case, settings, name)) for name in modes[1:])]
+        seconds = settings.in_turns(*(partial(each.run, feeds) for each in models))
+    return fmean(seconds[0::2]), fmean(seconds[1::2])
 
 
 def _profile(model: anygpu.Model, feeds: dict[str, Array], path: Path) -> dict[str, Any]:
