@@ -23,22 +23,18 @@ from anygpu.kernels.inline import LIGHT
 from anygpu.kernels.task import Candidate, Group, Task, stored_dtype
 from anygpu.target import Target
 
-# With fewer, a product that splits its depth has more threads than a patch.
-_MANY_PIXELS = 12288
-
 
 def _convolution(node: Node, target: Target) -> list[Candidate]:
     *taps, inputs, channels = map(int, node.inputs[1].shape)
     direct, gemm = windows.direct(node, target), products.implicit_gemm(node, target)
     outputs = channels // node.attrs["groups"]
-    thin = math.prod(taps) > 1 and (outputs <= 4 or max(inputs, outputs) <= 8)
+    thin = bool(direct) and math.prod(taps) > 1 and (outputs <= 4 or max(inputs, outputs) <= 8)
     # A few threads that each walk a long filter leave the GPU idle. A product can split that walk.
     thin = thin and not (inputs > 4 and math.prod(taps) * inputs >= 512 and typical(node.size) < 65536)
     better, worse = winograd.winograd(node, target)
     patched, unlikely = patches.patches(node, target)
-    # A patch is loaded for each few outputs, so it beats a product only if the filter is large beside those.
-    if thin or (outputs <= min(math.prod(taps), 24) and typical(node.size) >= _MANY_PIXELS * channels):
-        better, patched = better + patched[:1], patched[1:]
+    if patched and (thin or patches.beats_product(node)):
+        better.append(patched.pop(0))
     patched += unlikely
     # Unlike algorithms come early, so that a short tuning sees them too.
     if thin:

@@ -112,6 +112,13 @@ def patches(node: Node, target: Target) -> tuple[list[Candidate], list[Candidate
     return better, worse
 
 
+def beats_product(node: Node) -> bool:
+    """Where each input is read often beside the number of outputs, and the pixels alone can keep a GPU busy."""
+    height, width, _, outputs = map(int, node.inputs[1].shape)
+    pixels, reads = typical(product(node.shape[:-1])), height * width / math.prod(node.attrs["strides"])
+    return outputs <= min(reads, 24) and pixels >= max(12_000, 300_000 / (height * width))
+
+
 def _build(patch: _Patch, task: Task) -> list[Launch]:
     node, pixels, quads, kind = patch.node, patch.pixels, patch.quads, kind_of(patch.node.dtype)
     height, width, _, _ = patch.filter
