@@ -16,7 +16,7 @@ sys.path.append(str(ROOT))
 from benchmarks import chart, checking, model_files, page, tables, worker  # noqa: E402
 from benchmarks.__main__ import engine_names, publish, whole_sections  # noqa: E402
 from benchmarks.cases import CASES, PROBE, Detector, Operator  # noqa: E402
-from benchmarks.engines import Settings, dawn  # noqa: E402
+from benchmarks.engines import Settings, dawn, without_drift  # noqa: E402
 from benchmarks.results import Cell, Results, Row  # noqa: E402
 from benchmarks.sweep import jobs, report, shapes  # noqa: E402
 from benchmarks.sweep.__main__ import COUNT  # noqa: E402
@@ -178,3 +178,11 @@ def test_the_sweep_is_reported_worst_first_by_its_limit():
     section = report.section(results)
     assert "| all | 3 | 1 | 1 | 5.00x | 2.00x |" in section
     assert "failed: it hung" in section and "ended before 1 of the 5 shapes" in section
+
+
+def test_a_drifting_clock_does_not_change_a_comparison():
+    rounds = [[clock, 1.02 * clock] for clock in (1, 2, 3, 4, 5)]
+    # One slow turn would move the first column's own median from 3 to 4.
+    rounds[0][0] = 9
+    first, second = without_drift(rounds)
+    assert second / first == pytest.approx(1.02)

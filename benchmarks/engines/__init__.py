@@ -25,7 +25,7 @@ ENGINES = {
 }
 VARIANTS = ("anygpu-f16", "anygpu-tuned")
 UNDER_NODE = ("anygpu-node", "tfjs")
-_TURNS = 25
+_ROUNDS = 80
 
 
 @dataclass(frozen=True)
@@ -51,20 +51,28 @@ class Settings:
         return self.median(lambda: _seconds(work))
 
     def copies(self, variant: str) -> int:
-        """How many loads of a model to time. Two alike differ by up to 2%, which is as much as f16 may gain or lose."""
+        """How many loads of a model to time. Two alike can differ by 1%, which is more than f16 may gain or lose."""
         return 4 if variant == "anygpu-f16" and not self.quick else 1
 
     def in_turns(self, *works: Callable[[], object]) -> list[float]:
-        """Each one's seconds. They take short turns, since the host drifts by more than they may differ."""
-        times: list[list[float]] = [[] for _ in works]
+        """Each one's seconds. They take short turns, since the clocks drift by more than they may differ."""
+        rounds: list[list[float]] = []
 
-        def turn() -> float:
-            for work, found in zip(works, times):
-                found.append(statistics.median(_seconds(work) for _ in range(1 if self.quick else 7)))
+        def one_round() -> float:
+            # Every other round goes backwards, so that a steady drift favours none.
+            step, runs = (-1) ** len(rounds), range(1 if self.quick else 3)
+            rounds.append([statistics.median(_seconds(work) for _ in runs) for work in works[::step]][::step])
             return 0
 
-        self.median(turn, fewest=_TURNS)
-        return [statistics.median(found[-_TURNS:]) for found in times]
+        self.median(one_round, fewest=_ROUNDS)
+        return without_drift(rounds[-_ROUNDS:])
+
+
+def without_drift(rounds: Sequence[Sequence[float]]) -> list[float]:
+    """Each column's median, once every round is scaled to the length of the median round."""
+    typical = statistics.median(map(sum, rounds))
+    scaled = [[seconds * typical / sum(times) for seconds in times] for times in rounds]
+    return list(map(statistics.median, zip(*scaled)))
 
 
 def _seconds(work: Callable[[], object]) -> float:
