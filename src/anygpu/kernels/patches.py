@@ -20,6 +20,8 @@ from anygpu.target import Target
 
 # A column of the filter is unrolled.
 _TALLEST = 13
+# So that no thread loops 65,535 times, where some versions of lavapipe stop.
+_DEEPEST = 1 << 16
 # Each few outputs load the patch again.
 _MOST_OUTPUTS = 32
 # Threads down and across, and the pixels and vectors that each makes; then the vectors of output that keep a GPU busy.
@@ -98,8 +100,8 @@ def patches(node: Node, target: Target) -> tuple[list[Candidate], list[Candidate
     """Those that should beat a direct convolution without workgroup memory, and the rest."""
     if node.ndim != 4 or node.attrs["groups"] != 1:
         return [], []
-    height, _, _, outputs = map(int, node.inputs[1].shape)
-    if not 1 < height <= _TALLEST or outputs > _MOST_OUTPUTS:
+    height, width, inputs, outputs = map(int, node.inputs[1].shape)
+    if not 1 < height <= _TALLEST or outputs > _MOST_OUTPUTS or not 0 < height * width * inputs <= _DEEPEST:
         return [], []
     vectors = typical(product(node.shape[:-1])) * math.ceil(outputs / 4)
     better: list[Candidate] = []
