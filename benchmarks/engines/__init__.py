@@ -51,7 +51,7 @@ class Settings:
         return self.median(lambda: _seconds(work))
 
     def copies(self, variant: str) -> int:
-        """How many loads of a model to time. Two alike can differ by 1%, which is more than f16 may gain or lose."""
+        """How many loads of a model to time. Two alike can differ by 1%, and f16 often changes less than that."""
         return 4 if variant == "anygpu-f16" and not self.quick else 1
 
     def in_turns(self, *works: Callable[[], object]) -> list[float]:

@@ -10,10 +10,10 @@ import math
 from dataclasses import dataclass
 
 from anygpu.dtypes import kind_of
-from anygpu.expr import Dim, Expr, ceil_div, clamp_index, less, product, typical
+from anygpu.expr import Dim, Expr, ceil_div, product, typical
 from anygpu.ir import Node
 from anygpu.kernels.gemm import multiply_add
-from anygpu.kernels.products import in_quads, load_channel, load_weight, window_position
+from anygpu.kernels.products import in_quads, load_channel, load_weight, store_quad, window_position
 from anygpu.kernels.task import Candidate, Task
 from anygpu.shader import LANES, Launch, Shader, Write
 from anygpu.target import Target
@@ -190,11 +190,7 @@ def _define_hooks(shader: Shader, patch: _Patch, task: Task) -> None:
         return [load_weight(task, weights, (tap_row, tap, source), 0, 4 * quad + lane) for lane in range(4)]
 
     def store(image: Dim, row: Dim, column: Dim, quad: Dim, lanes: list[Expr]) -> list[Write]:
-        channels = [4 * quad + lane for lane in range(4)]
-        return [
-            task.store((image, row, column, clamp_index(c, outputs)), value, less(c, outputs))
-            for c, value in zip(channels, lanes)
-        ]
+        return store_quad(task, (image, row, column), 0, outputs, quad, lanes)
 
     place = {name: work[name] for name in ("image", "band", "strip")}
     shader.loader("load_x", {**place, "row": patch.loaded[0], "column": patch.loaded[1], "chunk": chunks}, load_x)

@@ -12,6 +12,7 @@ from anygpu.expr import (
     Shape,
     ceil_div,
     clamp_index,
+    less,
     product,
     typical,
     unravel,
@@ -138,6 +139,15 @@ def load_weight(task: Task, weights: Node, row: Sequence[Dim], group: Dim, colum
     width = weights.shape[-1] // task.node.attrs["groups"]
     column = group * width + clamp_index(column, width)
     return guarded(lambda at: task.load(weights, (*row[:-1], *at, column)), row[-1:], weights.shape[-2:-1])
+
+
+def store_quad(task: Task, pixel: Sequence[Dim], group: Dim, width: Dim, quad: Dim, lanes: list[Expr]) -> list[Write]:
+    """Four of a group's `width` output channels, but for those past its end."""
+    channels = [4 * quad + lane for lane in range(4)]
+    return [
+        task.store((*pixel, group * width + clamp_index(channel, width)), value, less(channel, width))
+        for channel, value in zip(channels, lanes)
+    ]
 
 
 def tiled(

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from anygpu.dtypes import kind_of, lowest
-from anygpu.expr import Dim, Expr, ceil_div, clamp_index, const, less, product, typical, unravel
+from anygpu.expr import Dim, Expr, ceil_div, clamp_index, const, product, typical, unravel
 from anygpu.ir import Node
 from anygpu.kernels.gemm import multiply_add
 from anygpu.kernels.inline import guarded
-from anygpu.kernels.products import in_quads, window_position
+from anygpu.kernels.products import in_quads, load_weight, store_quad, window_position
 from anygpu.kernels.task import Candidate, Task
 from anygpu.shader import LANES, Launch, Shader, Write, literal
 from anygpu.target import Target
@@ -106,12 +106,7 @@ class _Slide:
             return [guarded(load, (*index, channel(cluster, chunk, lane)), x.shape, fill) for lane in range(4)]
 
         def store(line: Dim, pixel: Dim, cluster: Dim, quad: Dim, lanes: list[Expr]) -> list[Write]:
-            place = self.joined(unravel(line, lines), pixel)
-            channels = [4 * quad + lane for lane in range(4)]
-            return [
-                task.store((*place, cluster * self.outputs + clamp_index(c, self.outputs)), v, less(c, self.outputs))
-                for c, v in zip(channels, lanes)
-            ]
+            return store_quad(task, self.joined(unravel(line, lines), pixel), cluster, self.outputs, quad, lanes)
 
         limits = {"line": product(lines), "tap_row": self.tap_rows, "column": reach, "cluster": self.groups}
         shader.loader("load_x", {**limits, "chunk": chunks}, load_x)
@@ -227,14 +222,10 @@ def direct(node: Node, target: Target) -> list[Candidate]:
 
     def build(slide: _Slide, task: Task) -> list[Launch]:
         weights = in_quads(w) if groups == 1 else w
-        width = weights.shape[-1] // groups
 
         def load_w(tap_row: Dim, tap: Dim, source: Dim, cluster: Dim, quad: Dim) -> list[Expr]:
-            place = slide.filter_place(tap_row, tap)
-            columns = [cluster * width + clamp_index(4 * quad + lane, width) for lane in range(4)]
-            return [
-                guarded(lambda at: task.load(weights, (*place, *at)), (source, c), weights.shape[-2:]) for c in columns
-            ]
+            row = (*slide.filter_place(tap_row, tap), source)
+            return [load_weight(task, weights, row, cluster, 4 * quad + lane) for lane in range(4)]
 
         def channel(cluster: Dim, chunk: Dim, lane: int) -> Dim:
             # A lane past the group's channels must read zero, which an index past the whole tensor does.
