@@ -1,20 +1,30 @@
 """What could abort or hang an interpreter. Each function is run in one of its own: python mishaps.py NAME DEVICE."""
 
 import asyncio
+import dataclasses
 import gc
+import itertools
 import os
 import random
 import signal
 import sys
 import threading
 import time
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
+from batches import assert_complete, names_in, save_affine, save_inputs
 from onnx_models import assert_same, build, floats, node, run_onnxruntime
 from serving_models import DENSE, FEEDS, PICTURES
 
 import anygpu
+from anygpu.batching import pipeline
+from anygpu.batching.items import named
+from anygpu.batching.job import Job
+from anygpu.cli.inputs import decode_feeds
+from anygpu.cli.pictures import PictureOptions
 from anygpu.runtime import stream
 from anygpu.runtime.gpu import open_gpu
 
@@ -85,7 +95,7 @@ def fork(device):
 
 
 def interrupts(device):
-    """Ctrl-C at random moments of loading, compiling, running and mapping."""
+    """Ctrl-C at random moments of loading, compiling, running and mapping. Each must arrive, and just once."""
     model, dense, dice = anygpu.load(PICTURES, device), anygpu.load(DENSE, device), random.Random(0)
     stream._RUNS_BEFORE_STACKING = 3
     uses = [
@@ -99,23 +109,54 @@ def interrupts(device):
     # Python itself does not survive an interrupted import.
     for use in uses:
         use()
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    sys.unraisablehook = lambda lost: None
-    caught = 0
+    for number in (signal.SIGINT, signal.SIGALRM):
+        signal.signal(number, signal.default_int_handler)
     for _ in range(int(os.environ.get("ANYGPU_INTERRUPTS", 300))):
         try:
             signal.setitimer(signal.ITIMER_REAL, dice.expovariate(500) + 1e-6)
             while signal.getitimer(signal.ITIMER_REAL)[0]:
                 dice.choice(uses)()
-            time.sleep(0.001)
+            time.sleep(10)
+            sys.exit("a Ctrl-C was lost")
         except KeyboardInterrupt:
-            caught += 1
+            pass
         # From another thread, which a lock that was left held would stop.
         asyncio.run(model.run_async(X))
         check(model)
-    assert caught > 200
     for rows in range(1, 99, 9):
         assert_same([dense(x := floats(rows, 8))], run_onnxruntime(DENSE, {"x": x}))
+
+
+def interrupted_batches(device):
+    """Ctrl-C after each call in turn that the main thread makes in a batch."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    save_affine()
+    save_inputs(3)
+    items = named(names_in("in"))
+    decode = partial(decode_feeds, options=PictureOptions())
+    job = Job("affine.onnx", device, None, "f32", decode, Path("in"), Path(), {})
+    model = job.load()
+
+    def interrupt(frame, event, argument):
+        if event in ("call", "c_return") and next(calls) == moment:
+            signal.raise_signal(signal.SIGINT)
+
+    pipeline.run_items(model, job, items, lambda outcome: None)
+    for moment in itertools.count():
+        calls, reported, folder = itertools.count(), [], Path(f"out{moment}")
+        own = dataclasses.replace(job, results_folder=folder)
+        try:
+            sys.setprofile(interrupt)
+            pipeline.run_items(model, own, items, reported.append)
+            sys.setprofile(None)
+            if next(calls) <= moment:
+                break
+            time.sleep(10)
+            sys.exit(f"the Ctrl-C at call {moment} was lost")
+        except KeyboardInterrupt:
+            assert sorted(f"{outcome.source}.npz" for outcome in reported) == names_in(folder), moment
+    assert moment > 100
+    assert_complete(3, folder)
 
 
 def out_of_memory(device):

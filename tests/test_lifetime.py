@@ -40,11 +40,12 @@ def open_device():
 @pytest.mark.parametrize(
     ("mishap", "backend"),
     [(name, "webgpu") for name in ("lost_device", "fork", "interrupts", "out_of_memory", "exit_with_work_under_way")]
-    + [(name, "opengl") for name in ("fork", "interrupts", "exit_with_work_under_way")],
+    + [(name, "opengl") for name in ("fork", "interrupts", "exit_with_work_under_way")]
+    + [("interrupted_batches", "webgpu")],
 )
-def test_the_interpreter_survives(mishap, backend):
+def test_the_interpreter_survives(mishap, backend, tmp_path):
     command = [sys.executable, Path(__file__).with_name("mishaps.py"), mishap, backend]
-    ended = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=200, cwd=tmp_path)
     assert ended.returncode == 0 and "Exception ignored" not in ended.stderr, ended.stderr[-3000:]
 
 

@@ -5,6 +5,7 @@ import importlib.util
 from typing import TYPE_CHECKING
 
 from anygpu.errors import AnygpuWarning, DeviceError, Error, InputError, ModelError, UnsupportedError
+from anygpu.interrupts import watch_finalizers as _watch_finalizers
 from anygpu.threads import importing as _importing
 from anygpu.version import __version__
 
@@ -35,6 +36,8 @@ __all__ = [
     "tensor",
 ]
 
+_watch_finalizers()
+
 # Each is imported at its first use, so that importing anygpu takes no time.
 _HOMES = {
     "Decoder": "decoding",
@@ -64,7 +67,7 @@ if TYPE_CHECKING:
     from anygpu.loading import load
     from anygpu.model import Model
     from anygpu.profiling import Report, Verdict
-    from anygpu.runtime import Device, devices
+    from anygpu.runtime.devices import Device, devices
     from anygpu.session import InferenceSession
     from anygpu.tensors import Function, Tensor, jit, tensor
     from anygpu.tuning import Tuning

@@ -1,15 +1,16 @@
 """Runs items through one model, while threads decode the next ones and write the last."""
 
 import errno
+import functools
+import itertools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from anygpu import saving
+from anygpu import saving, threads
 from anygpu.batching.items import Item
 from anygpu.batching.job import Job, Outcome
 from anygpu.batching.stamps import Stamp, read_input
@@ -32,23 +33,25 @@ def run_items(model: Model, job: Job, items: Iterable[Item], report: Callable[[O
     """`report` hears of each item once it is written or has failed, from one thread at a time."""
     reporting = threading.Lock()
     running: deque[tuple[Item, Stamp]] = deque()
-    writing: deque[Future[None]] = deque()
+    writing: deque[threads.Outcome[None]] = deque()
+    readers = threads.Workers(min(os.cpu_count() or 1, _MOST_READERS))
+    writers = [threads.Workers(1) for _ in range(_WRITERS)]
 
     def end(item: Item, error: Error | None = None) -> None:
         with reporting:
             report(Outcome(item.source, None if error is None else str(error)))
 
     def feeds() -> Iterator[_Arrays]:
-        reading: deque[tuple[Item, Future[tuple[_Arrays, Stamp]]]] = deque()
+        reading: deque[tuple[Item, threads.Outcome[tuple[_Arrays, Stamp]]]] = deque()
         unread, room = iter(items), 2
         while True:
             while len(reading) < room and (item := next(unread, None)) is not None:
-                reading.append((item, readers.submit(_read, job, item, model.inputs)))
+                reading.append((item, readers.start(functools.partial(_read, job, item, model.inputs))))
             if not reading:
                 return
-            item, future = reading.popleft()
+            item, read = reading.popleft()
             try:
-                arrays, stamp = future.result()
+                arrays, stamp = read.result()
             except Error as error:
                 end(item, error)
                 continue
@@ -66,22 +69,23 @@ def run_items(model: Model, job: Job, items: Iterable[Item], report: Callable[[O
         else:
             end(item)
 
-    readers = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_READERS))
-    # However the block ends, what has been computed is written.
-    with ThreadPoolExecutor(_WRITERS) as writers:
-        try:
-            for result in independent_results(model, feeds()):
-                item, stamp = running.popleft()
-                if isinstance(result, Error):
-                    end(item, result)
-                    continue
-                writing.append(writers.submit(write, item, stamp, result))
-                while writing and (writing[0].done() or len(writing) > _room(result)):
-                    writing.popleft().result()
-            for future in writing:
-                future.result()
-        finally:
-            readers.shutdown(wait=False, cancel_futures=True)
+    try:
+        for result, writer in zip(independent_results(model, feeds()), itertools.cycle(writers)):
+            item, stamp = running.popleft()
+            if isinstance(result, Error):
+                end(item, result)
+                continue
+            writing.append(writer.start(functools.partial(write, item, stamp, result)))
+            while writing and (writing[0].is_done or len(writing) > _room(result)):
+                writing.popleft().result()
+        for written in writing:
+            written.result()
+    except BaseException:
+        # What has been computed is still written. Ctrl-C may have kept a job out of `writing`, but an empty one ends
+        # after all that its writer was given.
+        for writer in writers:
+            writer.start(lambda: None).wait()
+        raise
 
 
 def _room(arrays: _Arrays) -> int:

@@ -12,14 +12,13 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from anygpu.errors import AnygpuWarning, DeviceError, quoted
 from anygpu.target import Target
-from anygpu.threads import importing, new_lock
+from anygpu.threads import Workers, importing, new_lock
 
 _BROWSER_LIMITS = {
     "max-storage-buffers-per-shader-stage": Target.storage_buffers,
@@ -80,10 +79,12 @@ def listing_ahead(choice: DeviceChoice) -> Iterator[None]:
     with importing:
         from anygpu.runtime.gpu import open_gpu
 
-    with ThreadPoolExecutor(1) as thread:
-        # What goes wrong here does so again when the device is needed.
-        thread.submit(lambda: open_gpu(select("webgpu" if choice is None else choice)))
+    # What goes wrong here does so again when the device is needed.
+    opening = Workers(1).start(lambda: open_gpu(select("webgpu" if choice is None else choice)))
+    try:
         yield
+    finally:
+        opening.wait()
 
 
 @functools.cache

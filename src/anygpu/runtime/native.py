@@ -20,6 +20,7 @@ from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._api import libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
+from anygpu import interrupts
 from anygpu.dtypes import Array
 from anygpu.errors import DeviceError
 
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 _POLLING_SECONDS = 0.003
 # wgpu's own wait would hold up other threads' submissions, and Ctrl-C. So a wait naps, for a share of its length.
 _NAP_SHARE, _SHORTEST_NAP, _LONGEST_NAP = 0.01, 0.00005, 0.005
+
+# wgpu-py's finalizers need these, which an object lacks if Ctrl-C came while it was being made.
+_api.GPUObjectBase._internal, _api.GPUBuffer._mapped_memoryviews = None, ()
 
 
 class Call(NamedTuple):
@@ -191,7 +195,8 @@ def _on_interrupted(kind: type[BaseException], error: BaseException, trace: Trac
     """Ctrl-C inside a callback would be lost, and the news with it, for which some thread would wait for ever."""
     arguments = trace.tb_frame.f_locals
     _on_mapped(arguments["status"], None, arguments["ticket"], None)
-    _interruption.error = error
+    if not interrupts.repeated(error):
+        _interruption.error = error
 
 
 _ON_MAPPED = ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)", _on_mapped, None, _on_interrupted)
