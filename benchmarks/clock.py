@@ -1,9 +1,12 @@
 """Keeps a heater in a process of its own, so that every engine starts from the same GPU clock."""
 
+import threading
 from typing import Any
 
 from benchmarks.engines import Settings
 from benchmarks.worker import Worker, WorkerError
+
+_HOLDING_SECONDS = 0.5
 
 
 def _heat(device: str | None) -> bool:
@@ -28,6 +31,12 @@ class Clock:
             except WorkerError as error:
                 self._failure = str(error)
         return [f"the GPU was not warmed up: {self._failure}"]
+
+    def hold(self, until: threading.Event) -> None:
+        """A clock falls after a few idle seconds, and then the heater may not get it all the way back."""
+        self.raise_to_full()
+        while not until.wait(_HOLDING_SECONDS):
+            self.raise_to_full()
 
     def finish(self, worker: Worker) -> tuple[Any, list[str]]:
         """Wait for a worker's call, and raise the clock at each of its pauses. Gives its result, and any doubts."""

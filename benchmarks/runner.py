@@ -3,6 +3,7 @@
 What is not timed is done ahead and in parallel: starting processes, imports, model files, exports and references.
 """
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -48,7 +49,8 @@ class Runner:
         self._exporters = {case: Worker(timeout) for _, case in jobs}
         self._clock = Clock(settings, timeout)
         self._threads = ThreadPoolExecutor(len(served) + len(self._exporters) + 1)
-        self._calibration = self._threads.submit(self._clock.raise_to_full)
+        self._prepared = threading.Event()
+        self._holding = self._threads.submit(self._clock.hold, self._prepared)
         self._imports = {
             key: self._threads.submit(self._workers[key].call, engines.import_ahead, key[0], its_cases)
             for key, its_cases in served.items()
@@ -80,6 +82,7 @@ class Runner:
             yield list(rows.values())
 
     def close(self) -> None:
+        self._prepared.set()
         self._clock.close()
         stop_all(*self._workers.values(), *self._exporters.values())
         self._threads.shutdown(cancel_futures=True)
@@ -104,15 +107,13 @@ class Runner:
     def _in_turn(self) -> Iterable[tuple[str, Case]]:
         """The jobs, each once the work that would disturb it is over."""
         operators = [job for job in self._jobs if isinstance(job[1], Operator)]
-        # Only the making of models goes on beside the operators, whose GPU time does not depend on the host.
-        wait([self._calibration])
-        wait([started for key, started in self._imports.items() if key[1] != "twins"])
-        wait([self._expected[case] for _, case in operators])
+        # A busy host slows even a peer's GPU time, where its kernels are short.
+        wait([*self._imports.values(), *self._expected.values()])
+        self._prepared.set()
+        wait([self._holding])
         yield from operators
-        # Models are timed on the host's clock, so nothing else may be running.
         steps = (self._load_variants, self._export)
         wait([self._threads.submit(step, case) for step in steps for case in self._expected])
-        wait(self._imports.values())
         yield from (job for job in self._jobs if job not in operators)
 
     def _load_variants(self, case: Case) -> None:

@@ -3,6 +3,7 @@
 import math
 import shutil
 import sys
+import threading
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT))
 
-from benchmarks import chart, checking, model_files, page, tables, worker  # noqa: E402
+from benchmarks import chart, checking, clock, model_files, page, tables, worker  # noqa: E402
 from benchmarks.__main__ import engine_names, publish, whole_sections  # noqa: E402
 from benchmarks.cases import CASES, PROBE, Detector, Operator  # noqa: E402
 from benchmarks.engines import Settings, dawn, without_drift  # noqa: E402
@@ -180,8 +181,22 @@ def test_the_sweep_is_reported_worst_first_by_its_limit():
     assert "failed: it hung" in section and "ended before 1 of the 5 shapes" in section
 
 
+def test_the_clock_is_held_up_until_the_timing_begins(monkeypatch):
+    held, prepared, heats = clock.Clock(QUICK, 10), threading.Event(), []
+
+    def heat():
+        heats.append(None)
+        if len(heats) == 3:
+            prepared.set()
+
+    monkeypatch.setattr(clock, "_HOLDING_SECONDS", 0)
+    monkeypatch.setattr(held, "raise_to_full", heat)
+    held.hold(prepared)
+    assert len(heats) == 3
+
+
 def test_a_drifting_clock_does_not_change_a_comparison():
-    rounds = [[clock, 1.02 * clock] for clock in (1, 2, 3, 4, 5)]
+    rounds = [[seconds, 1.02 * seconds] for seconds in (1, 2, 3, 4, 5)]
     # One slow turn would move the first column's own median from 3 to 4.
     rounds[0][0] = 9
     first, second = without_drift(rounds)
