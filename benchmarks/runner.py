@@ -108,7 +108,8 @@ class Runner:
         """The jobs, each once the work that would disturb it is over."""
         operators = [job for job in self._jobs if isinstance(job[1], Operator)]
         # A busy host slows even a peer's GPU time, where its kernels are short.
-        wait([*self._imports.values(), *self._expected.values()])
+        wait(self._imports.values())
+        wait(self._expected.values())
         self._prepared.set()
         wait([self._holding])
         yield from operators
