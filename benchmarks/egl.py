@@ -10,12 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from anygpu.dtypes import INT32_MIN, saturate, widened
+from anygpu.dtypes import INT32_MIN, widened
 from anygpu.errors import InputError, UnsupportedError
 from anygpu.feeds import checked_feeds
 from anygpu.formats import Source
 from anygpu.model import read_model
-from anygpu.plan import Guard, Read, resolve
+from anygpu.plan import Check, Guard, Read, resolve
 from anygpu.web import Exported, encoding
 from anygpu.web.variants import compile_variants
 from benchmarks import gles
@@ -102,7 +102,7 @@ class Player:
     def _upload(self, port: Json, array: Array) -> None:
         if port["buffer"] is not None:
             columns = self._size(port["folded"][2])
-            words = saturate(array, widened(np.dtype(port["stored"]))).reshape(-1, columns).view(np.uint32)
+            words = np.ravel(array).astype(widened(np.dtype(port["stored"]))).view(np.uint32).reshape(-1, columns)
             self._texture(port["buffer"]).write(np.pad(words, ((0, 0), (0, -columns % 4))))
 
     def _download(self, port: Json) -> Array:
@@ -114,7 +114,7 @@ class Player:
         groups, pitch = -(-rows // texture.layers), columns + -columns % 4
         layers = texture.read(outer * groups * pitch).reshape(texture.layers, outer, groups, pitch)
         words = layers.transpose(1, 2, 0, 3).reshape(outer, -1, pitch)[:, :rows, :columns]
-        return words.reshape(shape).view(widened(np.dtype(port["stored"]))).astype(port["dtype"])
+        return np.ravel(words).view(widened(np.dtype(port["stored"]))).reshape(shape).astype(port["dtype"])
 
     def _words(self, buffer: int, count: int = 1) -> list[int]:
         return [int(word) for word in self._texture(buffer).read(count)[0].view(np.int32)]
@@ -138,8 +138,7 @@ class Player:
                         self._play(step["body"])
                 case "check":
                     if (index := self._words(step["reads"][0])[0]) != INT32_MIN:
-                        size = self._size(step["size"])
-                        raise InputError(f"{step['sources'][0]} got index {index}, but its axis has {size} entries.")
+                        raise InputError(Check(step["sources"][0], step["size"]).complaint(index, self._symbols))
                 case other:
                     raise UnsupportedError(f'a "{other}" step needs the JavaScript runtime.')
 

@@ -91,7 +91,7 @@ def test_angles_are_reduced_exactly():
 
 def test_exact_division():
     a, b = np.random.default_rng(0).standard_normal((2, 5000), np.float32)
-    np.testing.assert_array_equal(run(*table_of({"divide_exactly": [a, b]}))["divide_exactly"], a / b)
+    np.testing.assert_array_equal(run(*table_of({"divide": [a, b]}))["divide"], a / b)
 
 
 @pytest.mark.parametrize(("before", "after"), [("float32", "int32"), ("float16", "int16")])

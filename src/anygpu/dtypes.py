@@ -1,6 +1,14 @@
 """Logical dtypes, and how each one is held on a GPU.
 
-Shaders compute in 32 bits. Narrow inputs and weights stay packed; every other tensor is widened.
+A dtype's storage, its arithmetic and its sums each have a type of their own:
+
+    dtype       storage, if only read   storage, if written   arithmetic   sums
+    uint8       uint8                   int32                 i32          int32
+    float16     float16                 float32               f32          float32
+    int64       int64                   int64                 i64          int64
+                `packed`                `widened`             `kind_of`    `summed`
+
+Shaders have no 64-bit types, so those kinds are pairs of words, on which a library of functions computes.
 """
 
 import math
@@ -11,7 +19,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
-Kind = Literal["f32", "i32", "u32", "bool"]
+Kind = Literal["f32", "i32", "u32", "bool", "f64", "i64", "u64"]
 
 BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)
@@ -19,6 +27,7 @@ UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
 UINT32: DType = np.dtype(np.uint32)
 INT64: DType = np.dtype(np.int64)
+UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
@@ -26,7 +35,10 @@ FLOAT64: DType = np.dtype(np.float64)
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
-_WIDENED: dict[Kind, DType] = {"f32": FLOAT32, "i32": INT32, "u32": UINT32, "bool": INT32}
+# The dtype that has just the values of each kind.
+DTYPES: dict[Kind, DType] = {"f32": FLOAT32, "i32": INT32, "u32": UINT32, "bool": BOOL}
+DTYPES |= {"f64": FLOAT64, "i64": INT64, "u64": UINT64}
+WIDE_KINDS = ("f64", "i64", "u64")
 
 
 class Format(NamedTuple):
@@ -78,36 +90,39 @@ def is_signed(dtype: DType) -> bool:
     return (format_of(dtype) or dtype).kind == "i"
 
 
+def is_float(dtype: DType) -> bool:
+    return (format_of(dtype) or dtype).kind == "f"
+
+
+def is_wide(dtype: DType) -> bool:
+    """Whether an element takes two words."""
+    return dtype.itemsize == 8
+
+
 def kind_of(dtype: DType) -> Kind:
     """The shader type that computes on a dtype."""
-    if (form := format_of(dtype)) is not None:
-        return "f32" if form.kind == "f" else "i32"
-    if dtype.kind == "f":
-        return "f32"
+    if is_float(dtype):
+        return "f64" if is_wide(dtype) else "f32"
     if dtype.kind == "b":
         return "bool"
-    return "u32" if dtype.kind == "u" and dtype.itemsize >= 4 else "i32"
+    if is_wide(dtype):
+        return "u64" if dtype.kind == "u" else "i64"
+    return "u32" if dtype == UINT32 else "i32"
 
 
 def widened(dtype: DType) -> DType:
     """How a tensor that a shader writes is stored."""
-    return _WIDENED[kind_of(dtype)]
+    return INT32 if dtype == BOOL else DTYPES[kind_of(dtype)]
 
 
 def packed(dtype: DType) -> DType:
     """How a tensor that shaders only read is stored."""
-    if dtype == BOOL:
-        return UINT8
-    return dtype if dtype.itemsize < 4 else widened(dtype)
+    return UINT8 if dtype == BOOL else dtype
 
 
-def saturate(array: Array, dtype: DType) -> Array:
-    """Convert for storage. Sentinels such as int64's largest value become the nearest value that fits."""
-    if array.dtype.itemsize > 4 and dtype.kind in "iu":
-        array = np.clip(array, np.iinfo(dtype).min, np.iinfo(dtype).max)
-    elif array.dtype == FLOAT64:
-        array = np.where(np.isfinite(array), np.clip(array, -FLOAT32_MAX, FLOAT32_MAX), array)
-    return np.asarray(array, dtype, order="C")
+def summed(dtype: DType) -> DType:
+    """What holds a sum or a product while it is partial. In float16 that might overflow where the total does not."""
+    return DTYPES[kind_of(dtype)]
 
 
 def lowest(dtype: DType) -> float:

@@ -1,7 +1,7 @@
 """Graph + Target + choices -> Plan. No device is involved."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
@@ -12,10 +12,10 @@ from anygpu.compiler.limits import binding_limit, overflows, require_bindable, s
 from anygpu.compiler.memory import Slot, assign_slots, byte_size
 from anygpu.compiler.tables import Buffers, Shaders, label, port
 from anygpu.compiler.work import describe
-from anygpu.dtypes import Array, DType, packed
+from anygpu.dtypes import INT32, INT32_MIN, Array, DType, is_wide, packed
 from anygpu.errors import OversizeError, UnsupportedError
-from anygpu.expr import Expr, Guards, Int, Shape, example, forget, walk
-from anygpu.ir import Body, Graph, Node, ancestors
+from anygpu.expr import Guards, Int, Shape, example, forget, walk
+from anygpu.ir import Body, Graph, Node, ancestors, attribute
 from anygpu.kernels import Candidate, Group
 from anygpu.kernels.inline import LIGHT
 from anygpu.operations import Tensor
@@ -100,16 +100,18 @@ class _ScratchError(OversizeError):
 
 def assembled(graph: Graph[Tensor], signature: Signature, assembler: "Assembler") -> Compiled:
     # What is read back comes first, so that it is scheduled before any kernel whose size it decides.
-    read = [ops.stored(cast(Tensor, node)) for node in signature.reads]
+    read = [_as_read(cast(Tensor, node), len(words)) for node, (words, _) in signature.reads.items()]
+    # State has an input's name, and must be stored as that input is.
+    free = [place for place, name in enumerate(graph.outputs, len(read)) if name not in signature.inputs]
     try:
-        steps, results = assembler.block([*read, *graph.outputs.values()], len(read), may_cut_outputs=True)
+        steps, results = assembler.block([*read, *graph.outputs.values()], len(read), may_cut_outputs=True, free=free)
     finally:
         forget()
     buffers = assembler.buffers
     outputs, output_pieces = [], {}
     for (name, whole), pieces in zip(graph.outputs.items(), results[len(read) :]):
         if len(pieces) == 1:
-            outputs.append(buffers.output(name, pieces[0][1]))
+            outputs.append(replace(buffers.output(name, pieces[0][1]), dtype=whole.dtype.name))
             continue
         outputs.append(port(name, whole.shape, whole.dtype, packed(whole.dtype), None))
         output_pieces[name] = [Piece(buffers.output(f"{name}\0{i}", x), where) for i, (where, x) in enumerate(pieces)]
@@ -130,6 +132,15 @@ def assembled(graph: Graph[Tensor], signature: Signature, assembler: "Assembler"
             steps[place] = plan.Read(step.buffer, tuple(map(to_size, words)), guards, source)
     compiled = assembler.finish(inputs, outputs, early, steps)
     return replace(compiled, input_pieces=input_pieces, output_pieces=output_pieces)
+
+
+def _as_read(x: Tensor, words: int) -> Tensor:
+    """A tensor in the form that `ops.Read` describes."""
+    if not is_wide(x.dtype) or words > x.size:
+        return ops.stored(x)
+    short = ops.cast(x, INT32)
+    attribute([result := ops.stored(ops.where(ops.equal(short, x), short, INT32_MIN))], x.sources or ())
+    return result
 
 
 def compile_group(group: Group, candidate: Candidate, target: Target, announce: Announcer) -> Compiled:
@@ -167,28 +178,33 @@ class Assembler:
         self.input_pieces: dict[Tensor, tuple[str, passes.Region]] = {}
         self.buffers, self.shaders = Buffers(), Shaders()
         self._heavy_sources: set[str] = set()
-        self.checks: dict[tuple[Node, Expr], int] = {}
+        self.checks: kernels.Checks = {}
         self._groups: list[Group] = []
 
     def finish(
         self, inputs: list[plan.Port], outputs: list[plan.Port], guards: tuple[plan.Guard, ...], steps: list[plan.Step]
     ) -> Compiled:
-        checks: tuple[plan.IndexCheck, ...] = ()
+        checks: tuple[plan.Check, ...] = ()
         # A check may have been simplified away, and all of them if no shader binds the status.
         if "status" in self.buffers.numbers:
             self.buffers.status(len(self.checks))
-            checks = tuple(plan.IndexCheck(label(node), to_size(size)) for node, size in self.checks)
+            checks = tuple(
+                plan.Check(label(node), None if size is None else to_size(size)) for node, size in self.checks
+            )
         tables = tuple(self.buffers.buffers), self.shaders.texts()
         result = plan.Plan(tuple(inputs), tuple(outputs), guards, *tables, tuple(steps), checks)
         return Compiled(result, self.buffers.weights, self._groups)
 
     def block(
-        self, outputs: Sequence[Tensor], reads: int = 0, may_cut_outputs: bool = False
+        self, outputs: Sequence[Tensor], reads: int = 0, may_cut_outputs: bool = False, free: Collection[int] = ()
     ) -> tuple[list[plan.Step], list[_Pieces]]:
-        """The steps that compute the outputs, and the pieces that then hold each. The first `reads` are read back."""
+        """The steps that compute the outputs, and the pieces that then hold each. The first `reads` are read back.
+
+        The 64-bit integers among the `free` outputs may be stored in 32 bits.
+        """
         graph = Graph({str(place): node for place, node in enumerate(outputs)})
         self._heavy_sources.update(name for x in graph.nodes() if x.op not in LIGHT for name in x.sources or ())
-        graph, checks = self.lowered(passes.optimise(graph))
+        graph, checks = self.lowered(passes.make_exact(passes.optimise(graph), set(map(str, free))))
         pieces, order = self._scheduled([*graph.outputs.values(), *checks], not reads, may_cut_outputs)
         del pieces[len(outputs) :]
         results: list[Node] = [node for output in pieces for _, node in output]

@@ -10,12 +10,14 @@ from anygpu.compiler.fusion import CONTROL, ON_HOST
 from anygpu.compiler.memory import Slot, assign_slots
 from anygpu.compiler.tables import Buffers, label
 from anygpu.compiler.work import describe
+from anygpu.dtypes import is_wide
 from anygpu.errors import UnsupportedError
 from anygpu.expr import divisible, typical
 from anygpu.ir import Graph, Node
 from anygpu.kernels import Group
-from anygpu.kernels.draws import FAMILIES, DrawTask, draw
+from anygpu.kernels.draw import DrawTask, draw
 from anygpu.kernels.inline import LIGHT
+from anygpu.kernels.terms import FAMILIES
 from anygpu.operations import Tensor
 from anygpu.operations.core import DECOMPOSITIONS
 from anygpu.plan import draws, to_size
@@ -59,7 +61,8 @@ class _Textures(Buffers):
             # A picture's pixel gets a texel of its own.
             is_picture = holder.op == "input" and holder.ndim == 4 and holder.attrs["name"] not in self._state
             is_flat = not (is_picture and isinstance(holder.shape[-1], int) and holder.shape[-1] == 3)
-            self.layouts[holder] = Layout(holder.shape, is_flat, is_weight=holder.is_constant)
+            shape, is_flat = ((*holder.shape, 2), True) if is_wide(holder.dtype) else (holder.shape, is_flat)
+            self.layouts[holder] = Layout(shape, is_flat, is_weight=holder.is_constant)
         return self.layouts[holder]
 
     def number(self, node: Node) -> int:
@@ -128,7 +131,8 @@ class _DrawAssembler(Assembler):
             if is_draw:
                 return [plan.Dispatch(self.shaders.number(launch.code, name, sources), *bound, name, sources, work)]
             if root.op == "check":
-                return [draws.Check(-1, *bound, name, (label(root),), work, to_size(root.attrs["size"]))]
+                size = None if root.attrs["size"] is None else to_size(root.attrs["size"])
+                return [draws.Check(-1, *bound, name, (label(root),), work, size)]
             *operands, result = (
                 _folded(Buffers.output(self.buffers, "", x), self.textures.layout(x)) for x in reads + writes
             )
@@ -141,6 +145,8 @@ class _DrawAssembler(Assembler):
 def _layout_for(group: Group) -> Layout:
     """A product writes four rows at once, which share what they fetch of the weights."""
     shape = group.destination.shape
-    if group.is_heavy and group.root.op != "reduce":
+    if is_wide(group.destination.dtype):
+        return Layout((*shape, 2))
+    if group.is_heavy and group.root.op != "reduce" and not is_wide(group.root.dtype):
         return Layout(shape, False, LAYERS if typical(shape[-2]) > 2 else 1)
     return Layout(shape, not shape or divisible(shape[-1], 4) or typical(shape[-1]) < 3)

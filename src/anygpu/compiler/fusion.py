@@ -14,11 +14,12 @@ from enum import IntEnum
 from anygpu.expr import Dim, Shape, same_shape, typical, variable
 from anygpu.ir import Node, ancestors, is_one
 from anygpu.kernels import Group
-from anygpu.kernels.inline import LIGHT, VIEWS, buffers_of, carried, is_literal
+from anygpu.kernels.inline import LIGHT, VIEWS, buffers_of, carried, is_costly, is_literal
 from anygpu.target import Target
 
 # Bounds on a shader's size, and so on its compile time.
 _MOST_NODES = 64
+_MOST_COSTLY = 12
 _MOST_PLACES = 16
 _MOST_SELECTED_PARTS = 4
 _CHEAP = ("add", "subtract", "multiply", "relu", "not")
@@ -127,6 +128,7 @@ class _Scheduler:
                 node.op in ("elementwise", "cast")
                 and all(same_shape(x.shape, node.shape) and same_shape(places[x], places[inner[0]]) for x in inner)
             )
+            follows = follows and not is_costly(node)
             if not follows or node in self.computed_by or len(self._buffers([root, *run, node])) > self.budget:
                 break
             places[node] = carried(node, places[inner[0]])
@@ -168,6 +170,8 @@ class _Scheduler:
                 return f"the kernel that reads it would need more than {self.budget + 2} buffers"
             if len(kernel.group.inlined) >= _MOST_NODES:
                 return f"the kernel that reads it has {_MOST_NODES} fused operations already"
+            if is_costly(node) and (kernel.group.is_heavy or sum(map(is_costly, kernel.group.inlined)) >= _MOST_COSTLY):
+                return "its 64-bit arithmetic would make the kernel that reads it too long"
         accepts = min(level for _, _, level in reads)
         if node.op in VIEWS:
             # Reading across rows again and again is slower than turning them once.
@@ -188,7 +192,7 @@ class _Scheduler:
             kernel.group.inlined.add(node)
             kernel.buffers = (kernel.buffers - {node}) | self._buffers([node])
             for place, operand in enumerate(node.inputs):
-                same_place = node.op in ("elementwise", "cast")
+                same_place = node.op in ("elementwise", "cast", "bounded")
                 self.reads[operand].add((kernel, path if same_place else (path, node, place), accepts))
 
     def _writes_itself(self, part: Node) -> bool:
@@ -224,7 +228,7 @@ class _Scheduler:
     @staticmethod
     def _buffers(members: list[Node]) -> set[Hashable]:
         found: set[Hashable] = {y for node in members for x in node.inputs if x not in members for y in buffers_of(x)}
-        if any(node.op in ("gather", "scatter") and not node.attrs["trusted"] for node in members):
+        if any(node.op == "bounded" or not node.attrs.get("trusted", True) for node in members):
             found.add(_STATUS)
         return found
 

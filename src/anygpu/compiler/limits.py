@@ -20,8 +20,7 @@ def binding_limit(target: Target) -> int:
 def overflows(groups: Iterable[Group], results: Sequence[Node], target: Target) -> bool:
     """Whether a schedule stores too large a tensor. One that is only computed where it is read may have any size."""
     stored = set(results).union(*map(stored_by, groups))
-    limit = binding_limit(target)
-    return any(_bytes(node) > limit for node in stored) or any(_output_bytes(node) > limit for node in results)
+    return any(_bytes(node) > binding_limit(target) for node in stored)
 
 
 def stored_by(group: Group) -> set[Node]:
@@ -41,7 +40,3 @@ def require_bindable(user: Node, tensors: Iterable[Node], target: Target) -> Non
 
 def _bytes(node: Node) -> int:
     return math.prod(map(example, node.shape)) * stored_dtype(node).itemsize
-
-
-def _output_bytes(node: Node) -> int:
-    return int(node.size) * node.dtype.itemsize if node.is_constant else 0

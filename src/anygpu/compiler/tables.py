@@ -54,7 +54,6 @@ class Buffers:
     def output(self, name: str, node: Node) -> plan.Port:
         if not node.is_constant:
             return port(name, node.shape, node.dtype, stored_dtype(node), self.number(node))
-        # No shader reads this copy, so it keeps all 64 bits.
         return port(name, node.shape, node.dtype, node.dtype, self._weight(node, node.dtype) if node.size else None)
 
     def _weight(self, node: Node, stored: DType) -> int:

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from anygpu.dtypes import Array, DType, saturate
+from anygpu.dtypes import Array, DType
 from anygpu.ir import Node, ancestors
 from anygpu.reference import evaluate
 
@@ -27,5 +27,4 @@ def weight_key(weight: Node) -> str:
 
 
 def weight_data(weight: Node, stored: DType) -> Array:
-    value = evaluate([weight], {})[0]
-    return np.asarray(value, order="C") if value.dtype == stored else saturate(value, stored)
+    return np.asarray(evaluate([weight], {})[0], stored, order="C")

@@ -4,7 +4,6 @@ import contextlib
 import gc
 import math
 import traceback
-import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,11 +14,11 @@ import numpy as np
 
 from anygpu import stopwatch
 from anygpu.compiler import Chooser, Compiled, Signature, compile_graph, first_candidate
-from anygpu.dtypes import FLOAT64, Array, DType
+from anygpu.dtypes import Array, DType
 from anygpu.engine.stateful import Stateful
 from anygpu.engine.tracing import Example, Trace, examples_of, trace
-from anygpu.engine.transfer import require_32_bits, upload
-from anygpu.errors import AnygpuWarning, DeviceError, OutOfMemoryError, OversizeError, quoted
+from anygpu.engine.transfer import upload
+from anygpu.errors import DeviceError, OutOfMemoryError, OversizeError, quoted
 from anygpu.formats import Source
 from anygpu.ir import Graph
 from anygpu.operations import Tensor
@@ -113,7 +112,6 @@ class GpuEngine(Stateful[Resident]):
         self._traced_shapes: list[dict[str, tuple[int, ...]]] = []
         # A weight leaves the GPU with the last plan that uses it.
         self._weights: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-        self._warned_of_float64 = False
         super().__init__({name: self.upload(array, name) for name, array in source.state.items()})
 
     @property
@@ -136,9 +134,6 @@ class GpuEngine(Stateful[Resident]):
     ) -> Variant:
         examples = {**examples, **examples_of(self.state)}
         traced = self.trace(examples, outputs, observed)
-        if not self._warned_of_float64 and any(x.dtype == FLOAT64 and not x.is_constant for x in traced.graph.nodes()):
-            self._warned_of_float64 = True
-            warnings.warn("The model uses float64, which the GPU computes in float32.", AnygpuWarning, stacklevel=2)
         plan, player = self.compile(traced.graph, traced.signature)
         forms = {name: (example.dtype, traced.signature.stored.get(name)) for name, example in examples.items()}
         variant = Variant(plan, player, outputs, forms, traced.pinned, traced.typical)
@@ -212,10 +207,6 @@ class GpuEngine(Stateful[Resident]):
             stopwatch.mark(stopwatch.CHOOSING)
             found = next(matching, None)
             variant, symbols = found or self._fresh(feeds, outputs, observed)
-            stopwatch.mark(stopwatch.CHECKING)
-            for port in variant.plan.inputs:
-                if port.buffer is not None and not isinstance(value := feeds[port.name], Resident):
-                    require_32_bits(port.name, value)
             if variant is not self.latest:
                 self._limit_pool(variant.player)
             try:
@@ -267,8 +258,7 @@ class GpuEngine(Stateful[Resident]):
 
     def _with_new_state(self, results: dict[str, Any]) -> "Finish":
         """The next run needs it, and a run that fails must not change it. So such runs do not overlap."""
-        state = {name: results.pop(name) for name in self.state}
-        self.state = {k: self.upload(v.numpy(), k) if v.stored.itemsize > 4 else v for k, v in state.items()}
+        self.state = {name: results.pop(name) for name in self.state}
         return lambda: results
 
     def _limit_pool(self, wanted: "Player") -> None:
@@ -280,9 +270,8 @@ class GpuEngine(Stateful[Resident]):
         self._last_used[wanted] = None
 
     def _here(self, value: Array | Resident) -> Array | Resident:
-        """A tensor on another device passes through the host, as does a constant that was kept in 64 bits."""
-        foreign = isinstance(value, Resident) and (value.gpu is not self.gpu or value.stored.itemsize > 4)
-        return value.numpy() if isinstance(value, Resident) and foreign else value
+        """A tensor on another device passes through the host."""
+        return value.numpy() if isinstance(value, Resident) and value.gpu is not self.gpu else value
 
     def _matching(self, feeds: Feeds, outputs: tuple[str, ...]) -> Iterator[tuple[Variant, dict[str, int]]]:
         for variant in self._variants:

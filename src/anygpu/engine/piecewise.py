@@ -9,7 +9,7 @@ import numpy as np
 from anygpu import stopwatch
 from anygpu.compiler import Compiled, Piece
 from anygpu.dtypes import Array
-from anygpu.engine.transfer import require_32_bits, upload
+from anygpu.engine.transfer import upload
 from anygpu.plan import Port, resolve
 from anygpu.runtime import Resident
 from anygpu.runtime.bindings import Symbols
@@ -39,7 +39,6 @@ class PiecewisePlayer(Player):
         feeds = dict(feeds)
         for name, pieces in self._inputs.items():
             array = value.numpy() if isinstance(value := feeds[name], Resident) else value
-            require_32_bits(name, array)
             feeds |= {piece.port.name: array[piece.region] for piece in pieces}
         results = super().start(feeds, symbols, keep)()
         stopwatch.mark(stopwatch.DOWNLOAD)

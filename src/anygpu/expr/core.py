@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar, cast
 
-from anygpu.dtypes import INT32_MAX, INT32_MIN, Kind
+from anygpu.dtypes import DTYPES, INT32_MAX, INT32_MIN, Kind, highest, lowest
 from anygpu.threads import new_lock
 
 
@@ -40,6 +40,7 @@ _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictio
 _interning = new_lock()
 _serials = itertools.count()
 _caches: list[Any] = []
+_RANGES = {kind: (lowest(dtype), highest(dtype)) for kind, dtype in DTYPES.items()}
 
 
 def intern(
@@ -86,11 +87,11 @@ def forget() -> None:
 
 def const(value: float, kind: Kind) -> Expr:
     """A literal. Integers that do not fit saturate."""
-    if kind == "f32":
+    if kind in ("f32", "f64"):
         return intern("const", kind, payload=float(value))
     if kind == "bool":
         return intern("const", kind, payload=bool(value))
-    low, high = (INT32_MIN, INT32_MAX) if kind == "i32" else (0, 2**32 - 1)
+    low, high = _RANGES[kind]
     whole = 0 if math.isnan(value) else int(min(max(value, low), high))
     return intern("const", kind, payload=whole, bounds=(whole, whole))
 

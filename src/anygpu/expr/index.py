@@ -297,6 +297,8 @@ OPERATIONS: dict[str, Callable[..., int]] = {
     "min": min,
     "max": max,
 }
+# The same operations in the scalar table.
+SCALAR_ROWS = dict(zip(OPERATIONS, ("add", "multiply", "floor_divide", "mod", "minimum", "maximum")))
 
 
 @remembered

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from anygpu.dtypes import is_wide
 from anygpu.expr import typical
 from anygpu.ir import Node
 from anygpu.kernels import (
@@ -13,6 +14,7 @@ from anygpu.kernels import (
     recurrent,
     reductions,
     scan,
+    serial,
     sorting,
     suppression,
     transposed,
@@ -20,7 +22,8 @@ from anygpu.kernels import (
     winograd,
 )
 from anygpu.kernels.inline import LIGHT
-from anygpu.kernels.task import Candidate, Group, Task, stored_dtype
+from anygpu.kernels.task import Candidate, Checks, Group, Task, stored_dtype
+from anygpu.kernels.terms import FAMILIES as TERMS
 from anygpu.target import Target
 
 
@@ -66,15 +69,17 @@ _MAY_DECLINE = ("attention", "pool")
 
 def candidates(group: Group, target: Target) -> list[Candidate]:
     """The ways to compute a group, likely fastest first."""
-    family = _FAMILIES[group.root.op] if group.is_heavy else pointwise.pointwise
-    return family(group.root, target)
+    root = group.root
+    if not group.is_heavy:
+        return pointwise.pointwise(root, target)
+    return (serial.serial if is_wide(root.dtype) and root.op in TERMS else _FAMILIES[root.op])(root, target)
 
 
 def has_kernel(node: Node, target: Target) -> bool:
     """A composite that has none for this shape and target runs as its decomposition."""
-    if node.op in _MAY_DECLINE:
+    if node.op in _MAY_DECLINE and not is_wide(node.dtype):
         return bool(_FAMILIES[node.op](node, target))
     return node.op in LIGHT or node.op in _FAMILIES
 
 
-__all__ = ["Candidate", "Group", "Task", "candidates", "has_kernel", "stored_dtype"]
+__all__ = ["Candidate", "Checks", "Group", "Task", "candidates", "has_kernel", "stored_dtype"]

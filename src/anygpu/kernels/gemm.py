@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from anygpu.dtypes import Kind, widened
+from anygpu.dtypes import Kind, summed
 from anygpu.expr import (
     Dim,
     Expr,
@@ -62,7 +62,7 @@ def multiply(task: Task, product: Product, tiling: Tiling) -> list[Launch]:
         return [_Kernel(product, tiling, lambda split, *rest: write(*rest)).launch()]
 
     shape = (product.batch, product.rows, quads * 4)
-    partial = task.scratch((tiling.splits, *shape), widened(task.node.dtype))
+    partial = task.scratch((tiling.splits, *shape), summed(task.node.dtype))
 
     def total(index: Shape) -> Write:
         parts = [partial.load((split, *index)) for split in range(tiling.splits)]

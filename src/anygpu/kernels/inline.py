@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from anygpu.dtypes import FLOAT32, DType, bits_of, is_signed, kind_of, saturate
+from anygpu.dtypes import FLOAT64, INT32_MAX, WIDE_KINDS, DType, bits_of, is_float, is_signed, is_wide, kind_of
 from anygpu.expr import (
     Dim,
     Expr,
@@ -24,15 +24,16 @@ from anygpu.expr import (
 )
 from anygpu.expr.index import high
 from anygpu.ir import Node, inverse, is_one, reshape_groups
-from anygpu.kernels import sampling
+from anygpu.kernels import arithmetic, sampling
 from anygpu.shader import formats
 
 Load = Callable[[Node, Shape], Expr]
-Check = Callable[[Node, Dim], int]
+Check = Callable[[Node, Dim | None], int]
 
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "pad", "cast"})
 _FORMULAS = frozenset({"angle_terms", "resize_points", "crop_points", "transform_points"})
-LIGHT = VIEWS | _FORMULAS | {"elementwise", "concat", "gather", "iota", "sizes", "sample", "rotation"}
+LIGHT = VIEWS | _FORMULAS | {"elementwise", "bounded", "concat", "gather", "iota", "sizes", "sample", "rotation"}
+_LONG_DIVISIONS = ("divide", "floor_divide", "mod", "fmod", "power")
 # A longer table is halved, since the printers recurse through a chain of choices.
 _LONGEST_CHOICE = 32
 
@@ -41,6 +42,14 @@ def is_literal(node: Node) -> bool:
     """Whether a node's elements need no buffer."""
     is_computed = node.op in ("iota", "sizes", "resize_points") and not node.is_constant
     return is_computed or (node.op == "constant" and is_one(node.size))
+
+
+def is_costly(node: Node) -> bool:
+    """Whether an element takes hundreds of instructions, and perhaps a loop, as emulated arithmetic does."""
+    function = node.attrs.get("function")
+    if node.op not in ("elementwise", "cast", "bounded") or function in ("where", "negative", "abs"):
+        return False
+    return FLOAT64 in (node.dtype, node.inputs[-1].dtype) or (is_wide(node.dtype) and function in _LONG_DIVISIONS)
 
 
 def buffers_of(node: Node) -> list[Node]:
@@ -52,21 +61,21 @@ def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
     kind = kind_of(node.dtype)
     match node.op:
         case "constant":
-            value = node.attrs["value"]
-            return const((saturate(value, FLOAT32) if kind == "f32" else value).item(), kind)
+            return const(node.attrs["value"].item(), kind)
         case "iota":
             return convert(as_expr(index[0]), kind)
         case "sizes":
-            return convert(choose(ravel(index, node.shape), node.attrs["value"].flat), kind)
+            sizes = node.attrs["value"].flat
+            if kind in WIDE_KINDS:
+                return convert(choose(ravel(index, node.shape), map(arithmetic.in_64_bits, sizes)), kind)
+            return convert(choose(ravel(index, node.shape), sizes), kind)
         case "elementwise":
             operands = [load(x, broadcast_index(index, x)) for x in node.inputs]
-            return wrapped(apply(node.attrs["function"], *operands), node.dtype)
+            return wrapped(arithmetic.step(node.attrs["function"], operands), node.dtype)
         case "cast":
-            value = load(node.inputs[0], index)
-            result = convert(value, kind)
-            fits = result is value and is_signed(node.inputs[0].dtype) == is_signed(node.dtype)
-            fits = fits and bits_of(node.inputs[0].dtype) <= bits_of(node.dtype)
-            return formats.rounded(result if fits else wrapped(result, node.dtype), node.dtype)
+            return _cast(load(node.inputs[0], index), node.inputs[0].dtype, node.dtype)
+        case "bounded":
+            return intern("bounded", kind, (load(node.inputs[0], index),), check(node, None))
         case "unpack":
             return _unpacked(node, index, load)
         case "pad":
@@ -139,6 +148,15 @@ def wrapped(value: Expr, dtype: DType) -> Expr:
     return apply("subtract", apply("and", apply("add", value, half), mask), half)
 
 
+def _cast(value: Expr, source: DType, dtype: DType) -> Expr:
+    kind = kind_of(dtype)
+    if value.kind == "f64" and is_float(dtype) and dtype.itemsize < 4:
+        value = formats.single_for(value)
+    result = convert(value if value.kind == kind else arithmetic.fenced(value), kind)
+    fits = result is value and is_signed(source) == is_signed(dtype) and bits_of(source) <= bits_of(dtype)
+    return formats.rounded(result if fits else wrapped(result, dtype), dtype)
+
+
 def indexed_position(node: Node, indices: Sequence[Node], index: Shape, load: Load, check: Check) -> Shape:
     """The element of its first input that a gather or a scatter refers to at `index`."""
     given = iter(indices)
@@ -150,7 +168,9 @@ def indexed_position(node: Node, indices: Sequence[Node], index: Shape, load: Lo
         source = next(given)
         value = load(source, broadcast_index(index, source))
         if value.kind == "u32":
-            value = convert(apply("minimum", value, const(2**31 - 1, "u32")), "i32")
+            value = convert(apply("minimum", value, const(INT32_MAX, "u32")), "i32")
+        elif value.kind in WIDE_KINDS:
+            value = intern("call", "i32", (value, const(value.kind == "i64", "bool")), "saturated_index")
         if not node.attrs["trusted"]:
             value = intern("checked", "i32", (value, as_expr(size)), check(node, size), (0, high(size) - 1))
         position.append(minimum(maximum(as_dim(value), 0), size - 1))

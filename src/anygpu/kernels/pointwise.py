@@ -29,7 +29,7 @@ def each_item(count: Dim, writes: Callable[[Dim], list[Write]]) -> Launch:
 
 def pointwise(node: Node, target: Target) -> list[Candidate]:
     def build(task: Task) -> list[Launch]:
-        return [each_element(node.shape, lambda index: task.store(index, task.load(node, index)))]
+        return [each_element(node.shape, lambda index: task.store(index, task.load(node, index)), not task.is_costly)]
 
     return [Candidate("pointwise", build)]
 

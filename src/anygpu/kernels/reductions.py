@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from anygpu.dtypes import FLOAT32, FLOAT32_MAX, INT32, INT32_MAX, INT32_MIN, UINT32, DType, highest, kind_of, lowest
+from anygpu.dtypes import FLOAT32, FLOAT32_MAX, INT32, INT32_MAX, INT32_MIN, DType, highest, kind_of, lowest, summed
 from anygpu.expr import (
     Dim,
     Expr,
@@ -50,12 +50,16 @@ class _Statistic:
 
 @dataclass(frozen=True)
 class _Recipe:
-    """`result` sees the statistics `a` and `b`, and also `x` if there is one result for each element."""
+    """`result` sees the statistics `a` and `b`, and `x` if there is one result for each element, or else `length`.
+
+    If it `is_exact`, averages are correctly rounded.
+    """
 
     statistics: tuple[_Statistic, ...]
     result: str
     dtype: DType = FLOAT32
     each_element: bool = False
+    is_exact: bool = False
     prepare: Callable[[Expr], Expr] = lambda value: value
 
 
@@ -67,34 +71,37 @@ def _mean(term: str, merged: str = "part_a * part_count") -> _Statistic:
 
 
 def _recipe(node: Node) -> _Recipe:
+    is_exact = node.attrs.get("is_exact", False)
     if node.op == "softmax":
         largest = _Statistic(_MAX, -FLOAT32_MAX, "x", "part_a")
         if node.attrs["log"]:
             total = _Statistic("split_add({}, {})", 0, "split_term(x - a)", "split_scale(part_b, part_a - a)")
             return _Recipe((largest, total), "(x - a) - split_log(b)", each_element=True)
         total = _Statistic(_ADD, 0, "exp(x - a)", "part_b * exp(part_a - a)")
-        return _Recipe((largest, total), "exp(x - a) / b", each_element=True)
+        return _Recipe((largest, total), "divide4(exp(x - a), b)" if is_exact else "exp(x - a) / b", each_element=True)
     if node.op == "normalize":
         epsilon = literal(node.attrs["epsilon"], "f32")
+        scaled = "divide4({}, sqrt4({} + {}))" if is_exact else "{} * inverseSqrt({} + {})"
         if not node.attrs["centred"]:
-            return _Recipe((_mean("x * x"),), f"x * inverseSqrt(a + {epsilon})", each_element=True)
+            return _Recipe((_mean("x * x"),), scaled.format("x", "a", epsilon), each_element=True, is_exact=is_exact)
         variance = _mean("(x - a) * (x - a)", "(part_b + (part_a - a) * (part_a - a)) * part_count")
-        return _Recipe((_mean("x"), variance), f"(x - a) * inverseSqrt(b + {epsilon})", each_element=True)
+        result = scaled.format("(x - a)", "b", epsilon)
+        return _Recipe((_mean("x"), variance), result, each_element=True, is_exact=is_exact)
     if node.op == "arg_reduce":
         none = f"vec4i({INT32_MAX})"
         first = _Statistic(_MIN, INT32_MAX, f"select({none}, position, x == a)", f"select({none}, part_b, part_a == a)")
         key = functools.partial(_preference, node.attrs["kind"] == "max")
         return _Recipe((_Statistic(_MAX, INT32_MIN, "x", "part_a"), first), "b", INT32, prepare=key)
-    dtype = {"f32": FLOAT32, "i32": INT32, "u32": UINT32}[kind_of(node.dtype)]
+    dtype = summed(node.dtype)
     floats = dtype == FLOAT32
     statistic = {
         "sum": _Statistic(_ADD, 0, "x", "part_a"),
-        "mean": _mean("x"),
+        "mean": _Statistic(_ADD, 0, "x", "part_a"),
         "prod": _Statistic("{} * {}", 1, "x", "part_a"),
         "max": _Statistic("maximum4({}, {})" if floats else _MAX, lowest(dtype), "x", "part_a"),
         "min": _Statistic("minimum4({}, {})" if floats else _MIN, highest(dtype), "x", "part_a"),
     }[node.attrs["kind"]]
-    return _Recipe((statistic,), "a", dtype)
+    return _Recipe((statistic,), "divide4(a, vec4f(f32(length)))" if node.attrs["kind"] == "mean" else "a", dtype)
 
 
 def _preference(largest: bool, value: Expr) -> Expr:
@@ -212,6 +219,7 @@ class _Kernel:
             self.each_step(lambda: shader.line(f"store(unit, step, {recipe.result});"))
         else:
             shader.storer("store", self.limits | {"step": 1}, store, self.kind)
+            shader.line(f"let length = {shader.text(rows.length)};")
             shader.line(f"if (member == 0) {{ store(unit, 0, {recipe.result}); }}")
         return shader.finish()
 
@@ -266,7 +274,8 @@ class _Kernel:
                 shader.barrier()
             shader.line(f"{own} = exchange[thread - member * {spacing}];")
             join(f"thread - member * {spacing}", range(1, leaders))
-        shader.line(f"let {name} = {own}{f' / f32(max({count}, 1))' if statistic.averaged else ''};")
+        average = "divide4({}, vec4f(f32(max({}, 1))))" if self.recipe.is_exact else "{} / f32(max({}, 1))"
+        shader.line(f"let {name} = {average.format(own, count) if statistic.averaged else own};")
 
     def _count(self, split: str) -> str:
         """How many elements of a row fall to a split."""

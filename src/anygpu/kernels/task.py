@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
-from anygpu.dtypes import FLOAT32, DType, packed, widened
-from anygpu.expr import Dim, Expr, Shape, as_expr, const
+from anygpu.dtypes import FLOAT32, DType, kind_of, packed, widened
+from anygpu.expr import Dim, Expr, Shape, as_expr, const, convert
 from anygpu.ir import Node
-from anygpu.kernels import inline
+from anygpu.kernels import arithmetic, inline
 from anygpu.shader import Launch, Storage, Write
+
+Checks = dict[tuple[Node, Expr | None], int]
 
 
 @dataclass(eq=False)
@@ -38,8 +40,9 @@ class Candidate:
 
 
 class Task:
-    def __init__(self, group: Group, checks: dict[tuple[Node, Expr], int]) -> None:
+    def __init__(self, group: Group, checks: Checks) -> None:
         self.node = group.root
+        self.is_costly = any(map(inline.is_costly, group.inlined))
         self._group, self._checks = group, checks
         self._storages: dict[Node, Storage] = {}
         self._loaded: dict[tuple[Node, tuple[Expr, ...]], Expr] = {}
@@ -57,7 +60,7 @@ class Task:
     def store(self, index: Sequence[Dim], value: Expr, when: Expr | None = None) -> Write:
         """The write for one element of the root."""
         positions = {self.node: tuple(index)}
-        values = {self.node: inline.wrapped(value, self.node.dtype)}
+        values = {self.node: inline.wrapped(convert(value, kind_of(self.node.dtype)), self.node.dtype)}
 
         def operand(node: Node, place: Shape) -> Expr:
             return values[node] if node in values else self.load(node, place)
@@ -70,7 +73,7 @@ class Task:
         if self._group.offsets is not None:
             place = tuple(position + offset for position, offset in zip(place, self._group.offsets))
         storage = self._storage(self._group.destination)
-        return Write(storage, place, values[last], const(True, "bool") if when is None else when)
+        return Write(storage, place, arithmetic.unfenced(values[last]), const(True, "bool") if when is None else when)
 
     def scratch(self, shape: Sequence[Dim], dtype: DType = FLOAT32) -> Storage:
         """Memory that passes from one launch of this kernel to the next."""
@@ -78,9 +81,9 @@ class Task:
         node.sources = self.node.sources
         return self._storage(node)
 
-    def check(self, node: Node, size: Dim) -> int:
-        """The number under which an index that `node` uses is reported, if it is not below `size`."""
-        return self._checks.setdefault((node, as_expr(size)), len(self._checks))
+    def check(self, node: Node, size: Dim | None) -> int:
+        """The number under which `node` reports an index that is not below `size`, or else too large a float64."""
+        return self._checks.setdefault((node, None if size is None else as_expr(size)), len(self._checks))
 
     def _storage(self, node: Node) -> Storage:
         if node not in self._storages:

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from anygpu.dtypes import kind_of, widened
+from anygpu.dtypes import kind_of, summed
 from anygpu.expr import (
     Dim,
     Expr,
@@ -157,7 +157,7 @@ def _by_columns(node: Node, target: Target) -> list[Candidate]:
         return []
 
     def build(tiling: Tiling, task: Task) -> list[Launch]:
-        scratch = task.scratch((*x.shape[:-1], columns), widened(node.dtype))
+        scratch = task.scratch((*x.shape[:-1], columns), summed(node.dtype))
 
         def load_b(batch: Dim, k: Dim, column: Dim) -> Expr:
             *tap, channel = unravel(clamp_index(column, columns), shares)

@@ -58,7 +58,8 @@ def normalize(x: Tensor, axes: Axes, epsilon: float, centred: bool = True) -> Te
 def _normalize(node: Tensor, x: Tensor) -> Tensor:
     if node.attrs["centred"]:
         x = x - reduce("mean", x, node.attrs["axes"], True)
-    return x * elementwise("rsqrt", reduce("mean", x * x, node.attrs["axes"], True) + node.attrs["epsilon"])
+    spread = reduce("mean", x * x, node.attrs["axes"], True) + node.attrs["epsilon"]
+    return x / elementwise("sqrt", spread) if node.attrs.get("is_exact") else x * elementwise("rsqrt", spread)
 
 
 class Mask(NamedTuple):

@@ -10,10 +10,10 @@ from typing import Any, Protocol, Self, TypeAlias
 import numpy as np
 
 from anygpu import expr, limits
-from anygpu.dtypes import FLOAT32, INT64, Array, DType, format_of
+from anygpu.dtypes import FLOAT32, INT64, UINT64, Array, DType, format_of
 from anygpu.errors import InputError, UnsupportedError, quoted
 from anygpu.expr import Dim, Int, Shape, same_shape
-from anygpu.expr.index import may_be_zero
+from anygpu.expr.index import high, low, may_be_zero
 from anygpu.ir import Node, inverse
 from anygpu.operations.budget import charge, require_foldable
 from anygpu.operations.reads import Pin, value_of
@@ -106,7 +106,7 @@ def sizes(values: Any, dtype: DType = INT64) -> Tensor:
     """A small integer tensor whose elements may be symbolic, such as a shape."""
     array = np.array(values, object)
     if not any(isinstance(size, Int) for size in array.flat):
-        return constant(array.astype(INT64).astype(dtype))
+        return constant(np.array([int(size) % 2**64 for size in array.flat], UINT64).reshape(array.shape).astype(dtype))
     return Tensor("sizes", (), array.shape, dtype, {"value": array}, False)
 
 
@@ -148,7 +148,7 @@ def emit(op: str, inputs: Sequence[Tensor], shape: Iterable[Dim], dtype: DType, 
     elif static and count <= _FOLD_NOW and all(x.op in ("constant", "sizes") for x in inputs):
         if node.is_constant:
             return constant(evaluate_node(node, [x.attrs["value"] for x in inputs]))
-        if (folded := _fold_sizes(node)) is not None:
+        if (folded := _fold_sizes(node)) is not None and not _would_wrap(folded):
             return folded
     is_due = node.unfolded > _LONGEST_UNFOLDED and op in _ARITHMETIC | _VIEWS.keys()
     return constant(evaluate([node], {})[0]) if is_due else node
@@ -248,6 +248,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": _truncated,
+    "floor_divide": operator.floordiv,
     "mod": operator.mod,
     "negative": operator.neg,
     "abs": abs,
@@ -271,10 +272,19 @@ def _holds_for_zero(function: str, values: Sequence[Array]) -> bool:
     return function == "equal" and all(not isinstance(x, Int) and x < 0 for x in values[1].flat)
 
 
+def _would_wrap(x: Tensor) -> bool:
+    """Sizes are exact integers, so arithmetic that leaves its dtype is left to the GPU."""
+    if x.op != "sizes" or x.dtype.kind == "b":
+        return False
+    least, most = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    may_leave = (size for size in x.attrs["value"].flat if not least <= low(size) <= high(size) <= most)
+    return not all(least <= size <= most for size in may_leave)
+
+
 def _fold_sizes(node: Tensor) -> Tensor | None:
     """Shape arithmetic, carried out on expressions."""
     values = [x.attrs["value"] for x in node.inputs]
-    if node.dtype.kind not in "iub":
+    if node.dtype.kind not in "iub" or any(x.dtype.kind == "f" for x in node.inputs):
         return None
     if node.op in ("reshape", "transpose", "broadcast", "slice", "concat"):
         return sizes(evaluate_node(node, [value.astype(object) for value in values]), node.dtype)

@@ -156,7 +156,7 @@ def _sample(images: Tensor, which: Tensor, points: Tensor, method: str, fill: Op
         raise InputError(f"fill must be one number, or one for each of {shape[3]} channels, not shape {filling.shape}.")
     if images.size == 0:
         return full(shape, 0, images.dtype)
-    inputs = (images, which, aligned(points, (*shape[:3], 2)), aligned(filling, shape[3:]))
+    inputs = (images, cast(which, INT32), aligned(points, (*shape[:3], 2)), aligned(filling, shape[3:]))
     return emit("sample", inputs, shape, images.dtype, method=method)
 
 

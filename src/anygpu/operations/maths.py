@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anygpu.dtypes import BOOL, FLOAT32, INT32, INT64, DType, format_of, kind_of
+from anygpu.dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, DType, format_of, kind_of, summed
 from anygpu.errors import InputError, UnsupportedError
 from anygpu.expr import SCALARS, Dim, product
 from anygpu.ir import is_one, neutral
@@ -15,7 +15,9 @@ from anygpu.operations.views import aligned, broadcast_shapes, broadcast_to, ful
 
 Axes = int | Sequence[int] | None
 
-_NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "power": 1}
+# Adding +0.0 changes -0.0.
+_NEUTRAL = {"add": -0.0, "subtract": 0.0, "multiply": 1, "divide": 1, "floor_divide": 1, "power": 1}
+_BITS = {2: ("half", np.dtype(np.uint16)), 4: ("single", INT32), 8: ("double", INT64)}
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
@@ -30,9 +32,9 @@ def bit_cast(x: Tensor, dtype: DType) -> Tensor:
         raise InputError(f"the bits of {x.dtype} cannot be read as {dtype}, which has another width.")
     if x.is_constant:
         return constant(value_of(x).view(dtype))
-    if dtype.itemsize > 4 or format_of(x.dtype) or format_of(dtype):
+    if format_of(x.dtype) or format_of(dtype):
         raise UnsupportedError(f"a GPU does not hold the bits of {x.dtype} and {dtype} as they are.")
-    width, bits = ("single", INT32) if dtype.itemsize == 4 else ("half", np.dtype(np.uint16))
+    width, bits = _BITS.get(dtype.itemsize, ("", dtype))
     if x.dtype.kind == "f":
         return cast(emit("elementwise", (x,), x.shape, bits, function=f"bits_of_{width}"), dtype)
     if dtype.kind == "f":
@@ -57,10 +59,12 @@ def elementwise(function: str, *operands: Operand) -> Tensor:
     scalar = SCALARS[function]
     if function == "where":
         inputs = [cast(as_tensor(operands[0]), BOOL), *promote(*operands[1:])]
+    elif scalar.compares and _mixes_signs(operands):
+        return _compared_across_signs(function, *map(as_tensor, operands))
     else:
         inputs = promote(*operands)
     dtype = inputs[-1].dtype
-    if scalar.template(kind_of(dtype)) is None:
+    if not scalar.takes(kind_of(dtype)):
         if dtype.kind == "f" or scalar.floats is None or scalar.integers is not None:
             raise InputError(f"{function} is not defined for {dtype}.")
         return elementwise(function, *(cast(x, FLOAT32) for x in inputs))
@@ -69,6 +73,19 @@ def elementwise(function: str, *operands: Operand) -> Tensor:
         return broadcast_to(simpler, shape)
     inputs = [aligned(x.inputs[0] if _implied(x, inputs) else x, shape) for x in inputs]
     return emit("elementwise", inputs, shape, BOOL if scalar.compares else dtype, function=function)
+
+
+def _mixes_signs(operands: Sequence[Operand]) -> bool:
+    """Whether the operands are a uint64 and a signed integer, which no dtype holds both of."""
+    dtypes = [operand.dtype for operand in operands if isinstance(operand, Tensor)]
+    return UINT64 in dtypes and any(dtype.kind == "i" for dtype in dtypes)
+
+
+def _compared_across_signs(function: str, a: Tensor, b: Tensor) -> Tensor:
+    if_negative = a.dtype.kind == "i" and function != "equal"
+    return where(
+        (b if a.dtype == UINT64 else a) < 0, if_negative, elementwise(function, cast(a, UINT64), cast(b, UINT64))
+    )
 
 
 def _implied(x: Tensor, operands: list[Tensor]) -> bool:
@@ -80,15 +97,21 @@ def _simplified(function: str, inputs: list[Tensor]) -> Tensor | None:
     first, last = scalar_of(inputs[0]), scalar_of(inputs[-1])
     if function == "where" and first is not None:
         return inputs[1 if first else 2]
-    if function in _NEUTRAL and last == _NEUTRAL[function]:
+    if _is_neutral(function, last):
         return inputs[0]
-    if function in ("add", "multiply") and first == _NEUTRAL[function]:
+    if function in ("add", "multiply") and _is_neutral(function, first):
         return inputs[1]
     if function == "power" and last in (2, 3):
         return inputs[0] * inputs[0] if last == 2 else inputs[0] * inputs[0] * inputs[0]
     if function == "power" and last == 0.5:
         return elementwise("sqrt", inputs[0])
     return None
+
+
+def _is_neutral(function: str, number: float | None) -> bool:
+    if number is None or number != _NEUTRAL.get(function):
+        return False
+    return not isinstance(number, float) or math.copysign(1, number) == math.copysign(1, _NEUTRAL[function])
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
@@ -120,8 +143,24 @@ def range_length(start: float, stop: float, step: float) -> int:
 
 
 def floor_divide(a: Operand, b: Operand) -> Tensor:
+    """NumPy's `//`. A float's comes from the exact remainder, as `1 / 0.1` rounds up to 10."""
     a, b = promote(a, b)
-    return elementwise("floor", a / b) if a.dtype.kind == "f" else (a - a % b) / b
+    if a.dtype.kind != "f":
+        return elementwise("floor_divide", a, b)
+    x, y = (cast(operand, summed(a.dtype)) for operand in (a, b))
+    rest = elementwise("fmod", x, y)
+    near = (x - rest) / y - cast(cast(rest, BOOL) & ((rest < 0) ^ (y < 0)), x.dtype)
+    whole = elementwise("floor", near)
+    whole = where(near - whole > 0.5, whole + 1, whole)
+    return cast(where(equal(y, 0), x / y, where(equal(near, 0), x / y * 0, whole)), a.dtype)
+
+
+def floored_quotient(a: Operand, b: Operand) -> Tensor:
+    """TensorFlow's FloorDiv, which is NumPy's but for infinities."""
+    a, b = promote(a, b)
+    if a.dtype.kind != "f":
+        return floor_divide(a, b)
+    return where(elementwise("isinf", a) | elementwise("isinf", b), a / b, floor_divide(a, b))
 
 
 def reduce(kind: str, x: Tensor, axes: Axes = None, keepdims: bool = False) -> Tensor:
@@ -136,7 +175,8 @@ def reduce(kind: str, x: Tensor, axes: Axes = None, keepdims: bool = False) -> T
     elif x.dtype == BOOL:
         result = cast(reduce(kind, cast(x, INT64), reduced, True), BOOL)
     elif kind == "mean" and x.dtype.kind != "f":
-        result = reduce("sum", x, reduced, True) / count
+        total = reduce("sum", cast(x, UINT64 if x.dtype == UINT64 else INT64), reduced, True)
+        result = cast(total / count, x.dtype)
     else:
         result = emit("reduce", (x,), shape, x.dtype, kind=kind, axes=reduced)
     return result if keepdims else squeeze(result, reduced)

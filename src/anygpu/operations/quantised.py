@@ -10,7 +10,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from anygpu.dtypes import FLOAT32, INT8, INT32, UINT8, UINT32, DType, bits_of, format_of, is_signed, kind_of
+from anygpu.dtypes import FLOAT32, INT8, INT32, UINT8, UINT32, DType, bits_of, format_of, is_float, is_signed
 from anygpu.errors import InputError
 from anygpu.expr import Shape, ceil_div
 from anygpu.ir import is_one
@@ -44,7 +44,7 @@ def quantised(
     blocks = tuple(blocks or (1,) * codes.ndim)
     scale, zero = constant(1, FLOAT32) if scale is None else scale, constant(0, INT32) if zero is None else zero
     scale, zero = (_fitted(_collapsed(plain(x)), codes.shape, blocks) for x in (scale, zero))
-    integers = kind_of(codes.dtype) != "f32"
+    integers = not is_float(codes.dtype)
     return Quantised(plain(codes) if integers else codes, scale, zero, blocks, bits or bits_of(codes.dtype))
 
 
@@ -70,8 +70,8 @@ def unpacked_in_loads(x: Quantised, dtype: DType) -> Tensor:
 
 
 def quotient(a: Tensor, b: Tensor) -> Tensor:
-    """Correctly rounded in float32, so that a value halfway between two codes is seen to be."""
-    return elementwise("divide_exactly", cast(a, FLOAT32), cast(b, FLOAT32))
+    """In float32, so that a value halfway between two codes is seen to be."""
+    return cast(a, FLOAT32) / cast(b, FLOAT32)
 
 
 def to_codes(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
@@ -133,7 +133,7 @@ def _lengthened(x: Tensor, length: int) -> Tensor:
 
 
 def _values(codes: Tensor, scale: Tensor, zero: Tensor, blocks: Sequence[int], dtype: DType) -> Tensor:
-    working = FLOAT32 if kind_of(dtype) == "f32" else INT32
+    working = FLOAT32 if is_float(dtype) else INT32
     if math.prod(blocks) > 1:
         scale, zero = (_repeated(x, codes.shape, blocks) for x in (scale, zero))
     return cast((cast(codes, working) - cast(zero, working)) * cast(scale, working), dtype)

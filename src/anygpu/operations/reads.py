@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from anygpu import limits
-from anygpu.dtypes import INT32, Array, kind_of, saturate, widened
+from anygpu.dtypes import INT32, INT32_MAX, INT32_MIN, Array, is_float, is_wide, widened
 from anygpu.errors import InputError, UnsupportedError, quoted
-from anygpu.expr import Dim, Guards, Shape, example, symbol
+from anygpu.expr import Dim, Guards, Int, Shape, example, symbol
 from anygpu.ir import Node, ancestors, attribute, current_source
 from anygpu.reference import evaluate
 
@@ -41,7 +41,10 @@ class Pin:
 
 
 class Read(NamedTuple):
-    """What a tensor's 32-bit words are expected to be, and the model's node that needs them."""
+    """What a tensor's 32-bit words are expected to be, and the model's node that needs them.
+
+    A 64-bit integer is read as one word, which is the lowest int32 if it does not fit. Then it is read as two.
+    """
 
     words: Shape
     source: str
@@ -61,12 +64,14 @@ class Reads:
             if example(x.size) > PIN_LIMIT:
                 raise UnsupportedError(f"a size or a branch depends on more than {PIN_LIMIT} computed values.")
             number = len(self.taken)
-            fits = number < len(self.observed) and self.observed[number].size == int(x.size)
-            words = self.observed[number] if fits else saturate(self._guess(x), widened(x.dtype)).view(INT32)
+            seen = self.observed[number] if number < len(self.observed) else None
+            words = (seen if seen is not None and _tells_value(seen, x) else _as_words(self._guess(x))).tolist()
+            step = len(words) // int(x.size) if words else 1
             # Symbols are positive, so anything else is expected as it is.
+            counts = {at for at in range(0, len(words), step) if words[at] > 0 and not any(words[at + 1 : at + step])}
             expected = tuple(
-                symbol(f"r{number}_{place}", word, word, self.guards) if word > 0 and x.dtype.kind in "iu" else word
-                for place, word in enumerate(np.reshape(words, int(x.size)).tolist())
+                symbol(f"r{number}_{at}", word, word, self.guards) if at in counts and x.dtype.kind in "iu" else word
+                for at, word in enumerate(words)
             )
             self.taken[x] = Read(expected, current_source.get())
             attribute([x], [current_source.get()])
@@ -84,6 +89,19 @@ class Reads:
         self.known.update(zip(kept, evaluate(kept, self.known)))
         self.guards.assumed = assumed
         return self.known[x]
+
+
+def _as_words(value: Array) -> Array:
+    is_short = value.dtype.kind in "iu" and is_wide(value.dtype) and ((value > INT32_MIN) & (value <= INT32_MAX)).all()
+    return np.ravel(value).astype(INT32 if is_short else widened(value.dtype)).view(INT32)
+
+
+def _tells_value(words: Array, x: Node) -> bool:
+    if not is_wide(x.dtype):
+        return words.size == int(x.size)
+    return words.size == 2 * int(x.size) or (
+        words.size == int(x.size) and x.dtype.kind != "f" and INT32_MIN not in words
+    )
 
 
 # What a node or anything before it is like, so that each branch of a long graph does not walk all of it again.
@@ -119,7 +137,8 @@ def value_of(x: Node) -> Array:
         return np.asarray(x.attrs["value"])
     if must_read(x):
         words = np.array([int(word) for word in _read(x)], INT32)
-        return words.view(widened(x.dtype)).astype(x.dtype).reshape(tuple(map(int, x.shape)))
+        is_short = is_wide(x.dtype) and words.size == int(x.size)
+        return words.view(INT32 if is_short else widened(x.dtype)).astype(x.dtype).reshape(tuple(map(int, x.shape)))
     inputs = [node for node in ancestors([x], stop=lambda node: node.is_constant) if node.op == "input"]
     known = {node: _given(node) for node in inputs}
     for node in inputs:
@@ -133,9 +152,12 @@ def sizes_of(x: Node) -> list[Dim]:
     if x.op == "sizes":
         return list(x.attrs["value"].flat)
     if x.dtype.kind == "i" and must_read(x):
-        return list(_read(x))
+        if len(words := _read(x)) == int(x.size):
+            return list(words)
+        pairs = zip(words[::2], words[1::2])
+        return [low if isinstance(low, Int) else low % 2**32 + high * 2**32 for low, high in pairs]
     values = value_of(x)
-    if kind_of(x.dtype) == "f32" and not np.isfinite(values).all():
+    if is_float(x.dtype) and not np.isfinite(values).all():
         raise InputError("sizes, axes and counts cannot be infinite or NaN.")
     return [int(size) for size in values.flat]
 

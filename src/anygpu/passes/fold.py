@@ -7,11 +7,11 @@ from anygpu.dtypes import FLOAT32
 from anygpu.expr import same
 from anygpu.ir import Graph, is_one
 from anygpu.operations import Tensor
-from anygpu.passes.rewrite import Readers, applies, either_way, rewrite
+from anygpu.passes.rewrite import Readers, either_way, rewrite
 
 
 def fold_into_weights(graph: Graph[Tensor]) -> Graph[Tensor]:
-    return rewrite(graph, _padding, _affine)
+    return rewrite(graph, _padding, _scale)
 
 
 def _padding(node: Tensor, readers: Readers) -> Tensor | None:
@@ -41,17 +41,15 @@ def _linear(node: Tensor, readers: Readers) -> tuple[Tensor, Tensor | None] | No
     return None
 
 
-def _affine(node: Tensor, readers: Readers) -> Tensor | None:
+def _scale(node: Tensor, readers: Readers) -> Tensor | None:
+    """Two biases stay apart: their sum would lose a small one, and cancel a large one that is there to round."""
     # Rounding scaled weights to float16 would cost accuracy.
-    if node.dtype != FLOAT32 or not applies(node, "add", "subtract", "multiply"):
+    if node.dtype != FLOAT32:
         return None
-    function = node.attrs["function"]
-    for x, amount in [node.inputs] if function == "subtract" else either_way(node, function):
+    for x, amount in either_way(node, "multiply"):
         if not _by_channel(amount) or not same(x.size, node.size) or (found := _linear(x, readers)) is None:
             continue
         product, bias = found
-        if function != "multiply":
-            return None if bias is None else product + ops.elementwise(function, bias, amount)
         scaled = ops.rebuild(product, [product.inputs[0], product.inputs[1] * amount])
         return scaled if bias is None else scaled + bias * amount
     return None

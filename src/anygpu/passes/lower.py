@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from anygpu import operations as ops
-from anygpu.dtypes import INT32, highest, lowest
+from anygpu.dtypes import INT32, highest, is_wide, lowest
 from anygpu.expr import Dim, at_most, example, product, typical
 from anygpu.ir import Graph, is_one, keeps_order
 from anygpu.operations import Tensor
@@ -60,7 +60,12 @@ def _odd_channels(node: Tensor, readers: Readers) -> Tensor | None:
 
 def _whole_pool(node: Tensor, readers: Readers) -> Tensor | None:
     """One window over the whole picture is a reduction, which many threads can share."""
-    if node.op != "pool" or not all(map(is_one, node.shape[1:-1])) or max(node.attrs["dilations"]) > 1:
+    if (
+        node.op != "pool"
+        or is_wide(node.dtype)
+        or not all(map(is_one, node.shape[1:-1]))
+        or max(node.attrs["dilations"]) > 1
+    ):
         return None
     x = node.inputs[0]
     geometry = zip(x.shape[1:-1], node.attrs["taps"], node.attrs["before"])

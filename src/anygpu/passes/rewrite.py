@@ -21,7 +21,7 @@ def replace(
     """Visit each node once, inputs first. `substitute` sees it and what has become of the nodes before it."""
     replaced: dict[Tensor, Tensor] = {}
     for node in _live(graph):
-        replaced[node] = node if node.is_constant else substitute(node, replaced) or _updated(node, replaced)
+        replaced[node] = node if node.is_constant else substitute(node, replaced) or updated(node, replaced)
     return Graph({name: replaced[node] for name, node in graph.outputs.items()})
 
 
@@ -35,7 +35,7 @@ def rewrite(graph: Graph[Tensor], *rules: Rule) -> Graph[Tensor]:
     readers: Counter[Tensor] = Counter()
 
     def substitute(node: Tensor, replaced: Mapping[Tensor, Tensor]) -> Tensor:
-        current = _updated(node, replaced)
+        current = updated(node, replaced)
         for rule in () if current.is_constant else rules:
             if (result := rule(current, lambda other: readers[other] or 1)) is not None:
                 attribute([result], _absorbed(current, result))
@@ -51,7 +51,7 @@ def _live(graph: Graph[Tensor]) -> list[Tensor]:
     return ancestors(graph.outputs.values(), stop=lambda node: node.is_constant)
 
 
-def _updated(node: Tensor, replaced: Mapping[Tensor, Tensor]) -> Tensor:
+def updated(node: Tensor, replaced: Mapping[Tensor, Tensor]) -> Tensor:
     inputs = [replaced[operand] for operand in node.inputs]
     if all(new is old for new, old in zip(inputs, node.inputs)):
         return node

@@ -24,9 +24,12 @@ class FoldedPort(Port):
 
 @dataclass(frozen=True)
 class Check(Dispatch):
-    """Unless the word that it reads is the lowest int32, that is an index outside an axis of this size."""
+    """Unless the word that it reads is the lowest int32, that is an index outside an axis of this size.
 
-    size: Size
+    With no size, such a word tells of a float64 beyond float32's range.
+    """
+
+    size: Size | None
 
 
 @dataclass(frozen=True)

@@ -79,11 +79,21 @@ class Dispatch:
 
 
 @dataclass(frozen=True)
-class IndexCheck:
-    """Check i sets word 2i of the status buffer when it meets a bad index, and leaves the index in word 2i + 1."""
+class Check:
+    """Check i sets word 2i of the status buffer when it meets a bad index, and leaves the index in word 2i + 1.
+
+    With no `size`, it looks for a float64 beyond float32's range instead.
+    """
 
     source: str
-    size: Size
+    size: Size | None
+
+    def complaint(self, index: int, symbols: Mapping[str, int]) -> str:
+        if self.size is None:
+            return f"{self.source} gave a float64 value beyond float32's range, which ends near 3.4e38."
+        # A 64-bit index is reported as the nearest that fits.
+        beyond = {2**31 - 1: " or more", 1 - 2**31: " or less"}.get(index, "")
+        return f"{self.source} got index {index}{beyond}, but its axis has {resolve(self.size, symbols)} entries."
 
 
 @dataclass(frozen=True)
@@ -152,7 +162,7 @@ class Plan:
     buffers: tuple[Buffer, ...]
     shaders: tuple[str, ...]
     steps: tuple[Step, ...]
-    checks: tuple[IndexCheck, ...]
+    checks: tuple[Check, ...]
 
     def bind(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int] | None:
         """The symbols' values for inputs of these shapes, or None if the plan does not hold for them."""

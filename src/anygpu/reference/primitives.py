@@ -21,6 +21,7 @@ PRIMITIVES: dict[str, Primitive] = {
     ),
     "sizes": lambda node, shape: np.reshape([int(size) for size in node.attrs["value"].flat], shape),
     "iota": lambda node, shape: np.arange(shape[0]),
+    "bounded": lambda node, shape, x: x,
     "cast": lambda node, shape, x: x.astype(node.dtype),
     "reshape": lambda node, shape, x: x.reshape(shape),
     "transpose": lambda node, shape, x: x.transpose(node.attrs["order"]),

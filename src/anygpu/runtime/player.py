@@ -25,7 +25,7 @@ from anygpu.stopwatch import mark
 if TYPE_CHECKING:
     from anygpu.runtime.stack import Stack
 
-_READ_BYTES = 256
+_READ_BYTES = 512
 # Each move to a larger buffer means new bind groups.
 _LEAST_ROOM = 1 << 20
 # Bounds on the staging buffers that a plan keeps for runs that overlap.

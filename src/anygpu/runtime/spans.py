@@ -8,7 +8,7 @@ import numpy as np
 
 from anygpu.dtypes import Array
 from anygpu.errors import InputError
-from anygpu.plan import Plan, Port, resolve
+from anygpu.plan import Plan, Port
 from anygpu.plan.sizes import Resolved
 
 
@@ -62,7 +62,7 @@ def taken(staged: Array, spans: Iterable[Span]) -> list[tuple[Port, Array]]:
 
 
 def checked_outputs(plan: Plan, values: Iterable[tuple[Port, Any]], symbols: Mapping[str, int]) -> dict[str, Any]:
-    """The outputs in the plan's order, unless the status among them tells of a bad index."""
+    """The outputs in the plan's order, unless the status among them tells of a failed check."""
     results = {}
     for port, value in values:
         if not isinstance(port, _Status):
@@ -70,6 +70,5 @@ def checked_outputs(plan: Plan, values: Iterable[tuple[Port, Any]], symbols: Map
             continue
         for check, (failed, index) in zip(plan.checks, value):
             if failed:
-                size = resolve(check.size, symbols)
-                raise InputError(f"{check.source} got index {index}, but its axis has {size} entries.")
+                raise InputError(check.complaint(int(index), symbols))
     return {port.name: results[port.name] for port in plan.outputs}

@@ -7,13 +7,13 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from anygpu.dtypes import Kind
+from anygpu.dtypes import Kind, is_wide
 from anygpu.expr import Dim, Expr, as_expr, intern, same, variable, walk
 from anygpu.expr.index import high
 from anygpu.plan import GRID_WIDTH
 from anygpu.shader import library
 from anygpu.shader.storage import Storage, Write, is_one_vector, load_offset
-from anygpu.shader.wgsl import LANES, Printer, around_loads, loads_in, vector
+from anygpu.shader.wgsl import CHECKS, LANES, Printer, around_loads, loads_in, type_of, vector
 
 # A hook's integer parameters, each with the bound that the kernel keeps it below.
 Limits = Mapping[str, Dim]
@@ -120,7 +120,7 @@ class Shader:
         """Define `name(parameters)`, which gives one value or a vector of four. It may also take a vector."""
         arguments, parameters = self._parameters(limits, takes, 4)
         results = values(*arguments)
-        kind = results[0].kind
+        kind = type_of(results[0].kind)
         self._hooks.append(_Hook(f"{name}({parameters}) -> {kind if len(results) == 1 else f'vec4<{kind}>'}", results))
 
     def prefetcher(self, name: str, limits: Limits, values: Callable[..., Sequence[Expr]]) -> None:
@@ -147,13 +147,14 @@ class Shader:
         read = tuple(dict.fromkeys(load.payload for load in loads if load.payload not in written))
         storages = [*read, *written]
         names = {storage: f"{'output' if storage in written else 'input'}{i}" for i, storage in enumerate(storages)}
-        vectors = set(storages) - {load.payload for load in loads if not isinstance(load_offset(load) % 4, int)}
+        vectors = {storage for storage in storages if not is_wide(storage.stored)}
+        vectors -= {load.payload for load in loads if not isinstance(load_offset(load) % 4, int)}
         vectors -= {write.storage for hook in self._hooks if not is_one_vector(hook.writes) for write in hook.writes}
 
         functions = [self._function(hook, names, vectors) for hook in self._hooks]
         main = self._main()
         bindings = [_binding(names[storage], storage, written.get(storage), storage in vectors) for storage in storages]
-        checks = any(expr.op == "checked" for expr in walk(everything))
+        checks = any(expr.op in CHECKS for expr in walk(everything))
         if checks:
             bindings.append("var<storage, read_write> status: array<i32>;")
         declarations = list(self._declarations)
@@ -161,8 +162,12 @@ class Shader:
             bindings.append("var<uniform> sizes: Sizes;")
             declarations.append(f"struct Sizes {{ {', '.join(f'{name}: i32' for name in self._symbols.values())} }}")
         head = "\n".join(f"@group(0) @binding({i}) {binding}" for i, binding in enumerate(bindings))
-        own = [*declarations, *functions, main]
-        code = "\n\n".join([head, *library.needed_by("\n".join(own)), *own]) + "\n"
+        called = library.needed_by("\n".join([*declarations, *functions, *main]))
+        if library.functions()["fence"] in called:
+            # A grid is never this deep, but no compiler knows that.
+            declarations.append("var<private> opaque_zero: u32;")
+            main.insert(2, "    opaque_zero = group_id.z >> 8u;")
+        code = "\n\n".join([head, *called, *declarations, *functions, "\n".join(main)]) + "\n"
         return Launch(code, read, tuple(written), checks, tuple(s.payload.name for s in self._symbols), self.workgroups)
 
     def _symbol_name(self, symbol: Expr) -> str:
@@ -176,7 +181,7 @@ class Shader:
         if takes is not None:
             names = ["value"] if lanes == 1 else [f"value.{lane}" for lane in LANES]
             arguments.append([intern("value", takes, payload=name) for name in names])
-            parameters.append(f"value: {takes if lanes == 1 else f'vec4<{takes}>'}")
+            parameters.append(f"value: {type_of(takes) if lanes == 1 else f'vec4<{takes}>'}")
         return arguments, ", ".join(parameters)
 
     def _function(self, hook: _Hook, names: Mapping[Storage, str], vectors: set[Storage]) -> str:
@@ -194,22 +199,20 @@ class Shader:
                 printer.write([write])
         return _defined(hook.signature, printer.lines)
 
-    def _main(self) -> str:
+    def _main(self) -> list[str]:
         start = ["let thread = i32(local_index);"]
         if high(self.workgroups) <= GRID_WIDTH:
             start.append("let group = i32(group_id.x);")
         else:
             start.append(f"let group = i32(group_id.y * {GRID_WIDTH}u + group_id.x);")
             start.append(f"if (group >= {self.text(self.workgroups)}) {{ return; }}")
-        return "\n".join(
-            [
-                f"@compute @workgroup_size({self.threads})",
-                "fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) local_index: u32) {",
-                *(f"    {line}" for line in start),
-                *self._body,
-                "}",
-            ]
-        )
+        return [
+            f"@compute @workgroup_size({self.threads})",
+            "fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) local_index: u32) {",
+            *(f"    {line}" for line in start),
+            *self._body,
+            "}",
+        ]
 
 
 def _defined(signature: str, lines: Sequence[str]) -> str:
@@ -220,7 +223,7 @@ def _halves(hook: _Hook, first: Printer, second: Printer, vectors: set[Storage])
     loads, values = around_loads(hook.results)
     entries, computed = {load: first.fetch(load) for load in loads}, {value: first.text(value) for value in values}
     types = {text: _entry_type(load.payload, load.payload in vectors) for load, text in entries.items()}
-    types |= {text: value.kind for value, text in computed.items()}
+    types |= {text: type_of(value.kind) for value, text in computed.items()}
     types = types or {"0": "i32"}
     fields = {text: f"fetched.f{number}" for number, text in enumerate(types)}
     second.assume({k: fields[text] for k, text in computed.items()}, {k: fields[text] for k, text in entries.items()})
@@ -237,7 +240,7 @@ def _halves(hook: _Hook, first: Printer, second: Printer, vectors: set[Storage])
 
 def _entry_type(storage: Storage, as_vectors: bool) -> str:
     words = 4 // storage.per_word if as_vectors else 1
-    return storage.word if words == 1 else f"vec{words}<{storage.word}>"
+    return type_of(storage.word) if words == 1 else f"vec{words}<{storage.word}>"
 
 
 def _binding(name: str, storage: Storage, write: Write | None, as_vectors: bool) -> str:

@@ -21,6 +21,11 @@ def rounded(value: Expr, dtype: DType) -> Expr:
     return _call("round_to_minifloat", "f32", value, form.digits, form.bias, *limits, const(form.signs_zero, "bool"))
 
 
+def single_for(double: Expr) -> Expr:
+    """A float64 as the float32 that rounds on to a narrower float as the float64 itself would."""
+    return convert(_call("rounded_to_odd", "f64", double), "f32")
+
+
 def decoder(form: Format) -> tuple[str, list[Expr]]:
     """The function that gives a narrow float's value, and its arguments after the code."""
     if form.bits == 16 or not form.digits:

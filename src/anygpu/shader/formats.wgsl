@@ -1,22 +1,52 @@
 // Rounding that must be exact, and the floats of 16 bits or fewer that WGSL has no type for.
 
-// The correctly rounded quotient. `/` may be off by 2.5 ULP, which would break the ties of a quantiser.
+// The correctly rounded quotient. `/` may be off by 2.5 ULP, which makes 4 of ceil(45 / 15).
 // Its error is measured in integers, since `fma` need not be fused.
-fn divide_exactly(a: f32, b: f32) -> f32 {
-    let bits = bitcast<vec2u>(vec2f(a, b));
-    let powers = vec2i((bits >> vec2u(23u)) & vec2u(0xffu));
-    let digits = vec2i((bits & vec2u(0x7fffffu)) | vec2u(0x800000u));
-    let smaller = i32(digits.x < digits.y);
-    let top = digits.x << u32(smaller);
-    let guess = i32(f32(top) / f32(digits.y) * 8388608.0);
-    let error = bitcast<i32>((u32(top) << 23u) - u32(guess) * u32(digits.y));
-    let steps = i32(round(f32(error) / f32(digits.y)));
-    let left = 2 * (error - steps * digits.y);
-    let quotient = guess + steps + i32(left > digits.y) - i32(left < -digits.y);
-    let power = powers.x - powers.y - smaller + 126;
-    let exact = ((u32(power) << 23u) + u32(quotient)) | ((bits.x ^ bits.y) & 0x80000000u);
-    let normal = all(powers > vec2i(0)) && all(powers < vec2i(255)) && power >= 0 && power < 254;
-    return select(a / b, bitcast<f32>(exact), normal);
+fn divide_f32(a: f32, b: f32) -> f32 {
+    let x = bitcast<u32>(a);
+    let y = bitcast<u32>(b);
+    // Both mantissas as whole floats, with the upper one doubled if it is the smaller.
+    let smaller = u32((x & 0x7fffffu) < (y & 0x7fffffu));
+    let top = ((x & 0x7fffffu) | 0x800000u) << smaller;
+    let bottom = (y & 0x7fffffu) | 0x800000u;
+    let inverse = 1.0 / bitcast<f32>(bottom + 0x4a800000u);
+    let guess = u32(bitcast<f32>((x & 0x7fffffu) + 0x56800000u + (smaller << 23u)) * inverse);
+    let error = bitcast<i32>((top << 23u) - guess * bottom);
+    let steps = i32(floor(f32(error) * inverse));
+    let quotient = i32(guess) + steps + i32(2 * (error - steps * i32(bottom)) > i32(bottom));
+    let upper = (x >> 23u) & 0xffu;
+    let lower = (y >> 23u) & 0xffu;
+    let power = upper - lower - smaller + 126u;
+    let exact = ((power << 23u) + u32(quotient)) | ((x ^ y) & 0x80000000u);
+    if (max(max(upper - 1u, lower - 1u), power) < 254u) {
+        return bitcast<f32>(exact);
+    }
+    // The reciprocal of a huge divisor may be flushed to zero.
+    let scale = select(1.0, 0.25, lower > 251u);
+    return fence(a * scale) / fence(b * scale);
+}
+
+// The correctly rounded root, likewise.
+fn sqrt_f32(a: f32) -> f32 {
+    let x = bitcast<u32>(a);
+    if (x - 0x800000u >= 0x7f000000u) {
+        return select(sqrt(a), from_bits(0x7fc00000u), x >= 0x80800000u);
+    }
+    let doubling = 1u - ((x >> 23u) & 1u);
+    let square = ((x & 0x7fffffu) | 0x800000u) << (23u + doubling);
+    let rough = sqrt(bitcast<f32>((x & 0x7fffffu) + 0x56800000u + (doubling << 23u)));
+    let guess = u32(rough);
+    let root = guess + u32(i32(floor(f32(bitcast<i32>(square - guess * guess)) * 0.5 / rough)));
+    let nearest = root + u32(bitcast<i32>(square - root * root) > i32(root));
+    return bitcast<f32>(((((x >> 23u) + 125u) >> 1u) << 23u) + nearest);
+}
+
+fn divide4(a: vec4f, b: vec4f) -> vec4f {
+    return vec4f(divide_f32(a.x, b.x), divide_f32(a.y, b.y), divide_f32(a.z, b.z), divide_f32(a.w, b.w));
+}
+
+fn sqrt4(a: vec4f) -> vec4f {
+    return vec4f(sqrt_f32(a.x), sqrt_f32(a.y), sqrt_f32(a.z), sqrt_f32(a.w));
 }
 
 fn round_to_bfloat16(x: f32) -> f32 {

@@ -3,15 +3,17 @@
 Each value is defined in the outermost loop that knows it, since some drivers do not move code out of loops.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from anygpu.dtypes import WIDE_KINDS
 from anygpu.expr import Dim, Expr, Int, as_expr, product, same
 from anygpu.shader import glsl_library
 from anygpu.shader.builder import Launch
 from anygpu.shader.texture import Texture
 from anygpu.shader.translation import TYPES
-from anygpu.shader.wgsl import LANES, literal
+from anygpu.shader.wgsl import LANES, literal, type_of
 
 _BITS = {"f32": "floatBitsToUint({})", "u32": "{}", "i32": "uint({})", "bool": "uint({})"}
 
@@ -59,10 +61,10 @@ def fragment_shader(
     additions = []
     for total in sums:
         name, kind = printer.text(total.value), total.value.kind
-        printer.lines[0].append(f"{kind} {name} = {printer.text(total.start)};")
-        terms = [" * ".join(map(printer.text, factors)) for factors in total.terms]
-        template = glsl_library.template(total.function, kind)
-        for term in [" + ".join(terms)] if total.function == "add" and terms else terms:
+        printer.lines[0].append(f"{type_of(kind)} {name} = {printer.text(total.start)};")
+        template, times = (glsl_library.template(function, kind) for function in (total.function, "multiply"))
+        terms = [functools.reduce(times.format, map(printer.text, factors)) for factors in total.terms]
+        for term in [" + ".join(terms)] if total.function == "add" and terms and kind not in WIDE_KINDS else terms:
             additions.append(f"{name} = {template.format(name, f'({term})', kind=kind)};")
     body = [*printer.lines[len(loops)], *additions]
     for header, before in zip(reversed(headers), reversed(printer.lines[: len(loops)])):
@@ -126,7 +128,7 @@ class _Printer:
                 return self._sum(expr)
             case "lane" if expr.args[1].op == "const":
                 return f"{self.text(expr.args[0])}.{LANES[expr.args[1].payload]}"
-        type_name: str = expr.kind
+        type_name = type_of(expr.kind)
         if expr.op == "call":
             type_name = TYPES.get(str(expr.payload), type_name)
         return self._let(type_name, self._operation(expr, [self.text(arg) for arg in expr.args]), self._depth(expr))
@@ -153,9 +155,6 @@ class _Printer:
         match expr.op:
             case "lane":
                 return f"{args[0]}[{args[1]}]"
-            case "subtract" if expr.kind == "f32" and expr.args[0] is expr.args[1]:
-                # NVIDIA's driver folds this to 0, even for infinity, and may then crash on the unused fetch.
-                return f"uintBitsToFloat((~floatBitsToUint({args[0]}) & 0x7f800000u) == 0u ? 0x7fc00000u : 0u)"
             case "half":
                 return f"unpackHalf2x16({args[0]})[{args[1]}]"
             case "call":

@@ -5,14 +5,18 @@ import re
 from importlib import resources
 
 from anygpu.dtypes import Kind
-from anygpu.expr import SCALARS
+from anygpu.expr import SCALARS, scalar
 from anygpu.shader import library, translation
+from anygpu.shader.wgsl import type_of
 
+# Nothing sets the uniform, so it is zero.
 PRELUDE = """precision highp float;
 precision highp int;
 #define f32 float
 #define i32 int
 #define u32 uint
+#define vec2u uvec2
+uniform uint opaque_zero;
 """
 
 
@@ -21,17 +25,19 @@ def template(op: str, kind: Kind) -> str:
     """A row of the scalar table, in which `{0}`, `{1}` stand for names, literals or parenthesised expressions."""
     source = SCALARS[op].template(kind)
     assert source is not None, f"{op} has no form for {kind}"
-    arguments = {f"{{{place}}}": translation.TYPES[kind] for place in range(3)}
+    arguments = {f"{{{place}}}": translation.TYPES[type_of(kind)] for place in range(3)}
     if op == "where":
         arguments["{0}"] = "bool"
     return translation.expression(source.replace("{kind}", kind), _results(), arguments)
 
 
+@functools.cache
 def conversion(source: Kind, kind: Kind) -> str:
     """The template of a "convert" expression."""
-    if source == "f32" and kind == "bool":
-        return "{0} != 0.0 || is_nan({0})"
-    return f"truncate_{kind}({{0}})" if source == "f32" else f"{translation.TYPES[kind]}({{0}})"
+    if source == "f32" and kind in ("i32", "u32"):
+        return f"truncate_{kind}({{0}})"
+    arguments = {"{0}": translation.TYPES[type_of(source)]}
+    return translation.expression(scalar.conversion(source, kind), _results(), arguments)
 
 
 def needed_by(text: str) -> list[str]:
@@ -55,8 +61,8 @@ def _definition(name: str) -> str:
 
 @functools.cache
 def _results() -> dict[str, str]:
-    # A fragment shader has no status buffer to report an index to.
-    return translation.signatures("\n".join(text for name, text in library.functions().items() if name != "checked"))
+    # A fragment shader has no status buffer to report to.
+    return translation.signatures("\n".join(text for text in library.functions().values() if "status[" not in text))
 
 
 @functools.cache

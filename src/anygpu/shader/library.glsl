@@ -1,27 +1,18 @@
 // What WGSL defines and GLSL does not. Where a name is also in library.wgsl, this definition is the one used.
 
-// Only unsigned division is defined. As in WGSL, dividing by zero changes nothing and leaves no remainder.
-uint divide_u32(uint a, uint b) {
-    return a / max(b, 1u);
-}
-
-uint fmod_u32(uint a, uint b) {
-    return a % max(b, 1u);
-}
-
-uint mod_u32(uint a, uint b) {
-    return a % max(b, 1u);
-}
-
-int divide_i32(int a, int b) {
-    int size = int(divide_u32(uint(abs(a)), uint(abs(b))));
-    return (a ^ b) < 0 ? -size : size;
+float fence(float x) {
+    return uintBitsToFloat(floatBitsToUint(x) + opaque_zero);
 }
 
 // The divisor is positive.
 int floor_divide(int a, int b) {
     int flip = a >> 31;
     return int(uint(a ^ flip) / uint(b)) ^ flip;
+}
+
+// The exponent of the float that is nearest, once no rounding can carry into it.
+uint countLeadingZeros(uint x) {
+    return min(158u - (floatBitsToUint(float(x & ~(x >> 1))) >> 23), 32u);
 }
 
 uint extractBits(uint word, uint start, uint count) {

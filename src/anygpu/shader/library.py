@@ -1,14 +1,16 @@
-"""Picks from library.wgsl and formats.wgsl the functions that a shader calls."""
+"""Picks from the .wgsl files beside it the functions that a shader calls."""
 
 import functools
 import re
 from importlib import resources
 
+_FILES = ("library.wgsl", "formats.wgsl", "longs.wgsl", "doubles.wgsl", "double_functions.wgsl")
+
 
 @functools.cache
 def functions() -> dict[str, str]:
     folder = resources.files(__package__)
-    text = "".join(folder.joinpath(name).read_text(encoding="utf-8") for name in ("library.wgsl", "formats.wgsl"))
+    text = "".join(folder.joinpath(name).read_text(encoding="utf-8") for name in _FILES)
     return {match[1]: match[0] for match in re.finditer(r"^fn (\w+)\(.*?^}", text, re.MULTILINE | re.DOTALL)}
 
 
@@ -18,7 +20,7 @@ def needed_by(code: str) -> list[str]:
     pending = [code]
     while pending:
         text = pending.pop()
-        called = {name for name in known.keys() - found if f"{name}(" in text and re.search(rf"\b{name}\(", text)}
+        called = (known.keys() & re.findall(r"\w+(?=\()", text)) - found
         found |= called
         pending += [known[name] for name in called]
     return [text for name, text in known.items() if name in found]

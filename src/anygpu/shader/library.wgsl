@@ -6,6 +6,20 @@ fn from_bits(bits: u32) -> f32 {
     return bitcast<f32>(bits);
 }
 
+// The same number, which a compiler cannot see. So it can neither regroup nor cancel the steps on either side.
+fn fence(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) + opaque_zero);
+}
+
+// Some drivers subtract from zero, which loses the sign of a zero.
+fn negative(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) ^ 0x80000000u);
+}
+
+fn signum(x: f32) -> f32 {
+    return select(f32(x > 0.0) - f32(x < 0.0), x, is_nan(x));
+}
+
 // A compiler may take `x != x` to be false.
 fn is_nan(x: f32) -> bool {
     return (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u;
@@ -56,22 +70,31 @@ fn floor_remainder(a: i32, b: i32) -> i32 {
     return a - floor_divide(a, b) * b;
 }
 
-// A literal zero divisor would be refused, where a parameter is not.
-fn divide_i32(a: i32, b: i32) -> i32 {
-    return a / b;
-}
-
+// As in NumPy, dividing an integer by zero gives zero, and so does its remainder. OpenGL defines neither.
 fn divide_u32(a: u32, b: u32) -> u32 {
-    return a / b;
+    return select(a / max(b, 1u), 0u, b == 0u);
 }
 
-// Some drivers get `%` wrong for negative operands.
+// Nor does it define division of negative numbers.
+fn divide_i32(a: i32, b: i32) -> i32 {
+    let size = i32(divide_u32(u32(abs(a)), u32(abs(b))));
+    return select(size, 0 - size, (a ^ b) < 0);
+}
+
+fn floor_divide_i32(a: i32, b: i32) -> i32 {
+    return divide_i32(a, b) - i32(fmod_i32(a, b) != 0 && (a ^ b) < 0);
+}
+
+fn floor_divide_u32(a: u32, b: u32) -> u32 {
+    return divide_u32(a, b);
+}
+
 fn fmod_i32(a: i32, b: i32) -> i32 {
-    return a - (a / b) * b;
+    return select(a - divide_i32(a, b) * b, 0, b == 0);
 }
 
 fn fmod_u32(a: u32, b: u32) -> u32 {
-    return a % b;
+    return a % max(b, 1u);
 }
 
 fn mod_i32(a: i32, b: i32) -> i32 {
@@ -80,7 +103,7 @@ fn mod_i32(a: i32, b: i32) -> i32 {
 }
 
 fn mod_u32(a: u32, b: u32) -> u32 {
-    return a % b;
+    return fmod_u32(a, b);
 }
 
 // Long division on the mantissas, which is exact where `a - b * trunc(a / b)` is not.
@@ -104,7 +127,8 @@ fn fmod_f32(a: f32, b: f32) -> f32 {
 
 fn mod_f32(a: f32, b: f32) -> f32 {
     let rest = fmod_f32(a, b);
-    return select(rest, rest + b, rest != 0.0 && (rest < 0.0) != (b < 0.0));
+    let size = select(rest, rest + b, rest != 0.0 && (rest < 0.0) != (b < 0.0));
+    return bitcast<f32>((bitcast<u32>(size) & 0x7fffffffu) | (bitcast<u32>(b) & 0x80000000u));
 }
 
 fn shift_left_i32(a: i32, bits: u32) -> i32 {
@@ -167,6 +191,13 @@ fn logarithm(x: f32) -> f32 {
     return select(select(log(x), log_near_one(x - 1.0), abs(x - 1.0) < 0.3), x, is_nan(x));
 }
 
+// Exact for powers of two.
+fn binary_logarithm(x: f32) -> f32 {
+    let bits = bitcast<i32>(x);
+    let power = select(0, (bits - 0x3f3504f3) >> 23u, bits >= 0x800000 && bits < 0x7f800000);
+    return f32(power) + logarithm(bitcast<f32>(bits - (power << 23u))) * 1.4426950408889634;
+}
+
 fn log1p(x: f32) -> f32 {
     return select(select(log(1.0 + x), log_near_one(x), abs(x) < 0.3), x, is_nan(x));
 }
@@ -220,7 +251,7 @@ fn arccosh(x: f32) -> f32 {
 // sin(x + turns * pi / 2). The angle is reduced by pi / 2 in parts short enough to multiply exactly.
 fn quarter_sine(x: f32, turns: i32) -> f32 {
     let n = round(x * 0.6366197723675814);
-    let r = fma(n, -7.54978995489e-8, fma(n, -4.837512969970703e-4, fma(n, -1.5703125, x)));
+    let r = fma(n, -7.54978995489e-8, fence(fma(n, -4.837512969970703e-4, fence(fma(n, -1.5703125, x)))));
     let q = r * r;
     let s = r + r * q * (-1.0 / 6.0 + q * (1.0 / 120.0 + q * (-1.0 / 5040.0 + q * (1.0 / 362880.0))));
     let c = 1.0 + q * (-0.5 + q * (1.0 / 24.0 + q * (-1.0 / 720.0 + q * (1.0 / 40320.0))));
@@ -295,6 +326,22 @@ fn checked(index: i32, size: i32, check: i32) -> i32 {
         return 0;
     }
     return select(index, index + size, index < 0);
+}
+
+// An index for `checked`. One that does not fit is out of range of any axis, and stays so.
+fn saturated_index(index: vec2u, is_signed: bool) -> i32 {
+    let is_negative = is_signed && has_sign(index);
+    let size = negated_if(index, is_negative);
+    let near = i32(select(min(size.x, 0x7fffffffu), 0x7fffffffu, size.y != 0u));
+    return select(near, -near, is_negative);
+}
+
+// A finite float64 beyond float32's range is reported to the host.
+fn bounded(x: vec2u, check: i32) -> vec2u {
+    if (is_finite_f64(x) && is_infinite(f32_of_f64(x))) {
+        status[2 * check] = 1;
+    }
+    return x;
 }
 
 // What float64 keeps of `residue`, a tiny addition to `value` in units of 2^-52.

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from anygpu.dtypes import INT32_MAX, INT32_MIN, DType, Kind, is_signed, kind_of
-from anygpu.expr import Dim, Expr, Shape, as_dim, as_expr, const, intern, ravel, remembered, same
+from anygpu.dtypes import INT32_MAX, INT32_MIN, DType, Kind, is_signed, is_wide, kind_of
+from anygpu.expr import Dim, Expr, Shape, as_dim, as_expr, const, convert, intern, ravel, remembered, same
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,17 +19,19 @@ class Storage:
 
     @property
     def per_word(self) -> int:
-        return 4 // self.stored.itemsize
+        return max(4 // self.stored.itemsize, 1)
 
     @property
     def word(self) -> Kind:
-        """The type of the 32-bit words that a shader sees."""
+        """The type of the entries that a shader sees: words, or pairs of them."""
         if self.per_word == 1:
             return kind_of(self.stored)
         return "i32" if is_signed(self.stored) else "u32"
 
     def load(self, index: Sequence[Dim]) -> Expr:
-        return intern("load", kind_of(self.dtype), map(as_expr, index), self, (INT32_MIN, INT32_MAX))
+        # A 64-bit tensor is stored in 32 bits where those are known to hold it.
+        kind = kind_of(self.stored if is_wide(self.dtype) else self.dtype)
+        return convert(intern("load", kind, map(as_expr, index), self, (INT32_MIN, INT32_MAX)), kind_of(self.dtype))
 
 
 @dataclass(frozen=True, eq=False)

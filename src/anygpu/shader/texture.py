@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from anygpu.dtypes import FLOAT16, bits_of, format_of, kind_of
+from anygpu.dtypes import FLOAT16, bits_of, format_of, is_wide, kind_of
 from anygpu.expr import Dim, Expr, Shape, as_expr, ceil_div, convert, intern, product, ravel
 from anygpu.shader.formats import decoder, field
 from anygpu.shader.storage import Storage
@@ -15,7 +15,10 @@ WIDEST, LAYERS = 2048, 4
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Flat, or else with each row of the last axis in whole texels. Rows then take turns among the `layers`."""
+    """Flat, or else with each row of the last axis in whole texels. Rows then take turns among the `layers`.
+
+    A 64-bit tensor is flat, and its `shape` ends in one more axis, for the two words.
+    """
 
     shape: Shape
     is_flat: bool = True
@@ -61,12 +64,12 @@ class Texture(Storage):
 
     def load(self, index: Sequence[Dim]) -> Expr:
         """An index out of range gives some value, and does no harm."""
+        if is_wide(self.stored):
+            return intern("call", self.word, [self._word(*self.layout.place((*index, k))) for k in range(2)], "vec2u")
         layer, number = self.layout.place(index)
-        place, part = number // self.per_word, as_expr(number % self.per_word)
-        texel = intern("texel", "u32", map(as_expr, (place // 4, layer)), self)
-        word = intern("lane", "u32", (texel, as_expr(place % 4)))
+        word = self._word(layer, number // self.per_word)
         if self.stored == FLOAT16:
-            return intern("half", "f32", (word, part))
+            return intern("half", "f32", (word, as_expr(number % self.per_word)))
         value = intern("call", "f32", (word,), "uintBitsToFloat") if self.word == "f32" else convert(word, self.word)
         if self.per_word > 1:
             value = field(value, as_expr(number % self.per_word * (32 // self.per_word)), bits_of(self.stored))
@@ -74,3 +77,7 @@ class Texture(Storage):
             function, arguments = decoder(form)
             value = intern("call", "f32", (convert(value, "u32"), *arguments), function)
         return convert(value, kind_of(self.dtype))
+
+    def _word(self, layer: Dim, place: Dim) -> Expr:
+        texel = intern("texel", "u32", map(as_expr, (place // 4, layer)), self)
+        return intern("lane", "u32", (texel, as_expr(place % 4)))

@@ -25,6 +25,7 @@ _COMPARISONS = {
 # Each built-in's name in GLSL, and the type of its result if that is not its argument's.
 _BUILT_INS: dict[str, tuple[str, str | None]] = {
     **{name: (name, None) for name in ("abs", "sign", "floor", "ceil", "sqrt", "exp", "log", "min", "max")},
+    "countLeadingZeros": ("countLeadingZeros", None),
     "round": ("roundEven", None),
     "inverseSqrt": ("inversesqrt", None),
     "all": ("all", "bool"),
@@ -32,7 +33,7 @@ _BUILT_INS: dict[str, tuple[str, str | None]] = {
     "pack2x16float": ("packHalf2x16", "uint"),
     "unpack2x16float": ("unpackHalf2x16", "vec2"),
 }
-_RESERVED = {"half": "half_"}
+_RESERVED = {"half": "half_", "inverse": "inverse_"}
 
 
 class _Term(NamedTuple):

@@ -7,17 +7,28 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from anygpu.dtypes import FLOAT16, INT32_MIN, Kind, bits_of, format_of
+from anygpu.dtypes import DTYPES, FLOAT16, INT32_MIN, WIDE_KINDS, Kind, bits_of, format_of
 from anygpu.expr import SCALARS, Dim, Expr, Int, as_expr, walk
+from anygpu.expr.scalar import conversion
 from anygpu.shader.formats import decoder
 from anygpu.shader.storage import Storage, Write, load_offset
 
 LANES = "xyzw"
+# The expressions that report to the status buffer, under the number that is their payload.
+CHECKS = ("checked", "bounded")
 
 _LEAVES = ("const", "symbol", "variable", "value")
 
 
+def type_of(kind: Kind) -> str:
+    """A 64-bit number is its low word and its high word."""
+    return "vec2u" if kind in WIDE_KINDS else kind
+
+
 def literal(value: float, kind: Kind) -> str:
+    if kind in WIDE_KINDS:
+        low, high = np.array([value], DTYPES[kind]).view(np.uint32)
+        return f"vec2u({low:#x}u, {high:#x}u)"
     if kind == "bool":
         return "true" if value else "false"
     if kind == "u32":
@@ -138,13 +149,11 @@ class Printer:
     def _operation(self, expr: Expr) -> str:
         args = [self.text(arg) for arg in expr.args]
         if expr.op == "convert":
-            if expr.kind == "bool":
-                return f"{args[0]} != 0" + (f" || is_nan({args[0]})" if expr.args[0].kind == "f32" else "")
-            return f"{expr.kind}({args[0]})"
+            return conversion(expr.args[0].kind, expr.kind).format(*args)
         if expr.op == "call":
             return f"{expr.payload}({', '.join(args)})"
-        if expr.op == "checked":
-            return f"checked({args[0]}, {args[1]}, {expr.payload})"
+        if expr.op in CHECKS:
+            return f"{expr.op}({', '.join(args)}, {expr.payload})"
         kind = expr.args[-1].kind
         template = SCALARS[expr.op].template(kind)
         assert template is not None, f"{expr.op} has no form for {kind}"

@@ -94,6 +94,15 @@ def _divide(a: graph.Tensor, b: graph.Tensor) -> graph.Tensor:
     return floating(a) / floating(b)
 
 
+def _hypot(a: graph.Tensor, b: graph.Tensor) -> graph.Tensor:
+    """Scaled by a power of two, so that the squares neither overflow nor vanish."""
+    x, y = (graph.elementwise("abs", floating(side)) for side in graph.promote(a, b))
+    larger, dtype = graph.cast(graph.maximum(x, y), FLOAT32), x.dtype
+    scale = graph.where(larger > 1e18, 2.0**-70, graph.where(larger < 1e-18, 2.0**70, 1.0))
+    root = graph.elementwise("sqrt", (x * scale) ** 2 + (y * scale) ** 2) / scale
+    return graph.cast(graph.where(graph.elementwise("isinf", x) | graph.elementwise("isinf", y), np.inf, root), dtype)
+
+
 negative = _unary("negative")
 abs = _unary("absolute", "abs")
 sign = _unary("sign")
@@ -108,8 +117,8 @@ exp = _unary("exp")
 expm1 = _unary("expm1")
 log = _unary("log")
 log1p = _unary("log1p")
-log2 = _unary("log2", lambda x: graph.elementwise("log", x) * float(np.log2(np.e)))
-log10 = _unary("log10", lambda x: graph.elementwise("log", x) * float(np.log10(np.e)))
+log2 = _unary("log2")
+log10 = _unary("log10")
 sin = _unary("sin")
 cos = _unary("cos")
 tan = _unary("tan")
@@ -144,7 +153,7 @@ fmod = _binary("fmod")
 maximum = _binary("maximum")
 minimum = _binary("minimum")
 arctan2 = _binary("arctan2")
-hypot = _binary("hypot", lambda a, b: graph.elementwise("sqrt", floating(a) ** 2 + floating(b) ** 2))
+hypot = _binary("hypot", _hypot)
 equal = _binary("equal")
 not_equal = _binary("not_equal", lambda a, b: ~graph.equal(a, b))
 less = _binary("less")

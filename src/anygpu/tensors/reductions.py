@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from anygpu import operations as graph
-from anygpu.dtypes import BOOL, INT64
+from anygpu.dtypes import BOOL, INT64, UINT64
 from anygpu.errors import InputError
 from anygpu.expr import maximum, product
 from anygpu.tensors.arguments import Axes, axes, whole
@@ -12,12 +12,12 @@ from anygpu.tensors.maths import floating, sqrt
 
 
 def sum(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Integers and booleans add up as int64."""
+    """Integers and booleans add up as int64, and uint64 as itself."""
     return _reduction("sum", x, axis, keepdims)
 
 
 def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
-    """Integers and booleans multiply as int64."""
+    """Integers and booleans multiply as int64, and uint64 as itself."""
     return _reduction("prod", x, axis, keepdims)
 
 
@@ -112,7 +112,7 @@ def _along(x: graph.Tensor, axis: int | None) -> tuple[graph.Tensor, int]:
 
 
 def _wide(x: graph.Tensor) -> graph.Tensor:
-    return x if x.dtype.kind == "f" else graph.cast(x, INT64)
+    return x if x.dtype.kind == "f" or x.dtype == UINT64 else graph.cast(x, INT64)
 
 
 def _reduction(name: str, x: Operand, axis: Axes, keepdims: bool) -> Tensor:

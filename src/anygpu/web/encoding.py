@@ -4,9 +4,11 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from anygpu import plan as steps
 from anygpu.compiler import Compiled
-from anygpu.dtypes import Array, saturate, widened
+from anygpu.dtypes import Array, widened
 from anygpu.plan import Guard, Plan, Size
 from anygpu.plan.draws import Host
 from anygpu.version import __version__
@@ -53,7 +55,7 @@ def encode(subject: Exported, variants: Sequence[Compiled], weights: Weights) ->
     documents = [_plan(compiled, weights, size_names(subject, compiled.plan)) for compiled in variants]
     state = []
     for name, array in subject.source.state.items():
-        words = saturate(array, widened(array.dtype))
+        words = np.asarray(array, widened(array.dtype), order="C")
         number = weights.number(("state", name), words.nbytes, words.copy)
         state.append({"name": name, "shape": array.shape, "weight": number})
     source = subject.source

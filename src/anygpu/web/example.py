@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from anygpu.dtypes import saturate, widened
+from anygpu.dtypes import widened
 from anygpu.web.subject import Exported
 
 _SAMPLED = 200
@@ -14,7 +14,7 @@ def example_files(subject: Exported, tolerance: float) -> tuple[dict[str, Any], 
     """What the demonstration page runs: the inputs whole, and evenly spaced elements of each result."""
     inputs, data = [], bytearray()
     for name, array in subject.shown.items():
-        stored = array if array.dtype.itemsize == 1 else saturate(array, widened(array.dtype))
+        stored = array if array.dtype.itemsize == 1 else np.asarray(array, widened(array.dtype), order="C")
         kind = "uint8" if array.dtype == bool else stored.dtype.name
         inputs.append({"name": name, "shape": array.shape, "stored": kind, "offset": len(data), "length": array.size})
         data += stored.tobytes() + bytes(-stored.nbytes % 4)

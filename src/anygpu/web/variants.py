@@ -15,7 +15,7 @@ import numpy as np
 from anygpu import operations as ops
 from anygpu.compiler import Compiled, compile_graph
 from anygpu.compiler.draws import TARGET, compile_draws
-from anygpu.dtypes import INT32, Array, packed, saturate, widened
+from anygpu.dtypes import INT32, Array, widened
 from anygpu.engine.tracing import Example, Trace, trace
 from anygpu.errors import AnygpuWarning, Error, UnsupportedError, quoted
 from anygpu.expr import Int, example
@@ -125,14 +125,10 @@ class _Tracer:
 
 
 def _in_words(traced: Trace, flat: Container[str] = ()) -> Graph[ops.Tensor]:
-    """Constants and inputs are packed or wide, but every output that the runtime reads has 32-bit elements."""
+    """Constants and inputs may be packed, but every output that the runtime reads has whole words."""
     outputs = dict(traced.graph.outputs)
     for name, node in outputs.items():
         if (node.is_constant or node.op == "input" or name in flat) and (isinstance(node.size, Int) or node.size):
-            if node.is_constant and node.dtype.kind in "iu":
-                value = ops.value_of(node)
-                if not np.array_equal(saturate(value, packed(node.dtype)), value):
-                    raise UnsupportedError(f"output {quoted(name)} holds integers that do not fit in 32 bits.")
             outputs[name] = ops.stored(node)
     return Graph(outputs)
 

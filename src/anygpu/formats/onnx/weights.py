@@ -7,7 +7,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
 from anygpu import limits
-from anygpu.dtypes import INT64, UINT8, Array, DType, bits_of, kind_of
+from anygpu.dtypes import INT64, UINT8, Array, DType, bits_of, is_float
 from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.formats.disk import Span
 from anygpu.formats.folder import Folder
@@ -103,7 +103,7 @@ def _stored(proto: TensorProto, dtype: DType, count: int, subject: str, folder: 
         return np.frombuffer(raw, dtype)
     values = np.array(getattr(proto, _TYPES[proto.data_type][1]))
     _check_length(len(values), count, "values", subject)
-    as_bits = kind_of(dtype) == "f32" and dtype.itemsize < 4
+    as_bits = is_float(dtype) and dtype.itemsize < 4
     return values.astype(f"u{dtype.itemsize}").view(dtype) if as_bits else values.astype(dtype, copy=False)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from onnx import defs
 
 from anygpu import operations as ops
-from anygpu.dtypes import DType, format_of, kind_of
+from anygpu.dtypes import DType, format_of, is_float
 from anygpu.formats.onnx.registry import F, Function
 from anygpu.operations import Tensor
 from anygpu.operations.quantised import plain
@@ -53,7 +53,7 @@ def _result_dtype(
 ) -> DType | None:
     """The dtype of the input that the specification ties an output to."""
     if not defs.has(op_type):
-        floats = [x.dtype for x in inputs if x is not None and kind_of(x.dtype) == "f32"]
+        floats = [x.dtype for x in inputs if x is not None and is_float(x.dtype)]
         return floats[0] if floats and result.dtype.kind == "f" else None
     schema = defs.get_schema(op_type)
     wanted = schema.outputs[min(place, len(schema.outputs) - 1)].type_str

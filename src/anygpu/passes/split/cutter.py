@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from anygpu import operations as ops
-from anygpu.dtypes import packed
+from anygpu.dtypes import packed, widened
 from anygpu.expr import Int
 from anygpu.ir import ancestors, attribute
 from anygpu.operations import Tensor
@@ -19,7 +19,6 @@ from anygpu.passes.split.slicing import forget_positions, is_understood, slicing
 _VIEWS = ("reshape", "transpose", "broadcast", "slice", "pad")
 _FOLDED_BY_PIECE = (*_VIEWS, "elementwise", "cast", "concat", "dequantise", "unpack")
 _PRODUCTS = ("matmul", "conv", "conv_transpose")
-_WORD = 4
 # More pieces of one node than this would take too long to compile.
 _MOST_PIECES = 1024
 
@@ -56,8 +55,7 @@ class Cutter:
 
     def pieces(self, node: Tensor) -> list[tuple[Region, Tensor]]:
         """An output, in as many pieces as it needs."""
-        # A constant output keeps all its 64 bits.
-        itemsize = max(_WORD, node.dtype.itemsize) if node.is_constant else _WORD
+        itemsize = _written(node)
         if volume(box := whole(node)) * itemsize <= self._binding:
             return [(region_of(node, box), self.joined(node))]
         pending, found = [(box, self._tilings.get(node))], []
@@ -93,7 +91,7 @@ class Cutter:
         try:
             tiling = self._tiling(node, box)
         except _UncuttableError:
-            if (other := in_partial_results(node, self._limit // _WORD)) is None:
+            if (other := in_partial_results(node, self._limit // max(map(_written, (node, *node.inputs))))) is None:
                 return self._keep_whole(node)
             attribute([other], node.sources or ())
             self._restated[node] = other
@@ -119,7 +117,7 @@ class Cutter:
         if node.op == "input" and (box == whole(node) or self._is_cut_on_host(node)):
             return volume(box) * _input_itemsize(node)
         is_formula = not node.inputs and node.op not in ("input", "parameter")
-        return 0 if is_formula and box == whole(node) else volume(box) * _WORD
+        return 0 if is_formula and box == whole(node) else volume(box) * _written(node)
 
     def _is_cut_on_host(self, node: Tensor) -> bool:
         return node.op == "input" and volume(whole(node)) * _input_itemsize(node) > self._binding
@@ -133,7 +131,7 @@ class Cutter:
         if node.op in _PRODUCTS and (weights := node.inputs[1]).is_constant and (odd := len(computed[-1]) % 4):
             # Kernels pad each row of weights to whole vectors, so narrower pieces gain nothing.
             reads[weights, 1] = reads[weights, 1] // len(computed[-1]) * (len(computed[-1]) + 4 - odd)
-        return {(node, 0): volume(computed) * _WORD, **reads}
+        return {(node, 0): volume(computed) * _written(node), **reads}
 
     def _tiling(self, node: Tensor, box: Box) -> _Tiling:
         if not is_understood(node):
@@ -204,6 +202,11 @@ class Cutter:
         result = cropped(_as_constant_as(node, build([self._part(*need) for need in needs])), computed, box)
         attribute([result], node.sources or ())
         return result
+
+
+def _written(node: Tensor) -> int:
+    """The bytes of an element that a shader has written."""
+    return widened(node.dtype).itemsize
 
 
 def _input_itemsize(node: Tensor) -> int:

@@ -6,11 +6,12 @@ The new nodes may still be too large. They are cut in their turn.
 from collections.abc import Callable
 
 from anygpu import operations as ops
-from anygpu.dtypes import FLOAT16, FLOAT32, INT32
+from anygpu.dtypes import INT32, summed
 from anygpu.expr import example, same
 from anygpu.ir import JOINS, is_one
 from anygpu.operations import Tensor
 from anygpu.operations.core import DECOMPOSITIONS
+from anygpu.passes.restate import averaged
 from anygpu.passes.split.boxes import middle, replaced
 from anygpu.passes.split.slicing import is_understood
 
@@ -33,8 +34,7 @@ def _longest(x: Tensor, axes: list[int], least: int = 2) -> int | None:
 
 
 def _widened(x: Tensor) -> Tensor:
-    """A partial sum may overflow float16 where the total does not."""
-    return ops.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+    return ops.cast(x, summed(x.dtype)) if x.dtype.kind == "f" else x
 
 
 def _product(node: Tensor, room: int) -> Tensor | None:
@@ -51,12 +51,8 @@ def _reduce(node: Tensor, room: int) -> Tensor | None:
     # The outermost axis is the one that its producer was most likely cut along.
     if (axis := next((axis for axis in node.attrs["axes"] if example(x.shape[axis]) > 1), None)) is None:
         return None
-    parts = _halves(x, axis)
-    first, second = (ops.reduce(kind, part, node.attrs["axes"], keepdims=True) for part in parts)
-    if kind == "mean":
-        shares = [int(part.shape[axis]) / int(x.shape[axis]) for part in parts]
-        return ops.cast(first * shares[0] + second * shares[1], node.dtype)
-    return ops.cast(ops.elementwise(JOINS[kind], first, second), node.dtype)
+    parts = (ops.reduce(kind.replace("mean", "sum"), part, node.attrs["axes"], True) for part in _halves(x, axis))
+    return averaged(node, ops.elementwise(JOINS[kind], *parts))
 
 
 def _scan(node: Tensor, room: int) -> Tensor | None:

@@ -69,7 +69,7 @@ def _opened(x: Tensor, box: Box, axes: Sequence[int]) -> Box:
     return tuple(range(example(x.shape[axis])) if axis in axes else span for axis, span in enumerate(box))
 
 
-@_slices("elementwise cast bitcast broadcast copy", "function")
+@_slices("elementwise cast bounded broadcast copy", "function")
 def _pointwise(node: Tensor, box: Box) -> Slicing:
     return _alike(node, box, [_broadcast(x, box) for x in node.inputs])
 
@@ -278,7 +278,7 @@ def _attention(node: Tensor, box: Box) -> Slicing:
     return _alike(node, (*box[:-1], whole(node)[-1]), [rows[0], *needs, *rows[1:]])
 
 
-@_slices("reduce arg_reduce softmax normalize", "kind axes log epsilon centred")
+@_slices("reduce arg_reduce softmax normalize", "kind axes log epsilon centred is_exact")
 @_slices("scan argsort", "kind largest")
 def _by_rows(node: Tensor, box: Box) -> Slicing:
     axes = node.attrs.get("axes", (node.ndim - 1,))

@@ -1,7 +1,7 @@
 """Quantising and dequantising, by tensor, by axis or by block."""
 
 from anygpu import operations as ops
-from anygpu.dtypes import FLOAT32, UINT8, DType, bits_of, format_of, kind_of
+from anygpu.dtypes import FLOAT32, UINT8, DType, bits_of, format_of, is_float
 from anygpu.errors import InputError
 from anygpu.formats.onnx.operators.casts import cast
 from anygpu.formats.onnx.registry import operator
@@ -48,12 +48,12 @@ def quantize_linear(
     if zero is not None and zero.dtype != dtype:
         raise InputError(f"output_dtype is {dtype}, but the zero point is {zero.dtype}.")
     working = dtype_of(precision) if precision else x.dtype if x.dtype == scale.dtype else FLOAT32
-    working = working if kind_of(working) == "f32" and bits_of(working) == 16 else FLOAT32
+    working = working if is_float(working) and bits_of(working) == 16 else FLOAT32
     blocks = blocks_along(x, axis, block_size)
     scale = spread(_along(plain(scale), x, axis), x.shape, blocks)
     zero = zero and spread(_along(plain(zero), x, axis), x.shape, blocks)
     steps = _rounded(quotient(_rounded(x, working), _rounded(scale, working)), working)
-    if kind_of(dtype) != "f32":
+    if not is_float(dtype):
         return to_codes(steps, zero, dtype)
     return cast(steps if zero is None else steps + zero, to=dtype, saturate=saturate)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from anygpu import operations as ops
-from anygpu.dtypes import FLOAT32, INT32, DType, kind_of
+from anygpu.dtypes import FLOAT32, INT32, DType, is_float
 from anygpu.errors import InputError
 from anygpu.formats.onnx.operators.casts import cast
 from anygpu.formats.onnx.operators.quantisation import dynamic_quantize_linear
@@ -17,7 +17,7 @@ from anygpu.operations.quantised import dequantise, plain, quantised, quotient, 
 
 
 def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
-    return dequantise(quantised(x, zero=zero), FLOAT32 if kind_of(x.dtype) == "f32" else INT32)
+    return dequantise(quantised(x, zero=zero), FLOAT32 if is_float(x.dtype) else INT32)
 
 
 def _leading(parameter: Tensor, rank: int) -> Tensor:
@@ -35,7 +35,7 @@ def _scale(left: Tensor, right: Tensor, rank: int = 2) -> Tensor:
 def _requantised(sums: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
     steps = ops.cast(sums, FLOAT32) * quotient(scale, _leading(y_scale, 2))
     dtype: DType = y_zero.dtype
-    if kind_of(dtype) == "f32":
+    if is_float(dtype):
         return cast(steps + plain(_leading(y_zero, 2)), to=dtype)
     return to_codes(steps, _leading(y_zero, 2), dtype)
 

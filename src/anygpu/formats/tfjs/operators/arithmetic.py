@@ -96,7 +96,7 @@ def divide_or_zero(a: Tensor, b: Tensor) -> Tensor:
 
 @operator("FloorDiv")
 def floor_divide(a: Tensor, b: Tensor) -> Tensor:
-    return ops.floor_divide(a, b)
+    return ops.floored_quotient(a, b)
 
 
 @operator("Reciprocal")

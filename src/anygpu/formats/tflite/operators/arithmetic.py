@@ -78,7 +78,7 @@ def squared_difference(a: Tensor, b: Tensor) -> Tensor:
 
 @operator("FLOOR_DIV")
 def floor_div(a: Tensor, b: Tensor) -> Tensor:
-    return ops.floor_divide(a, b)
+    return ops.floored_quotient(a, b)
 
 
 @operator("ADD_N")

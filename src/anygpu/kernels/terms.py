@@ -1,8 +1,13 @@
-"""Products, windows and reductions, each as loops over the terms of one element. No operand is ever stored."""
+"""Products, windows and reductions, each as loops over the terms of one element. No operand is ever stored.
+
+These serve WebGL, and 64-bit types. Those have long code for each term, so their loops are not unrolled.
+"""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from anygpu.dtypes import is_wide
 from anygpu.expr import (
     Dim,
     Expr,
@@ -19,25 +24,32 @@ from anygpu.expr import (
     same,
 )
 from anygpu.ir import JOINS, Node, neutral
-from anygpu.kernels.draws.draw import DrawTask, Reduction, Terms, launch
 from anygpu.kernels.inline import broadcast_index, clamped, inside
 from anygpu.kernels.products import in_quads, window_position
+from anygpu.kernels.task import Task
 from anygpu.kernels.transposed import Phases, phases_of
-from anygpu.shader import Launch
 
 # The taps of a filter's row are unrolled up to here, so that neighbouring pixels share what they fetch.
 _WIDEST = 11
 
-
-def draw(task: DrawTask, is_heavy: bool) -> tuple[str, Launch]:
-    """A kernel's name, and its shader."""
-    if not is_heavy:
-        return "pointwise", launch(task, None)
-    name, reduction = FAMILIES[task.node.op](task)
-    return name, launch(task, reduction)
+Terms = list[tuple[Expr, ...]]
 
 
-def _matmul(task: DrawTask) -> tuple[str, Reduction]:
+@dataclass(frozen=True)
+class Reduction:
+    """An element joins `terms(index, *counters)` over the loops, and `finish` is then applied to it.
+
+    A term is the product of its factors.
+    """
+
+    terms: Callable[..., Terms]
+    loops: Mapping[str, Dim] = field(default_factory=dict)
+    function: str = "add"
+    start: float = 0
+    finish: Callable[[Expr], Expr] = lambda value: value
+
+
+def _matmul(task: Task) -> tuple[str, Reduction]:
     a, b = task.node.inputs
     weights, depth = in_quads(b), a.shape[-1]
 
@@ -54,9 +66,9 @@ def _matmul(task: DrawTask) -> tuple[str, Reduction]:
     return "matmul", Reduction(terms, {"k": ceil_div(depth, _per_turn(b))})
 
 
-def _convolution(task: DrawTask) -> tuple[str, Reduction]:
+def _convolution(task: Task) -> tuple[str, Reduction]:
     node, w = task.node, task.node.inputs[1]
-    weights, window = in_quads(w), _Window([int(size) for size in w.shape[:-2]])
+    weights, window = in_quads(w), _Window(node, [int(size) for size in w.shape[:-2]])
 
     def terms(index: Shape, *counters: Dim) -> Terms:
         found: Terms = []
@@ -69,10 +81,10 @@ def _convolution(task: DrawTask) -> tuple[str, Reduction]:
     return name, Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], _per_turn(w))})
 
 
-def _transposed(task: DrawTask) -> tuple[str, Reduction]:
+def _transposed(task: Task) -> tuple[str, Reduction]:
     """An output pixel visits only the taps of its phase."""
     (x, w), axes = task.node.inputs, phases_of(task.node)
-    weights, window = in_quads(w), _Window([max(axis.most, 1) for axis in axes])
+    weights, window = in_quads(w), _Window(w, [max(axis.most, 1) for axis in axes])
 
     def terms(index: Shape, *counters: Dim) -> Terms:
         cells, phases = zip(*((at // axis.stride, at % axis.stride) for at, axis in zip(index[1:], axes)))
@@ -87,7 +99,7 @@ def _transposed(task: DrawTask) -> tuple[str, Reduction]:
     return "by phase", Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], _per_turn(w))})
 
 
-def _channels(task: DrawTask, weights: Node, pixel: Shape, tap: Shape, exists: Expr, output: Dim, turn: Dim) -> Terms:
+def _channels(task: Task, weights: Node, pixel: Shape, tap: Shape, exists: Expr, output: Dim, turn: Dim) -> Terms:
     """The terms of one turn's input channels at one tap."""
     (x, w), groups = task.node.inputs, task.node.attrs["groups"]
     first = output // (w.shape[-1] // groups) * w.shape[-2] if groups > 1 else 0
@@ -100,8 +112,8 @@ def _channels(task: DrawTask, weights: Node, pixel: Shape, tap: Shape, exists: E
     ]
 
 
-def _pool(task: DrawTask) -> tuple[str, Reduction]:
-    node, (x,), window = task.node, task.node.inputs, _Window(task.node.attrs["taps"])
+def _pool(task: Task) -> tuple[str, Reduction]:
+    node, (x,), window = task.node, task.node.inputs, _Window(task.node, task.node.attrs["taps"])
     fill = neutral(node.attrs["kind"], node.dtype)
 
     def terms(index: Shape, *counters: Dim) -> Terms:
@@ -111,14 +123,14 @@ def _pool(task: DrawTask) -> tuple[str, Reduction]:
     return "pool", Reduction(terms, window.loops, JOINS[node.attrs["kind"]], fill)
 
 
-def _reduce(task: DrawTask) -> tuple[str, Reduction]:
+def _reduce(task: Task) -> tuple[str, Reduction]:
     node, (x,) = task.node, task.node.inputs
     *outer, inner = node.attrs["axes"]
-    fill = neutral(node.attrs["kind"], node.dtype)
+    fill, lanes = neutral(node.attrs["kind"], node.dtype), 1 if is_wide(node.dtype) else 4
 
     def terms(index: Shape, *counters: Dim) -> Terms:
         found: Terms = []
-        for position, exists in _lanes(counters[-1], x.shape[inner]):
+        for position, exists in _lanes(counters[-1], x.shape[inner], lanes):
             places = {**dict(zip(outer, counters)), inner: position}
             value = task.load(x, [places.get(axis, at) for axis, at in enumerate(index)])
             found.append((_unless(exists, value, fill),))
@@ -126,9 +138,9 @@ def _reduce(task: DrawTask) -> tuple[str, Reduction]:
 
     def finish(total: Expr) -> Expr:
         count = as_expr(product(x.shape[axis] for axis in node.attrs["axes"]))
-        return apply("divide", total, convert(count, "f32")) if node.attrs["kind"] == "mean" else total
+        return apply("divide", total, convert(count, total.kind)) if node.attrs["kind"] == "mean" else total
 
-    loops = {f"i{axis}": x.shape[axis] for axis in outer} | {"k": ceil_div(x.shape[inner], 4)}
+    loops = {f"i{axis}": x.shape[axis] for axis in outer} | {"k": ceil_div(x.shape[inner], lanes)}
     return "reduce", Reduction(terms, loops, JOINS[node.attrs["kind"]], fill, finish)
 
 
@@ -142,8 +154,8 @@ def _in_picture(node: Node, pixel: Shape) -> Expr:
 
 
 class _Window:
-    def __init__(self, sizes: Sequence[int]) -> None:
-        self._unrolled = sizes[-1] if sizes[-1] <= _WIDEST else 1
+    def __init__(self, node: Node, sizes: Sequence[int]) -> None:
+        self._unrolled = sizes[-1] if sizes[-1] <= _WIDEST and not is_wide(node.dtype) else 1
         self.loops = {f"tap{axis}": size for axis, size in enumerate((*sizes[:-1], sizes[-1] // self._unrolled))}
 
     def taps(self, counters: Sequence[Dim]) -> Iterator[Shape]:
@@ -153,11 +165,13 @@ class _Window:
 
 def _per_turn(weights: Node) -> int:
     """The terms of the depth in one turn of the loop. With no row of taps to unroll, the depth is unrolled."""
+    if is_wide(weights.dtype):
+        return 1
     has_taps = weights.ndim > 3 and not same(weights.shape[-3], 1)
     return next((count for count in (16, 8) if not has_taps and divisible(weights.shape[-2], count)), 4)
 
 
-def _lanes(turn: Dim, size: Dim, count: int = 4) -> list[tuple[Dim, Expr]]:
+def _lanes(turn: Dim, size: Dim, count: int) -> list[tuple[Dim, Expr]]:
     """The positions in a turn that may lie below `size`, each with the condition that it does."""
     found = [(count * turn + lane, less(count * turn + lane, size)) for lane in range(count)]
     return [(position, exists) for position, exists in found if exists is not const(False, "bool")]
@@ -168,7 +182,7 @@ def _unless(exists: Expr, value: Expr, otherwise: float = 0) -> Expr:
     return apply("where", exists, value, const(otherwise, value.kind))
 
 
-FAMILIES: dict[str, Callable[[DrawTask], tuple[str, Reduction]]] = {
+FAMILIES: dict[str, Callable[[Task], tuple[str, Reduction]]] = {
     "matmul": _matmul,
     "conv": _convolution,
     "conv_transpose": _transposed,

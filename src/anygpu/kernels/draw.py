@@ -1,17 +1,18 @@
-"""What all draws share. A kernel says what one element is, and elements that share a texel share its fetch."""
+"""The kernels of WebGL. Each is one draw, in which a fragment computes one texel of every layer of the result.
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+Elements that read the same texel share its fetch.
+"""
 
-from anygpu.dtypes import kind_of
-from anygpu.expr import Dim, Expr, Shape, at_most, const, intern, unravel, variable
+from collections.abc import Callable, Sequence
+
+from anygpu.dtypes import is_wide, kind_of
+from anygpu.expr import Dim, Expr, Shape, as_expr, at_most, const, intern, same, unravel, variable
 from anygpu.ir import Node
 from anygpu.kernels.task import Group, Task, stored_dtype
+from anygpu.kernels.terms import FAMILIES
 from anygpu.shader import Launch, Storage
 from anygpu.shader.glsl import Sum, fragment_shader
 from anygpu.shader.texture import Layout, Texture
-
-Terms = list[tuple[Expr, ...]]
 
 
 class DrawTask(Task):
@@ -30,34 +31,31 @@ class DrawTask(Task):
         return self._storages[node]
 
 
-@dataclass(frozen=True)
-class Reduction:
-    """An element joins `terms(index, *counters)` over the loops, and `finish` is then applied to it."""
-
-    terms: Callable[..., Terms]
-    loops: Mapping[str, Dim] = field(default_factory=dict)
-    function: str = "add"
-    start: float = 0
-    finish: Callable[[Expr], Expr] = lambda value: value
-
-
-def launch(task: DrawTask, reduction: Reduction | None) -> Launch:
-    """Without a reduction, the root is only read."""
+def draw(task: DrawTask, is_heavy: bool) -> tuple[str, Launch]:
+    """A kernel's name, and its shader."""
+    name, reduction = FAMILIES[task.node.op](task) if is_heavy else ("pointwise", None)
     target, kind = task.texture(task.destination), kind_of(task.node.dtype)
     place = dict(zip(("outer", "line", "quad"), target.layout.grid))
     sums: list[Sum] = []
+
+    def element(index: Shape) -> Expr:
+        if reduction is None:
+            return task.store(index, task.load(task.node, index)).value
+        total = intern("value", kind, payload=f"sum{len(sums)}")
+        terms = reduction.terms(index, *(variable(name, limit) for name, limit in reduction.loops.items()))
+        sums.append(Sum(total, const(reduction.start, kind), reduction.function, terms))
+        return task.store(index, reduction.finish(total)).value
+
     words: list[Expr] = []
     for index in _indices(target.layout, [variable(name, limit) for name, limit in place.items()]):
         if index is None:
             words.append(const(0, "u32"))
-        elif reduction is None:
-            words.append(task.store(index, task.load(task.node, index)).value)
-        else:
-            total = intern("value", kind, payload=f"sum{len(sums)}")
-            terms = reduction.terms(index, *(variable(name, limit) for name, limit in reduction.loops.items()))
-            sums.append(Sum(total, const(reduction.start, kind), reduction.function, terms))
-            words.append(task.store(index, reduction.finish(total)).value)
-    return fragment_shader(target, place, reduction.loops if reduction else {}, sums, words)
+        elif not is_wide(target.dtype):
+            words.append(element(index))
+        elif same(index[-1], 0):
+            value = element(index[:-1])
+            words += [intern("lane", "u32", (value, as_expr(word))) for word in range(2)]
+    return name, fragment_shader(target, place, reduction.loops if reduction else {}, sums, words)
 
 
 def _indices(layout: Layout, place: Sequence[Dim]) -> list[Shape | None]:

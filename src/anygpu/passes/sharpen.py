@@ -1,0 +1,61 @@
+"""Rounds correctly what feeds a rounding, a comparison or an integer, where the last bit can change a whole step.
+
+Division and square roots always are, so this is about the rest: floor(log2(8)) must be 3, and a softmax of five equal
+scores must not fall short of 0.2.
+"""
+
+from collections.abc import Mapping
+
+from anygpu import operations as ops
+from anygpu.dtypes import FLOAT16, FLOAT32, FLOAT64, is_float
+from anygpu.expr import typical
+from anygpu.ir import Graph, ancestors, attribute
+from anygpu.operations import Tensor
+from anygpu.passes.rewrite import applies, replace, updated
+
+_STEPS = ("floor", "ceil", "round", "sign", "mod", "fmod", "equal", "less", "less_equal")
+# Those whose exact results lie elsewhere than at 0.
+_ANGLES = ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2")
+_FUNCTIONS = ("exp", "expm1", "log", "log1p", "log2", "log10", "power", *_ANGLES)
+_PRODUCTS = ("matmul", "conv", "conv_transpose", "attention", "recurrent")
+# A product's last bits depend on the order of its sum. So after one, only this many elements are worth float64.
+_FEW = 1 << 16
+
+
+def sharpen(graph: Graph[Tensor]) -> Graph[Tensor]:
+    nodes = ancestors(graph.outputs.values(), stop=lambda node: node.is_constant)
+    # A copy that leaves a block is read back, or goes to a step that this graph does not show.
+    sensitive = {node for node in graph.outputs.values() if node.op == "copy"}
+    for node in reversed(nodes):
+        if _is_step(node) or (node in sensitive and is_float(node.dtype) and node.op not in _PRODUCTS):
+            sensitive.update(node.inputs)
+    blurred: set[Tensor] = set()
+    for node in nodes:
+        if node.op in _PRODUCTS or (is_float(node.dtype) and not blurred.isdisjoint(node.inputs)):
+            blurred.add(node)
+
+    def substitute(node: Tensor, replaced: Mapping[Tensor, Tensor]) -> Tensor | None:
+        if node not in sensitive or node.dtype not in (FLOAT32, FLOAT16):
+            return None
+        if node.op in ("softmax", "normalize"):
+            result = ops.rebuild(node, [replaced[x] for x in node.inputs], is_exact=True)
+        elif applies(node, "rsqrt") and node in blurred:
+            result = 1 / ops.elementwise("sqrt", replaced[node.inputs[0]])
+        elif applies(node, "rsqrt", *_FUNCTIONS) and (node not in blurred or typical(node.size) <= _FEW):
+            doubles = [ops.cast(replaced[x], FLOAT64) for x in node.inputs]
+            result = ops.cast(ops.elementwise(node.attrs["function"], *doubles), node.dtype)
+        else:
+            result = updated(node, replaced)
+        if node.dtype == FLOAT16 and result.op in ("elementwise", "reduce", "scan", "softmax", "normalize", *_PRODUCTS):
+            # Elsewhere float16 keeps float32's digits from step to step.
+            result = ops.emit("cast", [result], node.shape, FLOAT16)
+        attribute([result], node.sources or ())
+        return result
+
+    return replace(graph, substitute) if sensitive else graph
+
+
+def _is_step(node: Tensor) -> bool:
+    if node.is_constant:
+        return False
+    return applies(node, *_STEPS) or node.op in ("if", "loop") or (node.op == "cast" and not is_float(node.dtype))
