@@ -14,6 +14,7 @@ from onnx import TensorProto
 from PIL import Image
 
 import anygpu
+from anygpu.cli.classes import read_labels
 
 
 def test_version(command):
@@ -118,6 +119,23 @@ def test_top_classes(command, file, text):
     expected = [{"index": 2, "label": "cat", "score": 2}, {"index": 0, "label": "ant", "score": -3}]
     assert command(line, "--json").json["top"] == {"difference": [expected]}
     assert [row.split() for row in command(line).out.splitlines()[-2:]] == [["cat", "2", "2"], ["ant", "0", "-3"]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("words", ["ant bee cat", "café b c", "Käse Bär Größe", "piñata œuf 5€", "é è à", "0 1 m²"])
+def test_labels_are_read_as_windows_saves_them(command, encoding, words):
+    labels = words.split()
+    texts = {"crlf.txt": "\r\n".join([*labels, ""]), "cr.txt": "\r".join(labels)}
+    for file, text in {**texts, "labels.json": json.dumps(labels, ensure_ascii=False)}.items():
+        Path(file).write_bytes(text.encode(encoding))
+        (top,) = command(f"run two.onnx a.npy b.npy -d numpy --labels {file} --json").json["top"]["difference"]
+        assert {entry["index"]: entry["label"] for entry in top} == dict(enumerate(labels))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_may_end_a_long_file_of_labels(tmp_path, encoding):
+    (tmp_path / "labels.txt").write_text("a label\n" * 40_000 + "café\n", encoding)
+    assert read_labels(str(tmp_path / "labels.txt"))[-1] == "café"
 
 
 @pytest.mark.parametrize(

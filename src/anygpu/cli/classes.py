@@ -1,5 +1,6 @@
 """The highest-scoring classes of a classifier's outputs."""
 
+import io
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,9 @@ from anygpu.display import shape_text
 from anygpu.dtypes import Array
 from anygpu.errors import InputError, quoted
 
+# Left to choose among all code pages, a detector often takes a short Windows-1252 file for another.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+
 
 class Ranked(TypedDict):
     index: int
@@ -22,7 +26,7 @@ class Ranked(TypedDict):
 def read_labels(file: str) -> list[str]:
     """One label a line, a JSON list, a JSON object by index, or a Hugging Face config.json."""
     with reading(file):
-        text = Path(file).expanduser().read_text(encoding="utf-8-sig")
+        text = _text(Path(file).expanduser().read_bytes())
         if not file.lower().endswith(".json"):
             return [line.strip() for line in text.rstrip().split("\n")]
         labels = json.loads(text)
@@ -32,6 +36,15 @@ def read_labels(file: str) -> list[str]:
         if not isinstance(labels, list) or not all(isinstance(label, str) for label in labels):
             raise ValueError('expected a list of labels, or an object with the keys "0", "1" and so on')
         return labels
+
+
+def _text(data: bytes) -> str:
+    import chardet
+
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise ValueError("it is not text in a known encoding. Save it as UTF-8")
+    return io.TextIOWrapper(io.BytesIO(data), encoding).read()
 
 
 def top_classes(
