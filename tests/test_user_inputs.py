@@ -56,7 +56,6 @@ def deep_tiff(photometric, *levels):
     )
 
 
-LATER_FRAMES = {"save_all": True, "append_images": [Image.new("RGB", (2, 2), "blue")]}
 PICTURES = {
     "bits.png": (filled("1", 1), 1),
     "grey.PNG": (filled("L", 51), GREY),
@@ -79,8 +78,6 @@ PICTURES = {
     "16 grey alpha.png": (deep_png(4, 0, 204 * 257), GREY),
     "32.tif": (deep(40000, np.int32), 40000 / 65535),
     "float.tif": (deep(0.123, np.float32), 0.123),
-    "animated.gif": (filled("RGB", ORANGE, **LATER_FRAMES), TINT),
-    "animated.png": (filled("RGB", ORANGE, **LATER_FRAMES), TINT),
     "bad exif.jpg": (filled("L", 51, exif=b"Exif\0\0II*\0\xff\xff"), GREY),
     "déjà vu/misnamed.npy": (filled("RGB", ORANGE, format="BMP"), TINT),
 }

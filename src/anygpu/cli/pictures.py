@@ -1,6 +1,7 @@
 """Fits a picture to a model's input, and says how. A model's file does not tell which scaling it was trained on."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# ITU-R 601, as in Pillow.
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _LAYOUTS_BY_RANK = {2: ("HW",), 3: ("CHW", "HWC"), 4: ("NCHW", "NHWC")}
 # About what Pillow agrees to decode.
 _MOST_PIXELS = 180_000_000
@@ -71,24 +74,26 @@ class PictureOptions:
 
 def fit_picture(picture: Picture, info: TensorInfo, options: PictureOptions) -> tuple[Array, str]:
     """The array to feed, and the steps that made it."""
-    from PIL import Image, ImageOps
-
     layout = _layout(info, options.layout)
     fixed = {axis: size for axis, size in zip(layout, info.shape or ()) if isinstance(size, int)}
     channels = fixed.get("C", 3) if "C" in layout else 1
     if channels not in _MODES or 0 in fixed.values():
         raise _no_picture_input(info)
-    image = _in_mode(picture.image, _MODES[channels])
+    if isinstance(picture.image, np.ndarray):
+        planes = _deep_planes(picture.image, channels)
+    else:
+        planes = [_in_mode(picture.image, _MODES[channels])]
+    image = planes[0]
     steps = [*picture.notes, f"{image.height} high and {image.width} wide"]
 
     height, width = _size(image, info, fixed, options.size)
     if (width, height) != image.size:
         if height * width > _MOST_PIXELS:
             raise InputError(f"resized to {height}x{width}, the picture would have over {_MOST_PIXELS:,} pixels.")
-        resize = ImageOps.fit if options.crop else Image.Image.resize
-        image = resize(image, (width, height), Image.Resampling.BILINEAR)
+        pixels = _resized(planes, (width, height), options.crop)
         steps.append(f"{'cropped and resized' if options.crop else 'resized'} to {height}x{width}")
-    pixels = np.asarray(image).reshape(height, width, -1)
+    else:
+        pixels = _stacked(planes)
     if pixels.shape[-1] < channels:
         pixels = np.dstack([pixels, pixels, pixels, np.full_like(pixels, 255)][:channels])
     swapped = options.bgr and channels > 1
@@ -97,7 +102,7 @@ def fit_picture(picture: Picture, info: TensorInfo, options: PictureOptions) -> 
     steps.append("grey" if channels == 1 else _MODES[channels].replace("RGB", "BGR" if swapped else "RGB"))
 
     dtype = FLOAT32 if info.dtype is None else info.dtype
-    pixels = _scaled(pixels, dtype, options, steps)
+    pixels = _scaled(pixels, picture.white, dtype, options, steps)
     array = pixels.transpose(2, 0, 1) if layout.endswith("CHW") else pixels if "C" in layout else pixels[..., 0]
     if layout.startswith("N"):
         array = np.repeat(array[None], fixed.get("N", 1), axis=0)
@@ -150,11 +155,43 @@ def _layout(info: TensorInfo, chosen: Layout | None) -> str:
 def _in_mode(image: "Image", mode: str) -> "Image":
     from PIL import Image
 
-    if image.mode in (mode, "F"):
+    if image.mode == mode:
         return image
     if image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return image.convert(mode)
+
+
+def _deep_planes(levels: Array, channels: int) -> list["Image"]:
+    """What `_in_mode` does, in floats. Pillow holds those one channel to an image. Grey stays one channel."""
+    from PIL import Image
+
+    if levels.shape[-1] == 4 and channels < 4:
+        opacity = levels[..., 3:] / 255
+        levels = levels[..., :3] * opacity + 255 * (1 - opacity)
+    if levels.shape[-1] == 3 and channels == 1:
+        levels = (levels @ _LUMA)[..., None]
+    planes = [Image.fromarray(plane) for plane in np.moveaxis(levels, -1, 0)]
+    return [*planes, Image.new("F", planes[0].size, 255)] if (len(planes), channels) == (3, 4) else planes
+
+
+def _stacked(planes: Sequence["Image"]) -> Array:
+    return np.atleast_3d(np.asarray(planes[0])) if len(planes) == 1 else np.dstack([np.asarray(x) for x in planes])
+
+
+def _resized(planes: Sequence["Image"], size: tuple[int, int], crop: bool) -> Array:
+    from PIL import Image, ImageOps
+
+    resize = ImageOps.fit if crop else Image.Image.resize
+    has_alpha = len(planes) == 4
+    if has_alpha:
+        # As Pillow does in mode RGBA, so that the colour of transparent pixels does not bleed.
+        alpha = np.asarray(planes[3])
+        planes = [*(Image.fromarray(np.asarray(plane) * alpha) for plane in planes[:3]), planes[3]]
+    pixels = _stacked([resize(plane, size, Image.Resampling.BILINEAR) for plane in planes])
+    if has_alpha:
+        np.divide(pixels[..., :3], pixels[..., 3:], out=pixels[..., :3], where=pixels[..., 3:] > 0)
+    return pixels
 
 
 def _size(picture: "Image", info: TensorInfo, fixed: dict[str, int], option: str | None) -> tuple[int, int]:
@@ -185,8 +222,11 @@ def _numbers(option: str, text: str, counts: set[int]) -> list[float]:
     return numbers
 
 
-def _scaled(pixels: Array, dtype: DType, options: PictureOptions, steps: list[str]) -> Array:
+def _scaled(pixels: Array, white: int, dtype: DType, options: PictureOptions, steps: list[str]) -> Array:
     default = "0,1" if dtype.kind in "fb" else "-128,127" if dtype == INT8 else "0,255"
+    if dtype == np.uint16 and white != 255:
+        # The input has room for the bits that 0..255 would drop.
+        default = f"0,{white if white > 255 else 65535}"
     low, high = _numbers("--range", default if options.range is None else options.range, {2})
     steps.append(f"scaled to {low:g}..{high:g}")
     means, deviations = [0.0], [1.0]
