@@ -1,5 +1,6 @@
 """Finding models on disk, at URLs and on Hugging Face. The servers here are local."""
 
+import gzip
 import hashlib
 import os
 import socket
@@ -11,13 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
 import anygpu
-from anygpu import sources
+from anygpu import downloads, sources
 from anygpu.sources import fetch_sibling, resolve
 
 CONTENT = bytes(range(256)) * 3000
@@ -40,12 +42,18 @@ class Handler(BaseHTTPRequestHandler):
         elif isinstance(content, str):
             self.reply(302, {"Location": content})
         else:
+            content = gzip.compress(content) if self.server.encoding == "gzip" else content
             headers = {
                 "Content-Length": len(content),
                 "Content-Type": "text/html" if content.startswith(b"<html") else "application/octet-stream",
                 "ETag": f'"{hashlib.sha256(content).hexdigest()}"',
                 "X-Repo-Commit": "a" * 40,
             }
+            if self.server.encoding:
+                headers["Content-Encoding"] = self.server.encoding
+            if mishap == "cut unannounced":
+                del headers["Content-Length"]
+                content = content[:-20]
             self.reply(200, headers)
             if self.command == "GET":
                 self.wfile.write(content[:1000] if mishap == "cut" else content)
@@ -69,6 +77,7 @@ class Server(ThreadingHTTPServer):
         self.files = {"/model.onnx": CONTENT}
         self.mishaps = defaultdict(list)
         self.requests = []
+        self.encoding = None
         self.closing = threading.Event()
 
 
@@ -84,7 +93,7 @@ def server():
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "download_folder", lambda: tmp_path / "cache")
-    monkeypatch.setattr(sources, "RETRY_PAUSES_SECONDS", (0, 0))
+    monkeypatch.setattr(downloads, "RETRIES", downloads.RETRIES.new(backoff_factor=0))
     return tmp_path / "cache"
 
 
@@ -126,6 +135,9 @@ def test_a_path_may_start_at_home(tmp_path, monkeypatch):
         ("x" * 5000, "too long"),
         ("hf://owner/repo", "Expected hf://owner/repo/path/file"),
         ("hf://owner/repo/../model.onnx", "Expected hf://owner/repo/path/file"),
+        ("hf://models/owner/repo", "Expected hf://owner/repo/path/file"),
+        ("hf://owner/repo@refs/pr/3", "Expected hf://owner/repo/path/file"),
+        ("hf://buckets/owner/bucket/model.onnx", "Expected hf://owner/repo/path/file"),
         ("https:///model.onnx", "expected https://host/file"),
         ("https://127.0.0.1:port/model.onnx", "expected https://host/file"),
         ("file:///model.onnx", "expected https://host/file"),
@@ -158,7 +170,7 @@ def test_files_of_the_same_name_stay_apart(server):
 
 @pytest.mark.parametrize("name", ["..%2F..%2Fup.onnx", "%2E%2E", "", "a%20b%1B.onnx", "x" * 400], ids=len)
 def test_odd_names_stay_in_the_cache(server, cache, name):
-    server.files[f"/{name}"] = b"model"
+    server.files[f"/{name}"] = server.files["/.."] = server.files["/"] = b"model"
     path = resolve(f"{server.url}/{name}")
     assert path.resolve().parent.parent == cache.resolve()
     assert path.name.isprintable()
@@ -179,11 +191,11 @@ def test_passing_failures_are_retried(server):
 
 
 @pytest.mark.parametrize(
-    ("mishap", "message"), [("cut", "ended after 1,000 of 768,000 bytes"), ("stall", "timed out"), (503, "503")]
+    ("mishap", "message"), [("cut", "1000 bytes read, 767000 more"), ("stall", "timed out"), (503, "503")]
 )
 def test_a_failed_download_leaves_nothing(server, cache, monkeypatch, mishap, message):
     if mishap == "stall":
-        monkeypatch.setattr(sources, "TIMEOUT_SECONDS", 0.1)
+        monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.1)
     server.mishaps["/model.onnx"] = [mishap] * 3
     with pytest.raises(anygpu.ModelError, match=f"model.onnx.*{message}"):
         resolve(f"{server.url}/model.onnx")
@@ -271,10 +283,108 @@ def test_local_models_have_nothing_to_fetch(source, cache):
     assert not cache.exists()
 
 
-def test_a_remote_model_with_external_data_runs(server, tmp_path):
+def test_a_remote_model_with_external_data_runs(remote):
+    assert_adds(remote)
+
+
+@pytest.fixture
+def remote(server, tmp_path):
+    """The URL of a model with external data."""
     server.files["/add.onnx"], server.files["/data/weights.bin"] = model_with_external_data(tmp_path)
-    with anygpu.load(f"{server.url}/add.onnx", device="numpy") as model:
+    return f"{server.url}/add.onnx"
+
+
+def assert_adds(url):
+    with anygpu.load(url, device="numpy") as model:
         np.testing.assert_array_equal(model(np.ones(8, np.float32)), np.arange(1, 9))
+
+
+def put_in_cache(cache, url, files):
+    for name, content in files.items():
+        path = cache / hashlib.sha256(url.encode()).hexdigest()[:24] / name.lstrip("/")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+
+def test_a_compressed_body_is_unpacked(server, remote):
+    server.encoding, server.mishaps["/model.onnx"] = "gzip", ["cut"]
+    assert resolve(f"{server.url}/model.onnx").read_bytes() == CONTENT
+    assert_adds(remote)
+
+
+def test_a_body_that_cannot_be_unpacked_is_not_kept(server, cache):
+    server.encoding = "compress"
+    with pytest.raises(anygpu.ModelError, match="compresses it with compress"):
+        resolve(f"{server.url}/model.onnx")
+    assert files_in(cache) == []
+
+
+@pytest.mark.parametrize("encoding", [None, "gzip"])
+@pytest.mark.parametrize("path", ["/add.onnx", "/data/weights.bin"])
+def test_a_cut_that_only_the_parser_can_see_is_not_kept(server, remote, cache, path, encoding):
+    server.encoding, server.mishaps[path] = encoding, ["cut unannounced"]
+    with pytest.raises(anygpu.ModelError):
+        anygpu.load(remote, device="numpy")
+    assert files_in(cache) == []
+    assert_adds(remote)
+
+
+def test_a_sound_cache_needs_no_server(server, remote, cache):
+    put_in_cache(cache, remote, server.files)
+    assert_adds(remote)
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("damage", [gzip.compress, lambda content: content[:-9]], ids=["compressed", "cut"])
+@pytest.mark.parametrize("path", ["/add.onnx", "/data/weights.bin"])
+def test_a_damaged_cache_is_mended(server, remote, cache, path, damage):
+    put_in_cache(cache, remote, server.files | {path: damage(server.files[path])})
+    assert_adds(remote)
+    server.requests.clear()
+    assert_adds(remote)
+    assert server.requests == []
+
+
+def test_a_failed_download_costs_no_cached_file(server, remote, cache):
+    put_in_cache(cache, remote, {"add.onnx": server.files["/add.onnx"]})
+    server.mishaps["/data/weights.bin"] = [404]
+    with pytest.raises(anygpu.ModelError, match="404"):
+        anygpu.load(remote, device="numpy")
+    assert_adds(remote)
+    assert "/add.onnx" not in server.requests
+
+
+def test_a_mistyped_output_costs_no_cached_file(server, remote, cache):
+    put_in_cache(cache, remote, server.files)
+    with pytest.raises(anygpu.InputError, match="absent"):
+        anygpu.load(remote, device="numpy", outputs=["absent"])
+    assert_adds(remote)
+    assert server.requests == []
+
+
+def test_this_machine_is_reached_without_a_proxy(server, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", server.url)
+    assert resolve(f"{server.url}/model.onnx").read_bytes() == CONTENT
+    assert server.requests == ["/model.onnx"]
+
+
+@pytest.mark.parametrize("prefix", ["", "models/", "datasets/", "spaces/"])
+@pytest.mark.parametrize("revision", ["", "@v1.0", "@a%2Fb", "@refs/pr/3", "@refs%2Fpr%2F3", "@refs/convert/onnx"])
+def test_a_hub_address_means_what_it_does_to_the_client(monkeypatch, prefix, revision):
+    calls = []
+
+    def download(repo, file, repo_type, revision, library_name):
+        calls.append((repo_type or "model", repo, revision, file))
+        return file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    address = f"hf://{prefix}owner/repo{revision}/onnx/a@b.onnx"
+    resolve(address)
+    fetch_sibling(address, "data/w.bin")
+    uri = huggingface_hub.parse_hf_uri(address)
+    assert calls == [(uri.type, uri.id, uri.revision, file) for file in (uri.path_in_repo, "onnx/data/w.bin")]
 
 
 @pytest.fixture
@@ -290,11 +400,20 @@ def command_with_local_hub(server, tmp_path):
     return command
 
 
-def test_a_hub_model_with_external_data_runs_and_is_then_there_offline(server, command_with_local_hub, tmp_path):
-    folder = "/owner/repo/resolve/v2/onnx"
+@pytest.mark.parametrize(
+    ("repository", "folder"),
+    [
+        ("owner/repo@v2", "/owner/repo/resolve/v2/onnx"),
+        ("models/owner/repo", "/owner/repo/resolve/main/onnx"),
+        ("datasets/owner/repo@refs/pr/3", "/datasets/owner/repo/resolve/refs%2Fpr%2F3/onnx"),
+    ],
+)
+def test_a_hub_model_with_external_data_runs_and_is_then_there_offline(
+    server, command_with_local_hub, tmp_path, repository, folder
+):
     server.files[f"{folder}/add.onnx"], server.files[f"{folder}/data/weights.bin"] = model_with_external_data(tmp_path)
     np.save(tmp_path / "x.npy", np.ones(8, np.float32))
-    source = "hf://owner/repo@v2/onnx/add.onnx"
+    source = f"hf://{repository}/onnx/add.onnx"
 
     inspected = command_with_local_hub("inspect", source)
     assert inspected.returncode == 0, inspected.stderr

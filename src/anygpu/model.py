@@ -282,7 +282,7 @@ def opened(source: Source, device: Device, half: bool, tuned: bool) -> Model:
 
 def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:
     """Fetch and parse a model, with no device."""
-    return formats.read(sources.resolve(source), outputs, functools.partial(sources.fetch_sibling, source))
+    return sources.read(source, lambda model, fetch: formats.read(model, outputs, fetch))
 
 
 def _compile_ahead(source: Source, engine: Engine) -> None:

@@ -5,36 +5,80 @@ A URL is downloaded once and then trusted to stay the same. Hugging Face's clien
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import hashlib
 import ipaddress
 import os
 import re
-import time
-import urllib.error
-import uuid
+import zlib
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import IO, TYPE_CHECKING, overload
+from typing import TypeVar, overload
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from anygpu.errors import InputError, ModelError, quoted
 from anygpu.files import cache_folder
-from anygpu.version import __version__
-
-# These take a tenth of the time that importing anygpu does, so only a download imports them.
-if TYPE_CHECKING:
-    import http.client
-    import urllib.request
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 
-TIMEOUT_SECONDS = 30.0
-RETRY_PAUSES_SECONDS = (0.5, 2.0)
+_Parsed = TypeVar("_Parsed")
 
-_CHUNK_BYTES = 1 << 18
-_PASSING_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
+_HEAD_BYTES = 4096
+_GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd"
 # Two letters at least, so that a Windows drive is not a scheme.
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
-_HUB_ADDRESS = re.compile(r"(?i:hf)://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
+# The grammar of the client's `parse_hf_uri`, which its 0.x releases lack. `HfFileSystem` would need the network.
+_HUB_ADDRESS = re.compile(
+    r"""(?i:hf)://
+    (?: (?P<type>model|dataset|space|kernel)s/ | (?!(?:model|dataset|space|kernel|bucket)s/) )
+    (?P<repo>[^/@]+/[^/@]+)
+    (?: @(?P<revision>refs/pr/\d+ | refs/convert/[\w.-]+ | (?!refs/pr/\d+$)[^/]+) )?
+    /(?P<file>.+)""",
+    re.VERBOSE,
+)
+
+
+class _DownloadError(ModelError):
+    """A file has not arrived, which says nothing against those that have."""
+
+
+def read(
+    source: str | os.PathLike[str] | bytes, parse: Callable[[Path | bytes, Callable[[str], None]], _Parsed]
+) -> _Parsed:
+    """Call `parse` on the model, and on a function that fetches the files beside it.
+
+    Only a parser can tell that a download is damaged. Cached files are then downloaded again, and fresh ones deleted.
+    """
+    if _scheme_of(source) in (None, "hf"):
+        return parse(resolve(source), functools.partial(fetch_sibling, source))
+    url = _checked_url(str(source))
+    # For each file that the model uses: its URL, and whether it was cached before.
+    used = {_cached_path(url): (url, _is_cached(_cached_path(url)))}
+
+    def fetch(relative_path: str) -> None:
+        sibling, target = _sibling(url, relative_path)
+        used.setdefault(target, (sibling, _is_cached(target)))
+        fetch_sibling(source, relative_path)
+
+    while True:
+        try:
+            return parse(resolve(source), fetch)
+        except _DownloadError:
+            raise
+        except ModelError as error:
+            doubtful = {path: address for path, (address, was_cached) in used.items() if was_cached}
+            if not doubtful:
+                for path in used:
+                    with contextlib.suppress(OSError):
+                        path.unlink()
+                raise
+            for path, address in doubtful.items():
+                try:
+                    _download(address, path)
+                except _DownloadError as failure:
+                    raise ModelError(f"{error}\nThe cached copy may be damaged, but anygpu {failure}") from failure
+                used[path] = address, False
 
 
 @overload
@@ -57,7 +101,8 @@ def resolve(source: ModelSource) -> Path | bytes:
         return _from_hub(str(source))
     url = _checked_url(str(source))
     target = _cached_path(url)
-    _download(url, target)
+    if not _is_cached(target):
+        _download(url, target)
     return target
 
 
@@ -66,18 +111,12 @@ def fetch_sibling(source: ModelSource, relative_path: str) -> None:
     scheme = _scheme_of(source)
     if scheme is None:
         return
-    if _leaves_folder(relative_path):
-        raise ModelError(
-            f"{_shown(str(source))} refers to the file {quoted(relative_path)}, which is not inside the model's folder."
-        )
-    relative = PurePosixPath(relative_path)
     if scheme == "hf":
-        _from_hub(f"{str(source).rpartition('/')[0]}/{relative}")
+        _from_hub(f"{str(source).rpartition('/')[0]}/{_inside_folder(str(source), relative_path)}")
         return
-    url = _checked_url(str(source))
-    parts = urlsplit(url)
-    sibling = parts._replace(path=f"{parts.path.rpartition('/')[0]}/{quote(str(relative))}")
-    _download(urlunsplit(sibling), _cached_path(url).parent / relative)
+    url, target = _sibling(_checked_url(str(source)), relative_path)
+    if not _is_cached(target):
+        _download(url, target)
 
 
 def download_folder() -> Path:
@@ -110,18 +149,27 @@ def _leaves_folder(relative_path: str) -> bool:
     return bool(path.anchor) or not path.parts or ".." in path.parts or "\0" in relative_path
 
 
+def _inside_folder(source: str, relative_path: str) -> PurePosixPath:
+    if _leaves_folder(relative_path):
+        raise ModelError(
+            f"{_shown(source)} refers to the file {quoted(relative_path)}, which is not inside the model's folder."
+        )
+    return PurePosixPath(relative_path)
+
+
+def _sibling(url: str, relative_path: str) -> tuple[str, Path]:
+    """The URL of a file beside a model, and its place in the cache."""
+    relative, parts = _inside_folder(url, relative_path), urlsplit(url)
+    sibling = parts._replace(path=f"{parts.path.rpartition('/')[0]}/{quote(str(relative))}")
+    return urlunsplit(sibling), _cached_path(url).parent / relative
+
+
 def _shown(url: str) -> str:
     """An address for a message, without the password or the query, where tokens travel."""
     return quoted(re.sub(r"//[^/]*@", "//", url.partition("?")[0], count=1))
 
 
 def _cause(error: BaseException) -> str:
-    if isinstance(error, urllib.error.HTTPError):
-        from http.client import responses
-
-        return f"the server answered {error.code} {responses.get(error.code, '')}".rstrip()
-    if isinstance(error, urllib.error.URLError) and isinstance(error.reason, BaseException):
-        return _cause(error.reason)
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return "".join(char for char in text.splitlines()[0] if char.isprintable()).rstrip(".")
 
@@ -131,7 +179,8 @@ def _from_hub(source: str) -> Path:
     if address is None or _leaves_folder(address["file"]):
         raise ModelError(
             f"{quoted(source)} does not name a file on Hugging Face. "
-            "Expected hf://owner/repo/path/file or hf://owner/repo@revision/path/file."
+            "Expected hf://owner/repo/path/file or hf://owner/repo@revision/path/file, "
+            "perhaps with models/, datasets/ or spaces/ before the owner."
         )
     from huggingface_hub import errors, hf_hub_download
 
@@ -144,7 +193,8 @@ def _from_hub(source: str) -> Path:
         errors.EntryNotFoundError: "the repository has no such file",
     }
     try:
-        return Path(hf_hub_download(address["repo"], address["file"], revision=revision, library_name="anygpu"))
+        repo, file, kind = address.group("repo", "file", "type")
+        return Path(hf_hub_download(repo, file, repo_type=kind, revision=revision, library_name="anygpu"))
     # The client lets the errors of its transports through, and those share no base.
     except Exception as error:
         cause = next((text for kind, text in causes.items() if isinstance(error, kind)), _cause(error))
@@ -184,99 +234,33 @@ def _cached_path(url: str) -> Path:
     return download_folder() / hashlib.sha256(url.encode()).hexdigest()[:24] / safe_name
 
 
-def _checked_redirects() -> urllib.request.BaseHandler:
-    from urllib.request import HTTPRedirectHandler
-
-    class CheckedRedirects(HTTPRedirectHandler):
-        def redirect_request(
-            self,
-            req: urllib.request.Request,
-            fp: IO[bytes],
-            code: int,
-            msg: str,
-            headers: http.client.HTTPMessage,
-            newurl: str,
-        ) -> urllib.request.Request | None:
-            stays_on_this_machine = newurl.startswith("http://") and _is_loopback(req.full_url) and _is_loopback(newurl)
-            if not newurl.startswith("https://") and not stays_on_this_machine:
-                fp.close()
-                raise ValueError(f"it redirects to {_shown(newurl)}, which is not https")
-            return super().redirect_request(req, fp, code, msg, headers, newurl)
-
-    return CheckedRedirects()
+def _check_redirect(origin: str, destination: str) -> None:
+    scheme = urlsplit(destination).scheme
+    if scheme != "https" and not (scheme == "http" and _is_loopback(origin) and _is_loopback(destination)):
+        raise ValueError(f"it redirects to {_shown(destination)}, which is not https")
 
 
-def _may_pass(error: BaseException) -> bool:
-    """Whether another try could succeed."""
-    from http.client import HTTPException
-    from ssl import SSLCertVerificationError, SSLError
-
-    if isinstance(error, urllib.error.HTTPError):
-        return error.code in _PASSING_STATUSES
-    if isinstance(error, urllib.error.URLError):
-        return not isinstance(error.reason, SSLCertVerificationError)
-    return isinstance(error, ConnectionError | TimeoutError | SSLError | HTTPException)
+def _is_cached(path: Path) -> bool:
+    """A cache may hold a body that was stored still compressed. Read as raw weights, that would raise no error."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError:
+        return False
+    if head.startswith(_GZIP_MAGIC):
+        # Weights may begin so by chance.
+        with contextlib.suppress(zlib.error):
+            zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head)
+            return False
+    return not head.startswith(_ZSTD_MAGIC)
 
 
 def _download(url: str, target: Path) -> None:
-    from http.client import HTTPException
+    from anygpu.downloads import download
 
-    for pause in (*RETRY_PAUSES_SECONDS, None):
-        try:
-            if not target.is_file():
-                _download_once(url, target)
-            return
-        except (OSError, ValueError, HTTPException) as error:
-            if pause is None or not _may_pass(error):
-                is_disk_error = type(error) is not urllib.error.HTTPError and getattr(error, "filename", None)
-                place = f" to {quoted(target.parent)}" if is_disk_error else ""
-                raise ModelError(f"cannot download {_shown(url)}{place}: {_cause(error)}.") from error
-            time.sleep(pause)
-
-
-def _download_once(url: str, target: Path) -> None:
-    from urllib.request import ProxyHandler, Request, build_opener
-
-    # A proxy's loopback is not this machine's.
-    proxies = ProxyHandler({} if _is_loopback(url) else None)
-    request = Request(url, headers={"User-Agent": f"anygpu/{__version__}"})
-    with build_opener(proxies, _checked_redirects()).open(request, timeout=TIMEOUT_SECONDS) as response:
-        # Kept, a log-in or preview page would pass for the model from then on.
-        if response.headers.get_content_type() == "text/html":
-            raise ValueError("it is a web page. Give the address of the file itself")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f"{uuid.uuid4().hex}.part")
-        try:
-            with partial.open("xb") as file:
-                _copy_with_progress(response, file, target.name)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-
-
-def _copy_with_progress(response: http.client.HTTPResponse, file: IO[bytes], name: str) -> None:
-    from rich import progress
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    expected = response.length
-    bar = progress.Progress(
-        progress.TextColumn("Downloading {task.description}", markup=False),
-        progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TransferSpeedColumn(),
-        progress.TimeRemainingColumn(),
-        console=console,
-        redirect_stdout=False,
-        disable=not (console.is_terminal or console.is_jupyter),
-    )
-    with bar:
-        task = bar.add_task(quoted(name), total=expected)
-        while chunk := response.read1(_CHUNK_BYTES):
-            file.write(chunk)
-            bar.advance(task, len(chunk))
-    # http.client takes a connection that closes early for the end of the file.
-    if expected is not None and file.tell() != expected:
-        raise ConnectionError(f"the download ended after {file.tell():,} of {expected:,} bytes")
-    if file.tell() == 0:
-        raise ValueError("the file is empty")
+    try:
+        # A proxy's loopback is not this machine's.
+        download(url, target, use_proxy=not _is_loopback(url), check_redirect=_check_redirect)
+    except (OSError, ValueError) as error:
+        place = f" to {quoted(target.parent)}" if getattr(error, "filename", None) else ""
+        raise _DownloadError(f"cannot download {_shown(url)}{place}: {_cause(error)}.") from error

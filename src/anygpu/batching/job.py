@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from anygpu import formats, sources
 from anygpu.dtypes import Array
@@ -51,13 +52,17 @@ class Outcome:
 
 def read_and_hash(source: str, outputs: Sequence[str] | None) -> tuple[Source, str]:
     """The parsed model, and a digest of its file and of the files of weights that it reads."""
-    path, siblings = sources.resolve(source), []
 
-    def fetch(relative: str) -> None:
-        sources.fetch_sibling(source, relative)
-        siblings.append(relative)
+    def parse(model: Path | bytes, fetch: Callable[[str], None]) -> tuple[Source, Path, list[str]]:
+        fetched = []
 
-    parsed = formats.read(path, outputs, fetch)
+        def noting(relative: str) -> None:
+            fetch(relative)
+            fetched.append(relative)
+
+        return formats.read(model, outputs, noting), cast(Path, model), fetched
+
+    parsed, path, siblings = sources.read(source, parse)
     if path.is_dir():
         from anygpu.formats.tfjs.files import model_file
 

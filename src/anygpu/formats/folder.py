@@ -18,7 +18,7 @@ _LARGE_FILE_BYTES = 16 << 20
 _LARGE_TENSOR_BYTES = 1 << 16
 # A process may be allowed only 256 descriptors.
 _MOST_OPEN = 128
-_HUB_REPOSITORY = re.compile(r"(models|datasets|spaces)--.+")
+_HUB_REPOSITORY = re.compile(r"(models|datasets|spaces|kernels)--.+")
 
 
 @dataclass
