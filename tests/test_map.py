@@ -222,6 +222,20 @@ def test_many_awaited_runs_each_get_their_own_result_or_error(device):
     assert isinstance(error, anygpu.InputError)
 
 
+def test_an_array_may_be_reused_as_soon_as_run_async_is_called(device):
+    model = anygpu.load(build([node("Neg", "x", "y")], {"x": (np.float32, [2])}, ["y"]), device)
+    function = anygpu.jit(lambda x: {"y": -x}, device=device)
+
+    async def serve(runner):
+        frame, runs = np.zeros(2, np.float32), []
+        for number in range(3):
+            frame[:] = number
+            runs.append(asyncio.create_task(runner.run_async({"x": frame})))
+        return [result["y"].tolist() for result in await asyncio.gather(*runs)]
+
+    assert awaited(serve(model)) == awaited(serve(function)) == [[0, 0], [-1, -1], [-2, -2]]
+
+
 def test_the_event_loop_goes_on_during_a_run(monkeypatch):
     model, loop_ran, wait = anygpu.load(TOKENS, "webgpu"), threading.Event(), native.Staging.wait
     monkeypatch.setattr(native.Staging, "wait", lambda *arguments: wait(*arguments) if loop_ran.wait(30) else None)

@@ -7,7 +7,7 @@ import functools
 import importlib
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -27,6 +27,7 @@ from anygpu.tensors.execution import Engine
 from anygpu.tensors.expression import Data, Value, value_of
 from anygpu.tensors.maths import cast
 from anygpu.tensors.models import ModelFunction
+from anygpu.tensors.snapshots import snapshot
 from anygpu.threads import Workers, new_lock
 from anygpu.tuning import Tuning
 
@@ -72,9 +73,11 @@ class Model:
         """Run on inputs in order. Returns the one output, or a tuple."""
         return _positional(self.run(self._named(inputs)))
 
-    async def run_async(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
-        """`run`, without holding up the event loop. Leave the arrays unchanged until it returns."""
-        return await self._workers.awaited(functools.partial(self.run, feeds, outputs))
+    def run_async(
+        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None
+    ) -> Coroutine[Any, Any, dict[str, Any]]:
+        """`run`, without holding up the event loop. The arrays are copied in the call, before it is awaited."""
+        return self._workers.awaited(functools.partial(self.run, snapshot(feeds), outputs))
 
     def map(
         self,

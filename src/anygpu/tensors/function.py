@@ -8,7 +8,7 @@ import hashlib
 import inspect
 import os
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast, overload
@@ -30,6 +30,7 @@ from anygpu.tensors.execution import Engine
 from anygpu.tensors.expression import Data, Leaf, Value, ordered, shared_device, value_of
 from anygpu.tensors.models import ModelFunction
 from anygpu.tensors.program import Program
+from anygpu.tensors.snapshots import snapshot
 from anygpu.threads import Workers, new_lock
 from anygpu.tuning import Tuning
 
@@ -111,9 +112,9 @@ class Function:
             self._journal.add(timeline)
             return results
 
-    async def run_async(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """`run`, without holding up the event loop."""
-        return await self._workers.awaited(functools.partial(self.run, feeds))
+    def run_async(self, feeds: Mapping[str, Any]) -> Coroutine[Any, Any, dict[str, Any]]:
+        """`run`, without holding up the event loop. The arrays are copied in the call, before it is awaited."""
+        return self._workers.awaited(functools.partial(self.run, snapshot(feeds)))
 
     def map(
         self, items: Iterable[Mapping[str, Any]], *, ahead: int = AHEAD, return_errors: bool = False
