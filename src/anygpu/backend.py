@@ -8,6 +8,7 @@ from onnx import ModelProto, NodeProto, TypeProto, defs, helper
 from onnx.backend import base
 
 from anygpu.errors import DeviceError, Error, InputError
+from anygpu.feeds import host_array
 from anygpu.loading import load
 from anygpu.model import Model, read_model
 from anygpu.runtime import DeviceChoice, select
@@ -102,7 +103,7 @@ def _type_of(value: Any) -> TypeProto:
         return helper.make_optional_type_proto(TypeProto())
     if isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
         return helper.make_sequence_type_proto(_type_of(value[0] if value else np.float32(0)))
-    dtype = np.asarray(value).dtype
+    dtype = host_array(value, subject="an input").dtype
     try:
         return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), None)
     except (KeyError, ValueError) as error:

@@ -10,6 +10,7 @@ from anygpu.dtypes import FLOAT32, Array, DType, format_of
 from anygpu.errors import InputError, quoted
 from anygpu.formats import Source, TensorInfo
 from anygpu.formats.containers import item_name
+from anygpu.gaps import require_no_gaps
 
 _KINDS = {"f": "floating-point numbers", "i": "integers", "u": "integers", "b": "booleans"}
 
@@ -63,10 +64,11 @@ def is_torch_tensor(value: Any) -> bool:
     return hasattr(value, "requires_grad") and hasattr(value, "detach")
 
 
-def host_array(value: Any, wanted: DType | None = None) -> Array:
+def host_array(value: Any, wanted: DType | None = None, subject: str = "an array") -> Array:
     """`np.asarray`, which also takes PyTorch's tensors on any device, with gradients, or of floats that NumPy lacks.
 
-    Those floats are widened to float32, unless they are of the `wanted` dtype.
+    Those floats are widened to float32, unless they are of the `wanted` dtype. Masked elements and nulls are an
+    InputError, whose message begins with `subject`.
     """
     if type(value) is np.ndarray:
         return value
@@ -77,17 +79,26 @@ def host_array(value: Any, wanted: DType | None = None) -> Array:
             return np.asarray(tensor.numpy(force=True))
         widened = np.asarray(tensor.float().numpy(force=True))
         return widened.astype(wanted) if wanted is not None and wanted.name == name else widened
-    try:
-        return np.asarray(value)
-    except (TypeError, RuntimeError):
-        if not isinstance(value, list | tuple):
-            raise
-        return np.asarray([host_array(item, wanted) for item in value])
+    if _is_nested(value):
+        return np.asarray([host_array(item, wanted, subject) for item in value])
+    require_no_gaps(subject, value)
+    array = np.asanyarray(value)
+    if array is not value:
+        # A variable of a netCDF file, for one, shows its mask only once it is read.
+        require_no_gaps(subject, array)
+    return np.asarray(array)
+
+
+def _is_nested(value: Any) -> bool:
+    """Whether this is a sequence of more than plain numbers. NumPy would drop the masks of its items."""
+    if not isinstance(value, Sequence) or isinstance(value, str | memoryview) or hasattr(value, "__array__"):
+        return False
+    return not all(issubclass(kind, int | float | np.generic) for kind in set(map(type, value)))
 
 
 def converted(info: TensorInfo, value: Any) -> Array:
     try:
-        array = host_array(value, info.dtype)
+        array = value if type(value) is np.ndarray else host_array(value, info.dtype, f"input {quoted(info.name)}")
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"input {quoted(info.name)} is not an array of numbers: {error}") from error
     dtype = array.dtype.newbyteorder("=") if info.dtype is None else info.dtype

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from anygpu.decoding.step import DERIVED, DRAW, MASK, NEW_MASK, NEXT, TOKENS, Pi
 from anygpu.dtypes import INT32, UINT32, Array
 from anygpu.engine import GpuEngine, NumpyEngine
 from anygpu.errors import InputError, quoted
-from anygpu.feeds import converted, require_kind, require_shape, unknown_name
+from anygpu.feeds import converted, host_array, require_kind, require_shape, unknown_name
 from anygpu.formats import TensorInfo
 from anygpu.model import Model
 from anygpu.tensors import Tensor, execution
@@ -53,7 +54,7 @@ class Decoder:
         stored = [MASK] * (MASK in inputs) + [cache.past.name for cache in found]
         self._lasting = {name: info for name, info in inputs.items() if name not in (tokens, *DERIVED, *stored)}
         state = dict.fromkeys([*stored, *self._lasting], np.zeros((1, 0), INT32)) | dict(source.state)
-        picking = Picking(float(temperature), top_k, tuple(map(int, suppress)))
+        picking = Picking(float(temperature), top_k, tuple(map(int, host_array(list(suppress), subject="suppress"))))
         self._step = Step(source, inputs[tokens], logits, found, picking, state)
         self._engine: GpuEngine | NumpyEngine = (
             StepEngine(self._step, engine, stored) if isinstance(engine, GpuEngine) else NumpyEngine(self._step)
@@ -78,6 +79,7 @@ class Decoder:
         with self._lock:
             self._model._open()
             prompt = self._checked(tokens)
+            mask = None if mask is None else host_array(mask, subject=f"input {quoted(MASK)}")
             lasting = {name: self._kept(self._lasting[name], value) for name, value in feeds.items()}
             self._last, self.length = None, 0
             self._engine.reset()
@@ -91,8 +93,8 @@ class Decoder:
             self._model._open()
             if self._last is None:
                 raise InputError("there is no sequence to go on with. Call start first.")
-            given = self._last if tokens is None else tokens
-            more = self._checked(np.reshape(given, (-1, 1)) if np.ndim(given) < 2 else given)
+            given = self._last if tokens is None else converted(replace(self._step.tokens, shape=None), tokens)
+            more = self._checked(given.reshape(-1, 1) if given.ndim < 2 else given)
             if len(more) != len(self._last):
                 raise InputError(f"step got tokens for {len(more)} sequences, but {len(self._last)} were started.")
             return self._run(more, None)
@@ -111,10 +113,10 @@ class Decoder:
             raise InputError("a decoder needs at least one token.")
         return array
 
-    def _run(self, tokens: Array, mask: Any) -> Array:
+    def _run(self, tokens: Array, mask: Array | None) -> Array:
         feeds = {TOKENS: tokens}
         if MASK in self._step.state:
-            given = np.ones(tokens.shape, INT32) if mask is None else np.asarray(mask) != 0
+            given = np.ones(tokens.shape, INT32) if mask is None else mask != 0
             feeds[NEW_MASK] = converted(TensorInfo(MASK, INT32, tokens.shape), given.astype(INT32))
         if self._step.picking.temperature:
             feeds[DRAW] = self._random.integers(2**32, size=(), dtype=UINT32)

@@ -10,6 +10,7 @@ import numpy as np
 from anygpu.dtypes import FLOAT32, Array, DType, format_of
 from anygpu.errors import InputError, quoted
 from anygpu.feeds import host_array
+from anygpu.gaps import require_no_gaps
 
 Axes = int | Sequence[int] | None
 
@@ -17,7 +18,7 @@ Axes = int | Sequence[int] | None
 def as_array(name: str, value: Any) -> Array:
     """The numbers in `value`, perhaps in its own memory. GPUs have no float64, so that becomes float32."""
     try:
-        array = host_array(value)
+        array = host_array(value, subject=f"{name}: the array")
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name}: a {type(value).__name__} is not an array of numbers: {error}") from error
     if array.dtype.kind not in "fiub":
@@ -42,6 +43,8 @@ def as_dtype(name: str, dtype: Any) -> DType:
 
 
 def whole(name: str, what: str, value: Any, least: int | None = None) -> int:
+    if isinstance(value, np.ndarray):
+        require_no_gaps(f"{name}: {what}", value)
     try:
         number = operator.index(value)
     except TypeError:

@@ -12,6 +12,7 @@ from anygpu.dtypes import Array
 from anygpu.errors import InputError, quoted
 from anygpu.feeds import host_array, unknown_name
 from anygpu.formats.containers import require_tensors
+from anygpu.gaps import pandas_has_nulls
 from anygpu.loading import load
 from anygpu.model import Model, Precision
 from anygpu.runtime import DeviceChoice
@@ -75,7 +76,7 @@ class Predictor:
             raise InputError(
                 f'a Predictor takes a dict of columns, not a {type(batch).__name__}. Use batch_format="numpy".'
             )
-        table = {name: column.to_numpy() if hasattr(column, "iloc") else column for name, column in batch.items()}
+        table = dict(batch.items())
         with self._lock:
             fed = self._fed_columns(table)
             arrays = {name: _column(column, table[column]) for name, column in fed.items()}
@@ -86,7 +87,7 @@ class Predictor:
             else:
                 results = run_rows(self.model, arrays, self._batch_size)
         dropped = fed.values() if self._drop_inputs else ()
-        return {name: column for name, column in table.items() if name not in dropped} | results
+        return {name: _passed_on(column) for name, column in table.items() if name not in dropped} | results
 
     def close(self) -> None:
         """Give back the model's memory. A later call loads it again."""
@@ -140,14 +141,25 @@ class Predictor:
         return fed
 
 
+def _passed_on(column: Any) -> Any:
+    if not hasattr(column, "iloc"):
+        return column
+    # To hold NaN, pandas would make floats of integers, which rounds large ids.
+    return column.to_numpy(object, na_value=None) if pandas_has_nulls(column) else column.to_numpy()
+
+
 def _column(name: str, values: Any) -> Array:
     """An array of numbers, or of objects if the rows differ in shape."""
+    subject = f"column {quoted(name)}"
     try:
-        if not isinstance(values, list | tuple) and (array := host_array(values)).dtype != object and array.ndim:
-            return array
-        rows = [host_array(row) for row in values]
+        if not isinstance(values, list | tuple):
+            array = host_array(values, subject=subject)
+            if array.dtype != object and array.ndim:
+                return array
+            values = array
+        rows = [host_array(row, subject=subject) for row in values]
     except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"column {quoted(name)} does not hold rows of numbers: {error}") from error
+        raise InputError(f"{subject} does not hold rows of numbers: {error}") from error
     if any(row.dtype == object for row in rows):
-        raise InputError(f"column {quoted(name)} has a row that is missing, or is not an array of numbers.")
+        raise InputError(f"{subject} has a row that is missing, or is not an array of numbers.")
     return np.stack(rows) if len({row.shape for row in rows}) == 1 else np.fromiter(rows, object)
