@@ -145,12 +145,12 @@ def test_sizes_that_change_share_a_plan():
 
 
 @all_on_gpu
-def test_what_a_function_closes_over_is_constant(device):
+def test_what_a_function_closes_over_may_change(device):
     weights, bias = W.copy(), anygpu.tensor(W[0], device) * 2
     layer = anygpu.jit(lambda x: ops.relu(x @ weights + bias), device=device)
     first = layer(X)
     weights[...] = 0
-    assert_same([first, layer(X)], [np.maximum(X @ W + 2 * W[0], 0)] * 2)
+    assert_same([first, layer(X)], [np.maximum(X @ w + 2 * W[0], 0) for w in (W, weights)])
 
 
 def test_functions_nest_and_serve_as_methods():

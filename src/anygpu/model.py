@@ -23,11 +23,11 @@ from anygpu.formats.containers import output_names, require_tensors, unpacked_ou
 from anygpu.operations import ValueNeededError
 from anygpu.runtime import Device
 from anygpu.tensors import Tensor, execution
+from anygpu.tensors.copies import copied
 from anygpu.tensors.execution import Engine
 from anygpu.tensors.expression import Data, Value, value_of
 from anygpu.tensors.maths import cast
 from anygpu.tensors.models import ModelFunction
-from anygpu.tensors.snapshots import snapshot
 from anygpu.threads import Workers, new_lock
 from anygpu.tuning import Tuning
 
@@ -77,7 +77,7 @@ class Model:
         self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None
     ) -> Coroutine[Any, Any, dict[str, Any]]:
         """`run`, without holding up the event loop. The arrays are copied in the call, before it is awaited."""
-        return self._workers.awaited(functools.partial(self.run, snapshot(feeds), outputs))
+        return self._workers.awaited(functools.partial(self.run, copied(feeds), outputs))
 
     def map(
         self,

@@ -25,12 +25,14 @@ from anygpu.errors import DeviceError, InputError, quoted
 from anygpu.runtime import Device, DeviceChoice
 from anygpu.tensors import execution, trees
 from anygpu.tensors.arguments import as_array
+from anygpu.tensors.copies import copied
 from anygpu.tensors.core import Tensor, as_tensor
 from anygpu.tensors.execution import Engine
 from anygpu.tensors.expression import Data, Leaf, Value, ordered, shared_device, value_of
 from anygpu.tensors.models import ModelFunction
 from anygpu.tensors.program import Program
-from anygpu.tensors.snapshots import snapshot
+from anygpu.tensors.snapshot import Snapshot, alike
+from anygpu.tensors.surroundings import surroundings
 from anygpu.threads import Workers, new_lock
 from anygpu.tuning import Tuning
 
@@ -54,6 +56,13 @@ class _Recording:
     results: trees.Tree
     names: tuple[str, ...]
     models: tuple[ModelFunction, ...]
+    settings: list[Any]
+    # All else that the function may have read, as it was before the call.
+    surroundings: Snapshot
+
+    def change(self, settings: Sequence[Any]) -> str | None:
+        """What keeps it from serving a call whose settings equal its own."""
+        return self.surroundings.change() if all(map(alike, settings, self.settings)) else "a setting's attribute"
 
 
 @dataclass(frozen=True)
@@ -114,7 +123,7 @@ class Function:
 
     def run_async(self, feeds: Mapping[str, Any]) -> Coroutine[Any, Any, dict[str, Any]]:
         """`run`, without holding up the event loop. The arrays are copied in the call, before it is awaited."""
-        return self._workers.awaited(functools.partial(self.run, snapshot(feeds)))
+        return self._workers.awaited(functools.partial(self.run, copied(feeds)))
 
     def map(
         self, items: Iterable[Mapping[str, Any]], *, ahead: int = AHEAD, return_errors: bool = False
@@ -238,8 +247,14 @@ class Function:
         if any(value.traced for value in values):
             return None
         key = (tree, *((value.shape, value.dtype, isinstance(x, float)) for value, x in zip(values, found.values())))
-        _require_hashable(self._name, tree)
-        recording = _kept(self._recordings, key, _MOST_SIGNATURES, lambda: self._record(bound, tree, found))
+        _require_hashable(self._name, settings := trees.fixed_values(tree))
+        known = self._recordings.get(key)
+        if known is not None and (change := known.change(settings)) is not None:
+            reason = f"{change} had changed. Pass what changes often as a float or an array"
+            self._recordings[key] = self._record(bound, tree, found, reason)
+        recording = _kept(
+            self._recordings, key, _MOST_SIGNATURES, lambda: self._record(bound, tree, found, self._novelty(tree))
+        )
         device = self._device_for(recording, values)
         make = functools.partial(execution.new_engine, recording.program, device, _is_half(recording))
         engine = _kept(self._engines, (recording.program, device), _MOST_ENGINES, make)
@@ -270,9 +285,12 @@ class Function:
                 return f"argument {quoted(name)} is a setting, and had a new value. Pass a float or an array instead"
         return "an argument had a new shape or dtype"
 
-    def _record(self, bound: inspect.BoundArguments, tree: trees.Tree, found: Mapping[trees.Path, Any]) -> _Recording:
+    def _record(
+        self, bound: inspect.BoundArguments, tree: trees.Tree, found: Mapping[trees.Path, Any], reason: str
+    ) -> _Recording:
         stopwatch.mark(stopwatch.TRACING)
-        stopwatch.explain(self._novelty(tree))
+        stopwatch.explain(reason)
+        before = surroundings(self._function, _named_settings(cast(trees.Branch, tree)))
         origins: dict[Value, tuple[str, int, bool]] = {}
         stand_ins = []
         for number, (path, given) in enumerate(found.items()):
@@ -300,7 +318,11 @@ class Function:
         models = [call.operation.function for call in calls if isinstance(call.operation.function, ModelFunction)]
         # An equal program's constants serve this one too, which then holds no second copy.
         program = next((known.program for known in self._recordings.values() if known.program == program), program)
-        return _Recording(program, inputs, results, tuple(map(_result_name, returned)), tuple(models))
+        if (change := before.change()) is not None:
+            # The function changes what it reads, so its Python code has to run in the next call too.
+            before.spoil(change)
+        names = tuple(map(_result_name, returned))
+        return _Recording(program, inputs, results, names, tuple(models), trees.fixed_values(tree), before)
 
 
 @overload
@@ -311,7 +333,8 @@ def jit(function: Callable[..., Any] | None = None, *, device: DeviceChoice = No
     """Compile a function of tensor operations and loaded models to one plan.
 
     Arrays, Tensors, floats and lists of numbers are inputs, and may change freely. Other arguments are settings: each
-    new one is traced anew. With no `device`, it runs where its first model is, or else where its Tensors are.
+    new one is traced anew. So is a call after a change to anything else that the function reads.
+    With no `device`, it runs where its first model is, or else where its Tensors are.
     """
     return functools.partial(Function, device=device) if function is None else Function(function, device)
 
@@ -365,8 +388,15 @@ def _constant(value: Value) -> Leaf:
     return Leaf((digest, array.shape), array.dtype, array.ndim, constant=graph.constant(array))
 
 
-def _require_hashable(name: str, tree: trees.Tree) -> None:
-    for setting in trees.fixed_values(tree):
+def _named_settings(arguments: trees.Branch) -> Iterator[tuple[str, Any, bool]]:
+    for name, tree in zip(arguments.keys, arguments.children):
+        # A named tuple's class may have methods.
+        for setting in (*trees.fixed_values(tree), *trees.container_kinds(tree)):
+            yield str(name), setting, isinstance(tree, trees.Fixed)
+
+
+def _require_hashable(name: str, settings: Iterable[Any]) -> None:
+    for setting in settings:
         try:
             hash(setting)
         except TypeError:

@@ -56,6 +56,10 @@ def unflatten(tree: Tree, leaves: Iterator[Any]) -> Any:
     return tree.kind(*children) if hasattr(tree.kind, "_fields") else tree.kind(children)
 
 
+def container_kinds(tree: Tree) -> set[type]:
+    return {tree.kind}.union(*map(container_kinds, tree.children)) if isinstance(tree, Branch) else set()
+
+
 def fixed_values(tree: Tree) -> list[Any]:
     if isinstance(tree, Branch):
         return [value for child in tree.children for value in fixed_values(child)]

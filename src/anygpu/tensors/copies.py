@@ -14,7 +14,7 @@ from anygpu.feeds import host_array, is_torch_tensor
 from anygpu.tensors.core import Tensor
 
 
-def snapshot(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """What is no array stays the same object. So does a bad array, which the call itself then reports."""
     if isinstance(value, int | float | type | np.generic | Tensor):
         return value
@@ -26,11 +26,11 @@ def snapshot(value: Any) -> Any:
     if isinstance(value, array.array | bytearray) or hasattr(value, "iloc"):
         return copy.deepcopy(value)
     if isinstance(value, Mapping):
-        return {name: snapshot(item) for name, item in value.items()}
+        return {name: copied(item) for name, item in value.items()}
     if isinstance(value, list | deque):
-        return [snapshot(item) for item in value]
+        return [copied(item) for item in value]
     if isinstance(value, tuple):
-        return type(value)(*map(snapshot, value)) if hasattr(value, "_fields") else tuple(map(snapshot, value))
+        return type(value)(*map(copied, value)) if hasattr(value, "_fields") else tuple(map(copied, value))
     if isinstance(value, memoryview) or hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
         with contextlib.suppress(InputError, ValueError, TypeError, RuntimeError):
             return host_array(value).copy()
