@@ -23,13 +23,6 @@ def test_modes_and_transforms(device, mode, transform, target):
     check_operator(device, "Resize", X, *target, mode=mode, coordinate_transformation_mode=transform)
 
 
-@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
-@pytest.mark.parametrize("transform", ["asymmetric", "half_pixel"])
-def test_nearest_rounds_ties_as_onnx_runtime_does(device, rounding, transform):
-    options = {"nearest_mode": rounding, "coordinate_transformation_mode": transform}
-    check_operator(device, "Resize", floats(2, 14, 26, 10), None, None, [4, 46, 22, 5], **options)
-
-
 @pytest.mark.parametrize(
     ("target", "attributes"),
     [

@@ -6,6 +6,7 @@ kernel, and what decides the points may change from run to run.
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from anygpu.operations.budget import require_size, require_table
 from anygpu.operations.core import Operand, Tensor, as_tensor, constant, emit, scalar_of
 from anygpu.operations.maths import cast, where
 from anygpu.operations.points import angle_terms, round_angles
-from anygpu.operations.resize import Taps, periodic_taps, resample, table_taps
+from anygpu.operations.resize import Rounding, Taps, nearest_positions, periodic_taps, resample, table_taps
 from anygpu.operations.views import aligned, flip, full, iota, reshape
 
 _METHODS = ("bilinear", "nearest")
@@ -46,25 +47,25 @@ def resize_image(
             x, {i + 1: _nearest_taps(x.shape[i + 1], size[i], ratios[i], shift, align_corners) for i in (0, 1)}
         )
     # As a constant, the points would be a table as large as the result.
-    geometry = {"extent": x.shape[1:3], "ratios": tuple(ratios), "shift": shift}
+    geometry = {"extent": x.shape[1:3], "ratios": tuple(map(float, ratios)), "shift": shift}
     points = emit("resize_points", (), (1, *size, 2), FLOAT32, **geometry)
     points.is_constant = points.is_constant and (x.is_constant or points.op == "constant")
     return _sample(x, iota(x.shape[0], INT32), points, method, 0)
 
 
-def _ratio(before: Dim, after: Dim, align_corners: bool) -> float:
+def _ratio(before: Dim, after: Dim, align_corners: bool) -> Fraction:
     """The distance between outputs, in inputs. A whole factor leaves symbolic sizes as they are."""
     if align_corners and after > 1:
-        return (int(before) - 1) / (int(after) - 1)
+        return Fraction(int(before) - 1, int(after) - 1)
     factor = example(after) // example(before)
-    return 1 / factor if after == before * factor else int(before) / int(after)
+    return Fraction(1, factor) if after == before * factor else Fraction(int(before), int(after))
 
 
-def _nearest_taps(before: Dim, after: Dim, ratio: float, shift: float, align_corners: bool) -> Taps:
-    if not align_corners and ratio in (1, 1 / 2, 1 / 4, 1 / 8):
-        return periodic_taps(np.zeros((1, round(1 / ratio)), INT32), None, before)
-    positions = np.floor(ratio * (np.arange(int(after)) + shift) + 0.5 * align_corners)
-    return table_taps(positions.astype(INT32)[None], None, int(before))
+def _nearest_taps(before: Dim, after: Dim, ratio: Fraction, shift: float, align_corners: bool) -> Taps:
+    if not align_corners and ratio.numerator == 1 and after == before * ratio.denominator:
+        return periodic_taps(np.zeros((1, ratio.denominator), INT32), None, before)
+    rounding: Rounding = "round_prefer_ceil" if align_corners else "floor"
+    return table_taps(nearest_positions(ratio * Fraction(shift), ratio, int(after), rounding)[None], None, int(before))
 
 
 def crop_and_resize(

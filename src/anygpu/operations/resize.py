@@ -1,11 +1,14 @@
 """Resampling. Each output is a weighted sum of a few gathered inputs, which fusion makes one kernel of.
 
-Positions and weights are worked out on the host, because a GPU's division is too inexact to round an index by.
+Positions and weights are worked out on the host. Nearest pixels come from exact fractions, since many outputs lie
+exactly on the boundary between two inputs, and a float would fall on either side.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from fractions import Fraction
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +22,8 @@ from anygpu.operations.views import iota, reshape
 
 # Beyond this many gathers an output, one pass an axis is less work.
 _MOST_TERMS = 8
+
+Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 
 class Taps(NamedTuple):
@@ -44,6 +49,19 @@ def periodic_taps(positions: Array, weights: Array | None, size: Dim) -> Taps:
 
     indices = [clip(outputs / factor + by_phase(row.astype(INT32)), 0, size - 1) for row in positions]
     return Taps(indices, None if weights is None else [by_phase(row.astype(FLOAT32)) for row in weights])
+
+
+def nearest_positions(first: Fraction, step: Fraction, count: int, rounding: Rounding) -> Array:
+    """`first + step * i` for each output i, rounded exactly. Those far outside any axis are brought closer."""
+    require_table(count)
+    # Rounding up is rounding the negative down.
+    sign = -1 if rounding in ("ceil", "round_prefer_floor") else 1
+    first, step = sign * first + Fraction(rounding.startswith("round"), 2), sign * step
+    unit = math.lcm(first.denominator, step.denominator)
+    start, stride = int(first * unit), int(step * unit)
+    fits = max(unit, abs(start) + abs(stride) * count) < 2**63
+    positions = (start + stride * np.arange(count).astype(np.int64 if fits else object)) // unit
+    return np.asarray(sign * np.clip(positions, -(2**62), 2**62), np.int64)
 
 
 def linear_table(coordinates: Array) -> tuple[Array, Array]:

@@ -1,11 +1,14 @@
 """Resize and Upsample.
 
-Sizes and coordinates are worked out in float32, as ONNX Runtime does: more precision would round some of them
-to other pixels than the ones that models were checked with.
+Nearest pixels come from exact fractions. A scale such as 0.6 is stored as a float32 that is not 3/5, though, and where
+the two would pick different pixels, ONNX Runtime's float32 arithmetic decides, since models were checked with it.
+For that reason it also gives the sizes that scales lead to, and the coordinates of the other modes.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,9 +22,9 @@ from anygpu.formats.onnx.operators.operands import widened
 from anygpu.formats.onnx.registry import operator
 from anygpu.operations import Taps, Tensor
 from anygpu.operations.budget import require_size, require_table
+from anygpu.operations.resize import Rounding, nearest_positions
 
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
-Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
 Transform: TypeAlias = Literal[
     "half_pixel",
@@ -33,31 +36,60 @@ Transform: TypeAlias = Literal[
     "tf_crop_and_resize",
 ]
 
+_HALF = Fraction(1, 2)
+# ONNX Runtime takes a coordinate this close to a half for a tie.
+_TIE = 1e-6
 _ROUNDINGS: dict[Rounding, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
 
 
 class _Axis(NamedTuple):
-    """How one axis changes. A `scale` of None is the ratio of the sizes."""
+    """How one axis changes. A `scale` of None is the ratio of the sizes, and a float is a float32 from the file."""
 
     size: Dim
     target: Dim
-    scale: float | None = None
+    scale: Fraction | float | None = None
     # The region that tf_crop_and_resize takes, as fractions of the axis.
     start: float = 0.0
     end: float = 1.0
 
     @property
     def ratio(self) -> float:
-        return float(np.float32(int(self.target) / int(self.size))) if self.scale is None else self.scale
+        return float(np.float32(int(self.target) / int(self.size) if self.scale is None else float(self.scale)))
 
     def whole_factor(self) -> int | None:
         factor = example(self.target) // example(self.size)
         return factor if self.scale in (None, factor) and self.target == self.size * factor else None
+
+    def nearest(self, transform: Transform, rounding: Rounding) -> Array:
+        """The input that each output rounds to, which may lie outside."""
+        stored, meant = (
+            nearest_positions(*self._line(transform, read), int(self.target), rounding)
+            for read in (Fraction, _simplest)
+        )
+        if (stored == meant).all():
+            return stored
+        rounded = _ROUNDINGS[rounding](self.coordinates(transform).astype(np.float64))
+        return np.where(rounded == meant, meant, stored)
+
+    def _line(self, transform: Transform, read: Callable[[float], Fraction]) -> tuple[Fraction, Fraction]:
+        """The first output's coordinate, and the distance between outputs. `read` makes a fraction of a float32."""
+        size, target = int(self.size), int(self.target)
+        if transform in ("tf_crop_and_resize", "align_corners"):
+            start, end = (read(fraction) * (size - 1) for fraction in (self.start, self.end))
+            if target > 1:
+                return start, (end - start) / (target - 1)
+            return Fraction(0) if transform == "align_corners" else (start + end) / 2, Fraction(0)
+        step = 1 / (read(self.scale) if isinstance(self.scale, float) else self.scale or Fraction(target, size))
+        if transform == "asymmetric" or (transform == "pytorch_half_pixel" and target == 1):
+            return Fraction(0), step
+        if transform == "half_pixel_symmetric":
+            return (size - 1 - step * (target - 1)) / 2, step
+        return step / 2 if transform == "tf_half_pixel_for_nn" else step / 2 - _HALF, step
 
     def coordinates(self, transform: Transform) -> Array:
         """Where in the input each output lies."""
@@ -77,10 +109,17 @@ class _Axis(NamedTuple):
             return outputs
         if transform == "align_corners":
             return outputs * (size - 1) / (target - 1)
-        # A scale that gives no whole number of outputs leaves a margin, which the symmetric form shares out.
-        margin = 1 - float(target / (np.float32(scale) * size))
-        offset = size / 2 * margin if transform == "half_pixel_symmetric" else 0
-        return offset + (outputs + 0.5) / scale - 0.5
+        if transform == "half_pixel_symmetric":
+            # A scale that gives no whole number of outputs leaves a margin, which this form shares out.
+            offset = size / 2 * (1 - target / (np.float32(scale) * size))
+            return np.asarray(float(offset) + (np.arange(target) + 0.5) / scale - 0.5, FLOAT32)
+        return (outputs + 0.5) / scale - 0.5
+
+
+def _simplest(number: float) -> Fraction:
+    """A short fraction that rounds to this float32."""
+    candidates = (Fraction(number).limit_denominator(1 << bits) for bits in range(1, 25))
+    return next((short for short in candidates if np.float32(float(short)) == number), Fraction(number))
 
 
 @dataclass(frozen=True)
@@ -99,13 +138,13 @@ class _Sampler:
             return None
         if factor and self.transform not in ("align_corners", "tf_crop_and_resize") and not self.exclude_outside:
             # Every input gives the same pattern of outputs, so the size may stay symbolic.
-            return ops.periodic_taps(*self._table(_Axis(1, factor, factor)), axis.size)
+            return ops.periodic_taps(*self._table(_Axis(1, factor)), axis.size)
         return ops.table_taps(*self._table(axis), int(axis.size))
 
     def _table(self, axis: _Axis) -> tuple[Array, Array | None]:
-        coordinates = axis.coordinates(self.transform).astype(np.float64)
         if self.mode == "nearest":
-            return _ROUNDINGS[self.rounding](coordinates).astype(np.int64)[None], None
+            return axis.nearest(self.transform, self.rounding)[None], None
+        coordinates = axis.coordinates(self.transform).astype(np.float64)
         squeeze = min(axis.ratio, 1) if self.antialias else 1
         radius = (1 if self.mode == "linear" else 2) / squeeze
         positions, weights = ops.filter_table(coordinates, radius, lambda distance: self._weight(distance * squeeze))
@@ -160,8 +199,8 @@ def resize(
     result = _resampled(x, {axis: (change, sampler) for axis, change in zip(chosen, changes)})
     for axis, change in zip(chosen, changes):
         if crops and result.size != 0 and not 0 <= min(change.start, change.end) <= max(change.start, change.end) <= 1:
-            coordinates = change.coordinates("tf_crop_and_resize").reshape((-1,) + (1,) * (x.ndim - axis - 1))
-            outside = (coordinates < 0) | (coordinates > int(change.size) - 1)
+            below, above = change.nearest("tf_crop_and_resize", "floor"), change.nearest("tf_crop_and_resize", "ceil")
+            outside = ((below < 0) | (above >= int(change.size))).reshape((-1,) + (1,) * (x.ndim - axis - 1))
             result = ops.where(outside, ops.cast(ops.constant(extrapolation_value), x.dtype), result)
     return result
 
@@ -202,8 +241,8 @@ def _by_sizes(sizes: Sequence[Dim], wanted: Tensor, policy: Policy) -> list[_Axi
         return changes
     if 0 in sizes:
         raise InputError(f"the empty sizes {tuple(sizes)} have no aspect ratio to keep.")
-    scale = (min if policy == "not_larger" else max)(change.ratio for change in changes)
-    return [_Axis(size, int(np.float32(scale) * int(size) + 0.5), scale) for size in sizes]
+    scale = (min if policy == "not_larger" else max)(Fraction(int(x.target), int(x.size)) for x in changes)
+    return [_Axis(size, math.floor(scale * int(size) + _HALF), scale) for size in sizes]
 
 
 def _resampled(x: Tensor, changes: dict[int, tuple[_Axis, _Sampler]]) -> Tensor:
