@@ -135,10 +135,13 @@ def require_kind(info: TensorInfo, dtype: DType) -> None:
 
 
 def require_shape(info: TensorInfo, shape: tuple[int, ...]) -> None:
-    if info.shape is not None and not _fits(shape, info.shape):
+    if info.shape is None:
+        return
+    accepted = ("?", *info.shape[1:]) if info.resizable_batch else info.shape
+    if not _fits(shape, accepted):
         raise InputError(
             f"input {quoted(info.name)} has shape {shape}, but the model takes {_shape(info.shape)}."
-            + _shape_hint(shape, info.shape)
+            + _shape_hint(shape, accepted)
         )
 
 

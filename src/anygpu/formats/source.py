@@ -1,7 +1,7 @@
 """What a reader hands to the rest of anygpu."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from anygpu.dtypes import Array, DType
@@ -13,6 +13,7 @@ class TensorInfo:
     """An input or output. A size that is not fixed is a name, or "?"; an unknown rank or dtype is None.
 
     For a sequence or an optional, `dtype` and `shape` describe the tensors inside.
+    With `resizable_batch`, the first size is the one that the file declares, but a run may bring another.
     """
 
     name: str
@@ -20,6 +21,7 @@ class TensorInfo:
     shape: tuple[int | str, ...] | None
     is_sequence: bool = False
     is_optional: bool = False
+    resizable_batch: bool = field(default=False, compare=False, repr=False)
 
     @property
     def is_tensor(self) -> bool:

@@ -167,6 +167,7 @@ def _declaration(tensor: Any, name: str, buffers: Sequence[Array | None]) -> Dec
         quantisation=_quantisation(parameters, name, shape) if parameters is not None and "int" in kind else None,
         sparsity=None if (sparsity := tensor.Sparsity()) is None else _sparsity(sparsity),
         is_variable=tensor.IsVariable(),
+        is_resizable=not _length(tensor, "ShapeSignature"),
     )
 
 

@@ -77,6 +77,11 @@ class Program:
 
     def trace(self, arguments: Sequence[Tensor], variables: Variables) -> list[Tensor]:
         """Leaves the variables' new values in `variables`."""
+        values = self.values(arguments, variables)
+        return [values[tensor] for tensor in self.outputs]
+
+    def values(self, arguments: Sequence[Tensor], variables: Variables) -> dict[Declaration, Tensor]:
+        """`trace`, giving every tensor."""
         if len(arguments) != len(self.parameters):
             raise ModelError(f"its subgraph takes {len(self.parameters)} inputs, but is given {len(arguments)}.")
         values = {tensor: variables[name] for tensor, name in self.variable_tensors.items()}
@@ -84,4 +89,4 @@ class Program:
         for step in self.steps:
             step.trace(values, variables)
         variables.update((name, values[tensor]) for tensor, name in self.variable_tensors.items())
-        return [values[tensor] for tensor in self.outputs]
+        return values

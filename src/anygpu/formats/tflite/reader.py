@@ -1,6 +1,7 @@
 """Reads a TFLite model into a Source."""
 
 import difflib
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from anygpu import operations as ops
 from anygpu.dtypes import Array
 from anygpu.errors import InputError, ModelError, UnsupportedError, quoted
 from anygpu.formats.source import Source, TensorInfo
+from anygpu.formats.tflite.batches import has_batch, trace_any_batch
 from anygpu.formats.tflite.flatbuffer import described, parse_file
 from anygpu.formats.tflite.parser import Parser
 from anygpu.formats.tflite.program import Program
@@ -49,8 +51,8 @@ class TfliteSource:
         # Else the first node to read an input would be named as its source.
         ir.attribute(inputs.values(), [])
         variables = {**self.frozen, **{name: inputs[name] for name in self.state}}
-        with budgeted(sum(self.operators.values()), self.stored_bytes, inputs.values()):
-            results = self.program.trace([inputs[info.name] for info in self.inputs], variables)
+        budget = functools.partial(budgeted, sum(self.operators.values()), self.stored_bytes, inputs.values())
+        results = trace_any_batch(self.program, [inputs[info.name] for info in self.inputs], variables, budget)
         for name, initial in self.state.items():
             if (shape := variables[name].shape) != initial.shape:
                 raise UnsupportedError(f"{quoted(name)} changes its shape between runs: {initial.shape} to {shape}.")
@@ -139,7 +141,7 @@ def _chosen(file: File, outputs: Sequence[str] | None) -> tuple[Signature, list[
 
 def _info(tensor: Declaration) -> TensorInfo:
     shape = None if tensor.signature is None else tuple(size if size >= 0 else "?" for size in tensor.signature)
-    return TensorInfo(tensor.name, DTYPES.get(tensor.type), shape)
+    return TensorInfo(tensor.name, DTYPES.get(tensor.type), shape, resizable_batch=has_batch(tensor))
 
 
 def _metadata(file: File, entry: Signature) -> dict[str, object]:

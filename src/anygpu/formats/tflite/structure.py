@@ -45,6 +45,8 @@ class Declaration:
     quantisation: Quantisation | None
     sparsity: Sparsity | None
     is_variable: bool
+    # The file has no shape signature for it, and so does not say which sizes are fixed.
+    is_resizable: bool = False
 
 
 @dataclass(frozen=True, eq=False)
