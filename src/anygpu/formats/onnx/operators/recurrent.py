@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from anygpu import operations as ops
-from anygpu.dtypes import INT32
+from anygpu.dtypes import FLOAT32, INT32
 from anygpu.errors import InputError, UnsupportedError, quoted
 from anygpu.expr import Dim
 from anygpu.formats.onnx.operators.operands import checked_lengths, widened
+from anygpu.formats.onnx.operators.quantisation import dynamic_quantize_linear
 from anygpu.formats.onnx.registry import operator
 from anygpu.operations import Stage, Tensor, Unit
+from anygpu.operations.quantised import dequantise, quantised
 
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -253,3 +255,66 @@ def lstm(
     state = [layer.state("initial_h", initial_h), layer.state("initial_c", initial_c)]
     peepholes = None if p is None else layer.by_unit("P", p, 3)
     return layer.run(outer + inner, peepholes, state, [stages(*own) for own in functions])
+
+
+@operator("com.microsoft.DynamicQuantizeLSTM")
+def dynamic_quantize_lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None,
+    sequence_lens: Tensor | None,
+    initial_h: Tensor | None,
+    initial_c: Tensor | None,
+    p: Tensor | None,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    r_scale: Tensor,
+    r_zero: Tensor,
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: Direction = "forward",
+    hidden_size: int | None = None,
+    input_forget: bool = False,
+) -> list[Tensor]:
+    """An LSTM with transposed 8-bit weights, whose inputs are rounded to 8 bits over their own range.
+
+    The outputs that are fed back stay in float32: their range would make every step wait for all rows of the batch.
+    """
+    if initial_h is not None and initial_h.ndim == 3:
+        initial_h = ops.stack([_in_8_bits(side) for side in ops.unstack(initial_h, 0)])
+    return lstm(
+        _in_8_bits(x),
+        _dequantised("W", w, w_scale, w_zero),
+        _dequantised("R", r, r_scale, r_zero),
+        b,
+        sequence_lens,
+        initial_h,
+        initial_c,
+        p,
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+        activations=activations,
+        clip=clip,
+        direction=direction,
+        hidden_size=hidden_size,
+        input_forget=input_forget,
+    )
+
+
+def _in_8_bits(x: Tensor) -> Tensor:
+    return x if x.size == 0 else dequantise(quantised(*dynamic_quantize_linear(x)), FLOAT32)
+
+
+def _dequantised(name: str, codes: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    """In LSTM's layout. There is a scale and a zero point for each direction, or for each of its columns."""
+    if codes.ndim != 3 or any(x.shape not in (codes.shape[:1], codes.shape[::2]) for x in (scale, zero)):
+        raise InputError(
+            f"{name} has shape {codes.shape}, and its scale and zero point {scale.shape} and {zero.shape}. They need "
+            "(directions, inputs, 4 * hidden_size), and (directions,) or (directions, 4 * hidden_size)."
+        )
+    scale, zero = (ops.reshape(x, (codes.shape[0], 1, -1)) for x in (scale, zero))
+    return ops.moveaxis(dequantise(quantised(codes, scale, zero)), 1, 2)
