@@ -15,9 +15,8 @@ from anygpu.compiler.work import describe
 from anygpu.dtypes import INT32, INT32_MIN, Array, DType, is_wide, packed
 from anygpu.errors import OversizeError, UnsupportedError
 from anygpu.expr import Guards, Int, Shape, example, forget, walk
-from anygpu.ir import Body, Graph, Node, ancestors, attribute
+from anygpu.ir import Body, Graph, Node, ancestors, inherit
 from anygpu.kernels import Candidate, Group
-from anygpu.kernels.inline import LIGHT
 from anygpu.operations import Tensor
 from anygpu.plan import to_size
 from anygpu.shader import Launch, Storage
@@ -139,7 +138,7 @@ def _as_read(x: Tensor, words: int) -> Tensor:
     if not is_wide(x.dtype) or words > x.size:
         return ops.stored(x)
     short = ops.cast(x, INT32)
-    attribute([result := ops.stored(ops.where(ops.equal(short, x), short, INT32_MIN))], x.sources or ())
+    inherit([result := ops.stored(ops.where(ops.equal(short, x), short, INT32_MIN))], x)
     return result
 
 
@@ -177,7 +176,6 @@ class Assembler:
         self._headroom = headroom
         self.input_pieces: dict[Tensor, tuple[str, passes.Region]] = {}
         self.buffers, self.shaders = Buffers(), Shaders()
-        self._heavy_sources: set[str] = set()
         self.checks: kernels.Checks = {}
         self._groups: list[Group] = []
 
@@ -203,7 +201,6 @@ class Assembler:
         The 64-bit integers among the `free` outputs may be stored in 32 bits.
         """
         graph = Graph({str(place): node for place, node in enumerate(outputs)})
-        self._heavy_sources.update(name for x in graph.nodes() if x.op not in LIGHT for name in x.sources or ())
         graph, checks = self.lowered(passes.make_exact(passes.optimise(graph), set(map(str, free))))
         pieces, order = self._scheduled([*graph.outputs.values(), *checks], not reads, may_cut_outputs)
         del pieces[len(outputs) :]
@@ -241,9 +238,6 @@ class Assembler:
 
     def slots_for(self, steps: Sequence[Sequence[Node] | None], kept: Iterable[Node]) -> dict[Node, Slot]:
         return assign_slots(steps, kept, lambda node: byte_size(node, kernels.stored_dtype(node)))
-
-    def principal(self, sources: tuple[str, ...]) -> str:
-        return next((name for name in sources if name in self._heavy_sources), sources[-1] if sources else "")
 
     def _scheduled(
         self, outputs: list[Tensor], sizes_known: bool, may_cut_outputs: bool
@@ -299,7 +293,7 @@ class Assembler:
 
             return reads + writes, make
 
-        return list(map(deferred, launches, describe(group, self.principal(sources), launches)))
+        return list(map(deferred, launches, describe(group, launches)))
 
     def _control(self, node: Node, picks: list[Node]) -> Steps:
         """A branch or a loop leaves its results in buffers of its own, which for a loop also carry the state."""

@@ -124,7 +124,7 @@ class _DrawAssembler(Assembler):
         if len(launch.reads) > TARGET.storage_buffers - 2:
             raise UnsupportedError(f"{label(root)} needs more than {TARGET.storage_buffers - 2} textures at once.")
         reads, writes = ([cast(Node, texture.key) for texture in side] for side in (launch.reads, launch.writes))
-        (work,) = describe(group, self.principal(sources), [launch])
+        (work,) = describe(group, [launch])
 
         def make() -> list[plan.Step]:
             bound = tuple(map(number, reads)), tuple(map(number, writes)), launch.symbols, to_size(launch.workgroups)

@@ -95,4 +95,4 @@ def port(name: str, shape: Shape, dtype: DType, stored: DType, buffer: int | Non
 
 
 def label(node: Node) -> str:
-    return f"node {quoted(node.sources[-1])}" if node.sources else f"a {node.op}"
+    return f"node {quoted(node.principal)}" if node.sources else f"a {node.op}"

@@ -1,10 +1,11 @@
 """Describes what each dispatch does, for profiles."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import cast
 
 from anygpu import plan
-from anygpu.expr import Dim, minimum, product
+from anygpu.expr import Dim, minimum, product, typical
 from anygpu.ir import Node
 from anygpu.kernels import Group
 from anygpu.plan import to_size
@@ -23,9 +24,11 @@ _OPERATORS = {
 _LIGHT_OPERATORS = ("sample", "rotation", "gather", "elementwise", "transpose", "concat", "pad", "slice", "cast")
 # These read only as many elements of their first input as they give.
 _SPARSE = ("gather", "slice")
+# Roughly what an element of a light node costs. Reshapes and the like cost nothing.
+_LIGHT_COSTS = {"sample": 32, "rotation": 16, "gather": 16, "elementwise": 2, "transpose": 1, "concat": 1, "pad": 1}
 
 
-def describe(group: Group, principal: str, launches: Sequence[Launch]) -> list[plan.Work]:
+def describe(group: Group, launches: Sequence[Launch]) -> list[plan.Work]:
     """The arithmetic counts for the first launch. Later ones only join its results."""
     members = {*group.inlined, *group.epilogue, group.root}
     flops = sum(map(_flops, members if group.is_heavy else group.inlined))
@@ -42,7 +45,7 @@ def describe(group: Group, principal: str, launches: Sequence[Launch]) -> list[p
     return [
         plan.Work(
             _operator(group),
-            principal,
+            _principal(group),
             inputs=tuple(tuple(map(to_size, x.shape)) for x in launch.reads),
             outputs=(tuple(map(to_size, group.destination.shape)),),
             flops=to_size(0 if part else flops),
@@ -52,6 +55,18 @@ def describe(group: Group, principal: str, launches: Sequence[Launch]) -> list[p
         )
         for part, launch in enumerate(launches)
     ]
+
+
+def _principal(group: Group) -> str:
+    """The source of the heavy node, or else the one whose nodes cost the most."""
+    if group.is_heavy and group.root.principal:
+        return group.root.principal
+    costs: Counter[str] = Counter()
+    # Of equals, the last one wins.
+    for node in sorted({*group.inlined, group.destination}, key=lambda node: -node.serial):
+        if node.principal:
+            costs[node.principal] += _LIGHT_COSTS.get(node.op, 0) * typical(node.size)
+    return max(costs, key=costs.__getitem__, default="")
 
 
 def _operator(group: Group) -> str:

@@ -20,10 +20,11 @@ current_source: ContextVar[str] = ContextVar("current_source", default="")
 
 
 class Node:
-    """Immutable, apart from `sources`. A node is always made after its inputs, so serials order a graph."""
+    """Immutable, apart from its sources. A node is always made after its inputs, so serials order a graph."""
 
     __slots__ = (
         "__weakref__",
+        "_principal",
         "attrs",
         "dtype",
         "inputs",
@@ -46,7 +47,13 @@ class Node:
         self.unfolded: int = 1 + max(x.unfolded for x in self.inputs) if is_constant and self.inputs else 0
         # The model's own nodes that this one stands for; None until a reader or a pass has said.
         self.sources: tuple[str, ...] | None = None
+        self._principal = ""
         self.serial = next(_serials)
+
+    @property
+    def principal(self) -> str:
+        """The source whose work this is. A convolution with a batch norm folded in is still the convolution's."""
+        return self._principal or (self.sources[-1] if self.sources else "")
 
     @property
     def ndim(self) -> int:
@@ -110,11 +117,16 @@ def tracing(source: str) -> Iterator[None]:
         current_source.reset(token)
 
 
-def attribute(roots: Iterable[Node], sources: Iterable[str]) -> None:
+def attribute(roots: Iterable[Node], sources: Iterable[str], principal: str = "") -> None:
     """Name the sources of every node under the roots that has none yet."""
     names = tuple(dict.fromkeys(sources))
     if len(names) > _MOST_SOURCES:
         names = names[: _MOST_SOURCES // 2] + names[-_MOST_SOURCES // 2 :]
     for node in ancestors(roots, stop=lambda node: node.sources is not None):
         if node.sources is None:
-            node.sources = () if node.is_constant else names
+            node.sources, node._principal = ((), "") if node.is_constant else (names, principal)
+
+
+def inherit(roots: Iterable[Node], original: Node) -> None:
+    """The new nodes under the roots do the work of `original`."""
+    attribute(roots, original.sources or (), original.principal)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from anygpu import operations as ops
 from anygpu.dtypes import FLOAT32, FLOAT64
 from anygpu.expr import SCALARS
-from anygpu.ir import Graph, attribute
+from anygpu.ir import Graph, inherit
 from anygpu.operations import Tensor
 from anygpu.passes.rewrite import applies, replace, updated
 
@@ -41,7 +41,7 @@ def check_range(graph: Graph[Tensor]) -> Graph[Tensor]:
     def substitute(node: Tensor, replaced: Mapping[Tensor, Tensor]) -> Tensor | None:
         if node not in computed or not is_result(node):
             return None
-        attribute([checked := ops.emit("bounded", [updated(node, replaced)], node.shape, FLOAT64)], node.sources or ())
+        inherit([checked := ops.emit("bounded", [updated(node, replaced)], node.shape, FLOAT64)], node)
         return checked
 
     return replace(graph, substitute)

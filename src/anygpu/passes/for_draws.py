@@ -6,7 +6,7 @@ from anygpu import operations as ops
 from anygpu.dtypes import BOOL, FLOAT32, INT32, INT32_MAX, INT32_MIN
 from anygpu.errors import UnsupportedError, quoted
 from anygpu.expr import Dim, product, same_shape, typical
-from anygpu.ir import Graph, attribute, neutral
+from anygpu.ir import Graph, inherit, neutral
 from anygpu.operations import Tensor
 from anygpu.passes.lower import joined_in_stages
 from anygpu.passes.restate import BLOCK, LONGEST_LOOP, first_best, in_blocks, in_stages, sort_keys
@@ -24,7 +24,7 @@ def restate_for_draws(graph: Graph[Tensor]) -> tuple[Graph[Tensor], list[Tensor]
     def check(node: Tensor, is_bad: Tensor, word: Tensor, size: Dim | None) -> None:
         worst = ops.reduce("max", ops.where(is_bad, word, INT32_MIN))
         checks.append(ops.emit("check", [ops.stored(worst)], (), BOOL, size=size))
-        attribute(checks[-1:], node.sources or ())
+        inherit(checks[-1:], node)
 
     def checked(node: Tensor, readers: Readers) -> Tensor | None:
         if node.op == "bounded":

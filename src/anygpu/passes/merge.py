@@ -50,9 +50,10 @@ def merge_products(graph: Graph[Tensor]) -> Graph[Tensor]:
             wide = ops.matmul(replaced[family[0].product.inputs[0]], weights)
             wide += ops.concat([member.bias for member in family], -1)
             pieces = ops.split(wide, [member.end.shape[-1] for member in family], -1)
-            attribute(
-                pieces, [name for member in family for x in (member.product, member.end) for name in x.sources or ()]
-            )
+            names = [name for member in family for x in (member.product, member.end) for name in x.sources or ()]
+            attribute([wide], names, family[0].product.principal)
+            # The kernels that read the pieces do none of the products' work.
+            attribute(pieces, ())
             parts.update(zip((member.end for member in family), pieces))
         return parts.get(node)
 

@@ -6,7 +6,7 @@ from anygpu import operations as ops
 from anygpu.dtypes import INT32, INT64, UINT32, UINT64
 from anygpu.expr import walk
 from anygpu.expr.index import as_expr
-from anygpu.ir import Graph, ancestors, attribute
+from anygpu.ir import Graph, ancestors, inherit
 from anygpu.operations import Tensor
 from anygpu.passes.ranges import Range, range_of, size_range
 
@@ -35,7 +35,7 @@ def narrow_integers(graph: Graph[Tensor], free: Collection[str]) -> Graph[Tensor
         whole[node] = _rebuilt(node, whole, short) if node.op == "copy" else ops.cast(result, node.dtype)
         if half is not None and fits:
             short[node] = ops.cast(result, half)
-        attribute([whole[node], short.get(node, result)], node.sources or ())
+        inherit([whole[node], short.get(node, result)], node)
     shortened = {name for name in free if graph.outputs[name] in short and graph.outputs[name].op != "input"}
     return Graph({name: (short if name in shortened else whole)[node] for name, node in graph.outputs.items()})
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
-from anygpu.ir import Graph, ancestors, attribute
+from anygpu.ir import Graph, ancestors, attribute, inherit
 from anygpu.operations import Tensor, rebuild, scalar_of
 
 Readers = Callable[[Tensor], int]
@@ -13,6 +13,9 @@ Rule = Callable[[Tensor, Readers], Tensor | None]
 _SOURCE_SEARCH = 48
 # How far back a pattern looks through repeats, so that a long chain is not walked again from each of its nodes.
 LOOK_BACK = 16
+_LAYOUT = ("reshape", "transpose")
+# The costliest step of each composite, where it is spelled out.
+_CORES = {"attention": "matmul", "softmax": "reduce", "normalize": "reduce"}
 
 
 def replace(
@@ -38,7 +41,7 @@ def rewrite(graph: Graph[Tensor], *rules: Rule) -> Graph[Tensor]:
         current = updated(node, replaced)
         for rule in () if current.is_constant else rules:
             if (result := rule(current, lambda other: readers[other] or 1)) is not None:
-                attribute([result], _absorbed(current, result))
+                _hand_on_sources(current, result)
                 current = result
                 break
         readers[current] += old_readers[node]
@@ -56,17 +59,55 @@ def updated(node: Tensor, replaced: Mapping[Tensor, Tensor]) -> Tensor:
     if all(new is old for new, old in zip(inputs, node.inputs)):
         return node
     result = rebuild(node, inputs)
-    attribute([result], node.sources or ())
+    inherit([result], node)
     return result
 
 
-def _absorbed(old: Tensor, new: Tensor) -> list[str]:
-    kept = {node for node in ancestors([new], stop=lambda node: node.sources is not None) if node.sources is not None}
+def _hand_on_sources(old: Tensor, new: Tensor) -> None:
+    """Give the nodes that a rule has made the sources of those that they replace."""
+    reached = ancestors([new], stop=lambda node: node.sources is not None)
+    absorbed = _absorbed(old, {node for node in reached if node.sources is not None})
+    working = [node for node in absorbed if node.op not in _LAYOUT or node is old]
+    # A reader's own change of layout is no work of its node's once it has moved on. A Transpose of the file's is.
+    moved = [name for node in absorbed if node not in working for name in _only_moving(node)]
+    for node in reached:
+        if node.op in _LAYOUT:
+            attribute([node], [*moved, *(old.sources or ())], moved[0] if moved and node is new else old.principal)
+        else:
+            attribute([node], (name for x in working for name in x.sources or ()), _forerunner(node, working).principal)
+
+
+def _absorbed(old: Tensor, kept: set[Tensor]) -> list[Tensor]:
+    """`old`, and the nodes between it and those that are kept, inputs first."""
     found = [old]
     for node in found:
         if len(found) < _SOURCE_SEARCH and node not in kept:
             found += [operand for operand in node.inputs if not operand.is_constant and operand not in found]
-    return [name for node in reversed(found) if node not in kept for name in node.sources or ()]
+    between: list[Tensor] = []
+    for node in sorted(found, key=lambda node: node.serial):
+        # A branch that the rule has dropped may lead anywhere.
+        if node is old or (node not in kept and any(x in between or _is_live(x, kept) for x in node.inputs)):
+            between.append(node)
+    return between
+
+
+def _is_live(node: Tensor, kept: set[Tensor]) -> bool:
+    return node in kept and not node.is_constant
+
+
+def _only_moving(view: Tensor) -> list[str]:
+    """The sources of a change of layout that did not also compute what it reads."""
+    computed = view
+    while computed.op in _LAYOUT:
+        computed = computed.inputs[0]
+    return [name for name in view.sources or () if name not in (computed.sources or ())]
+
+
+def _forerunner(node: Tensor, absorbed: list[Tensor]) -> Tensor:
+    """The absorbed node that did the most of a new one's work. The last is the one that the rule replaced."""
+    alike = (other for other in reversed(absorbed) if other.op == node.op)
+    cores = (other for other in absorbed if other.op == _CORES.get(node.op))
+    return next(alike, None) or next(cores, absorbed[-1])
 
 
 def applies(node: Tensor, *functions: str) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from anygpu import operations as ops
 from anygpu.dtypes import FLOAT16, FLOAT32, FLOAT64, is_float
 from anygpu.expr import typical
-from anygpu.ir import Graph, ancestors, attribute
+from anygpu.ir import Graph, ancestors, inherit
 from anygpu.operations import Tensor
 from anygpu.passes.rewrite import applies, replace, updated
 
@@ -49,7 +49,7 @@ def sharpen(graph: Graph[Tensor]) -> Graph[Tensor]:
         if node.dtype == FLOAT16 and result.op in ("elementwise", "reduce", "scan", "softmax", "normalize", *_PRODUCTS):
             # Elsewhere float16 keeps float32's digits from step to step.
             result = ops.emit("cast", [result], node.shape, FLOAT16)
-        attribute([result], node.sources or ())
+        inherit([result], node)
         return result
 
     return replace(graph, substitute) if sensitive else graph

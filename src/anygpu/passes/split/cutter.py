@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from anygpu import operations as ops
 from anygpu.dtypes import packed, widened
 from anygpu.expr import Int
-from anygpu.ir import ancestors, attribute
+from anygpu.ir import ancestors, inherit
 from anygpu.operations import Tensor
 from anygpu.passes.split.boxes import Box, Region, cropped, halves, middle, region_of, replaced, shape_of, volume, whole
 from anygpu.passes.split.partial import in_partial_results
@@ -68,7 +68,7 @@ class Cutter:
                 pending += reversed(list(zip(halves(box, tiling.axis, tiling.at), (tiling.low, tiling.high))))
                 continue
             part = self._part(node, box)
-            attribute([part := ops.stored(part) if part.is_constant > node.is_constant else part], node.sources or ())
+            inherit([part := ops.stored(part) if part.is_constant > node.is_constant else part], node)
             found.append((region_of(node, box), part))
         return found
 
@@ -93,7 +93,7 @@ class Cutter:
         except _UncuttableError:
             if (other := in_partial_results(node, self._limit // max(map(_written, (node, *node.inputs))))) is None:
                 return self._keep_whole(node)
-            attribute([other], node.sources or ())
+            inherit([other], node)
             self._restated[node] = other
             return self._visit([other])
         if node.op not in _VIEWS:
@@ -106,7 +106,7 @@ class Cutter:
         inputs = [self.joined(x) for x in node.inputs]
         is_same = all(new is old for new, old in zip(inputs, node.inputs))
         result = node if is_same else _as_constant_as(node, ops.rebuild(node, inputs))
-        attribute([result], node.sources or ())
+        inherit([result], node)
         self._tilings[node], self._parts[node, whole(node)] = None, result
 
     def _bytes(self, node: Tensor, box: Box) -> int:
@@ -167,7 +167,7 @@ class Cutter:
     def _part(self, node: Tensor, box: Box) -> Tensor:
         if (node, box) not in self._parts:
             self._parts[node, box] = part = self._new_part(node, box)
-            attribute([part], node.sources or ())
+            inherit([part], node)
         return self._parts[node, box]
 
     def _new_part(self, node: Tensor, box: Box) -> Tensor:
@@ -200,7 +200,7 @@ class Cutter:
     def _computed(self, node: Tensor, box: Box) -> Tensor:
         computed, needs, build, _ = slicing(node, box)
         result = cropped(_as_constant_as(node, build([self._part(*need) for need in needs])), computed, box)
-        attribute([result], node.sources or ())
+        inherit([result], node)
         return result
 
 
