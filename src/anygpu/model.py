@@ -50,7 +50,7 @@ class Model:
         self.metadata: Mapping[str, object] = source.metadata
         self._outputs_by_name = {info.name: info for info in source.outputs}
         self._output_names = _tensor_names(source.outputs)
-        self._state: tuple[ModelFunction, Engine] | None = ModelFunction(source, device, half), engine
+        self._state: tuple[ModelFunction, Engine] | None = ModelFunction(source, device, half, engine.noise), engine
         self._lock = new_lock()
         # State passes from run to run, so those keep their order.
         self._workers = Workers(1 if source.state else ASYNC_RUNS)
@@ -206,7 +206,7 @@ class Model:
             wanted = self._wanted(function.source, outputs)
             names = _tensor_names(wanted.values())
             given = [x for x in feeds.values() if isinstance(x, Tensor)] if isinstance(feeds, Mapping) else []
-            if any(tensor._value.traced for tensor in given):
+            if any(tensor._value.traced for tensor in given) or function.must_be_recorded:
                 require_tensors((*function.source.inputs, *wanted.values()), "a jit function")
                 recorded = function.record(converted_feeds(function.source, feeds, _owned_value), names)
                 return _Recorded(dict, {spelling: recorded[info.name] for spelling, info in wanted.items()})

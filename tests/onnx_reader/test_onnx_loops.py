@@ -115,7 +115,7 @@ def test_a_branch_inside_a_loop(device):
 
 @pytest.mark.parametrize("trips", [4, 100])
 def test_each_trip_and_each_run_draws_other_numbers(device, trips):
-    inner = body([KEEP_GOING, node("RandomUniform", "", "r", shape=[4])], "", "again r")
+    inner = body([KEEP_GOING, node("RandomUniform", "", "r", shape=[4], seed=1.0)], "", "again r")
     with anygpu.load(build([node("Loop", ["n", ""], "y", body=inner)], {}, ["y"], {"n": trips}), device) as model:
         first, second = model(), model()
         model.reset()

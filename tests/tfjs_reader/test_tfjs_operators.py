@@ -98,7 +98,7 @@ def test_random_numbers_have_the_same_distribution(tmp_path, op):
 
 def test_random_numbers_on_the_gpu(tmp_path):
     g = Graph()
-    path = g.giving(g.Add(g.RandomUniform([50], dtype=FLOAT), floats(50))).save(tmp_path)
+    path = g.giving(g.Add(g.RandomUniform([50], dtype=FLOAT, seed=5), floats(50))).save(tmp_path)
     with anygpu.load(path, device="numpy") as reference, anygpu.load(path, device="webgpu") as model:
         for _ in range(2):
             np.testing.assert_allclose(model(*g.feeds.values()), reference(*g.feeds.values()), atol=1e-6)

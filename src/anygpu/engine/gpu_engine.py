@@ -15,7 +15,7 @@ import numpy as np
 from anygpu import stopwatch
 from anygpu.compiler import Chooser, Compiled, Signature, compile_graph, first_candidate
 from anygpu.dtypes import Array, DType
-from anygpu.engine.stateful import Stateful
+from anygpu.engine.stateful import Stateful, drawing_anew
 from anygpu.engine.tracing import Example, Trace, examples_of, trace
 from anygpu.engine.transfer import upload
 from anygpu.errors import DeviceError, OutOfMemoryError, OversizeError, quoted
@@ -195,6 +195,7 @@ class GpuEngine(Stateful[Resident]):
     def held_bytes(self) -> int:
         return sum(variant.player.held_bytes for variant in self._variants)
 
+    @drawing_anew
     def _start(self, feeds: Feeds, outputs: tuple[str, ...], resident: bool, play: Play | None) -> "Finish":
         from anygpu.runtime.player import GuardError
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from anygpu import stopwatch
 from anygpu.dtypes import Array
-from anygpu.engine.stateful import Stateful
+from anygpu.engine.stateful import Stateful, drawing_anew
 from anygpu.engine.tracing import Example, Trace, examples_of, trace
 from anygpu.formats import Source
 from anygpu.ir import Node
@@ -28,6 +28,10 @@ class NumpyEngine(Stateful[Array]):
             self._last = key, trace(self.source, examples, outputs)
         return self._last[1]
 
+    def upload(self, array: Array, name: str = "tensor") -> Array:
+        return array
+
+    @drawing_anew
     def run(self, feeds: Mapping[str, Array], outputs: tuple[str, ...]) -> dict[str, Array]:
         traced = self.prepare(examples_of(feeds), outputs)
         stopwatch.mark(stopwatch.ON_NUMPY)

@@ -37,7 +37,10 @@ def chosen_device(choice: DeviceChoice) -> Device:
 
 
 def new_engine(source: Source, device: Device, half: bool = False, tuned: bool = True) -> Engine:
-    return NumpyEngine(source) if device == NUMPY else GpuEngine(source, device, half, Choices(device, stored=tuned))
+    engine = NumpyEngine(source) if device == NUMPY else GpuEngine(source, device, half, Choices(device, stored=tuned))
+    if isinstance(source, Program):
+        engine.noise = {draw.name: draw.noise for draw in source.draws}
+    return engine
 
 
 def start(

@@ -29,7 +29,7 @@ from anygpu.tensors.copies import copied
 from anygpu.tensors.core import Tensor, as_tensor
 from anygpu.tensors.execution import Engine
 from anygpu.tensors.expression import Data, Leaf, Value, ordered, shared_device, value_of
-from anygpu.tensors.models import ModelFunction
+from anygpu.tensors.models import ModelFunction, noise_leaves, recording_models
 from anygpu.tensors.program import Program
 from anygpu.tensors.snapshot import Snapshot, alike
 from anygpu.tensors.surroundings import surroundings
@@ -179,12 +179,15 @@ class Function:
                     f"{self._name} takes other steps for one example than for another, so they cannot share an export. "
                     "Its settings differ, or its Python code uses a size that does."
                 )
+            with first.engine.keeping_state():
+                first.engine.reset()
+                results = first.start()()
             subject = web.Exported(
                 self._name,
                 recording.program,
                 [{name: execution.on_host(data) for name, data in run.feeds.items()} for run in runs],
                 {name: execution.on_host(execution.data_of(value)) for name, value in first.given.items()},
-                dict(zip(recording.names, map(np.asarray, first.start()()))),
+                dict(zip(recording.names, map(np.asarray, results))),
                 dict(zip(recording.names, recording.program.output_names)),
                 _is_half(recording),
                 {name: names[number] for name, (number, as_angle) in recording.inputs.items() if as_angle},
@@ -255,6 +258,8 @@ class Function:
         recording = _kept(
             self._recordings, key, _MOST_SIGNATURES, lambda: self._record(bound, tree, found, self._novelty(tree))
         )
+        if any(model.must_be_recorded for model in recording.models):
+            return None
         device = self._device_for(recording, values)
         make = functools.partial(execution.new_engine, recording.program, device, _is_half(recording))
         engine = _kept(self._engines, (recording.program, device), _MOST_ENGINES, make)
@@ -303,7 +308,8 @@ class Function:
                 origins[value.angle] = f"the angle {name}", number, True
         bound.arguments = trees.unflatten(tree, iter(stand_ins))
         returned: dict[trees.Path, Any] = {}
-        results = trees.flatten(self._function(*bound.args, **bound.kwargs), _is_result, returned)
+        with recording_models():
+            results = trees.flatten(self._function(*bound.args, **bound.kwargs), _is_result, returned)
         for other in trees.fixed_values(results):
             if not (other is None or isinstance(other, str | int | float)):
                 raise InputError(
@@ -313,8 +319,9 @@ class Function:
         with execution.lock:
             values, calls = ordered(roots)
             inputs = {origins[value][0]: origins[value][1:] for value in values if value in origins}
-            leaves = {x: Leaf(origins[x][0], x.dtype, len(x.shape)) if x in origins else _constant(x) for x in values}
-            program = Program.of(leaves, calls, roots)
+            known, draws = noise_leaves(values)
+            known |= {x: Leaf(name, x.dtype, len(x.shape)) for x, (name, _, _) in origins.items()}
+            program = Program.of({x: known.get(x) or _constant(x) for x in values}, calls, roots, draws)
         models = [call.operation.function for call in calls if isinstance(call.operation.function, ModelFunction)]
         # An equal program's constants serve this one too, which then holds no second copy.
         program = next((known.program for known in self._recordings.values() if known.program == program), program)

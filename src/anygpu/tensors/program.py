@@ -7,8 +7,20 @@ from dataclasses import dataclass, field
 
 from anygpu import operations as graph
 from anygpu.dtypes import Array
+from anygpu.engine.stateful import Noise
 from anygpu.formats import TensorInfo
+from anygpu.operations.noise import first_noise
 from anygpu.tensors.expression import Call, Leaf, Operation, Value
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The state that one call of a model with random operators reads. It is number `turn` of that model's `calls`."""
+
+    name: str
+    noise: Noise
+    turn: int
+    calls: int
 
 
 @dataclass(unsafe_hash=True)
@@ -21,6 +33,7 @@ class Program:
     leaves: tuple[Leaf, ...] = ()
     steps: tuple[tuple[Operation, tuple[int, ...]], ...] = ()
     results: tuple[int, ...] = ()
+    draws: tuple[Draw, ...] = ()
 
     format: str = "tensors"
     inputs: tuple[TensorInfo, ...] = ()
@@ -35,7 +48,9 @@ class Program:
     aliases: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def of(cls, leaves: Mapping[Value, Leaf], calls: Sequence[Call], roots: Sequence[Value]) -> Program:
+    def of(
+        cls, leaves: Mapping[Value, Leaf], calls: Sequence[Call], roots: Sequence[Value], draws: tuple[Draw, ...] = ()
+    ) -> Program:
         numbers: dict[Value | Call, int] = {value: number for number, value in enumerate(leaves)}
         count = len(leaves)
 
@@ -47,7 +62,8 @@ class Program:
             steps.append((call.operation, tuple(map(number_of, call.operands))))
             numbers[call] = count
             count += len(call.results)
-        return cls(tuple(leaves.values()), tuple(steps), tuple(map(number_of, roots)))
+        state = {draw.name: first_noise(draw.turn, number) for number, draw in enumerate(draws)}
+        return cls(tuple(leaves.values()), tuple(steps), tuple(map(number_of, roots)), draws, state=state)
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -57,4 +73,5 @@ class Program:
         nodes = [leaf.build(inputs) for leaf in self.leaves]
         for operation, operands in self.steps:
             nodes += operation.build([nodes[number] for number in operands])
-        return {name: nodes[number] for name, number in zip(self.output_names, self.results)}
+        state = {draw.name: inputs[draw.name] + draw.calls for draw in self.draws}
+        return {name: nodes[number] for name, number in zip(self.output_names, self.results)} | state

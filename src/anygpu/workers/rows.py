@@ -13,7 +13,7 @@ from anygpu.model import Model
 
 def independent_results(model: Model, items: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, Any] | Error]:
     """`map`, where no item sees the state that another left: workers and resumed batches take them in any order."""
-    if not model._open()[0].source.state:
+    if not model._open()[0].keeps_state:
         yield from model.map(items, return_errors=True)
         return
     for feeds in items:

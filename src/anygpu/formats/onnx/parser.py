@@ -18,7 +18,7 @@ from anygpu.formats.folder import Folder
 from anygpu.formats.onnx.declarations import declared_info
 from anygpu.formats.onnx.definitions import Definition, find_definition
 from anygpu.formats.onnx.functions import opset_of
-from anygpu.formats.onnx.program import RUN_COUNT, Body, Expansion, Program, Step
+from anygpu.formats.onnx.program import Body, Expansion, Program, Step
 from anygpu.formats.onnx.registry import DEFAULT_DOMAINS, Operator, find_operator
 from anygpu.formats.onnx.schemas import Schema, find_schema, schema_of
 from anygpu.formats.onnx.structure import (
@@ -33,6 +33,7 @@ from anygpu.formats.onnx.structure import (
 from anygpu.formats.onnx.values import Value
 from anygpu.formats.onnx.weights import dtype_of, read_tensor
 from anygpu.operations import Tensor, constant
+from anygpu.operations.noise import NOISE
 
 
 class Parser:
@@ -90,7 +91,7 @@ class Parser:
             schema = (None if domain else find_schema(full_name, opset)) or schema_of(operator)
             if step := self._step(node, kind, operator, schema, outputs, branches):
                 steps.append(step)
-                needed.update([] if step.salt is None else [RUN_COUNT])
+                needed.update([] if step.salt is None else [NOISE])
         stored = stored_tensors(graph)
         weights = {}
         for name in sorted(needed & stored.keys()):
@@ -119,7 +120,7 @@ class Parser:
         def parsed(input_types: tuple[bytes, ...]) -> Program:
             parser = Parser(opsets, folder)
             program = parser.program(definition.graph(input_types), wanted, set(names_read(node)))
-            if lacks := [what for what, _ in parser._lacking] + ["random numbers"] * (RUN_COUNT in program.reads):
+            if lacks := [what for what, _ in parser._lacking] + ["random numbers"] * (NOISE in program.reads):
                 raise UnsupportedError(f"{node.op_type}, whose definition needs {' and '.join(lacks)}")
             return program
 

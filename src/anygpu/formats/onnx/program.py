@@ -15,10 +15,7 @@ from anygpu.formats.onnx.values import TensorSequence, Value, require_tensor, te
 from anygpu.formats.source import TensorInfo
 from anygpu.formats.steps import tracing_node
 from anygpu.operations import Tensor, cast
-from anygpu.operations.noise import noise_key
-
-# The state that counts runs, so that each draws other random numbers.
-RUN_COUNT = "\0run count"
+from anygpu.operations.noise import NOISE, noise_key
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ class Step:
         inputs = [values[source] if isinstance(source, str) else source for source in self.inputs]
         branches = {name: _Closure(body, values) for name, body in self.branches.items()}
         with tracing_node(self.name, self, inputs):
-            noise = {} if self.salt is None else {"noise": noise_key(require_tensor(values[RUN_COUNT]), self.salt)}
+            noise = {} if self.salt is None else {"noise": noise_key(require_tensor(values[NOISE]), self.salt)}
             returned = self._call(inputs, {**self.attributes, **branches, **noise})
         results = [returned] if isinstance(returned, Tensor | TensorSequence | None) else returned
         if any(self.outputs[len(results) :]):
@@ -107,6 +104,6 @@ class _Closure:
         if len(inputs) != len(self.body.inputs):
             raise ModelError(f"its graph takes {len(self.body.inputs)} input(s), but is given {len(inputs)}.")
         given = {name: self.outer[name] for name in self.body.program.reads if name in self.outer}
-        if trip is not None and RUN_COUNT in given:
-            given[RUN_COUNT] = noise_key(require_tensor(given[RUN_COUNT]), cast(trip, UINT32))
+        if trip is not None and NOISE in given:
+            given[NOISE] = noise_key(require_tensor(given[NOISE]), cast(trip, UINT32))
         return self.body.program.trace(given | dict(zip(self.body.inputs, inputs)))

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
 
 from anygpu import ir
@@ -20,7 +19,7 @@ from anygpu.formats.onnx.declarations import declared_dtype, declared_info
 from anygpu.formats.onnx.files import parse_model
 from anygpu.formats.onnx.functions import inline_functions, standard_opset
 from anygpu.formats.onnx.parser import Parser
-from anygpu.formats.onnx.program import RUN_COUNT, Program
+from anygpu.formats.onnx.program import Program
 from anygpu.formats.onnx.registry import NEWEST_OPSET
 from anygpu.formats.onnx.structure import defined_names, stored_tensors, text
 from anygpu.formats.onnx.values import TensorSequence, Value, described
@@ -28,6 +27,7 @@ from anygpu.formats.source import Source, TensorInfo
 from anygpu.operations import Tensor
 from anygpu.operations.budget import budgeted
 from anygpu.operations.masks import sparing_reads
+from anygpu.operations.noise import NOISE, first_noise
 
 
 @dataclass(eq=False)
@@ -101,7 +101,7 @@ def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: 
         metadata=_metadata(proto),
         program=program,
         folder=folder,
-        state={RUN_COUNT: np.zeros((), np.uint32)} if RUN_COUNT in needed else {},
+        state={NOISE: first_noise()} if NOISE in needed else {},
     )
 
 

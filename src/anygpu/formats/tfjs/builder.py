@@ -18,9 +18,10 @@ from anygpu.formats.tfjs.program import Program, Step
 from anygpu.formats.tfjs.registry import OPERATORS, REFUSED, Operator
 from anygpu.formats.tfjs.values import Value
 from anygpu.formats.tfjs.weights import Weights
+from anygpu.operations.noise import NOISE
 
-# The state that counts runs, so that each draws other random numbers. No node can have this name.
-RUN_COUNT = Edge("^runs")
+# The state that random operators read.
+RUN_COUNT = Edge(NOISE)
 _NAMED_IN_REFUSAL = 3
 
 

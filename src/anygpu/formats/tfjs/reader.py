@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from anygpu import ir, limits
-from anygpu.dtypes import UINT32, Array
+from anygpu.dtypes import Array
 from anygpu.errors import InputError, ModelError, UnsupportedError, quoted
 from anygpu.formats.folder import Fetch, Folder
 from anygpu.formats.source import Source, TensorInfo
@@ -23,6 +21,7 @@ from anygpu.formats.tfjs.program import Program
 from anygpu.formats.tfjs.weights import Weights
 from anygpu.operations import Tensor
 from anygpu.operations.budget import budgeted
+from anygpu.operations.noise import first_noise
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderWithDefault")
 # Left unread, these are no results: they are what pruning left behind, or they only order other nodes.
@@ -110,7 +109,7 @@ def _read(document: Mapping[str, Any], outputs: Sequence[str] | None, folder: Fo
         unsupported=builder.unsupported(),
         metadata=_metadata(document),
         aliases=_aliases([*map(Edge, placeholders), *wanted], [*output_keys.items(), *input_keys.items()]),
-        state={RUN_COUNT.node: np.zeros((), UINT32)} if RUN_COUNT in program.reads else {},
+        state={RUN_COUNT.node: first_noise()} if RUN_COUNT in program.reads else {},
         program=program,
         stored_bytes=folder.stored_bytes,
     )

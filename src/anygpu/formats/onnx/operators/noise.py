@@ -1,4 +1,4 @@
-"""Random operators. Each run draws other numbers, and a model that is loaded or reset draws the same ones again."""
+"""Random operators. Each run draws other numbers, and with a seed, loading or resetting repeats the sequence."""
 
 import numpy as np
 
@@ -9,20 +9,26 @@ from anygpu.operations import Tensor
 from anygpu.operations import noise as random
 
 
-def seeds_of(seed: float) -> tuple[int]:
-    return (int(np.float32(seed).view(np.uint32)),)
+def seeds_of(seed: float | None) -> tuple[int, ...]:
+    return () if seed is None else (int(np.float32(seed).view(np.uint32)),)
 
 
 @operator("RandomUniform")
 def uniform(
-    *, noise: Tensor, shape: tuple[int, ...], dtype: DType = FLOAT32, low: float = 0, high: float = 1, seed: float = 0
+    *,
+    noise: Tensor,
+    shape: tuple[int, ...],
+    dtype: DType = FLOAT32,
+    low: float = 0,
+    high: float = 1,
+    seed: float | None = None,
 ) -> Tensor:
     return ops.cast(random.uniform(shape, noise, seeds_of(seed)) * (high - low) + low, dtype)
 
 
 @operator("RandomUniformLike")
 def uniform_like(
-    x: Tensor, *, noise: Tensor, dtype: DType | None = None, low: float = 0, high: float = 1, seed: float = 0
+    x: Tensor, *, noise: Tensor, dtype: DType | None = None, low: float = 0, high: float = 1, seed: float | None = None
 ) -> Tensor:
     return ops.cast(
         random.uniform(x.shape, noise, seeds_of(seed)) * (high - low) + low, x.dtype if dtype is None else dtype
@@ -31,27 +37,39 @@ def uniform_like(
 
 @operator("RandomNormal")
 def normal(
-    *, noise: Tensor, shape: tuple[int, ...], dtype: DType = FLOAT32, mean: float = 0, scale: float = 1, seed: float = 0
+    *,
+    noise: Tensor,
+    shape: tuple[int, ...],
+    dtype: DType = FLOAT32,
+    mean: float = 0,
+    scale: float = 1,
+    seed: float | None = None,
 ) -> Tensor:
     return ops.cast(random.normal(shape, noise, seeds_of(seed)) * scale + mean, dtype)
 
 
 @operator("RandomNormalLike")
 def normal_like(
-    x: Tensor, *, noise: Tensor, dtype: DType | None = None, mean: float = 0, scale: float = 1, seed: float = 0
+    x: Tensor,
+    *,
+    noise: Tensor,
+    dtype: DType | None = None,
+    mean: float = 0,
+    scale: float = 1,
+    seed: float | None = None,
 ) -> Tensor:
     return ops.cast(random.normal(x.shape, noise, seeds_of(seed)) * scale + mean, x.dtype if dtype is None else dtype)
 
 
 @operator("Bernoulli")
-def bernoulli(chance: Tensor, *, noise: Tensor, dtype: DType | None = None, seed: float = 0) -> Tensor:
+def bernoulli(chance: Tensor, *, noise: Tensor, dtype: DType | None = None, seed: float | None = None) -> Tensor:
     draws = random.uniform(chance.shape, noise, seeds_of(seed))
     return ops.cast(draws < ops.cast(chance, FLOAT32), chance.dtype if dtype is None else dtype)
 
 
 @operator("Multinomial")
 def multinomial(
-    logits: Tensor, *, noise: Tensor, dtype: DType = INT32, sample_size: int = 1, seed: float = 0
+    logits: Tensor, *, noise: Tensor, dtype: DType = INT32, sample_size: int = 1, seed: float | None = None
 ) -> Tensor:
     weights = ops.softmax(ops.cast(logits, FLOAT32))
     return ops.cast(random.categorical(weights, sample_size, noise, seeds_of(seed)), dtype)

@@ -18,11 +18,16 @@ def noise_key(run_count: Value, node_number: int) -> Tensor:
     return random.noise_key(run_count, node_number)
 
 
+def _seeds(seed: int, seed2: int) -> tuple[int, ...]:
+    """To TensorFlow, two zeros mean that none is set."""
+    return (seed, seed2) if seed or seed2 else ()
+
+
 @operator("RandomUniform")
 def uniform(
     shape: Tensor, *, noise: Tensor, seed: int = 0, seed2: int = 0, minval: float = 0.0, maxval: float = 1.0
 ) -> Tensor:
-    return random.uniform(ops.sizes_of(shape), noise, (seed, seed2)) * (maxval - minval) + minval
+    return random.uniform(ops.sizes_of(shape), noise, _seeds(seed, seed2)) * (maxval - minval) + minval
 
 
 @operator("RandomUniformInt")
@@ -39,12 +44,14 @@ def uniform_integers(
 ) -> Tensor:
     first = ops.constant(minval, INT32) if low is None else low
     count = (ops.constant(maxval, INT32) if high is None else high) - first
-    return first + ops.minimum(as_int(random.uniform(ops.sizes_of(shape), noise, (seed, seed2)) * count), count - 1)
+    return first + ops.minimum(
+        as_int(random.uniform(ops.sizes_of(shape), noise, _seeds(seed, seed2)) * count), count - 1
+    )
 
 
 @operator("RandomStandardNormal")
 def normal(shape: Tensor, *, noise: Tensor, seed: int = 0, seed2: int = 0) -> Tensor:
-    return random.normal(ops.sizes_of(shape), noise, (seed, seed2))
+    return random.normal(ops.sizes_of(shape), noise, _seeds(seed, seed2))
 
 
 @operator("TruncatedNormal")
@@ -52,7 +59,7 @@ def truncated_normal(
     shape: Tensor, *, noise: Tensor, seed: int = 0, seed2: int = 0, means: float = 0.0, stddev: float = 1.0
 ) -> Tensor:
     """Within two deviations. Newton's method inverts erf, from the side on which it cannot overshoot."""
-    target = (2 * random.uniform(ops.sizes_of(shape), noise, (seed, seed2)) - 1) * math.erf(math.sqrt(2))
+    target = (2 * random.uniform(ops.sizes_of(shape), noise, _seeds(seed, seed2)) - 1) * math.erf(math.sqrt(2))
     slope = math.sqrt(math.pi) / 2
     x = target * slope
     for _ in range(_NEWTON_STEPS):
@@ -62,4 +69,4 @@ def truncated_normal(
 
 @operator("Multinomial")
 def multinomial(logits: Tensor, count: Tensor, *, noise: Tensor, seed: int = 0, seed2: int = 0) -> Tensor:
-    return random.categorical(ops.softmax(logits), size_in(count), noise, (seed, seed2))
+    return random.categorical(ops.softmax(logits), size_in(count), noise, _seeds(seed, seed2))
