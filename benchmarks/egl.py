@@ -164,5 +164,5 @@ def exported(
     example = checked_feeds(source, feeds)
     subject = Exported("model", source, [example], example, {}, {x.name: x.name for x in source.outputs}, half)
     weights = encoding.Weights()
-    document = encoding.encode(subject, compile_variants(subject, dynamic, half, backend="webgl"), weights)[0]
+    document = encoding.encode(subject, compile_variants(subject, dynamic, half, backend="webgl"), weights, "webgl")[0]
     return Player(json.loads(encoding.compact(document)), b"".join(weights.shards()))

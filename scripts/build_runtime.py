@@ -17,9 +17,11 @@ _HEADER = "// anygpu's runtime, MIT licence.\n"
 
 # Members that are shortened too. No browser interface, plan, profile or public object may have one of these names.
 _INTERNAL = (
-    "allocateWeights|bufferFeed|collect|compiling|drawing|expects|extent|giveBack|hasChecks|isCompiled|"
-    "isFallback|kept|keptOutputs|longestSide|marks|observed|played|player|program|programs|reader|refusal|rehearsing|"
-    "requireAlive|reserve|snapshot|spare|staging|texels|timeGroups|writeWeights"
+    "accept|advance|allocate|allocateWeights|area|borrow|bottom|box|bufferFeed|checked|checkedValue|collect|commands|"
+    "compile|compileStep|compiling|conversion|drawing|expects|extent|finished|feeds|first|free|giveBack|group|"
+    "isCompiled|isFallback|kept|keptOutputs|left|longestSide|marks|needsCopy|observed|outputPort|own|ownPipeline|pack|"
+    "plan|play|played|player|problem|program|programs|reader|refusal|renderer|requireAlive|reserve|results|right|score|"
+    "snapshot|spare|staging|target|texels|timeGroups|timer|top|until|use|used|waits|watch|write|writeWeights"
 )
 
 

@@ -90,6 +90,32 @@ def test_the_files_of_an_older_layout_are_cleared_away(tmp_path):
     assert b"old" not in contents(tmp_path).values()
 
 
+def test_a_folder_of_version_1_is_served_and_replaced(tmp_path):
+    model = {"inputs": [{"name": "x", "dtype": "int64", "shape": [1]}], "outputs": [], "weights": [16]}
+    plan = json.dumps({"format": "anygpu-export", "version": 1, "backend": "webgpu", "model": model}).encode()
+    old = dict.fromkeys(("model.js", "runtime-webgpu.js", "index.html", "weights-0123456789abcdef.bin"), b"old")
+    old["plan-0123456789abcdef.json"] = plan
+    for name, data in old.items():
+        (tmp_path / name).write_bytes(data)
+    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in old.items()}
+    (tmp_path / "anygpu-export.json").write_text(json.dumps({"format": "anygpu-export", "version": 1, "files": hashes}))
+    assert summary(tmp_path)["inputs"] == model["inputs"]
+    command = [sys.executable, "-m", "anygpu", "serve", str(tmp_path), "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            connection = http.client.HTTPConnection(
+                server.stdout.readline().split("http://")[1].split("/")[0], timeout=20
+            )
+            for name, data in old.items():
+                connection.request("GET", f"/{name}")
+                assert connection.getresponse().read() == data
+        finally:
+            server.terminate()
+    export(tmp_path)
+    assert not set(old.values()) & set(contents(tmp_path).values())
+    assert {json.loads(path.read_bytes())["version"] for path in tmp_path.glob("*.json")} == {2}
+
+
 def test_which_sizes_stay_open(tmp_path):
     def shape_of(subject, example, **options):
         subject.export(tmp_path, example, ["webgpu"], **options)

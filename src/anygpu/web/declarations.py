@@ -6,18 +6,6 @@ from typing import Any
 
 from anygpu.web.assets import asset
 
-_ARRAYS = {
-    "bool": "Uint8Array",
-    "uint8": "Uint8Array",
-    "int8": "Int8Array",
-    "uint16": "Uint16Array",
-    "int16": "Int16Array",
-    "int32": "Int32Array",
-    "int64": "Int32Array",
-    "uint32": "Uint32Array",
-    "uint64": "Uint32Array",
-}
-
 
 def declarations(model: Mapping[str, Any]) -> str:
     """Names enter only as JSON strings, and dimensions' names not at all."""
@@ -26,8 +14,7 @@ def declarations(model: Mapping[str, Any]) -> str:
         lines = []
         for tensor in tensors:
             sizes = ", ".join(str(size) if isinstance(size, int) else "number" for size in tensor["shape"])
-            array = _ARRAYS.get(tensor["dtype"], "Float32Array")
-            lines.append(f"  {json.dumps(tensor['name'])}: {generic}<{array}, [{sizes}]>;\n")
+            lines.append(f"  {json.dumps(tensor['name'])}: {generic}<{tensor['array']}, [{sizes}]>;\n")
         return "".join(lines)
 
     own = f"export interface Inputs {{\n{members(model['inputs'], 'Input')}}}\n\n"

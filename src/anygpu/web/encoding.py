@@ -9,12 +9,14 @@ import numpy as np
 from anygpu import plan as steps
 from anygpu.compiler import Compiled
 from anygpu.dtypes import Array, widened
+from anygpu.operations.noise import is_noise
 from anygpu.plan import Guard, Plan, Size
 from anygpu.plan.draws import Host
 from anygpu.version import __version__
+from anygpu.web.ports import array_name, own_shaders, picture_rules
 from anygpu.web.subject import Exported
 
-FORMAT, VERSION = "anygpu-export", 1
+FORMAT, VERSION = "anygpu-export", 2
 
 # Small enough for a browser's cache to keep, and for several to download side by side.
 SHARD_BYTES = 4 << 20
@@ -49,7 +51,7 @@ class Weights:
             yield bytes(pending)
 
 
-def encode(subject: Exported, variants: Sequence[Compiled], weights: Weights) -> list[dict[str, Any]]:
+def encode(subject: Exported, variants: Sequence[Compiled], weights: Weights, backend: str) -> list[dict[str, Any]]:
     """A document for each plan. The first also describes the model."""
     names = size_names(subject, variants[0].plan)
     documents = [_plan(compiled, weights, size_names(subject, compiled.plan)) for compiled in variants]
@@ -57,21 +59,23 @@ def encode(subject: Exported, variants: Sequence[Compiled], weights: Weights) ->
     for name, array in subject.source.state.items():
         words = np.asarray(array, widened(array.dtype), order="C")
         number = weights.number(("state", name), words.nbytes, words.copy)
-        state.append({"name": name, "shape": array.shape, "weight": number})
-    source = subject.source
+        noise = {"count": int(array[0])} if is_noise(name) else {}
+        state.append({"name": name, "shape": array.shape, "weight": number, **noise})
+    source, inputs = subject.source, public_inputs(subject, variants, names)
     model = {
         "title": subject.title,
         "anygpu": __version__,
-        "inputs": public_inputs(subject, variants, names),
+        "inputs": inputs,
         "outputs": public_outputs(subject, variants, names),
         "aliases": list(source.aliases.items()),
         "unused": [info.name for info in source.unused_inputs],
         "angles": list(subject.angles.items()),
         "state": state,
+        "shaders": own_shaders(inputs, backend),
         "weights": weights.sizes,
     }
     documents[0] = {"model": model, **documents[0]}
-    return [{"format": FORMAT, "version": VERSION, **document} for document in documents]
+    return [{"format": FORMAT, "version": VERSION, "backend": backend, **document} for document in documents]
 
 
 def compact(document: object) -> bytes:
@@ -92,18 +96,20 @@ def size_names(subject: Exported, plan: Plan) -> dict[str, str]:
 
 def public_inputs(subject: Exported, variants: Sequence[Compiled], names: Mapping[str, str]) -> list[dict[str, Any]]:
     ports = {port.name: port for port in variants[0].plan.inputs}
-    return [
-        {"name": name, "dtype": x.dtype.name, "shape": _shown([ports[name].shape if name in ports else x.shape], names)}
-        for name, x in subject.shown.items()
-    ]
+    described = []
+    for name, x in subject.shown.items():
+        dtype, shape = x.dtype.name, _shown([ports[name].shape if name in ports else x.shape], names)
+        forms = {"array": array_name(dtype), "picture": picture_rules(dtype, shape)}
+        described.append({"name": name, "dtype": dtype, "shape": shape, **forms})
+    return described
 
 
 def public_outputs(subject: Exported, variants: Sequence[Compiled], names: Mapping[str, str]) -> list[dict[str, Any]]:
     described = []
     for name, own in subject.outputs.items():
         ports = [port for compiled in variants for port in compiled.plan.outputs if port.name == own]
-        shape = _shown([port.shape for port in ports], names)
-        described.append({"name": name, "port": own, "dtype": ports[0].dtype, "shape": shape})
+        shape, array = _shown([port.shape for port in ports], names), array_name(ports[0].dtype, ports[0].stored)
+        described.append({"name": name, "port": own, "dtype": ports[0].dtype, "array": array, "shape": shape})
     return described
 
 
@@ -125,8 +131,8 @@ def _plan(compiled: Compiled, weights: Weights, names: Mapping[str, str]) -> dic
         else:
             buffers.append(dict(vars(buffer)))
     return {
-        "inputs": [vars(port) for port in plan.inputs],
-        "outputs": [vars(port) for port in plan.outputs],
+        "inputs": list(map(_port, plan.inputs)),
+        "outputs": list(map(_port, plan.outputs)),
         "guards": [{**vars(guard), "text": _guard_text(guard, names)} for guard in plan.guards],
         "checks": [vars(check) for check in plan.checks],
         "buffers": buffers,
@@ -135,13 +141,17 @@ def _plan(compiled: Compiled, weights: Weights, names: Mapping[str, str]) -> dic
     }
 
 
+def _port(port: steps.Port) -> dict[str, Any]:
+    return {**vars(port), "array": array_name(port.dtype, port.stored)}
+
+
 def _step(step: steps.Step) -> dict[str, Any]:
     fields = {"op": type(step).__name__.lower(), **vars(step)}
     match step:
         case steps.Dispatch():
             work = {name: value for name, value in vars(step.work).items() if name != "principal"}
             if isinstance(step, Host):
-                fields |= {"operands": list(map(vars, step.operands)), "result": vars(step.result)}
+                fields |= {"operands": list(map(_port, step.operands)), "result": _port(step.result)}
             return fields | {"sources": step.main_source_first, "work": work}
         case steps.Read():
             return fields | {"guards": [vars(guard) for guard in step.guards]}

@@ -17,7 +17,8 @@ def example_files(subject: Exported, tolerance: float) -> tuple[dict[str, Any], 
         stored = array if array.dtype.itemsize == 1 else np.asarray(array, widened(array.dtype), order="C")
         kind = "uint8" if array.dtype == bool else stored.dtype.name
         inputs.append({"name": name, "shape": array.shape, "stored": kind, "offset": len(data), "length": array.size})
-        data += stored.tobytes() + bytes(-stored.nbytes % 4)
+        # A typed array starts at a multiple of its element's size.
+        data += stored.tobytes() + bytes(-stored.nbytes % 8)
     outputs = []
     for name, array in subject.results.items():
         flat = array.reshape(-1).astype(np.float64)

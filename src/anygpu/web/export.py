@@ -21,11 +21,12 @@ _BACKENDS = ("webgpu", "webgl")
 _TOLERANCE, _HALF_TOLERANCE = 2e-3, 3e-2
 
 _MODEL = """\
-// Made by anygpu {version}. Bundlers need literal addresses.
+// Made by anygpu {version}.
 const exported = {{
 {backends}}};
 """
 
+# Bundlers need literal addresses.
 _BACKEND = """\
   {name}: {{
     code: new URL("./runtime-{name}.js", import.meta.url),
@@ -71,7 +72,7 @@ def _files(
             warnings.warn(f"The export has no WebGL target, and needs WebGPU: {error}", AnygpuWarning, stacklevel=5)
             continue
         weights = encoding.Weights()
-        documents = [{**document, "backend": backend} for document in encoding.encode(subject, variants, weights)]
+        documents = encoding.encode(subject, variants, weights, backend)
         models.append(documents[0]["model"])
         listed += yield from _backend_files(backend, documents, weights)
     yield "model.js", _MODEL.format(version=__version__, backends=listed).encode() + asset("model.min.js")

@@ -109,8 +109,10 @@ def summary(folder: Path) -> dict[str, Any]:
     weights = {backend: {"weight_bytes": size, "shards": -(-size // SHARD_BYTES)} for backend, size in sizes.items()}
     first = next(iter(models))
     return {
-        "inputs": models[first]["inputs"],
-        "outputs": [{key: output[key] for key in ("name", "dtype", "shape")} for output in models[first]["outputs"]],
+        **{
+            side: [{key: tensor[key] for key in ("name", "dtype", "shape")} for tensor in models[first][side]]
+            for side in ("inputs", "outputs")
+        },
         **weights[first],
         "backends": weights,
         "files": names,

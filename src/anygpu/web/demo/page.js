@@ -2,7 +2,16 @@
 // Add ?worker for a worker, and ?backend=webgl or ?backend=webgpu to choose.
 
 /** @type {Record<string, any>} */
-const ARRAYS = { float32: Float32Array, int32: Int32Array, uint32: Uint32Array, int8: Int8Array, uint8: Uint8Array };
+const ARRAYS = {
+  float32: Float32Array,
+  int32: Int32Array,
+  uint32: Uint32Array,
+  int8: Int8Array,
+  uint8: Uint8Array,
+  int64: BigInt64Array,
+  uint64: BigUint64Array,
+  float64: Float64Array,
+};
 
 const [heading, status, bar, main] = ["h1", "#status", "progress", "main"].map(
   (selector) => /** @type {any} */ (document.querySelector(selector)),
@@ -43,7 +52,9 @@ async function fetched(name) {
 function errorOf({ data, shape }, { shape: wanted, step, values, largest }) {
   if (String(shape) !== String(wanted)) return Infinity;
   const errors = values.map((/** @type {number | string} */ value, /** @type {number} */ i) =>
-    Object.is(Number(value), data[i * step]) ? 0 : Math.abs(data[i * step] - Number(value)) / (largest || 1),
+    Object.is(Number(value), Number(data[i * step]))
+      ? 0
+      : Math.abs(Number(data[i * step]) - Number(value)) / (largest || 1),
   );
   return Math.max(0, ...errors);
 }
@@ -55,7 +66,12 @@ async function demonstrate() {
   const query = new URLSearchParams(location.search);
   const [worker, backend] = [query.has("worker"), query.get("backend") ?? undefined];
   const [model, expected, bytes] = await Promise.all([
-    load({ worker, backend, onProgress: (/** @type {any} */ progress) => (bar.value = progress.fraction) }),
+    load({
+      worker,
+      backend,
+      repeatable: true,
+      onProgress: (/** @type {any} */ progress) => (bar.value = progress.fraction),
+    }),
     fetched("expected.json").then((response) => response.json()),
     fetched("inputs.bin").then((response) => response.arrayBuffer()),
   ]);

@@ -3,8 +3,9 @@
 /** @import { Backend, Files } from "./formats.js" */
 /** @import { LoadOptions } from "./interface.js" */
 
-import { inputError, quoted, reasonOf } from "./errors.js";
+import { inputError, reasonOf } from "./errors.js";
 import { loadOn } from "./load.js";
+import { checkedOptions, isRecord } from "./options.js";
 import { WORKER_NAME, loadInWorker } from "./remote.js";
 
 /** @typedef {(options: LoadOptions) => Backend | Promise<Backend>} Opener */
@@ -15,13 +16,11 @@ import { WORKER_NAME, loadInWorker } from "./remote.js";
  */
 export function loaderFor(open) {
   if (Reflect.get(globalThis, "name") === WORKER_NAME) serve(open);
-  return (/** @type {Files} */ files, /** @type {LoadOptions} */ options) => {
-    const known = ["backend", "worker", "device", "gpu", "onProgress"];
-    const stray = Object.keys(options).find((name) => !known.includes(name));
-    if (stray) throw inputError(`load has no option ${quoted(stray)}. It takes ${known.join(", ")}.`);
-    if (!options.worker) return loadOn(files, open(options), options.onProgress);
+  return (/** @type {Files} */ files, /** @type {unknown} */ given) => {
+    const options = checkedOptions("load", given);
+    if (!options.worker) return loadOn(files, open(options), options);
     if (options.device || options.gpu) throw inputError("a device cannot be passed to a worker.");
-    return loadInWorker(files, options.onProgress);
+    return loadInWorker(files, options);
   };
 }
 
@@ -32,7 +31,10 @@ function serve(open) {
   globalThis.onmessage = async ({ data: { id, method, given, options } }) => {
     try {
       if (method === "load") {
-        model = await loadOn(JSON.parse(given), open({}), (progress) => postMessage({ progress }));
+        model = await loadOn(JSON.parse(given), open({}), {
+          ...options,
+          onProgress: (progress) => postMessage({ progress }),
+        });
         const { backend, title, inputs, outputs } = model;
         postMessage({ id, result: { backend, title, inputs, outputs } });
       } else {
@@ -43,8 +45,7 @@ function serve(open) {
     } catch (error) {
       postMessage({ id, error: { name: /** @type {Error} */ (error).name, message: reasonOf(error) } });
     } finally {
-      for (const value of Object.values(ArrayBuffer.isView(given) || method === "load" ? {} : (given ?? {})))
-        value?.image?.close?.();
+      for (const value of isRecord(given) ? Object.values(given) : []) value?.image?.close?.();
     }
   };
 }

@@ -1,26 +1,38 @@
 // Checks a caller's inputs against the model's, and converts them.
 
-/** @import { Backend, Description, Feed } from "./formats.js" */
+/** @import { Backend, Description, Feed, Port } from "./formats.js" */
 
 import { inputError, quoted, shapeText } from "./errors.js";
-import { isPicture, pictureFeed } from "./pictures.js";
+import { FUNCTION, checkedOptions, isList, isRecord } from "./options.js";
+import { isPicture, pictureFeed, straightBitmap } from "./pictures.js";
 import { countOf } from "./sizes.js";
 
-/** @type {Record<string, any>} */
-const INTEGER_ARRAYS = {
-  bool: Uint8Array,
-  uint8: Uint8Array,
-  int8: Int8Array,
-  uint16: Uint16Array,
-  int16: Int16Array,
-  int32: Int32Array,
-  int64: Int32Array,
-  uint32: Uint32Array,
-  uint64: Uint32Array,
-};
+/**
+ * @param {{array: string}} tensor
+ * @returns {any}
+ */
+export const arrayFor = ({ array }) => Reflect.get(globalThis, array);
 
-/** @param {string} dtype */
-export const arrayFor = (dtype) => INTEGER_ARRAYS[dtype] ?? Float32Array;
+/**
+ * An output's elements, each of which takes at least a word on the GPU.
+ * @param {Port} port
+ * @param {ArrayBuffer} bytes They may be reused.
+ */
+export function elementsOf(port, bytes) {
+  const Kind = arrayFor(port);
+  return new Kind(Kind.BYTES_PER_ELEMENT < 4 ? new Int32Array(bytes) : bytes);
+}
+
+/** @param {Port} port */
+export const widthOf = (port) => Math.max(arrayFor(port).BYTES_PER_ELEMENT, 4);
+
+/** @type {import("./options.js").Rule} */
+const DTYPE = ["a dtype", (name) => /^(bool|u?int8|(u?int|float)(16|32|64))$/.test(name)];
+/** @type {Parameters<typeof checkedOptions>[2]} An output may be fed as it is, so its members are all here. */
+const TENSOR = { data: null, shape: ["a list", isList], dtype: DTYPE, stored: DTYPE, release: FUNCTION };
+
+/** @param {unknown} value */
+const isNumber = (value) => ["number", "bigint", "boolean"].includes(typeof value);
 
 /** @param {any} value */
 export const isGpuBuffer = (value) => typeof value?.mapAsync === "function";
@@ -33,7 +45,7 @@ export const isGpuBuffer = (value) => typeof value?.mapAsync === "function";
 export function checkedFeeds(model, given, gpu) {
   const names = model.inputs.map(({ name }) => name);
   const listing = () => `Its inputs are ${names.map(quoted).join(", ") || "none"}.`;
-  if (given?.[Symbol.toStringTag] !== undefined || Array.isArray(given) || Object(given) !== given) {
+  if (!isRecord(given)) {
     throw inputError(`the model takes an object with its inputs by name. ${listing()}`);
   }
   const values = new Map();
@@ -69,14 +81,16 @@ function checkedFeed(info, value, gpu) {
     throw inputError(`the model needs a value for ${subject} (${info.dtype}, shape ${shapeText(info.shape)}).`);
   }
   if (isPicture(value)) return pictureFeed(info, { image: value });
-  if (value.image) return pictureFeed(info, value);
-  const source = value.data ?? value;
-  const data = ["number", "bigint", "boolean"].includes(typeof source) ? [source] : source;
+  if (isRecord(value) && "image" in value) return pictureFeed(info, value);
+  value = isRecord(value) && !isGpuBuffer(value) ? checkedOptions(subject, value, TENSOR) : { data: value };
+  const source = value.data;
+  const data = isNumber(source) ? [source] : source;
   if (isGpuBuffer(data)) return gpu.bufferFeed(info, value);
-  if (!Array.isArray(data) && !(ArrayBuffer.isView(data) && "length" in data)) {
+  if (!isList(data)) {
     throw inputError(`${subject} must be { data, shape } with a typed array, an array or a GPUBuffer, or a picture.`);
   }
-  const length = Number(data.length);
+  if (value.stored) throw inputError(`option "stored" of ${subject} is for a GPUBuffer.`);
+  const { length } = data;
   const fixed = info.shape.filter((size) => typeof size === "number");
   if (!value.shape && info.shape.length > fixed.length + 1) {
     throw inputError(`${subject} needs { data, shape }, since the model takes ${shapeText(info.shape)}.`);
@@ -89,29 +103,31 @@ function checkedFeed(info, value, gpu) {
       `${subject} has ${length} elements, which do not fit shape ${shapeText(value.shape ?? info.shape)}.`,
     );
   }
-  return { shape, data: converted(subject, info.dtype, data) };
+  return { shape, data: converted(subject, info, data) };
 }
 
 /**
  * @param {string} subject
- * @param {string} dtype
+ * @param {Description["inputs"][number]} info
  * @param {any} data
  */
-function converted(subject, dtype, data) {
-  const Kind = arrayFor(dtype);
+function converted(subject, info, data) {
+  const { dtype } = info;
+  const Kind = arrayFor(info);
   if (data instanceof Kind && dtype !== "bool") return data;
-  const floats = Kind === Float32Array;
+  const floats = dtype.startsWith("float");
   if (floats && /Int|Uint/.test(data[Symbol.toStringTag])) {
     throw inputError(`${subject} holds integers, but the model takes ${dtype}. Scale them into a Float32Array.`);
   }
   const result = new Kind(data.length);
+  const isBig = !floats && Kind.BYTES_PER_ELEMENT === 8;
   for (let i = 0; i < data.length; i++) {
-    const number = Number(data[i]);
-    result[i] = number;
-    const isNumber = ["number", "bigint", "boolean"].includes(typeof data[i]);
-    if (!isNumber || (!floats && (result[i] !== number || (dtype === "bool" && number > 1)))) {
-      const limit = dtype.endsWith("64") && isNumber ? " in 32 bits" : "";
-      throw inputError(`${subject} holds ${isNumber ? data[i] : `a ${typeof data[i]}`}, which is no ${dtype}${limit}.`);
+    const given = data[i];
+    if (!isNumber(given)) throw inputError(`${subject} holds a ${typeof given}, which is no ${dtype}.`);
+    const isUnsafe = isBig && typeof given === "number" && !Number.isSafeInteger(given);
+    const number = (result[i] = isBig ? BigInt(isUnsafe ? 0 : given) : Number(given));
+    if (!floats && (isUnsafe || result[i] !== number || (dtype === "bool" && number > 1))) {
+      throw inputError(`${subject} holds ${given}, which is no ${isUnsafe ? "safe integer" : dtype}.`);
     }
   }
   return result;
@@ -132,15 +148,15 @@ function angleTerms(radians) {
 /**
  * Copies what the caller may change while a run waits for its turn.
  * @param {Map<string, Feed>} feeds
- * @param {(buffer: GPUBuffer) => GPUBuffer} copyBuffer
+ * @param {(feed: Feed) => GPUBuffer} copyBuffer
  */
 export function detach(feeds, copyBuffer) {
   for (const feed of feeds.values()) {
     // Node's Buffer has a `slice` of its own, which does not copy.
     feed.data &&= Uint8Array.prototype.slice.call(feed.data);
-    feed.buffer &&= copyBuffer(feed.buffer);
+    feed.buffer &&= copyBuffer(feed);
     if (feed.drawing) {
-      feed.drawing.image = createImageBitmap(/** @type {any} */ (feed.drawing.image), { premultiplyAlpha: "none" });
+      feed.drawing.image = straightBitmap(feed.drawing.image);
       // It is awaited later, and must not count as unhandled meanwhile.
       feed.drawing.image.catch(() => {});
     }

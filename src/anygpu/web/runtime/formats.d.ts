@@ -1,4 +1,4 @@
-// Version 1 of an export's files, and the runtime's own records, for the type checker.
+// Version 2 of an export's files, and the runtime's own records, for the type checker.
 
 import type { Picture } from "./interface.js";
 import type { Player } from "./player.js";
@@ -29,7 +29,10 @@ export interface Guard {
 export interface Port {
   name: string;
   dtype: string;
+  /** "int64", "uint64" and "float64" take two words, the low one first. On WebGL such a tensor is flat. */
   stored: string;
+  /** The name of its typed array. */
+  array: string;
   shape: Size[];
   buffer: number | null;
   /**
@@ -80,7 +83,8 @@ export interface Check {
   op: "check";
   reads: number[];
   sources: string[];
-  size: Size;
+  /** Of the axis. Null where the check is that a float64 value stayed within float32's range. */
+  size: Size | null;
 }
 
 export type Step =
@@ -92,15 +96,32 @@ export type Step =
   | { op: "if"; condition: number; then: Step[]; otherwise: Step[]; source: string }
   | { op: "loop"; condition: number; body: Step[]; source: string };
 
+export interface PictureRules {
+  /** The shaders' number for the dtype. */
+  kind: number;
+  /** The default, if the shape tells. */
+  layout: string | null;
+  /** For each layout that fits. */
+  channels: Record<string, number>;
+  range: [number, number];
+  /** Of what pixels may become. */
+  limits: [number, number];
+  /** For each element. */
+  words: number;
+}
+
 export interface Description {
   title: string;
   anygpu: string;
-  inputs: { name: string; dtype: string; shape: (number | string)[] }[];
-  outputs: { name: string; port: string; dtype: string; shape: (number | string)[] }[];
+  inputs: { name: string; dtype: string; array: string; shape: (number | string)[]; picture: PictureRules | null }[];
+  outputs: { name: string; port: string; dtype: string; array: string; shape: (number | string)[] }[];
   aliases: [string, string][];
   unused: string[];
   angles: [string, string][];
-  state: { name: string; shape: number[]; weight: number }[];
+  /** That of random operators has a `count`, which is the first of its words. */
+  state: { name: string; shape: number[]; weight: number; count?: number }[];
+  /** Those that inputs and state may need, from ../shaders. */
+  shaders: Record<string, string>;
   /** The size of each. They lie end to end across the shards. */
   weights: number[];
 }
@@ -114,7 +135,7 @@ export interface Plan {
   inputs: Port[];
   outputs: Port[];
   guards: Guard[];
-  checks: { source: string; size: Size }[];
+  checks: { source: string; size: Size | null }[];
   /** On WebGL each is an RGBA32UI array texture, and `bytes` are those of one layer. */
   buffers: (
     | { role: "weight"; weight: number }
@@ -126,9 +147,16 @@ export interface Plan {
 
 export interface Drawing {
   image: Picture | Promise<ImageBitmap>;
-  /** Four scales and four shifts as floats. Then width, height, channels, planar, bgr, kind and words as integers. */
+  /** Four scales and four shifts as floats. Then width, height, channels, planar, bgr, kind, words and crop as integers. */
   settings: ArrayBuffer;
   words: number;
+}
+
+/** Of a buffer's elements to their other width. `problem` is the message if one does not fit. */
+export interface Conversion {
+  kind: number;
+  count: number;
+  problem: string;
 }
 
 /** An input that has been checked. */
@@ -136,6 +164,7 @@ export interface Feed {
   shape: number[];
   data?: ArrayBufferView;
   buffer?: GPUBuffer;
+  conversion?: Conversion;
   drawing?: Drawing;
 }
 
@@ -155,8 +184,6 @@ export interface Run {
   marks: Marks;
   /** The outputs that stay on the GPU. */
   kept: string[];
-  /** Leaves the state as it is. */
-  rehearsing: boolean;
   /** Those that are not submitted yet. */
   commands: Command[];
   played: Played[];
@@ -167,13 +194,15 @@ export interface Run {
 }
 
 export interface Replayer extends Player {
-  compileShader(step: Dispatch): Promise<void>;
+  compileStep(step: Dispatch): Promise<void>;
   /** Submits a run. It gives the promise of the results, or else why the plan does not hold for what it read back. */
   run(
     feeds: Map<string, Feed>,
     run: Run,
     outputs: Description["outputs"],
   ): Promise<{ refusal: string; results?: Promise<Record<string, any>> }>;
+  /** Makes the last run's state the model's. */
+  advance(symbols: Symbols): void;
 }
 
 /** One model's use of WebGPU or of WebGL. It makes nothing on the device before `player` is called. */
@@ -189,14 +218,16 @@ export interface Backend {
   player(plan: Plan): Replayer;
   allocateWeights(model: Description): Promise<void> | void;
   /** Each part has a weight's number, an offset into it, and bytes. */
-  writeWeights(parts: [number, number, Uint8Array<ArrayBuffer>][]): Promise<void> | void;
+  writeWeights(parts: [number, number, ArrayBufferView<ArrayBuffer>][]): Promise<void> | void;
   /** Sets the state, and fails if any part of loading did. */
   start(): Promise<void>;
   reset(): void;
   bufferFeed(info: Description["inputs"][number], value: any): Feed;
   keptOutputs(model: Description, keep: true | string[]): string[];
-  /** A copy of a caller's buffer, until `giveBack`. */
-  snapshot?(buffer: GPUBuffer, checks: Promise<void>[]): GPUBuffer;
+  /** Whether only a copy of the feed can be used. */
+  needsCopy(feed: Feed): unknown;
+  /** A copy of a caller's buffer, in the input's width, until `giveBack`. */
+  snapshot?(feed: Feed, checks: Promise<void>[]): GPUBuffer;
   giveBack?(buffer: GPUBuffer): void;
   /** Milliseconds for each. */
   timeGroups(groups: Played[][]): Promise<number[]>;

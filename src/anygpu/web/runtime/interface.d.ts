@@ -11,8 +11,12 @@ export interface PictureInput {
   /** Divides after `mean`. */
   std?: number | readonly number[];
   bgr?: boolean;
-  /** [height, width], where the model leaves them open. Default: the picture's own. */
-  size?: readonly [number, number];
+  /** [height, width], where the model leaves them open. Default: the picture's own, or its proportions. */
+  size?: number | readonly [number, number];
+  /** Crops the centre to the right proportions. Default: stretches. */
+  crop?: boolean;
+  /** Default: found from the axis of size 3, 1 or 4. */
+  layout?: "nchw" | "nhwc" | "chw" | "hwc" | "hw";
 }
 
 /** A GPUBuffer, spelled out so that this file needs no other types. */
@@ -21,14 +25,17 @@ export interface BufferLike {
   readonly usage: number;
 }
 
-export type Numbers = ArrayLike<number> | ArrayLike<bigint> | ArrayLike<boolean>;
+export type Numbers = ArrayLike<number | bigint> | ArrayLike<boolean>;
+
+/** The elements of a GPUBuffer. */
+export type Stored = "bool" | `${"int" | "uint"}${8 | 16 | 32 | 64}` | `float${32 | 64}`;
 
 /** `shape` may be left out where the input's has at most one open size. */
 export type Input<Data, Shape> =
-  | { data: Data | Numbers | BufferLike; shape?: Readonly<Shape> | readonly number[] }
+  | { data: Data | Numbers | BufferLike; shape?: Readonly<Shape> | readonly number[]; stored?: Stored }
   | Data
   | Numbers
-  | (Shape extends [] ? number | boolean : Picture | PictureInput);
+  | (Shape extends [] ? number | bigint | boolean : Picture | PictureInput);
 
 export interface Output<Data, Shape> {
   data: Data;
@@ -36,8 +43,9 @@ export interface Output<Data, Shape> {
   dtype: string;
 }
 
-/** An output on the GPU, with 32 bits an element. `release` gives its buffer back for later runs. */
+/** An output on the GPU, with 32 or 64 bits an element. `release` gives its buffer back for later runs. */
 export interface KeptOutput<Shape> extends Output<BufferLike, Shape> {
+  stored: Stored;
   release(): void;
 }
 
@@ -67,6 +75,8 @@ export interface LoadOptions {
   /** Takes the place of `navigator.gpu`, as under Node. */
   gpu?: object;
   onProgress?: (progress: Progress) => void;
+  /** Random operators draw the same sequence at each load and reset, as if they had a seed. */
+  repeatable?: boolean;
 }
 
 export interface KernelProfile {

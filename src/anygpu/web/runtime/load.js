@@ -10,9 +10,9 @@ import { mark } from "./player.js";
 /**
  * @param {Files} files
  * @param {Backend | Promise<Backend>} opening
- * @param {LoadOptions["onProgress"]} onProgress
+ * @param {LoadOptions} options
  */
-export async function loadOn(files, opening, onProgress) {
+export async function loadOn(files, opening, { onProgress, repeatable }) {
   /** @type {Marks} */
   const marks = [["reading the model", performance.now()]];
   const totalBytes = [files.plans[0], ...files.shards].reduce((sum, [, size]) => sum + size, 0);
@@ -53,9 +53,17 @@ export async function loadOn(files, opening, onProgress) {
     const [{ used, player }] = await Promise.all([ready, ...uploads]);
     mark(marks, "compiling shaders");
     await player.compile();
+    // Random operators without a seed read the last two of their state's words.
+    const noise = player.plan.model.state.filter(({ count }) => !repeatable && count !== undefined);
+    const random = () => Math.random() * 2 ** 32;
+    const reseed = () =>
+      used.writeWeights(
+        noise.map(({ weight, count = 0 }) => [weight, 0, new Uint32Array([count, random(), random(), 0])]),
+      );
+    await reseed();
     await used.start();
     mark(marks, "");
-    return new LocalModel(files, used, player, marks);
+    return new LocalModel(files, used, player, marks, reseed);
   } catch (error) {
     stop.abort();
     gpu?.dispose();

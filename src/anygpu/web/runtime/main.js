@@ -7,8 +7,8 @@
 import { inputError, modelError } from "./errors.js";
 
 /** @param {LoadOptions} [options] */
-export async function load(options = {}) {
-  const name = options.backend ?? (options.device || options.gpu ? "webgpu" : await bestBackend());
+export async function load(options) {
+  const name = options?.backend ?? (options?.device || options?.gpu ? "webgpu" : await bestBackend());
   const files = Object.hasOwn(exported, name) && exported[name];
   if (!files) throw inputError(`this export has no backend "${name}". It has ${Object.keys(exported).join(" and ")}.`);
   const backend = await import(String(files.code)).catch((error) => {

@@ -5,12 +5,16 @@
 import { inputError, reasonOf } from "./errors.js";
 import { checkedFeeds, detach } from "./feeds.js";
 import { downloadPlan } from "./files.js";
+import { checkedOptions } from "./options.js";
 import { mark } from "./player.js";
 import { account, profileKernels, profileRuns } from "./profile.js";
 import { countOf, resolve } from "./sizes.js";
 
 // Enough to keep the GPU busy, while each holds memory for its results.
 const MOST_IN_FLIGHT = 4;
+
+/** @param {import("./interface.js").TensorInfo} tensor */
+const shown = ({ name, dtype, shape }) => ({ name, dtype, shape: [...shape] });
 
 export class LocalModel {
   #gpu;
@@ -20,6 +24,7 @@ export class LocalModel {
   /** @type {Promise<void> | undefined} */
   #fetchingOthers;
   #loading;
+  #reseed;
   /** @type {Marks | undefined} */
   #firstRun;
   /** @type {Promise<unknown>} Settles once every earlier run has been submitted. */
@@ -33,19 +38,21 @@ export class LocalModel {
    * @param {Backend} gpu
    * @param {Replayer} player
    * @param {Marks} loading
+   * @param {() => Promise<void> | void} reseed Changes the first state of random operators.
    */
-  constructor(files, gpu, player, loading) {
+  constructor(files, gpu, player, loading, reseed) {
     const { plan } = player;
     this.#gpu = gpu;
     this.#model = plan.model;
     this.#players = [player];
     this.#otherPlans = files.plans.slice(1);
     this.#loading = loading;
+    this.#reseed = reseed;
     this.backend = gpu.name;
     this.device = gpu.device;
     this.title = plan.model.title;
-    this.inputs = structuredClone(plan.model.inputs);
-    this.outputs = plan.model.outputs.map(({ name, dtype, shape }) => ({ name, dtype, shape: [...shape] }));
+    this.inputs = plan.model.inputs.map(shown);
+    this.outputs = plan.model.outputs.map(shown);
   }
 
   /**
@@ -53,15 +60,15 @@ export class LocalModel {
    * @param {{keep?: boolean | string[]}} [options]
    */
   async run(given, options) {
-    return (await this.#run(given, options?.keep, false, [])).outputs;
+    return (await this.#run(given, checkedOptions("run", options).keep, false, [])).outputs;
   }
 
   /**
    * @param {any} given
    * @param {{runs?: number}} [options]
    */
-  async profile(given, { runs } = {}) {
-    if (runs !== undefined && !(Number.isInteger(runs) && runs > 0)) throw inputError("runs must be at least 1.");
+  async profile(given, options) {
+    const { runs } = checkedOptions("profile", options);
     const timed = async (/** @type {number} */ ms, /** @type {number} */ fewest) => {
       const taken = [];
       for (const end = performance.now() + ms; taken.length < fewest || performance.now() < end;) {
@@ -83,11 +90,11 @@ export class LocalModel {
         (sum, x) => sum + ("bytes" in x && x.role === role ? resolve(x.bytes, run.symbols) * (x.layers ?? 1) : 0),
         0,
       );
-    const sizes = Object.entries(outputs).map(([name, { dtype, shape }]) => ({
+    const sizes = Object.entries(outputs).map(([name, { data, dtype, shape }]) => ({
       name,
       dtype,
       shape,
-      bytes: 4 * countOf(shape),
+      bytes: Math.max(data.BYTES_PER_ELEMENT, 4) * countOf(shape),
     }));
     return {
       ...profileRuns(
@@ -113,7 +120,8 @@ export class LocalModel {
 
   reset() {
     // If the device has failed, the next run says so.
-    if (this.#gpu.state.length) this.#inTurn(async () => this.#gpu.reset()).catch(() => {});
+    if (this.#gpu.state.length)
+      this.#inTurn(async () => Promise.all([this.#reseed(), this.#gpu.reset()])).catch(() => {});
   }
 
   dispose() {
@@ -151,9 +159,14 @@ export class LocalModel {
     const checks = [];
     const mayChangePlan =
       this.#otherPlans.length && (first.waits || typeof first.bind(this.#withState(feeds), this.#model) === "string");
-    if (this.#waiting || this.#inFlight.size >= MOST_IN_FLIGHT || mayChangePlan) {
-      detach(feeds, (from) => {
-        const to = gpu.snapshot?.(from, checks) ?? from;
+    if (
+      this.#waiting ||
+      this.#inFlight.size >= MOST_IN_FLIGHT ||
+      mayChangePlan ||
+      [...feeds.values()].some(gpu.needsCopy)
+    ) {
+      detach(feeds, (feed) => {
+        const to = /** @type {GPUBuffer} */ (gpu.snapshot?.(feed, checks));
         copies.push(to);
         return to;
       });
@@ -217,11 +230,16 @@ export class LocalModel {
         await player.compile();
       }
       /** @type {Run} */
-      const run = { symbols, marks, kept, rehearsing, commands: [], played: [], checks, observed: [] };
+      const run = { symbols, marks, kept, commands: [], played: [], checks, observed: [] };
       const { refusal, results } = await player.run(feeds, run, this.#model.outputs);
       if (!results) {
         [observed, problem] = [run.observed, refusal];
         continue;
+      }
+      if (this.#gpu.state.length && !rehearsing) {
+        // A run that fails must not advance the state, and only its results tell.
+        await results;
+        player.advance(symbols);
       }
       // The next run's data is likely to be like this one's.
       this.#players = [player, ...this.#players.filter((other) => other !== player)];

@@ -1,13 +1,26 @@
 // Checks a picture against its input, and works out how a backend's painter is to resize, scale and lay it out.
 
 /** @import { Description, Feed } from "./formats.js" */
-/** @import { PictureInput } from "./interface.js" */
 
 import { inputError, quoted, shapeText } from "./errors.js";
+import { FLAG, checkedOptions, isCount, isList } from "./options.js";
+import { countOf } from "./sizes.js";
 
 const PICTURE_TYPES = /^(ImageBitmap|ImageData|HTML(Image|Canvas|Video)Element|OffscreenCanvas|VideoFrame)$/;
-/** @type {Record<string, number>} */
-const PICTURE_KINDS = { float16: 0, float32: 0, float64: 0, int32: 1, int64: 1, uint8: 2, int8: 3 };
+
+/**
+ * One number serves for all.
+ * @param {any} value
+ * @param {number} count
+ * @returns {number[]}
+ */
+const numbers = (value, count) => {
+  const given = isList(value) ? Array.from(value) : [value];
+  return given.length === 1 ? Array(count).fill(given[0]) : given;
+};
+
+/** @param {any} image */
+export const straightBitmap = (image) => createImageBitmap(image, { premultiplyAlpha: "none" });
 
 /** @param {any} value */
 export const isPicture = (value) => PICTURE_TYPES.test(value?.[Symbol.toStringTag]);
@@ -19,43 +32,65 @@ const pictureSize = (image) => [
 ];
 
 /**
+ * Follows the command line's rules.
  * @param {Description["inputs"][number]} info
- * @param {PictureInput} given
+ * @param {any} given
  * @returns {Feed}
  */
-export function pictureFeed({ name, dtype, shape: declared }, { image, range, mean = 0, std = 1, bgr, size }) {
+export function pictureFeed({ name, dtype, shape: declared, picture }, given) {
   const subject = `input ${quoted(name)}`;
-  const kind = PICTURE_KINDS[dtype];
-  const sizes = declared.length === 3 ? declared : declared.slice(1);
-  const channels = [3, 1, 4].find((count) => sizes[2] === count || sizes[0] === count);
-  if (kind === undefined || sizes.length !== 3 || !channels) {
-    throw inputError(`${subject} is ${dtype} of shape ${shapeText(declared)}, which does not hold a picture.`);
-  }
-  if (!isPicture(image) || !pictureSize(image).every((side) => side > 0)) {
+  const noPicture = `${subject} is ${dtype} of shape ${shapeText(declared)}, which does not hold a picture`;
+  if (!picture) throw inputError(`${noPicture}.`);
+  const { kind, limits } = picture;
+  const layouts = Object.keys(picture.channels);
+  const layout = given.layout ?? picture.layout;
+  if (!layouts.includes(layout)) throw inputError(`${noPicture}, unless "layout" is ${layouts.join(" or ")}.`);
+  const channels = picture.channels[layout];
+  const [batch, ...sides] = Array.from("nhw", (axis) => {
+    const size = declared[layout.indexOf(axis)];
+    return typeof size === "number" ? size : 0;
+  });
+  /** @type {(count: number, test: (value: number, i: number) => unknown) => (value: any) => boolean} */
+  const all = (count, test) => (value) => numbers(value, count).length === count && numbers(value, count).every(test);
+  const options = checkedOptions(subject, given, {
+    image: ["a picture", isPicture],
+    range: ["2 numbers", (value) => value.length > 1 && all(2, Number.isFinite)(value)],
+    mean: [`1 or ${channels} numbers`, all(channels, Number.isFinite)],
+    std: [`1 or ${channels} numbers, and not 0`, all(channels, (x) => x && Number.isFinite(x))],
+    size: [`[height, width], and fit ${shapeText(declared)}`, all(2, (x, i) => isCount(x) && x === (sides[i] || x))],
+    layout: null,
+    crop: FLAG,
+    bgr: FLAG,
+  });
+  const { image, range = picture.range, mean = 0, std = 1, size, crop, bgr } = options;
+  const own = pictureSize(image ?? {});
+  if (!own.every(isCount))
     throw inputError(`${subject} got no picture, or one that is empty, closed or not loaded yet.`);
-  }
-  const planar = sizes[2] !== channels;
-  const open = size ?? pictureSize(image);
-  const [height, width] = sizes
-    .slice(+planar, +planar + 2)
-    .map((side, i) => (typeof side === "number" ? side : open[i]));
-  const batch = declared.slice(0, -3).map((count) => (typeof count === "number" ? count : 1));
-  const shape = [...batch, ...(planar ? [channels, height, width] : [height, width, channels])];
-  const [low, high] = range ?? (kind === 0 ? [0, 1] : kind === 3 ? [-128, 127] : [0, 255]);
+
+  // Where the model fixes one side, the other keeps the proportions.
+  const scale = sides[0] / own[0] || sides[1] / own[1] || 1;
+  const [height, width] = size ? numbers(size, 2) : sides.map((side, i) => side || nearestEven(own[i] * scale) || 1);
+  const shape = Array.from(layout, (axis) => [batch || 1, height, width, channels]["nhwc".indexOf(String(axis))]);
   const settings = new ArrayBuffer(64);
-  const factors = new Float32Array(settings, 0, 8);
-  for (let channel = 0; channel < channels; channel++) {
-    const [middle, spread] = [mean, std].map((values) => (typeof values === "number" ? values : values[channel]));
-    factors[channel] = (high - low) / spread;
-    factors[4 + channel] = (low - middle) / spread;
-  }
-  if (!factors.every(Number.isFinite) || !shape.every((side) => Number.isInteger(side) && side > 0)) {
-    throw inputError(`${subject} needs two numbers for range and for size, and 1 or ${channels} for mean and for std.`);
-  }
-  const words = Math.ceil(((batch[0] ?? 1) * height * width * channels) / (kind < 2 ? 1 : 4));
-  new Uint32Array(settings, 32).set([width, height, channels, +planar, +Boolean(bgr), kind, words]);
+  const factors = new Float32Array(settings);
+  numbers(mean, channels).forEach((middle, channel) => {
+    const [black, white] = numbers(range, 2).map((end) => (end - middle) / numbers(std, channels)[channel]);
+    if (![black, white].every((end) => end >= limits[0] && end < limits[1])) {
+      throw inputError(`by range, mean and std, pixels run from ${black} to ${white}: too far for ${subject}.`);
+    }
+    factors[channel] = white - black;
+    factors[4 + channel] = black;
+  });
+  const words = Math.ceil(countOf(shape) * picture.words);
+  new Uint32Array(settings, 32).set([width, height, channels, layout.endsWith("hw"), bgr, kind, words, crop]);
   return { shape, drawing: { image, settings, words } };
 }
+
+/**
+ * Rounds as Python does.
+ * @param {number} value
+ */
+const nearestEven = (value) => Math.round(value) - +(value % 2 === 0.5);
 
 /**
  * @param {unknown} image

@@ -1,9 +1,9 @@
 // What replaying a plan takes on every backend: compiling it, and knowing which inputs it holds for.
 
-/** @import { Dispatch, Feed, Marks, Plan, Step, Symbols } from "./formats.js" */
+/** @import { Dispatch, Feed, Marks, Plan, Port, Size, Step, Symbols } from "./formats.js" */
 
-import { quoted, shapeText } from "./errors.js";
-import { accepts, brokenGuard, unify } from "./sizes.js";
+import { inputError, quoted, shapeText } from "./errors.js";
+import { accepts, brokenGuard, resolve, unify } from "./sizes.js";
 
 export const READ_BACK = "read-back for ";
 
@@ -32,6 +32,19 @@ export const refusalOf = (source, words) =>
   `node ${quoted(source)} got ${shapeText(Array.from(words))} from these inputs, ` +
   "which lies outside the exported range. Export again with them among the examples.";
 
+/**
+ * What a kernel reported. A 64-bit index is saturated to 32 bits.
+ * @param {string} source
+ * @param {Size | null} size Of the axis. Null for a check of float64's range.
+ * @param {number} index
+ * @param {Symbols} symbols
+ */
+export function checkError(source, size, index, symbols) {
+  if (size === null) return inputError(`${source} got a float64 value beyond float32's range.`);
+  const beyond = Math.abs(index) < 2 ** 31 - 1 ? "" : index < 0 ? " or less" : " or more";
+  return inputError(`${source} got index ${index}${beyond}, but its axis has ${resolve(size, symbols)} entries.`);
+}
+
 /** A backend's subclass adds the other members of `Replayer`. */
 export class Player {
   /** @type {Promise<void> | undefined} */
@@ -52,8 +65,13 @@ export class Player {
   compile(compiled) {
     const users = new Map(dispatchesIn(this.plan.steps).map((step) => [step.shader, step]));
     return (this.compiling ??= Promise.all(
-      Array.from(users.values(), (step) => this.compileShader(step).then(compiled)),
+      Array.from(users.values(), (step) => this.compileStep(step).then(compiled)),
     ).then(() => void (this.isCompiled = true)));
+  }
+
+  /** @param {string} name */
+  outputPort(name) {
+    return /** @type {Port} */ (this.plan.outputs.find((port) => port.name === name));
   }
 
   /**

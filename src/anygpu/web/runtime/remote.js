@@ -5,21 +5,22 @@
 
 import { deviceError, disposedError, inputError, modelError, quoted, reasonOf } from "./errors.js";
 import { isGpuBuffer } from "./feeds.js";
-import { isPicture } from "./pictures.js";
+import { checkedOptions, isRecord } from "./options.js";
+import { isPicture, straightBitmap } from "./pictures.js";
 
 export const WORKER_NAME = "anygpu runtime";
 
 /**
  * @param {Files} files
- * @param {LoadOptions["onProgress"]} onProgress
+ * @param {LoadOptions} options
  */
-export async function loadInWorker(files, onProgress) {
+export async function loadInWorker(files, { onProgress, repeatable }) {
   if (!globalThis.Worker) throw deviceError("there are no Web Workers here. Load the model without worker: true.");
   const remote = new Remote(files.code, onProgress);
   try {
     return {
       // A URL cannot be sent, but JSON turns it into text.
-      ...(await remote.call("load", JSON.stringify(files))),
+      ...(await remote.call("load", JSON.stringify(files), { repeatable })),
       device: null,
       run: remote.send.bind(remote, "run"),
       profile: remote.send.bind(remote, "profile"),
@@ -29,6 +30,15 @@ export async function loadInWorker(files, onProgress) {
   } catch (error) {
     remote.close(/** @type {Error} */ (error));
     throw error;
+  }
+}
+
+/** @param {() => any} copy */
+function sendable(copy) {
+  try {
+    return copy();
+  } catch (error) {
+    throw inputError(`the inputs cannot be sent to the worker: ${reasonOf(error)}`);
   }
 }
 
@@ -71,11 +81,7 @@ class Remote {
   call(method, given, options, transfer = []) {
     return new Promise((accept, reject) => {
       if (this.#end) throw this.#end;
-      try {
-        this.worker.postMessage({ id: ++this.#calls, method, given, options }, transfer);
-      } catch (error) {
-        throw inputError(`the inputs cannot be sent to the worker: ${reasonOf(error)}`);
-      }
+      sendable(() => this.worker.postMessage({ id: ++this.#calls, method, given, options }, transfer));
       this.#pending.set(this.#calls, { accept, reject });
     });
   }
@@ -87,24 +93,24 @@ class Remote {
    * @param {any} [options]
    */
   async send(method, given, options) {
-    const entries = ArrayBuffer.isView(given) ? [] : Object.entries(given ?? {});
+    const entries = isRecord(given) ? Object.entries(given) : [];
+    if (method !== "reset") options = checkedOptions(method, options);
     if (options?.keep || entries.some(([, value]) => isGpuBuffer(value?.data ?? value))) {
       throw inputError("keep and GPUBuffers need WebGPU. Load the model without worker: true.");
     }
     const pictures = entries.filter(([, value]) => isPicture(value?.image ?? value));
     if (!pictures.length && !this.#capturing) return this.call(method, given, options);
-    const others = structuredClone(entries.filter((entry) => !pictures.includes(entry)));
+    // All else is copied now, since the caller may change it while the pictures are captured.
+    const rest = pictures.map(([name, value]) => [name, { ...(value.image && value), image: null }]);
+    const copy = sendable(() => structuredClone(pictures.length ? Object.fromEntries([...entries, ...rest]) : given));
     const captures = pictures.map(async ([name, value]) => {
-      const image = await createImageBitmap(value.image ?? value, { premultiplyAlpha: "none" }).catch((error) => {
+      return (copy[name].image = await straightBitmap(value.image ?? value).catch((error) => {
         throw inputError(`the picture for input ${quoted(name)} cannot be read: ${reasonOf(error)}`);
-      });
-      return /** @type {const} */ ([name, { ...(value.image && value), image }]);
+      }));
     });
-    const sent = Promise.allSettled([this.#capturing, ...captures]).then(async () => {
-      const captured = await Promise.all(captures);
-      const bitmaps = captured.map(([, { image }]) => image);
-      return [this.call(method, Object.fromEntries([...others, ...captured]), options, bitmaps)];
-    });
+    const sent = Promise.allSettled([this.#capturing, ...captures]).then(async () => [
+      this.call(method, copy, options, await Promise.all(captures)),
+    ]);
     const done = () => this.#capturing === turn && (this.#capturing = undefined);
     /** @type {Promise<unknown>} */
     const turn = (this.#capturing = sent.then(done, done));

@@ -1,6 +1,6 @@
 // The WebGL 2 backend's entry point, and a model's weights and state on it.
 
-/** @import { Description, Plan } from "../formats.js" */
+/** @import { Description, Feed, Plan } from "../formats.js" */
 /** @import { Program } from "./context.js" */
 /** @import { Staging } from "./reading.js" */
 /** @import { Draw } from "./texture.js" */
@@ -8,25 +8,12 @@
 import { loaderFor } from "../entry.js";
 import { inputError } from "../errors.js";
 import { Context } from "./context.js";
-import { PICTURE_SHADER } from "./painter.js";
 import { TexturePlayer } from "./player.js";
 import { Texture, draw } from "./texture.js";
 import { timeByClock, timeByQueries } from "./timing.js";
 
 // The least that WebGL 2 allows.
 const WEIGHT_WIDTH = 2048;
-
-// `sizes` has the widths of the target and of the source.
-const COPY_SHADER = `// copy
-precision highp int;
-uniform highp usampler2DArray input0;
-uniform int sizes[2];
-out uvec4 result;
-
-void main() {
-  int texel = int(gl_FragCoord.y) * sizes[0] + int(gl_FragCoord.x);
-  result = texelFetch(input0, ivec3(texel % sizes[1], texel / sizes[1], 0), 0);
-}`;
 
 /** @param {string} subject */
 const refusing = (subject) => () => {
@@ -54,11 +41,11 @@ export class WebGl extends Context {
 
   bufferFeed = refusing("GPUBuffers");
   keptOutputs = refusing("keep and GPUBuffers");
+  // WebGL takes a bitmap's colours as they are stored, which may be multiplied by alpha.
+  needsCopy = (/** @type {Feed} */ { drawing }) => drawing?.image instanceof ImageBitmap;
 
   adapter() {
-    const { gl } = this;
-    const asked = gl.getExtension("WEBGL_debug_renderer_info")?.UNMASKED_RENDERER_WEBGL ?? gl.RENDERER;
-    return { name: String(gl.getParameter(asked)), backend: "WebGL 2" };
+    return { name: this.renderer, backend: "WebGL 2" };
   }
 
   /** @param {Plan} plan */
@@ -67,11 +54,10 @@ export class WebGl extends Context {
   }
 
   /** @param {Description} model */
-  allocateWeights({ inputs, weights, state }) {
+  allocateWeights({ shaders, weights, state }) {
     this.requireAlive();
     // A picture must be drawn before `run` returns, so its shader cannot wait until the first one comes.
-    const takesPictures = inputs.some(({ shape }) => shape.length === 3 || shape.length === 4);
-    const own = Object.entries({ copy: COPY_SHADER, ...(takesPictures && { picture: PICTURE_SHADER }) });
+    const own = Object.entries(shaders);
     this.#compiling = Promise.all(own.map(async ([name, code]) => (this.programs[name] = await this.program(code, 1))));
     this.#compiling.catch(() => {});
     const allocate = (/** @type {number} */ size) => new Texture(this, "a weight", WEIGHT_WIDTH).reserve(size / 16);
@@ -82,11 +68,11 @@ export class WebGl extends Context {
     });
   }
 
-  /** @param {[number, number, Uint8Array][]} parts */
+  /** @param {[number, number, ArrayBufferView][]} parts */
   writeWeights(parts) {
     this.requireAlive();
-    for (const [weight, offset, { buffer, byteOffset, length }] of parts) {
-      this.weights[weight].write(new Uint32Array(buffer, byteOffset, length / 4), offset / 16);
+    for (const [weight, offset, { buffer, byteOffset, byteLength }] of parts) {
+      this.weights[weight].write(new Uint32Array(buffer, byteOffset, byteLength / 4), offset / 16);
     }
   }
 

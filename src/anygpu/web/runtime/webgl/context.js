@@ -42,10 +42,9 @@ export class Context {
   longestSide = this.gl.getParameter(this.gl.MAX_TEXTURE_SIZE);
   end = { error: /** @type {Error | null} */ (null) };
   #parallel = this.gl.getExtension("KHR_parallel_shader_compile");
-  #defines =
-    this.gl.getExtension("WEBGL_debug_renderer_info") && /SwiftShader/.test(this.gl.getParameter(RENDERER))
-      ? "#define SWIFTSHADER\n"
-      : "";
+  /** @type {string} */
+  renderer = this.gl.getParameter(this.gl.getExtension("WEBGL_debug_renderer_info") ? RENDERER : this.gl.RENDERER);
+  #defines = /SwiftShader/.test(this.renderer) ? "#define SWIFTSHADER\n" : "";
   /** @type {Map<object, (resource: any) => void>} */
   #owned = new Map();
   /** @type {Map<string, Promise<Program>>} */

@@ -1,7 +1,20 @@
 // Moves a tensor's elements between row-major order and their places in a texture. See `Port.folded`.
 
-import { arrayFor } from "../feeds.js";
-import { roundedUp } from "../sizes.js";
+/** @import { Port, Symbols } from "../formats.js" */
+
+import { widthOf } from "../feeds.js";
+import { countOf, resolve, roundedUp } from "../sizes.js";
+
+/**
+ * In words. A 64-bit tensor is flat, with two for each element.
+ * @param {Port} port
+ * @param {Symbols} symbols
+ */
+export function foldedOf(port, symbols) {
+  const isWide = widthOf(port) === 8;
+  const sizes = (isWide ? port.shape : port.folded).map((size) => resolve(size, symbols));
+  return isWide ? [1, 1, 2 * countOf(sizes)] : sizes;
+}
 
 /**
  * The texels that each layer needs.
@@ -17,8 +30,8 @@ export const texelsOf = ([outer, rows, columns], layers) => outer * Math.ceil(ro
  */
 export function toTexels(data, [outer, rows, columns]) {
   // Floats move as their bits, and narrow integers are widened by being copied.
-  const isWide = data.BYTES_PER_ELEMENT === 4;
-  const elements = isWide ? new Uint32Array(data.buffer, data.byteOffset, data.length) : data;
+  const isWide = data.BYTES_PER_ELEMENT >= 4;
+  const elements = isWide ? new Uint32Array(data.buffer, data.byteOffset, data.byteLength / 4) : data;
   const [lines, pitch] = [outer * rows, roundedUp(columns, 4)];
   if (pitch === columns && isWide) return /** @type {Uint32Array} */ (elements);
   const words = new Uint32Array(lines * pitch);
@@ -33,12 +46,12 @@ export function toTexels(data, [outer, rows, columns]) {
 }
 
 /**
+ * The elements' bytes.
  * @param {Int32Array<ArrayBuffer>} words The layers one after another, each with the same length. They may be reused.
  * @param {number[]} folded
  * @param {number} layers
- * @param {string} dtype
  */
-export function fromTexels(words, [outer, rows, columns], layers, dtype) {
+export function fromTexels(words, [outer, rows, columns], layers) {
   const [count, pitch] = [outer * rows * columns, roundedUp(columns, 4)];
   let elements;
   if (layers === 1 && (pitch === columns || count === columns)) {
@@ -53,6 +66,5 @@ export function fromTexels(words, [outer, rows, columns], layers, dtype) {
       }
     }
   }
-  const Kind = arrayFor(dtype);
-  return new Kind(Kind.BYTES_PER_ELEMENT === 4 ? elements.buffer : elements);
+  return elements.buffer;
 }

@@ -5,12 +5,12 @@
 /** @import { Program } from "./context.js" */
 /** @import { Operand } from "./host.js" */
 
-import { inputError, quoted } from "../errors.js";
-import { arrayFor } from "../feeds.js";
-import { Player, READ_BACK, mark, refusalOf } from "../player.js";
+import { quoted } from "../errors.js";
+import { elementsOf } from "../feeds.js";
+import { Player, READ_BACK, checkError, mark, refusalOf } from "../player.js";
 import { accepts, countOf, resolve } from "../sizes.js";
 import { HOST_KERNELS } from "./host.js";
-import { fromTexels, texelsOf, toTexels } from "./layout.js";
+import { foldedOf, fromTexels, texelsOf, toTexels } from "./layout.js";
 import { Painter } from "./painter.js";
 import { Reader } from "./reading.js";
 import { Texture, draw } from "./texture.js";
@@ -23,7 +23,7 @@ const NO_BAD_INDEX = -(2 ** 31);
  */
 const resolveAll = (sizes, symbols) => sizes.map((size) => resolve(size, symbols));
 
-/** @typedef {Run & {reader: Reader, hasChecks?: boolean}} Playing */
+/** @typedef {Run & {reader: Reader}} Playing */
 
 export class TexturePlayer extends Player {
   #gpu;
@@ -44,7 +44,7 @@ export class TexturePlayer extends Player {
   }
 
   /** @param {Dispatch} step */
-  async compileShader({ shader, reads }) {
+  async compileStep({ shader, reads }) {
     this.#programs[shader] = await this.#gpu.program(this.plan.shaders[shader], reads.length);
   }
 
@@ -59,7 +59,6 @@ export class TexturePlayer extends Player {
     /** @type {Playing} */
     const run = { ...given, reader: new Reader(gpu) };
     const { marks, reader, symbols } = run;
-    const portOf = (/** @type {string} */ name) => /** @type {Port} */ (this.plan.outputs.find((x) => x.name === name));
     let results;
     try {
       mark(marks, "upload");
@@ -68,21 +67,21 @@ export class TexturePlayer extends Player {
       const refusal = await this.#play(this.plan.steps, run);
       if (refusal) return { refusal };
       gpu.requireAlive();
-      const entries = outputs.map(({ name, port }) => [name, this.#download(portOf(port), run)]);
+      const entries = outputs.map(({ name, port }) => [name, this.#download(this.outputPort(port), run)]);
       mark(marks, "waiting for the GPU");
       results = reader.collect(() => mark(marks, "download")).then(() => Object.fromEntries(entries));
     } finally {
       if (!results) reader.release();
     }
-    if (gpu.state.length && !run.rehearsing) {
-      // A run with a bad index must not advance the state, and only its results tell.
-      if (run.hasChecks) await results;
-      for (const { name, texture, texels } of gpu.state) {
-        const { buffer } = portOf(name);
-        if (buffer !== null) gpu.copy(this.#texture(buffer, symbols), texture, texels);
-      }
-    }
     return { refusal: "", results };
+  }
+
+  /** @param {Symbols} symbols */
+  advance(symbols) {
+    for (const { name, texture, texels } of this.#gpu.state) {
+      const { buffer } = this.outputPort(name);
+      if (buffer !== null) this.#gpu.copy(this.#texture(buffer, symbols), texture, texels);
+    }
   }
 
   /**
@@ -107,7 +106,7 @@ export class TexturePlayer extends Player {
     for (const port of this.plan.inputs) {
       if (port.buffer === null) continue;
       const { data, drawing } = /** @type {Feed} */ (feeds.get(port.name));
-      const [target, folded] = [this.#texture(port.buffer, symbols), resolveAll(port.folded, symbols)];
+      const [target, folded] = [this.#texture(port.buffer, symbols), foldedOf(port, symbols)];
       const state = gpu.state.find(({ name }) => name === port.name);
       if (state) {
         gpu.copy(state.texture, target, state.texels);
@@ -128,14 +127,14 @@ export class TexturePlayer extends Player {
    */
   #download(port, { symbols, reader }) {
     const { dtype, buffer } = port;
-    const tensor = { data: new (arrayFor(dtype))(), shape: resolveAll(port.shape, symbols), dtype };
+    const tensor = { data: elementsOf(port, new ArrayBuffer(0)), shape: resolveAll(port.shape, symbols), dtype };
     if (buffer !== null && countOf(tensor.shape)) {
-      const [texture, folded] = [this.#texture(buffer, symbols), resolveAll(port.folded, symbols)];
+      const [texture, folded] = [this.#texture(buffer, symbols), foldedOf(port, symbols)];
       const { layers } = texture;
       reader.queue(
         texture,
         texelsOf(folded, layers),
-        (words) => (tensor.data = fromTexels(words, folded, layers, dtype)),
+        (words) => (tensor.data = elementsOf(port, fromTexels(words, folded, layers))),
       );
     }
     return tensor;
@@ -192,10 +191,8 @@ export class TexturePlayer extends Player {
    * @param {Playing} run
    */
   #check({ reads, sources, size }, run) {
-    run.hasChecks = true;
     run.reader.queue(this.#texture(reads[0], run.symbols), 1, ([index]) => {
-      if (index === NO_BAD_INDEX) return;
-      throw inputError(`${sources[0]} got index ${index}, but its axis has ${resolve(size, run.symbols)} entries.`);
+      if (index !== NO_BAD_INDEX) throw checkError(sources[0], size, index, run.symbols);
     });
   }
 
@@ -213,7 +210,7 @@ export class TexturePlayer extends Player {
     mark(marks, `${kernel} in JavaScript for ${source}`);
     const data = HOST_KERNELS[kernel](operands, resolveAll(result.shape, symbols), settings);
     if (result.buffer !== null) {
-      this.#texture(result.buffer, symbols).write(toTexels(data, resolveAll(result.folded, symbols)));
+      this.#texture(result.buffer, symbols).write(toTexels(data, foldedOf(result, symbols)));
     }
     run.played.push({ step });
     mark(marks, "recording");

@@ -1,16 +1,15 @@
 // The WebGPU backend's entry point, and a model's weights and state on it.
 
-/** @import { Command, Description, Plan } from "../formats.js" */
+/** @import { Command, Description, Feed, Plan } from "../formats.js" */
 
 import { loaderFor } from "../entry.js";
-import { inputError } from "../errors.js";
 import { bufferFeed, keptOutputs } from "./buffers.js";
 import { Gpu, USAGE, sharedDevice } from "./device.js";
 import { BufferPlayer } from "./player.js";
 import { timeGroups } from "./timing.js";
+import { convertWidth } from "./width.js";
 
 export const load = loaderFor(({ device, gpu }) => {
-  if (device && !("queue" in device)) throw inputError("the device option must be a GPUDevice.");
   const opening = /** @type {GPUDevice} */ (device) ?? sharedDevice(/** @type {GPU} */ (gpu));
   return Promise.resolve(opening).then((opened) => new WebGpu(opened));
 });
@@ -22,9 +21,14 @@ export class WebGpu extends Gpu {
   weights = [];
   /** @type {{name: string, shape: number[], first: GPUBuffer, buffer: GPUBuffer}[]} */
   state = [];
+  /** @type {Description["shaders"]} */
+  #shaders = {};
+  /** @type {Record<string, GPUComputePipeline>} */
+  #ownPipelines = {};
 
   bufferFeed = bufferFeed;
   keptOutputs = keptOutputs;
+  needsCopy = (/** @type {Feed} */ { conversion }) => conversion;
 
   adapter() {
     const info = this.device.adapterInfo;
@@ -37,8 +41,17 @@ export class WebGpu extends Gpu {
     return new BufferPlayer(this, plan);
   }
 
+  /** @param {string} name One of the model's shaders for inputs. */
+  ownPipeline(name) {
+    return (this.#ownPipelines[name] ??= this.device.createComputePipeline({
+      layout: "auto",
+      compute: { module: this.device.createShaderModule({ code: this.#shaders[name] }) },
+    }));
+  }
+
   /** @param {Description} model */
-  allocateWeights({ weights, state }) {
+  allocateWeights({ shaders, weights, state }) {
+    this.#shaders = shaders;
     return this.checked(() => {
       this.weights = weights.map((size) => this.allocate(size));
       this.state = state.map(({ name, shape, weight }) => {
@@ -47,7 +60,7 @@ export class WebGpu extends Gpu {
     });
   }
 
-  /** @param {[number, number, Uint8Array<ArrayBuffer>][]} parts */
+  /** @param {[number, number, ArrayBufferView<ArrayBuffer>][]} parts */
   writeWeights(parts) {
     return this.checked(() => {
       for (const [weight, offset, bytes] of parts) this.device.queue.writeBuffer(this.weights[weight], offset, bytes);
@@ -64,12 +77,17 @@ export class WebGpu extends Gpu {
   }
 
   /**
-   * @param {GPUBuffer} from
+   * @param {Feed} feed
    * @param {Promise<void>[]} checks
    */
-  snapshot(from, checks) {
-    const to = this.borrow(from.size, USAGE.storage);
-    const copying = this.checked(() => this.submit([[{ from, to, offset: 0, size: from.size }]]));
+  snapshot({ buffer, conversion }, checks) {
+    const from = /** @type {GPUBuffer} */ (buffer);
+    const [[to, verify], work] = this.checkedValue(() => {
+      const copy = this.borrow(from.size, USAGE.storage);
+      this.submit([[{ from, to: copy, offset: 0, size: from.size }]]);
+      return conversion ? convertWidth(this, copy, conversion) : /** @type {const} */ ([copy, null]);
+    });
+    const copying = verify?.(work) ?? work;
     copying.catch(() => {});
     checks.push(copying);
     return to;

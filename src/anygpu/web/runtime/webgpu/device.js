@@ -7,6 +7,11 @@ import { deviceError, disposedError, reasonOf } from "../errors.js";
 // Node has no GPUBufferUsage unless the user installs it.
 export const USAGE = { read: 1 | 8, source: 4, uniform: 64 | 8, storage: 128 | 8 | 4, ticks: 512 | 4 };
 
+const GRID_WIDTH = 32768;
+
+/** @param {number} workgroups */
+export const gridOf = (workgroups) => ({ x: Math.min(workgroups, GRID_WIDTH), y: Math.ceil(workgroups / GRID_WIDTH) });
+
 /** @type {any} */
 const globals = globalThis;
 

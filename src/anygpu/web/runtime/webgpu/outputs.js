@@ -1,39 +1,39 @@
 // Takes a run's results out of the plan's buffers, which the next run overwrites.
 
-/** @import { Plan, Run } from "../formats.js" */
+/** @import { Plan, Run, Symbols } from "../formats.js" */
 /** @import { BufferPlayer } from "./player.js" */
 
-import { USAGE } from "./device.js";
-import { inputError } from "../errors.js";
-import { arrayFor } from "../feeds.js";
-import { mark } from "../player.js";
+import { elementsOf, widthOf } from "../feeds.js";
+import { checkError, mark } from "../player.js";
 import { countOf, resolve } from "../sizes.js";
+import { STORED } from "./buffers.js";
+import { USAGE } from "./device.js";
+
+/**
+ * @param {BufferPlayer} player
+ * @param {string} name
+ * @param {Symbols} symbols
+ */
+export function resultOf(player, name, symbols) {
+  const port = player.outputPort(name);
+  const shape = port.shape.map((size) => resolve(size, symbols));
+  const from = port.buffer === null ? null : player.buffer(port.buffer, symbols);
+  return { port, shape, size: widthOf(port) * countOf(shape), from };
+}
 
 /**
  * Adds the copies of the results. Gives the buffer that they arrive in, and the function that reads it.
  * @param {BufferPlayer} player
  * @param {Run} run
  * @param {Plan["model"]["outputs"]} outputs
- * @param {string[]} kept Those that stay on the GPU.
- * @param {{name: string, buffer: GPUBuffer}[]} state
  * @returns {[GPUBuffer, (bytes: ArrayBuffer) => Record<string, any>]}
  */
-export function collectOutputs(player, { symbols, commands, marks }, outputs, kept, state) {
+export function collectOutputs(player, { symbols, commands, marks, kept }, outputs) {
   const { gpu } = player;
-  const { checks, outputs: ports } = player.plan;
-  /** @param {string} name */
-  const resultOf = (name) => {
-    const {
-      dtype,
-      shape: sizes,
-      buffer,
-    } = /** @type {Plan["outputs"][number]} */ (ports.find((port) => port.name === name));
-    const shape = sizes.map((size) => resolve(size, symbols));
-    return { dtype, shape, size: 4 * countOf(shape), from: buffer === null ? null : player.buffer(buffer, symbols) };
-  };
+  const { checks } = player.plan;
   let end = 8 * checks.length;
   const results = outputs.map(({ name, port }) => {
-    const result = resultOf(port);
+    const result = resultOf(player, port, symbols);
     const own = kept.includes(name) ? gpu.borrow(result.size, USAGE.storage) : null;
     return { ...result, name, own, offset: own ? 0 : (end += result.size) - result.size };
   });
@@ -41,10 +41,6 @@ export function collectOutputs(player, { symbols, commands, marks }, outputs, ke
   if (checks.length) commands.push({ from: player.status(), to: staging, offset: 0, size: 8 * checks.length });
   for (const { from, own, offset, size } of results)
     if (from) commands.push({ from, to: own ?? staging, offset, size });
-  for (const { name, buffer } of state) {
-    const { from, size } = resultOf(name);
-    if (from) commands.push({ from, to: buffer, offset: 0, size });
-  }
   /** @param {ArrayBuffer} bytes */
   const unpack = (bytes) => {
     mark(marks, "download");
@@ -53,22 +49,18 @@ export function collectOutputs(player, { symbols, commands, marks }, outputs, ke
     if (failed >= 0) {
       results.forEach(({ own }) => own && gpu.giveBack(own));
       const { source, size } = checks[failed];
-      throw inputError(
-        `${source} got index ${status[2 * failed + 1]}, but its axis has ${resolve(size, symbols)} entries.`,
-      );
+      throw checkError(source, size, status[2 * failed + 1], symbols);
     }
-    const entries = results.map(({ name, dtype, shape, own, offset, size }) => {
-      const Kind = arrayFor(dtype);
-      if (!own) {
-        const words = new (Kind.BYTES_PER_ELEMENT === 4 ? Kind : Int32Array)(bytes, offset, size / 4);
-        return [name, { data: new Kind(words), shape, dtype }];
-      }
+    const entries = results.map(({ name, port, shape, own, offset, size }) => {
+      const { dtype, stored } = port;
+      if (!own) return [name, { data: elementsOf(port, bytes.slice(offset, offset + size)), shape, dtype }];
+      Reflect.set(own, STORED, stored);
       let isReleased = false;
       const release = () => {
         if (!isReleased) gpu.giveBack(own);
         isReleased = true;
       };
-      return [name, { data: own, shape, dtype, release }];
+      return [name, { data: own, shape, dtype, stored, release }];
     });
     return Object.fromEntries(entries);
   };

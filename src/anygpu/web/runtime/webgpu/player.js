@@ -4,17 +4,12 @@
 /** @import { WebGpu } from "./backend.js" */
 
 import { inputError, quoted } from "../errors.js";
+import { arrayFor } from "../feeds.js";
 import { Player, READ_BACK, dispatchesIn, mark, refusalOf } from "../player.js";
 import { accepts, countOf, resolve, roundedUp } from "../sizes.js";
-import { USAGE } from "./device.js";
-import { collectOutputs } from "./outputs.js";
+import { USAGE, gridOf } from "./device.js";
+import { collectOutputs, resultOf } from "./outputs.js";
 import { Painter } from "./painter.js";
-
-const GRID_WIDTH = 32768;
-const UNIFORM_WORDS = 64;
-
-/** @param {number} workgroups */
-const gridOf = (workgroups) => ({ x: Math.min(workgroups, GRID_WIDTH), y: Math.ceil(workgroups / GRID_WIDTH) });
 
 export class BufferPlayer extends Player {
   /** @type {GPUBuffer[]} */
@@ -32,6 +27,7 @@ export class BufferPlayer extends Player {
   #published = "";
   /** Each list of symbols that a step takes has a slice of one uniform buffer. */
   #slices;
+  #sliceWords;
 
   /**
    * @param {WebGpu} gpu
@@ -40,11 +36,14 @@ export class BufferPlayer extends Player {
   constructor(gpu, plan) {
     super(plan);
     this.gpu = gpu;
-    this.#slices = [...new Set(dispatchesIn(plan.steps).map((step) => step.symbols.join()))].filter(Boolean);
+    const lists = dispatchesIn(plan.steps).map((step) => step.symbols);
+    this.#slices = [...new Set(lists.map(String))].filter(Boolean);
+    // A slice starts at a multiple of 256 bytes.
+    this.#sliceWords = lists.reduce((most, { length }) => Math.max(most, roundedUp(length, 64)), 0);
   }
 
   /** @param {Dispatch} step */
-  async compileShader(step) {
+  async compileStep(step) {
     const { gpu } = this;
     const layout = () => gpu.device.createPipelineLayout({ bindGroupLayouts: [this.#layout(step)] });
     this.#pipelines[step.shader] = await gpu.pipeline(this.plan.shaders[step.shader], layout);
@@ -86,7 +85,7 @@ export class BufferPlayer extends Player {
   async run(feeds, run, outputs) {
     const { gpu } = this;
     const { marks, checks } = run;
-    const finish = () => collectOutputs(this, run, outputs, run.kept, run.rehearsing ? [] : gpu.state);
+    const finish = () => collectOutputs(this, run, outputs);
     const steps = this.#play(this.plan.steps, run);
     /** @type {Int32Array | undefined} */
     let words;
@@ -115,6 +114,15 @@ export class BufferPlayer extends Player {
       words = /** @type {Int32Array} */ (await collected);
       if (stop.step.op === "read") run.observed.push(words);
     }
+  }
+
+  /** @param {Symbols} symbols */
+  advance(symbols) {
+    const copies = this.gpu.state.flatMap(({ name, buffer }) => {
+      const { from, size } = resultOf(this, name, symbols);
+      return from ? [{ from, to: buffer, offset: 0, size }] : [];
+    });
+    this.gpu.submit([copies]);
   }
 
   /**
@@ -150,7 +158,7 @@ export class BufferPlayer extends Player {
             Uint8Array.from([0, 1, 2, 3], (i) => bytes[whole + i]),
           );
       } else if (buffer) {
-        const width = port.stored.endsWith("8") ? 1 : port.stored.endsWith("16") ? 2 : 4;
+        const width = arrayFor(port).BYTES_PER_ELEMENT;
         commands.push({ from: buffer, to, offset: 0, size: roundedUp(countOf(shape) * width, 4) });
       } else if (drawing) {
         if (!this.#painters.has(port.name)) this.#painters.set(port.name, new Painter(this.gpu));
@@ -208,8 +216,8 @@ export class BufferPlayer extends Player {
     const { gpu } = this;
     const values = this.#slices.map((names) => names.split(",").map((name) => run.symbols[name] ?? 1));
     if (this.#uniform && String(values) !== this.#published) {
-      const words = new Int32Array(values.length * UNIFORM_WORDS);
-      values.forEach((slice, i) => words.set(slice, i * UNIFORM_WORDS));
+      const words = new Int32Array(values.length * this.#sliceWords);
+      values.forEach((slice, i) => words.set(slice, i * this.#sliceWords));
       gpu.device.queue.writeBuffer(this.#uniform, 0, words);
       this.#published = String(values);
     }
@@ -229,7 +237,7 @@ export class BufferPlayer extends Player {
       /** @type {GPUBufferBinding[]} */
       const resources = buffers.map((buffer) => ({ buffer }));
       if (step.symbols.length) {
-        const size = 4 * UNIFORM_WORDS;
+        const size = 4 * this.#sliceWords;
         this.#uniform ??= this.gpu.allocate(size * this.#slices.length, USAGE.uniform);
         resources.push({ buffer: this.#uniform, offset: size * this.#slices.indexOf(step.symbols.join()), size });
       }
