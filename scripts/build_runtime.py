@@ -17,11 +17,12 @@ _HEADER = "// anygpu's runtime, MIT licence.\n"
 
 # Members that are shortened too. No browser interface, plan, profile or public object may have one of these names.
 _INTERNAL = (
-    "accept|advance|allocate|allocateWeights|area|borrow|bottom|box|bufferFeed|checked|checkedValue|collect|commands|"
-    "compile|compileStep|compiling|conversion|drawing|expects|extent|finished|feeds|first|free|giveBack|group|"
-    "isCompiled|isFallback|kept|keptOutputs|left|longestSide|marks|needsCopy|observed|outputPort|own|ownPipeline|pack|"
-    "plan|play|played|player|problem|program|programs|reader|refusal|renderer|requireAlive|reserve|results|right|score|"
-    "snapshot|spare|staging|target|texels|timeGroups|timer|top|until|use|used|waits|watch|write|writeWeights"
+    "accept|adapter|advance|allocate|allocateWeights|area|borrow|bottom|box|bufferFeed|checked|checkedValue|collect|"
+    "commands|compile|compileStep|compiling|conversion|drawing|expects|extent|feeds|finished|first|free|giveBack|"
+    "group|isCompiled|isFallback|kept|keptOutputs|left|longestSide|marks|needsCopy|observed|outputPort|own|"
+    "ownPipeline|pack|plan|play|played|player|problem|program|programs|reader|refusal|reject|renderer|requireAlive|"
+    "reserve|results|right|score|send|snapshot|spare|staging|start|step|target|texels|timeGroups|timer|top|until|use|"
+    "used|waits|watch|write|writeWeights"
 )
 
 

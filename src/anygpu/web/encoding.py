@@ -11,9 +11,9 @@ from anygpu.compiler import Compiled
 from anygpu.dtypes import Array, widened
 from anygpu.operations.noise import is_noise
 from anygpu.plan import Guard, Plan, Size
-from anygpu.plan.draws import Host
+from anygpu.plan.draws import Check, Host
 from anygpu.version import __version__
-from anygpu.web.ports import array_name, own_shaders, picture_rules
+from anygpu.web.ports import array_name, output_arrays, own_shaders, picture_rules
 from anygpu.web.subject import Exported
 
 FORMAT, VERSION = "anygpu-export", 2
@@ -51,10 +51,13 @@ class Weights:
             yield bytes(pending)
 
 
-def encode(subject: Exported, variants: Sequence[Compiled], weights: Weights, backend: str) -> list[dict[str, Any]]:
-    """A document for each plan. The first also describes the model."""
+def encode(
+    subject: Exported, variants: Sequence[Compiled], weights: Weights, backend: str, others: Sequence[Compiled] = ()
+) -> list[dict[str, Any]]:
+    """A document for each plan. The first also describes the model. Outputs get the arrays that serve `others` too."""
+    arrays = output_arrays(port for compiled in (*variants, *others) for port in compiled.plan.outputs)
     names = size_names(subject, variants[0].plan)
-    documents = [_plan(compiled, weights, size_names(subject, compiled.plan)) for compiled in variants]
+    documents = [_plan(compiled, weights, size_names(subject, compiled.plan), arrays) for compiled in variants]
     state = []
     for name, array in subject.source.state.items():
         words = np.asarray(array, widened(array.dtype), order="C")
@@ -66,7 +69,7 @@ def encode(subject: Exported, variants: Sequence[Compiled], weights: Weights, ba
         "title": subject.title,
         "anygpu": __version__,
         "inputs": inputs,
-        "outputs": public_outputs(subject, variants, names),
+        "outputs": [{**x, "array": arrays[x["port"]]} for x in public_outputs(subject, variants, names)],
         "aliases": list(source.aliases.items()),
         "unused": [info.name for info in source.unused_inputs],
         "angles": list(subject.angles.items()),
@@ -108,8 +111,8 @@ def public_outputs(subject: Exported, variants: Sequence[Compiled], names: Mappi
     described = []
     for name, own in subject.outputs.items():
         ports = [port for compiled in variants for port in compiled.plan.outputs if port.name == own]
-        shape, array = _shown([port.shape for port in ports], names), array_name(ports[0].dtype, ports[0].stored)
-        described.append({"name": name, "port": own, "dtype": ports[0].dtype, "array": array, "shape": shape})
+        shape = _shown([port.shape for port in ports], names)
+        described.append({"name": name, "port": own, "dtype": ports[0].dtype, "shape": shape})
     return described
 
 
@@ -119,7 +122,7 @@ def _shown(shapes: Sequence[Sequence[Size]], names: Mapping[str, str]) -> list[i
     return [size if isinstance(size, int) else names.get(str(size), "?") for (size,) in sizes]
 
 
-def _plan(compiled: Compiled, weights: Weights, names: Mapping[str, str]) -> dict[str, Any]:
+def _plan(compiled: Compiled, weights: Weights, names: Mapping[str, str], arrays: Mapping[str, str]) -> dict[str, Any]:
     plan = compiled.plan
     buffers: list[dict[str, Any]] = []
     for buffer in plan.buffers:
@@ -132,17 +135,23 @@ def _plan(compiled: Compiled, weights: Weights, names: Mapping[str, str]) -> dic
             buffers.append(dict(vars(buffer)))
     return {
         "inputs": list(map(_port, plan.inputs)),
-        "outputs": list(map(_port, plan.outputs)),
+        "outputs": [_port(port, arrays[port.name]) for port in plan.outputs],
         "guards": [{**vars(guard), "text": _guard_text(guard, names)} for guard in plan.guards],
-        "checks": [vars(check) for check in plan.checks],
+        "checks": [_check(check.source, check.size) for check in plan.checks],
         "buffers": buffers,
         "steps": list(map(_step, plan.steps)),
         "shaders": plan.shaders,
     }
 
 
-def _port(port: steps.Port) -> dict[str, Any]:
-    return {**vars(port), "array": array_name(port.dtype, port.stored)}
+def _port(port: steps.Port, wanted: str | None = None) -> dict[str, Any]:
+    array = array_name(port.dtype, port.stored)
+    return {**vars(port), "array": array} | ({} if wanted in (None, array) else {"wider": wanted})
+
+
+def _check(source: str, size: Size | None) -> dict[str, Any]:
+    complaint = {"complaint": steps.Check(source, size).complaint(0, {})} if size is None else {}
+    return {"source": source, "size": size, **complaint}
 
 
 def _step(step: steps.Step) -> dict[str, Any]:
@@ -152,6 +161,8 @@ def _step(step: steps.Step) -> dict[str, Any]:
             work = {name: value for name, value in vars(step.work).items() if name != "principal"}
             if isinstance(step, Host):
                 fields |= {"operands": list(map(_port, step.operands)), "result": _port(step.result)}
+            if isinstance(step, Check):
+                fields |= _check(step.sources[0], step.size)
             return fields | {"sources": step.main_source_first, "work": work}
         case steps.Read():
             return fields | {"guards": [vars(guard) for guard in step.guards]}

@@ -62,17 +62,18 @@ def _files(
     subject: Exported, backends: Sequence[str], webgl_is_optional: bool, half: bool, dynamic: bool
 ) -> Iterator[tuple[str, bytes]]:
     """Each file comes before those that refer to it."""
-    models, listed = [], ""
+    compiled = {}
     for backend in (name for name in _BACKENDS if name in backends):
         try:
-            variants = compile_variants(subject, dynamic, half, backend=backend)
+            compiled[backend] = compile_variants(subject, dynamic, half, backend=backend)
         except UnsupportedError as error:
             if backend != "webgl" or not webgl_is_optional:
                 raise
             warnings.warn(f"The export has no WebGL target, and needs WebGPU: {error}", AnygpuWarning, stacklevel=5)
-            continue
+    models, listed, every = [], "", [variant for variants in compiled.values() for variant in variants]
+    for backend, variants in compiled.items():
         weights = encoding.Weights()
-        documents = encoding.encode(subject, variants, weights, backend)
+        documents = encoding.encode(subject, variants, weights, backend, every)
         models.append(documents[0]["model"])
         listed += yield from _backend_files(backend, documents, weights)
     yield "model.js", _MODEL.format(version=__version__, backends=listed).encode() + asset("model.min.js")

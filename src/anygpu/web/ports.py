@@ -1,10 +1,11 @@
 """What a page needs to know of inputs and outputs: their arrays, how pictures fit them, and the shaders for that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from anygpu.plan import Port
 from anygpu.web.assets import asset
 
 # In the order of the shaders' numbers for them.
@@ -18,6 +19,15 @@ def array_name(dtype: str, stored: str | None = None) -> str:
     """The typed array. A 64-bit output that is known to fit 32 bits has those."""
     name = {"bool": "uint8", "float16": "float32"}.get(dtype, stored if stored and dtype.endswith("64") else dtype)
     return f"{'Big' * name.endswith('int64')}{name.capitalize()}Array"
+
+
+def output_arrays(ports: Iterable[Port]) -> dict[str, str]:
+    """One for each name. It is the whole one unless every plan proves that 32 bits are enough."""
+    arrays: dict[str, str] = {}
+    for port in ports:
+        if port.name not in arrays or port.stored == port.dtype:
+            arrays[port.name] = array_name(port.dtype, port.stored)
+    return arrays
 
 
 def picture_rules(dtype: str, shape: Sequence[int | str]) -> dict[str, Any] | None:

@@ -7,11 +7,11 @@ import { FUNCTION, checkedOptions, isList, isRecord } from "./options.js";
 import { isPicture, pictureFeed, straightBitmap } from "./pictures.js";
 import { countOf } from "./sizes.js";
 
-/**
- * @param {{array: string}} tensor
- * @returns {any}
- */
-export const arrayFor = ({ array }) => Reflect.get(globalThis, array);
+/** @type {any} */
+const globals = globalThis;
+
+/** @param {{array: string}} tensor */
+export const arrayFor = ({ array }) => globals[array];
 
 /**
  * An output's elements, each of which takes at least a word on the GPU.
@@ -20,7 +20,8 @@ export const arrayFor = ({ array }) => Reflect.get(globalThis, array);
  */
 export function elementsOf(port, bytes) {
   const Kind = arrayFor(port);
-  return new Kind(Kind.BYTES_PER_ELEMENT < 4 ? new Int32Array(bytes) : bytes);
+  const data = new Kind(Kind.BYTES_PER_ELEMENT < 4 ? new Int32Array(bytes) : bytes);
+  return port.wider ? globals[port.wider].from(data, BigInt) : data;
 }
 
 /** @param {Port} port */

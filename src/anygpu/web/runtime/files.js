@@ -38,8 +38,7 @@ export async function download([address, size, hash], signal, arrived = () => {}
   }
   // Pages on plain http, where WebGL still runs, have no digests. There only the length is checked.
   const digest = await globalThis.crypto?.subtle?.digest("SHA-256", bytes);
-  const digits = digest && Array.from(new Uint8Array(digest), (byte) => byte.toString(16).padStart(2, "0")).join("");
-  if (length !== size || (digits && !digits.startsWith(hash))) {
+  if (length !== size || (digest && new DataView(digest).getBigUint64(0) !== BigInt(`0x${hash}`))) {
     const how = length === size ? "its content has changed" : `it has ${length} bytes, not ${size}`;
     throw modelError(`${name} is damaged, or the server sent something else: ${how}.`);
   }

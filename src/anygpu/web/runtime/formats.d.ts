@@ -3,7 +3,7 @@
 import type { Picture } from "./interface.js";
 import type { Player } from "./player.js";
 
-/** An address, a length, and the start of the content's SHA-256. */
+/** An address, a length, and the first 16 hexadecimal digits of the content's SHA-256. */
 export type FileEntry = [URL | string, number, string];
 export interface Files {
   /** The backend's module. */
@@ -33,6 +33,8 @@ export interface Port {
   stored: string;
   /** The name of its typed array. */
   array: string;
+  /** That of an output which is whole in another plan, and so must be widened in this one. */
+  wider?: string;
   shape: Size[];
   buffer: number | null;
   /**
@@ -78,13 +80,17 @@ export interface Host extends Pick<Dispatch, "kernel" | "sources" | "work"> {
   settings: any;
 }
 
+/** A check of an index against an axis of `size`. One of float64's range has no size, and its whole `complaint`. */
+export interface Checked {
+  source: string;
+  size: Size | null;
+  complaint?: string;
+}
+
 /** On WebGL: the buffer's first word is an index that was out of range, or else the least int32. */
-export interface Check {
+export interface Check extends Checked {
   op: "check";
   reads: number[];
-  sources: string[];
-  /** Of the axis. Null where the check is that a float64 value stayed within float32's range. */
-  size: Size | null;
 }
 
 export type Step =
@@ -135,7 +141,7 @@ export interface Plan {
   inputs: Port[];
   outputs: Port[];
   guards: Guard[];
-  checks: { source: string; size: Size | null }[];
+  checks: Checked[];
   /** On WebGL each is an RGBA32UI array texture, and `bytes` are those of one layer. */
   buffers: (
     | { role: "weight"; weight: number }

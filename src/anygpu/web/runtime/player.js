@@ -1,6 +1,6 @@
 // What replaying a plan takes on every backend: compiling it, and knowing which inputs it holds for.
 
-/** @import { Dispatch, Feed, Marks, Plan, Port, Size, Step, Symbols } from "./formats.js" */
+/** @import { Checked, Dispatch, Feed, Marks, Plan, Port, Step, Symbols } from "./formats.js" */
 
 import { inputError, quoted, shapeText } from "./errors.js";
 import { accepts, brokenGuard, resolve, unify } from "./sizes.js";
@@ -34,15 +34,15 @@ export const refusalOf = (source, words) =>
 
 /**
  * What a kernel reported. A 64-bit index is saturated to 32 bits.
- * @param {string} source
- * @param {Size | null} size Of the axis. Null for a check of float64's range.
+ * @param {Checked} check
  * @param {number} index
  * @param {Symbols} symbols
  */
-export function checkError(source, size, index, symbols) {
-  if (size === null) return inputError(`${source} got a float64 value beyond float32's range.`);
-  const beyond = Math.abs(index) < 2 ** 31 - 1 ? "" : index < 0 ? " or less" : " or more";
-  return inputError(`${source} got index ${index}${beyond}, but its axis has ${resolve(size, symbols)} entries.`);
+export function checkError({ source, size, complaint }, index, symbols) {
+  const beyond = Math.abs(index) === 2 ** 31 - 1 ? ` or ${index < 0 ? "less" : "more"}` : "";
+  return inputError(
+    complaint ?? `${source} got index ${index}${beyond}, but its axis has ${resolve(size ?? 0, symbols)} entries.`,
+  );
 }
 
 /** A backend's subclass adds the other members of `Replayer`. */

@@ -190,9 +190,9 @@ export class TexturePlayer extends Player {
    * @param {Check} step
    * @param {Playing} run
    */
-  #check({ reads, sources, size }, run) {
-    run.reader.queue(this.#texture(reads[0], run.symbols), 1, ([index]) => {
-      if (index !== NO_BAD_INDEX) throw checkError(sources[0], size, index, run.symbols);
+  #check(step, run) {
+    run.reader.queue(this.#texture(step.reads[0], run.symbols), 1, ([index]) => {
+      if (index !== NO_BAD_INDEX) throw checkError(step, index, run.symbols);
     });
   }
 

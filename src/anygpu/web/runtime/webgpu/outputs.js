@@ -48,8 +48,7 @@ export function collectOutputs(player, { symbols, commands, marks, kept }, outpu
     const failed = checks.findIndex((_, i) => status[2 * i]);
     if (failed >= 0) {
       results.forEach(({ own }) => own && gpu.giveBack(own));
-      const { source, size } = checks[failed];
-      throw checkError(source, size, status[2 * failed + 1], symbols);
+      throw checkError(checks[failed], status[2 * failed + 1], symbols);
     }
     const entries = results.map(({ name, port, shape, own, offset, size }) => {
       const { dtype, stored } = port;
