@@ -16,6 +16,7 @@ from anygpu.feeds import checked_feeds
 from anygpu.formats import Source
 from anygpu.model import read_model
 from anygpu.plan import Check, Guard, Read, resolve
+from anygpu.precision import FULL, Precision
 from anygpu.web import Exported, encoding
 from anygpu.web.variants import compile_variants
 from benchmarks import gles
@@ -156,13 +157,15 @@ def exported(
     model_source: str | os.PathLike[str] | bytes | Source,
     feeds: Mapping[str, Array],
     outputs: Sequence[str] | None = None,
-    half: bool = False,
+    precision: Precision = FULL,
     dynamic: bool = False,
 ) -> Player:
     """A player of the first plan that a model's WebGL export would have."""
     source = read_model(model_source, outputs) if isinstance(model_source, str | os.PathLike | bytes) else model_source
     example = checked_feeds(source, feeds)
-    subject = Exported("model", source, [example], example, {}, {x.name: x.name for x in source.outputs}, half)
+    subject = Exported("model", source, [example], example, {}, {x.name: x.name for x in source.outputs}, precision)
     weights = encoding.Weights()
-    document = encoding.encode(subject, compile_variants(subject, dynamic, half, backend="webgl"), weights, "webgl")[0]
+    document = encoding.encode(
+        subject, compile_variants(subject, dynamic, precision, backend="webgl"), weights, "webgl"
+    )[0]
     return Player(json.loads(encoding.compact(document)), b"".join(weights.shards()))

@@ -1,11 +1,18 @@
+import contextlib
+import functools
 import os
 import shutil
 
 import pytest
+from backends import PAGES, in_page, on_gles, on_webgpu
 from chromium import Chromium
 from web_pages import Site
 
 import anygpu
+
+NUMERICAL = {"chains", "control", "decoding", "draws", "eager", "exact", "glsl_scalars", "hard_cases", "images", "jit"}
+NUMERICAL |= {"kernels", "map", "noise", "passes", "patches", "random_graphs", "resize_ties", "scalars", "split"}
+NUMERICAL |= {"top_k", "wide"}
 
 
 @pytest.fixture(params=["numpy", "webgpu"])
@@ -29,6 +36,52 @@ def chromium():
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory, chromium):
-    served = Site(tmp_path_factory.mktemp("site"), chromium.browser)
-    yield served
-    served.close()
+    """Exports for WebGPU."""
+    with contextlib.closing(Site(tmp_path_factory.mktemp("site"), chromium.browser)) as served:
+        yield served
+
+
+@pytest.fixture(scope="session")
+def webgl_site(tmp_path_factory, chromium):
+    with contextlib.closing(Site(tmp_path_factory.mktemp("webgl"), chromium.without_webgpu, ["webgl"])) as served:
+        yield served
+
+
+@pytest.fixture(params=PAGES)
+def page(request):
+    """Exports for each backend in turn."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["webgpu", "gles", *PAGES])
+def backend(request):
+    """Runs a model in Python, as a WebGL plan on OpenGL ES, and in a page on each of its backends."""
+    native = {"webgpu": on_webgpu, "gles": on_gles}
+    return native.get(request.param) or functools.partial(in_page, request.getfixturevalue(request.param))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run the numerical tests alone, and insist on a real GPU")
+
+
+def pytest_sessionstart(session):
+    if session.config.getoption("gpu") and not any(device.is_hardware for device in anygpu.devices()):
+        raise pytest.UsageError("--gpu needs a real GPU, and `anygpu devices` lists none.")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "chromium" in item.fixturenames:
+            item.add_marker("browser")
+    if config.getoption("gpu"):
+        config.hook.pytest_deselected(items=[item for item in items if not _checks_the_gpus_numbers(item)])
+        items[:] = filter(_checks_the_gpus_numbers, items)
+
+
+def _checks_the_gpus_numbers(item):
+    """Chromium, NumPy and wgpu's OpenGL backend are other devices."""
+    given = getattr(item, "callspec", None)
+    is_elsewhere = given and any(isinstance(x, str) and x in ("numpy", "opengl") for x in given.params.values())
+    is_numerical = item.path.parent.name.endswith("_reader") or item.path.stem.removeprefix("test_") in NUMERICAL
+    return is_numerical and not is_elsewhere and not item.get_closest_marker("browser")

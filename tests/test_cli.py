@@ -294,11 +294,11 @@ def test_a_misused_option_is_not_echoed_as_terminal_codes(command):
 
 @pytest.mark.filterwarnings("default::anygpu.AnygpuWarning")
 def test_a_warning_is_one_line(command):
-    text = "wide (double[1, 3] x) => (double[1, 3] y) { y = Sqrt(x) }"
-    onnx.save(onnx.parser.parse_model(HEADER + text), "wide.onnx")
-    outcome = command("run wide.onnx b.npy -d webgpu --json")
+    text = "root (float[1, 3] x) => (float[1, 3] y) { y = Sqrt(x) }"
+    onnx.save(onnx.parser.parse_model(HEADER + text), "root.onnx")
+    outcome = command("run root.onnx b.npy -d numpy --precision f16 --json")
     assert outcome.json["outputs"][0]["max"] == pytest.approx(2)
-    (line,) = (line for line in outcome.err.splitlines() if "float64" in line)
+    (line,) = (line for line in outcome.err.splitlines() if "shader-f16" in line)
     assert line.startswith("warning: ")
     assert ".py" not in outcome.err
 

@@ -8,6 +8,7 @@ from test_kernels import CASES, conv, ties
 from test_random_graphs import SEEDS, assert_close
 
 import anygpu
+from anygpu.precision import HALF
 from benchmarks.egl import exported
 
 SPECIAL = np.float32([0.0, -0.0, np.inf, -np.inf, 1, -1, -np.inf, 0.0, 3e38, -3e38, 1e-30])
@@ -74,7 +75,7 @@ def test_what_lies_in_the_padding_reaches_no_result():
 
 def test_float16_weights():
     model, feeds = single_operator("MatMul", floats(6, 50), Stored(floats(50, 22)))
-    (got,), (wanted,) = played(model, feeds, half=True), run_onnxruntime(model, feeds)
+    (got,), (wanted,) = played(model, feeds, precision=HALF), run_onnxruntime(model, feeds)
     assert 1e-5 < np.abs(got - wanted).max() < 2e-2
 
 

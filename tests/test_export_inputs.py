@@ -8,20 +8,12 @@ from onnx_models import build, graph, integers, node
 from PIL import Image
 from test_export_browser import DENSE, X, both_threads
 from test_noise import ZEROS, assert_all_differ, noisy
-from web_pages import Site, arrays
+from web_pages import arrays
 
 import anygpu
 from anygpu.cli.picture_files import Picture
 from anygpu.cli.pictures import Layout, PictureOptions, fit_picture
 from anygpu.formats import TensorInfo
-
-
-@pytest.fixture(scope="module", params=["webgpu", "webgl"])
-def page(request, tmp_path_factory, chromium):
-    browser = chromium.browser if request.param == "webgpu" else chromium.without_webgpu
-    served = Site(tmp_path_factory.mktemp(request.param), browser, [request.param])
-    yield served
-    served.close()
 
 
 def identity(page, dtype, shape):
@@ -235,10 +227,9 @@ def test_an_index_beyond_32_bits_is_not_wrapped(page):
 
 def test_float64_beyond_float32s_range_names_the_node(page):
     x = np.ones(2)
-    name = page.export(build([node("Mul", "x x", "y", name="square")], {"x": x}, ["y"]), {"x": x})
-    with anygpu.load(build([node("Mul", "x x", "y", name="square")], {"x": x}, ["y"]), "webgpu") as model:
-        with pytest.raises(anygpu.InputError, match="square") as raised:
-            model(x * 1e30)
+    name = page.export(model := build([node("Mul", "x x", "y", name="square")], {"x": x}, ["y"]), {"x": x})
+    with pytest.raises(anygpu.InputError, match="square") as raised:
+        anygpu.load(model, "webgpu")(x * 1e30)
     assert_refused(page, name, False, {"model.run({ x: [1, 1e30] })": str(raised.value)})
 
 

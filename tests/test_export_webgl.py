@@ -13,7 +13,7 @@ import tflite_graph_cases
 import tflite_models
 from onnx_models import assert_same, build, floats, integers, node, run_onnxruntime
 from test_export_browser import DENSE, X, assert_dense, both_threads, check, on_dense
-from web_pages import Site, arrays, fed
+from web_pages import arrays, fed
 
 import anygpu
 from anygpu import ops
@@ -26,10 +26,8 @@ CONTEXT = 'globalThis[Symbol.for("anygpu.webgl")].gl'
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, chromium):
-    served = Site(tmp_path_factory.mktemp("webgl"), chromium.without_webgpu, ["webgl"])
-    yield served
-    served.close()
+def site(webgl_site):
+    return webgl_site
 
 
 @pytest.fixture(scope="module")
@@ -226,7 +224,7 @@ def test_other_failures_name_their_cause(site, dense):
         const errors = [
             await failure(model.run(feeds, {{ keep: true }})),
             await failure(model.run({{ x: {{ data: {{ mapAsync() {{}} }}, shape: [2, 8] }} }})),
-            await failure(load({{ backend: "webgl", gpu: {{}} }})),
+            await failure(load({{ backend: "webgl", gpu: {{ requestAdapter() {{}} }} }})),
             await failure(load({{ gpu: {{ requestAdapter: async () => null }} }})),
             await failure(load({{ backend: "webgpu" }})),
         ];

@@ -1,6 +1,5 @@
 """Masked elements and nulls are never read as numbers."""
 
-import asyncio
 from collections import deque
 
 import numpy as np
@@ -12,6 +11,7 @@ import pytest
 from command_line import HEADER
 from scipy import sparse
 from test_decoding import model_bytes as model_bytes
+from test_map import awaited
 
 import anygpu
 from anygpu import backend, ops
@@ -38,7 +38,7 @@ def one():
 ENTRIES = {
     "call": lambda x: load()(x),
     "run": lambda x: load().run({"x": x})["y"],
-    "run_async": lambda x: asyncio.run(load().run_async({"x": x}))["y"],
+    "run_async": lambda x: awaited(load().run_async({"x": x}))["y"],
     "map": lambda x: next(load().map([{"x": x}]))["y"],
     "session": lambda x: anygpu.InferenceSession(MEAN.SerializeToString(), device="numpy").run(None, {"x": x})[0],
     "backend": lambda x: backend.run_model(MEAN, [x], "numpy")[0],

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 import pytest
+from backends import run_export
 from onnx import helper, load_from_string
 from onnx.reference import ReferenceEvaluator
 from onnx_models import build, node, single_operator
@@ -14,6 +15,7 @@ from anygpu import operations as ops
 from anygpu import web
 from anygpu.expr import SCALARS
 from anygpu.formats import TensorInfo
+from anygpu.precision import FULL
 from anygpu.shader import glsl_library, library
 from benchmarks import egl
 
@@ -77,9 +79,9 @@ def test_scalar_operations(dtype, site):
     source, feeds = table_of(rows)
     results = run(source, feeds)
     assert list(mistakes(rows, results)) == []
-    subject = web.Exported("table", source, [feeds], feeds, results, {row: row for row in rows}, half=False)
+    subject = web.Exported("table", source, [feeds], feeds, results, {row: row for row in rows}, FULL)
     web.export(subject, site.folder / f"glsl-{dtype}", ["webgl"], None, dynamic=False)
-    assert list(mistakes(rows, *site.run(f"glsl-{dtype}", feeds))) == []
+    assert list(mistakes(rows, run_export(site, f"glsl-{dtype}", feeds))) == []
 
 
 def test_angles_are_reduced_exactly():

@@ -279,6 +279,12 @@ def context_variable():
 
 
 @case
+def mask_of_a_masked_array():
+    gains = np.ma.masked_equal(np.float32([2, 3, -1]), -1)
+    return lambda x: x * gains.filled(0), lambda: gains.__setitem__(0, np.ma.masked)
+
+
+@case
 def event():
     flag = threading.Event()
     return lambda x: -x if flag.is_set() else x, flag.set

@@ -53,7 +53,7 @@ CASES = {
     "matmul, integers": (lambda: single_operator("MatMul", integers(-9, 9, 9, 33), integers(-9, 9, 33, 5)), 13),
     "conv": (lambda: conv("Conv", (2, 8, 9, 7), (12, 8, 3, 2), strides=[2, 1], pads=[1, 0, 1, 1]), 9),
     "conv, grouped": (lambda: conv("Conv", (1, 6, 7, 9), (10, 3, 2, 3), group=2, dilations=[2, 1], pads=[1] * 4), 15),
-    "conv, Winograd": (lambda: single_operator("Conv", floats(2, 33, 7, 6), Stored(floats(35, 33, 3, 3) / 32), pads=[1, 2, 0, 1]), 41),
+    "conv, 3 by 3": (lambda: single_operator("Conv", floats(2, 33, 7, 6), Stored(floats(35, 33, 3, 3) / 32), pads=[1, 2, 0, 1]), 41),
     "conv, patches": (lambda: conv("Conv", (2, 3, 29, 37), (5, 3, 5, 4), pads=[2, 1, 0, 3], dilations=[1, 2]), 83),
     "conv, wide": (lambda: conv("Conv", (1, 3, 40), (2, 3, 26), pads=[4, 3]), 41),
     "conv, 3-D": (lambda: conv("Conv", (1, 5, 4, 5, 6), (4, 5, 2, 3, 2), pads=[1, 0, 1] * 2), 41),

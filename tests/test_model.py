@@ -3,7 +3,6 @@ import json
 import os
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -93,7 +92,7 @@ def test_a_bad_index_names_its_node_and_the_next_run_is_clean(device):
     model = anygpu.load(build(nodes, {"ids": (np.int64, [2])}, ["y"], {"table": W}), device=device)
     with pytest.raises(anygpu.InputError, match='"embed" got index 99999, but its axis has 8'):
         model([1, 99999])
-    with pytest.raises(anygpu.InputError, match=str(2**32 + 1)):
+    with pytest.raises(anygpu.InputError, match=r'"embed" got index (4294967297|2147483647 or more),'):
         model([1, 2**32 + 1])
     np.testing.assert_array_equal(model([1, -1]), W[[1, -1]])
 
@@ -103,13 +102,11 @@ def test_a_constant_output_keeps_64_bits(device):
     assert anygpu.load(model, device=device)().tolist() == [2**41, -2]
 
 
-def test_float64_warns_once():
-    model = anygpu.load(dense(dtype=np.float64), device="webgpu")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        results = [model(floats(rows, 8)) for rows in (1, 2)]
-    assert [warning.category for warning in caught] == [anygpu.AnygpuWarning]
-    assert results[1].dtype == np.float64
+@pytest.mark.filterwarnings("error")
+def test_float64_is_computed_as_such():
+    x = floats(2, 8, dtype=np.float64)
+    got = anygpu.load(dense(dtype=np.float64), device="webgpu")(x)
+    np.testing.assert_allclose(got, np.maximum(x @ W.astype(np.float64), 0), atol=1e-13, strict=True)
 
 
 def test_f16_halves_the_weights():

@@ -149,10 +149,9 @@ def test_an_index_out_of_range_is_still_reported(table, small):
             anygpu.load(model, device=small).run({"i": np.int64([index])})
 
 
-def test_an_input_in_pieces_must_fit_in_32_bits(small):
+def test_an_input_in_pieces_keeps_64_bits(small):
     model, feeds = single_operator("Neg", np.append(integers(0, 9, 1500), 2**32 + 1))
-    with pytest.raises(anygpu.InputError, match='"x0"'):
-        anygpu.load(model, device=small).run(feeds)
+    np.testing.assert_array_equal(anygpu.load(model, device=small)(feeds["x0"]), -feeds["x0"])
 
 
 def test_partial_sums_of_float16_do_not_overflow(small):
@@ -236,7 +235,7 @@ def test_a_picture_is_warped_in_pieces(warp, small):
 
 def test_what_cannot_be_cut_is_refused_by_name(small):
     steps = [node("TopK", "x k", "values places", name="sort")]
-    with pytest.raises(anygpu.UnsupportedError, match='node "sort" needs a tensor of 10,000 bytes in one piece'):
+    with pytest.raises(anygpu.UnsupportedError, match='node "sort" needs a tensor of 20,000 bytes in one piece'):
         anygpu.load(build(steps, {"x": LINE}, ["places"], {"k": [2500]}), device=small).run({"x": LINE})
 
 

@@ -7,20 +7,21 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from anygpu import stopwatch
-from anygpu.errors import AnygpuWarning, InputError, UnsupportedError, quoted
+from anygpu.errors import AnygpuWarning, UnsupportedError
+from anygpu.precision import PrecisionName, precision_named
 from anygpu.runtime import NUMPY, DeviceChoice, listing_ahead, select
 from anygpu.threads import importing
 
 if TYPE_CHECKING:
     from anygpu.formats import Source
-    from anygpu.model import Model, Precision
+    from anygpu.model import Model
 
 
 def load(
     source: str | os.PathLike[str] | bytes,
     device: DeviceChoice = None,
     outputs: Sequence[str] | None = None,
-    precision: "Precision" = "f32",
+    precision: PrecisionName = "f32",
     tuned: bool = True,
 ) -> "Model":
     """Load a model from a path, bytes, an https URL or "hf://owner/repo/file".
@@ -30,7 +31,7 @@ def load(
     `precision="f16"` keeps weights in float16 where their range allows.
     `tuned=False` ignores what `tune` has stored.
     """
-    require_precision(precision)
+    policy = precision_named(precision)
     with stopwatch.Timeline(stopwatch.OPENING) as timeline:
         with listing_ahead(device):
             with importing:
@@ -40,7 +41,7 @@ def load(
             stopwatch.mark(stopwatch.OPENING)
         require_supported(parsed)
         chosen = select(device)
-        model = opened(parsed, chosen, precision == "f16", tuned)
+        model = opened(parsed, chosen, policy, tuned)
     if precision == "f16" and "shader-f16" not in chosen.features:
         done = "stores the weights in float16 all the same, and computes in float32"
         message = f'{chosen} has no shader-f16. precision="f16" {done if chosen != NUMPY else "has no effect on it"}.'
@@ -50,11 +51,6 @@ def load(
         # Only the last part: a profile gets shared, and a URL may carry a token.
         model._title = PurePath(os.fspath(source).partition("?")[0]).name or model._title
     return model
-
-
-def require_precision(precision: str) -> None:
-    if precision not in ("f32", "f16"):
-        raise InputError(f'precision must be "f32" or "f16", not {quoted(precision)}.')
 
 
 def require_supported(parsed: "Source") -> None:

@@ -9,7 +9,7 @@ import math
 import os
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from anygpu import formats, limits, sources, stopwatch, tuning
 from anygpu.engine import GpuEngine, NumpyEngine, Statistics
@@ -21,6 +21,7 @@ from anygpu.feeds import checked_feeds, converted, converted_feeds, require_kind
 from anygpu.formats import Source, TensorInfo
 from anygpu.formats.containers import output_names, require_tensors, unpacked_output
 from anygpu.operations import ValueNeededError
+from anygpu.precision import FULL, Precision, PrecisionName
 from anygpu.runtime import Device
 from anygpu.tensors import Tensor, execution
 from anygpu.tensors.copies import copied
@@ -36,13 +37,11 @@ if TYPE_CHECKING:
     from anygpu.profiling import Report, Verdict
     from anygpu.web import Example as Examples
 
-Precision = Literal["f32", "f16"]
-
 
 class Model:
     """A loaded model. Make one with `anygpu.load`."""
 
-    def __init__(self, source: Source, device: Device, engine: Engine, half: bool = False) -> None:
+    def __init__(self, source: Source, device: Device, engine: Engine, precision: Precision = FULL) -> None:
         self.device = device
         self.inputs: tuple[TensorInfo, ...] = source.signature
         self.optional_inputs: tuple[TensorInfo, ...] = source.optional_inputs
@@ -50,7 +49,8 @@ class Model:
         self.metadata: Mapping[str, object] = source.metadata
         self._outputs_by_name = {info.name: info for info in source.outputs}
         self._output_names = _tensor_names(source.outputs)
-        self._state: tuple[ModelFunction, Engine] | None = ModelFunction(source, device, half, engine.noise), engine
+        function = ModelFunction(source, device, precision, engine.noise)
+        self._state: tuple[ModelFunction, Engine] | None = function, engine
         self._lock = new_lock()
         # State passes from run to run, so those keep their order.
         self._workers = Workers(1 if source.state else ASYNC_RUNS)
@@ -151,7 +151,7 @@ class Model:
         folder: str | os.PathLike[str],
         example: Examples,
         backends: Sequence[str] | None = None,
-        precision: Precision | None = None,
+        precision: PrecisionName | None = None,
         dynamic: bool = True,
     ) -> None:
         """Write a folder whose `model.js` runs the model in a web page.
@@ -170,7 +170,9 @@ class Model:
                 engine.reset()
                 results = engine.run(examples[0], self._output_names)
             outputs = {name: name for name in self._output_names}
-            subject = web.Exported(self._title, function.source, examples, examples[0], results, outputs, function.half)
+            subject = web.Exported(
+                self._title, function.source, examples, examples[0], results, outputs, function.precision
+            )
         web.export(subject, folder, backends, precision, dynamic)
 
     def reset(self) -> None:
@@ -274,13 +276,13 @@ def _owned_value(info: TensorInfo, given: Any) -> Value:
     return _value(info, given) if isinstance(given, Tensor) else value_of(converted(info, given).copy())
 
 
-def opened(source: Source, device: Device, half: bool, tuned: bool) -> Model:
+def opened(source: Source, device: Device, precision: Precision, tuned: bool) -> Model:
     """The model on its device, compiled if its sizes are fixed."""
-    engine = execution.new_engine(source, device, half, tuned)
+    engine = execution.new_engine(source, device, precision, tuned)
     _compile_ahead(source, engine)
     if isinstance(engine, GpuEngine):
         engine.await_device()
-    return Model(source, device, engine, half)
+    return Model(source, device, engine, precision)
 
 
 def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:

@@ -12,7 +12,7 @@ from scripts.conformance import PASS, REFUSED, WRONG, load_cases, run_case, unpa
 # The cases are dealt into parts, as listing them for pytest would slow every collection down.
 PARTS = 32
 LEAST_PASSES = 1850
-STATUS_OF_KIND = {"refused": REFUSED, "32-bit limit": WRONG, "random stream": WRONG, "disputed": WRONG}
+STATUS_OF_KIND = {"refused": REFUSED, "rounding": WRONG, "random stream": WRONG, "disputed": WRONG}
 GROUPS = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text(encoding="utf-8"))["failures"]
 EXPECTED = {name: STATUS_OF_KIND[group["kind"]] for group in GROUPS for name in group["cases"]}
 

@@ -13,7 +13,8 @@ from anygpu.dtypes import Array
 from anygpu.errors import ModelError, quoted
 from anygpu.formats import Source, TensorInfo
 from anygpu.loading import load
-from anygpu.model import Model, Precision
+from anygpu.model import Model
+from anygpu.precision import PrecisionName
 from anygpu.runtime import DeviceChoice
 from anygpu.workers import cards
 
@@ -28,7 +29,7 @@ class Job:
     source: str
     device: DeviceChoice
     outputs: Sequence[str] | None
-    precision: Precision
+    precision: PrecisionName
     decode: Decode
     inputs_folder: Path
     results_folder: Path

@@ -25,8 +25,8 @@ from anygpu.display import counted, time_text
 from anygpu.errors import Error, InputError, quoted
 from anygpu.formats import Source
 from anygpu.formats.containers import require_tensors
-from anygpu.loading import require_precision, require_supported
-from anygpu.model import Precision
+from anygpu.loading import require_supported
+from anygpu.precision import PrecisionName, precision_named
 from anygpu.runtime import Device
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
@@ -145,7 +145,7 @@ def _job(
     listing: Listing,
 ) -> Job:
     """What would fail for every item fails here, once, and before any result is deleted."""
-    require_precision(precision)
+    precision_named(precision)
     names = options.output_names(outputs)
     parsed, digest = read_and_hash(source, names)
     require_supported(parsed)
@@ -157,7 +157,7 @@ def _job(
         source if "://" in source else str(Path(source).expanduser().absolute()),
         options.device_choice(device),
         names,
-        cast(Precision, precision),
+        cast(PrecisionName, precision),
         functools.partial(decode_feeds, options=picture_options),
         inputs.expanduser().resolve(),
         destination.expanduser().resolve(),

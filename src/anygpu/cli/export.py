@@ -8,7 +8,8 @@ import typer
 from anygpu.cli import console, options, pictures, subjects
 from anygpu.display import bytes_text, counted, shape_text
 from anygpu.errors import quoted
-from anygpu.model import Model, Precision
+from anygpu.model import Model
+from anygpu.precision import PrecisionName
 from anygpu.web import summary
 
 
@@ -38,7 +39,7 @@ def export(
     picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
     with subjects.opened(source, device, outputs, None, inputs, shapes, picture_options) as (subject, feeds):
         settings: dict[str, Any] = {"dynamic": not fixed} if isinstance(subject, Model) else {}
-        subject.export(folder, feeds.arrays, backends or None, cast(Precision | None, precision), **settings)
+        subject.export(folder, feeds.arrays, backends or None, cast(PrecisionName | None, precision), **settings)
     written = summary(folder)
     if as_json:
         console.print_json({"folder": str(folder), "example": feeds.records(), **written})

@@ -7,7 +7,8 @@ import typer
 
 from anygpu.formats.containers import require_tensors
 from anygpu.loading import load
-from anygpu.model import Model, Precision
+from anygpu.model import Model
+from anygpu.precision import PrecisionName
 
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A file, an https URL, or hf://owner/repo/file.", show_default=False)
@@ -61,6 +62,8 @@ def device_choice(option: str | None) -> str | int | None:
 
 def load_model(source: str, device: str | None, outputs: Sequence[str] | None, precision: str | None) -> Model:
     chosen = device_choice(device)
-    model = load(source, device=chosen, outputs=output_names(outputs), precision=cast(Precision, precision or "f32"))
+    model = load(
+        source, device=chosen, outputs=output_names(outputs), precision=cast(PrecisionName, precision or "f32")
+    )
     require_tensors((*model.inputs, *model.outputs), "the command line")
     return model

@@ -19,6 +19,7 @@ from anygpu.ir import Body, Graph, Node, ancestors, inherit
 from anygpu.kernels import Candidate, Group
 from anygpu.operations import Tensor
 from anygpu.plan import to_size
+from anygpu.precision import FULL, Precision
 from anygpu.shader import Launch, Storage
 from anygpu.target import Target
 
@@ -81,13 +82,13 @@ def compile_graph(
     signature: Signature,
     target: Target,
     choose: Chooser = first_candidate,
-    half: bool = False,
+    precision: Precision = FULL,
     announce: Announcer = lambda code, layout: None,
 ) -> Compiled:
     headroom = 1
     while True:
         try:
-            return assembled(graph, signature, Assembler(target, choose, half, announce, headroom))
+            return assembled(graph, signature, Assembler(target, choose, precision, announce, headroom))
         except _ScratchError as error:
             if (headroom := 2 * headroom) > _MOST_HEADROOM:
                 raise OversizeError(str(error)) from None
@@ -144,7 +145,7 @@ def _as_read(x: Tensor, words: int) -> Tensor:
 
 def compile_group(group: Group, candidate: Candidate, target: Target, announce: Announcer) -> Compiled:
     """One kernel alone, with no guards. The tensors that it reads become inputs, and what it writes is "result"."""
-    assembler = Assembler(target, lambda node, candidates: candidate, False, announce)
+    assembler = Assembler(target, lambda node, candidates: candidate, FULL, announce)
     try:
         launches = assembler.kernel(group, may_substitute=False)
     finally:
@@ -171,8 +172,10 @@ def _guards(signature: Signature) -> list[tuple[plan.Guard, ...]]:
 
 
 class Assembler:
-    def __init__(self, target: Target, choose: Chooser, half: bool, announce: Announcer, headroom: int = 1) -> None:
-        self._target, self._choose, self._half, self._announce = target, choose, half, announce
+    def __init__(
+        self, target: Target, choose: Chooser, precision: Precision, announce: Announcer, headroom: int = 1
+    ) -> None:
+        self._target, self._choose, self._precision, self._announce = target, choose, precision, announce
         self._headroom = headroom
         self.input_pieces: dict[Tensor, tuple[str, passes.Region]] = {}
         self.buffers, self.shaders = Buffers(), Shaders()
@@ -234,7 +237,7 @@ class Assembler:
     def lowered(self, graph: Graph[Tensor]) -> tuple[Graph[Tensor], list[Tensor]]:
         """The graph in the nodes that have kernels, and any that must run though no output needs them."""
         graph = passes.lower(graph, self._has_kernel)
-        return passes.halve_weights(graph) if self._half else graph, []
+        return passes.halve_weights(graph, self._precision), []
 
     def slots_for(self, steps: Sequence[Sequence[Node] | None], kept: Iterable[Node]) -> dict[Node, Slot]:
         return assign_slots(steps, kept, lambda node: byte_size(node, kernels.stored_dtype(node)))

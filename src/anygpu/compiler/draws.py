@@ -21,6 +21,7 @@ from anygpu.kernels.terms import FAMILIES
 from anygpu.operations import Tensor
 from anygpu.operations.core import DECOMPOSITIONS
 from anygpu.plan import draws, to_size
+from anygpu.precision import Precision
 from anygpu.shader import Launch
 from anygpu.shader.texture import LAYERS, WIDEST, Layout
 from anygpu.target import Target
@@ -32,9 +33,9 @@ _RESTATED = ("arg_reduce", "scan", "argsort", *ON_HOST)
 _KNOWN = {*LIGHT, *FAMILIES, *_RESTATED, *CONTROL, "input", "result", "parameter", "copy"}
 
 
-def compile_draws(graph: Graph[Tensor], signature: Signature, half: bool, state: Collection[str]) -> Compiled:
+def compile_draws(graph: Graph[Tensor], signature: Signature, precision: Precision, state: Collection[str]) -> Compiled:
     """Each of `state` must be an input, and an output that is `stored`."""
-    assembler = _DrawAssembler(half, state)
+    assembler = _DrawAssembler(precision, state)
     compiled = assembled(graph, signature, assembler)
     layouts = assembler.textures.port_layouts
     ports = {
@@ -80,8 +81,8 @@ class _Textures(Buffers):
 
 
 class _DrawAssembler(Assembler):
-    def __init__(self, half: bool, state: Collection[str]) -> None:
-        super().__init__(TARGET, first_candidate, half, lambda code, layout: None)
+    def __init__(self, precision: Precision, state: Collection[str]) -> None:
+        super().__init__(TARGET, first_candidate, precision, lambda code, layout: None)
         self.buffers = self.textures = _Textures(state)
 
     def lowered(self, graph: Graph[Tensor]) -> tuple[Graph[Tensor], list[Tensor]]:
@@ -95,7 +96,7 @@ class _DrawAssembler(Assembler):
                 if node.op not in DECOMPOSITIONS:
                     raise UnsupportedError(f"{label(node)} needs a {node.op} kernel, which WebGL does not have.")
             graph = passes.lower(graph, lambda node: node.op in _KNOWN)
-        return passes.restate_for_draws(passes.halve_weights(graph) if self._half else graph)
+        return passes.restate_for_draws(passes.halve_weights(graph, self._precision))
 
     def slots_for(self, steps: Sequence[Sequence[Node] | None], kept: Iterable[Node]) -> dict[Node, Slot]:
         """A texture serves only tensors of its width and layers."""

@@ -13,7 +13,7 @@ from anygpu.formats import Source
 class StepEngine(GpuEngine):
     def __init__(self, source: Source, beside: GpuEngine, stored: Sequence[str]) -> None:
         """`stored` names the state that has its positions on axis 1. The first has one for each token so far."""
-        super().__init__(source, beside.gpu.description, beside.half, beside.choose)
+        super().__init__(source, beside.gpu.description, beside.precision, beside.choose)
         self._weights, self._stored = beside._weights, stored
 
     def trace(self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()) -> Trace:

@@ -23,6 +23,7 @@ from anygpu.formats import Source
 from anygpu.ir import Graph
 from anygpu.operations import Tensor
 from anygpu.plan import If, Loop, Plan, Read, resolve
+from anygpu.precision import FULL, Precision
 from anygpu.runtime import Device, Resident
 
 if TYPE_CHECKING:
@@ -99,13 +100,15 @@ def _collector_paused() -> Iterator[None]:
 
 
 class GpuEngine(Stateful[Resident]):
-    def __init__(self, source: Source, device: Device, half: bool = False, choose: Chooser = first_candidate) -> None:
+    def __init__(
+        self, source: Source, device: Device, precision: Precision = FULL, choose: Chooser = first_candidate
+    ) -> None:
         stopwatch.mark(stopwatch.OPENING)
         from anygpu.runtime.gpu import open_gpu
 
         self.gpu = open_gpu(device)
         self.target = self.gpu.target
-        self.source, self.half, self._choose = source, half, choose
+        self.source, self.precision, self._choose = source, precision, choose
         self._variants: list[Variant] = []
         self.latest: Variant | None = None
         self._last_used: weakref.WeakKeyDictionary[Player, None] = weakref.WeakKeyDictionary()
@@ -148,7 +151,7 @@ class GpuEngine(Stateful[Resident]):
 
     def compile(self, graph: Graph[Tensor], signature: Signature) -> tuple[Plan, "Player"]:
         stopwatch.mark(stopwatch.COMPILING)
-        compiled = compile_graph(graph, signature, self.target, self._choose, self.half, self.gpu.begin_compiling)
+        compiled = compile_graph(graph, signature, self.target, self._choose, self.precision, self.gpu.begin_compiling)
         return compiled.plan, self.player(compiled)
 
     def player(self, compiled: Compiled) -> "Player":
@@ -238,8 +241,8 @@ class GpuEngine(Stateful[Resident]):
         plan, symbols = variant.plan, defaultdict(lambda: 1, known)
         memory = plan.bytes("weight", symbols), plan.bytes("activation", symbols)
         read_backs = sum(isinstance(step, Read | If | Loop) for step in plan.all_steps())
-        half = sum(resolve(buffer.bytes, symbols) for buffer in plan.buffers if buffer.name.endswith(".float16"))
-        return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs, half)
+        halved = sum(resolve(buffer.bytes, symbols) for buffer in plan.buffers if buffer.name.endswith(".float16"))
+        return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs, halved)
 
     def rehearse(self, feeds: Feeds, outputs: tuple[str, ...]) -> Variant:
         """Run only so that the player has something to replay."""

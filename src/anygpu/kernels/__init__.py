@@ -19,7 +19,6 @@ from anygpu.kernels import (
     suppression,
     transposed,
     windows,
-    winograd,
 )
 from anygpu.kernels.inline import LIGHT
 from anygpu.kernels.task import Candidate, Checks, Group, Task, stored_dtype
@@ -34,16 +33,14 @@ def _convolution(node: Node, target: Target) -> list[Candidate]:
     thin = bool(direct) and math.prod(taps) > 1 and (outputs <= 4 or max(inputs, outputs) <= 8)
     # A few threads that each walk a long filter leave the GPU idle. A product can split that walk.
     thin = thin and not (inputs > 4 and math.prod(taps) * inputs >= 512 and typical(node.size) < 65536)
-    better, worse = winograd.winograd(node, target)
     patched, unlikely = patches.patches(node, target)
-    if patched and (thin or patches.beats_product(node)):
-        better.append(patched.pop(0))
+    better = [patched.pop(0)] if patched and (thin or patches.beats_product(node)) else []
     patched += unlikely
     # Unlike algorithms come early, so that a short tuning sees them too.
     if thin:
         rest = direct[:2] + patched + direct[2:] + gemm
     else:
-        rest = gemm[:4] + worse[:2] + patched[:2] + direct[:2] + gemm[4:] + worse[2:] + patched[2:] + direct[2:]
+        rest = gemm[:4] + patched[:2] + direct[:2] + gemm[4:] + patched[2:] + direct[2:]
     return windows.depthwise(node, target) + better + rest
 
 

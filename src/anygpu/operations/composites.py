@@ -44,8 +44,12 @@ def softmax(x: Tensor, axes: Axes = -1, log: bool = False) -> Tensor:
 def _softmax(node: Tensor, x: Tensor) -> Tensor:
     shifted = x - reduce("max", x, node.attrs["axes"], True)
     powers = elementwise("exp", shifted)
-    total = reduce("sum", powers, node.attrs["axes"], True)
-    return shifted - elementwise("log", total) if node.attrs["log"] else powers / total
+    if not node.attrs["log"]:
+        return powers / reduce("sum", powers, node.attrs["axes"], True)
+    # The 1 of the largest element would swallow small terms, so it is kept apart.
+    ones = elementwise("floor", powers)
+    small, ties = (reduce("sum", terms, node.attrs["axes"], True) for terms in (powers - ones, ones))
+    return shifted - elementwise("log1p", small + (ties - 1))
 
 
 def normalize(x: Tensor, axes: Axes, epsilon: float, centred: bool = True) -> Tensor:

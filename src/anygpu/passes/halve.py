@@ -10,6 +10,7 @@ from anygpu.dtypes import FLOAT16, FLOAT32, Array
 from anygpu.ir import Graph, attribute
 from anygpu.operations import Tensor
 from anygpu.passes.rewrite import Readers, applies, rewrite
+from anygpu.precision import Precision
 
 # A GPU may flush float16's subnormals, below 6e-5, to zero. That must be small beside the largest value.
 _LOWEST_PEAK, _HIGHEST_PEAK = 2.0**-6, 65504
@@ -20,7 +21,9 @@ _SPARED_SHARE = 0.04
 _SMALLEST_TABLE = 1 << 17
 
 
-def halve_weights(graph: Graph[Tensor]) -> Graph[Tensor]:
+def halve_weights(graph: Graph[Tensor], precision: Precision) -> Graph[Tensor]:
+    if precision.weights != FLOAT16:
+        return graph
     peaks = {weights: _peaks(weights, tuple(range(weights.ndim - 1))) for weights in _worth_halving(graph)}
     peaks = {weights: found for weights, found in peaks.items() if np.isfinite(found).all()}
     # Layers of one shape are treated alike, so that they go on sharing a shader: fetching another takes microseconds.

@@ -64,6 +64,8 @@ def _in_32_bits(node: Tensor, fits: bool, whole: dict[Tensor, Tensor], short: di
         return ops.rebuild(node, inputs) if values else None
     if not fits or (node.op == "sizes" and not _is_index_arithmetic(node)):
         return None
+    if node.op == "sizes":
+        return ops.sizes(node.attrs["value"], _HALVES[node.dtype])
     if node.op == "cast":
         return ops.cast(inputs[0], _HALVES[node.dtype])
     return ops.emit(node.op, inputs, node.shape, _HALVES[node.dtype], **node.attrs)

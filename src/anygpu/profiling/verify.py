@@ -21,6 +21,7 @@ from anygpu.errors import DeviceError, InputError, quoted
 from anygpu.expr import example
 from anygpu.ir import Graph, Node, ancestors
 from anygpu.operations import Tensor
+from anygpu.precision import FULL
 from anygpu.reference import evaluate
 
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 2e-2
@@ -108,7 +109,7 @@ class _Verifier:
         # What the trace read back is taken as NumPy found it, and is compared like any other tensor.
         self._roots: list[Node] = [*trace.signature.reads, *trace.graph.outputs.values()]
         nodes = ancestors(self._roots, stop=lambda node: node.is_constant)
-        narrow = engine.half or any(node.dtype == FLOAT16 for node in nodes)
+        narrow = engine.precision != FULL or any(node.dtype == FLOAT16 for node in nodes)
         self._tolerance = (_HALF_TOLERANCE if narrow else _TOLERANCE) if tolerance is None else tolerance
         handed_on = {x for node in nodes for x in node.inputs if x.sources != node.sources} | set(self._roots)
         # The model's own tensors, as far as they can be fetched.

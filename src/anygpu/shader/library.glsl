@@ -43,3 +43,8 @@ float log_of_any(float x) {
     uint special = bits << 1 == 0u ? 0xff800000u : bits == 0x7f800000u ? bits : 0x7fc00000u;
     return bits - 1u < 0x7f7fffffu ? log(x) : uintBitsToFloat(special);
 }
+
+// `?:` is a branch, and some compilers take minutes over the hundreds that 64-bit arithmetic would have.
+uvec2 select_words(uvec2 no, uvec2 yes, bool condition) {
+    return no ^ ((no ^ yes) & (0u - uint(condition)));
+}

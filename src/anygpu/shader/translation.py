@@ -184,6 +184,8 @@ class _Translator:
             return _Term(f"(({a.text}) * ({b.text}) + ({c.text}))", a.type)
         if name == "select":
             no, yes = _alike(*arguments[:2])
+            if yes.type == "uvec2" and arguments[2].type == "bool":
+                return _called("select_words", arguments, yes.type)
             if arguments[2].type == "bool":
                 return _Term(f"({arguments[2].text} ? {yes.text} : {no.text})", yes.type)
             assert _element(yes.type) == "float", "GLSL selects only floats by lane"

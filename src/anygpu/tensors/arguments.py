@@ -16,7 +16,7 @@ Axes = int | Sequence[int] | None
 
 
 def as_array(name: str, value: Any) -> Array:
-    """The numbers in `value`, perhaps in its own memory. GPUs have no float64, so that becomes float32."""
+    """The numbers in `value`, perhaps in its own memory. float64 becomes float32, which is far faster."""
     try:
         array = host_array(value, subject=f"{name}: the array")
     except (ValueError, TypeError, RuntimeError) as error:

@@ -11,6 +11,7 @@ from anygpu.engine import GpuEngine, NumpyEngine
 from anygpu.engine.gpu_engine import POOLED_BYTES, Play
 from anygpu.errors import InputError
 from anygpu.formats import Source
+from anygpu.precision import FULL, Precision
 from anygpu.runtime import NUMPY, Device, DeviceChoice, select
 from anygpu.tensors.expression import Data, Leaf, Value, ordered
 from anygpu.tensors.program import Program
@@ -36,8 +37,10 @@ def chosen_device(choice: DeviceChoice) -> Device:
     return choice if isinstance(choice, Device) else _selected(choice)
 
 
-def new_engine(source: Source, device: Device, half: bool = False, tuned: bool = True) -> Engine:
-    engine = NumpyEngine(source) if device == NUMPY else GpuEngine(source, device, half, Choices(device, stored=tuned))
+def new_engine(source: Source, device: Device, precision: Precision = FULL, tuned: bool = True) -> Engine:
+    engine = (
+        NumpyEngine(source) if device == NUMPY else GpuEngine(source, device, precision, Choices(device, stored=tuned))
+    )
     if isinstance(source, Program):
         engine.noise = {draw.name: draw.noise for draw in source.draws}
     return engine

@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from anygpu.engine import GpuEngine, Statistics
 from anygpu.engine.gpu_engine import Play
 from anygpu.engine.mapping import AHEAD, ASYNC_RUNS, mapped
 from anygpu.errors import DeviceError, InputError, quoted
+from anygpu.precision import FULL, Precision, PrecisionName
 from anygpu.runtime import Device, DeviceChoice
 from anygpu.tensors import execution, trees
 from anygpu.tensors.arguments import as_array
@@ -163,7 +164,7 @@ class Function:
         folder: str | os.PathLike[str],
         example: Examples,
         backends: Sequence[str] | None = None,
-        precision: Literal["f32", "f16"] | None = None,
+        precision: PrecisionName | None = None,
     ) -> None:
         """Write a folder whose `model.js` runs the function in a web page, as `Model.export` does.
 
@@ -189,7 +190,7 @@ class Function:
                 {name: execution.on_host(execution.data_of(value)) for name, value in first.given.items()},
                 dict(zip(recording.names, map(np.asarray, results))),
                 dict(zip(recording.names, recording.program.output_names)),
-                _is_half(recording),
+                _precision_of(recording),
                 {name: names[number] for name, (number, as_angle) in recording.inputs.items() if as_angle},
             )
         web.export(subject, folder, backends, precision, dynamic=False)
@@ -261,7 +262,7 @@ class Function:
         if any(model.must_be_recorded for model in recording.models):
             return None
         device = self._device_for(recording, values)
-        make = functools.partial(execution.new_engine, recording.program, device, _is_half(recording))
+        make = functools.partial(execution.new_engine, recording.program, device, _precision_of(recording))
         engine = _kept(self._engines, (recording.program, device), _MOST_ENGINES, make)
         given = list(found.values())
         feeds = {
@@ -346,8 +347,10 @@ def jit(function: Callable[..., Any] | None = None, *, device: DeviceChoice = No
     return functools.partial(Function, device=device) if function is None else Function(function, device)
 
 
-def _is_half(recording: _Recording) -> bool:
-    return bool(recording.models) and all(model.half for model in recording.models)
+def _precision_of(recording: _Recording) -> Precision:
+    """That of its models, if they agree."""
+    chosen = {model.precision for model in recording.models}
+    return chosen.pop() if len(chosen) == 1 else FULL
 
 
 def _kept(cache: dict[Hashable, _Kept], key: Hashable, most: int, make: Callable[[], _Kept]) -> _Kept:

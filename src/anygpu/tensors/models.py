@@ -13,6 +13,7 @@ from anygpu.engine.tracing import Example, trace
 from anygpu.errors import UnsupportedError
 from anygpu.formats import Source
 from anygpu.operations.noise import NOISE, first_noise, is_noise
+from anygpu.precision import Precision
 from anygpu.runtime import Device
 from anygpu.tensors.core import Tensor
 from anygpu.tensors.execution import evaluated
@@ -56,7 +57,7 @@ class ModelFunction:
 
     source: Source
     device: Device
-    half: bool
+    precision: Precision
     noise: Mapping[str, Noise]
 
     @property

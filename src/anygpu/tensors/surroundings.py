@@ -28,6 +28,7 @@ from typing import Any
 
 import numpy as np
 
+from anygpu.errors import InputError
 from anygpu.feeds import host_array
 from anygpu.tensors.bytecode import WHOLE, Use, reads_of
 from anygpu.tensors.snapshot import ATOMS, MISSING, Snapshot, namespace_of, own_attributes, slot_value
@@ -356,7 +357,7 @@ def _is_foreign_array(value: object) -> bool:
         return False
     try:
         return not host_array(value).dtype.hasobject
-    except (ValueError, TypeError, RuntimeError):
+    except (InputError, ValueError, TypeError, RuntimeError):
         return False
 
 

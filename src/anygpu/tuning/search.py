@@ -89,7 +89,7 @@ def _trials(engine: GpuEngine, feeds: Feeds, outputs: tuple[str, ...], may_add_d
     """One for each distinct kernel that has a choice."""
     traced = engine.trace(examples_of({**feeds, **engine.state}), outputs)
     trials: dict[str, Trial] = {}
-    for group in compile_graph(traced.graph, traced.signature, engine.target, half=engine.half).groups:
+    for group in compile_graph(traced.graph, traced.signature, engine.target, precision=engine.precision).groups:
         if (key := signature(group.root)) in trials:
             trials[key].uses += 1
         elif len(kernels.candidates(group, engine.target)) > 1:

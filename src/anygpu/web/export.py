@@ -9,6 +9,7 @@ from typing import Any
 
 from anygpu.dtypes import format_of
 from anygpu.errors import AnygpuWarning, InputError, UnsupportedError, quoted
+from anygpu.precision import FULL, Precision, precision_named
 from anygpu.version import __version__
 from anygpu.web import encoding, folder
 from anygpu.web.assets import asset
@@ -49,23 +50,21 @@ def export(
     if not wanted or not set(wanted) <= set(_BACKENDS):
         given = ", ".join(map(quoted, wanted)) or "nothing"
         raise InputError(f'backends must name "webgpu", "webgl" or both, not {given}.')
-    if precision not in (None, "f32", "f16"):
-        raise InputError(f'precision must be "f32" or "f16", not {quoted(precision)}.')
+    policy = subject.precision if precision is None else precision_named(precision)
     for name, array in (*subject.shown.items(), *subject.results.items()):
         if format_of(array.dtype) is not None:
             raise UnsupportedError(f"{quoted(name)} is {array.dtype}, which a web page can neither feed nor read.")
-    half = subject.half if precision is None else precision == "f16"
-    folder.write(Path(destination), _files(subject, wanted, backends is None, half, dynamic))
+    folder.write(Path(destination), _files(subject, wanted, backends is None, policy, dynamic))
 
 
 def _files(
-    subject: Exported, backends: Sequence[str], webgl_is_optional: bool, half: bool, dynamic: bool
+    subject: Exported, backends: Sequence[str], webgl_is_optional: bool, precision: Precision, dynamic: bool
 ) -> Iterator[tuple[str, bytes]]:
     """Each file comes before those that refer to it."""
     compiled = {}
     for backend in (name for name in _BACKENDS if name in backends):
         try:
-            compiled[backend] = compile_variants(subject, dynamic, half, backend=backend)
+            compiled[backend] = compile_variants(subject, dynamic, precision, backend=backend)
         except UnsupportedError as error:
             if backend != "webgl" or not webgl_is_optional:
                 raise
@@ -78,7 +77,7 @@ def _files(
         listed += yield from _backend_files(backend, documents, weights)
     yield "model.js", _MODEL.format(version=__version__, backends=listed).encode() + asset("model.min.js")
     yield "model.d.ts", declarations(models[0]).encode()
-    checked, data = example_files(subject, _HALF_TOLERANCE if half or subject.half else _TOLERANCE)
+    checked, data = example_files(subject, _TOLERANCE if precision == subject.precision == FULL else _HALF_TOLERANCE)
     yield "example/inputs.bin", data
     yield "example/expected.json", encoding.compact(checked)
     yield "example/page.js", asset("demo/page.js")

@@ -7,6 +7,7 @@ from typing import Any
 from anygpu.dtypes import Array
 from anygpu.errors import InputError
 from anygpu.formats import Source
+from anygpu.precision import Precision
 
 Example = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -22,7 +23,7 @@ class Exported:
     results: Mapping[str, Array]
     # The source's name for each output.
     outputs: Mapping[str, str]
-    half: bool
+    precision: Precision
     # The source's inputs that are the terms of an angle, each with the input that gives it in radians.
     angles: Mapping[str, str] = field(default_factory=dict)
 

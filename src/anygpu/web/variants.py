@@ -21,6 +21,7 @@ from anygpu.errors import AnygpuWarning, Error, UnsupportedError, quoted
 from anygpu.expr import Int, example
 from anygpu.ir import Graph
 from anygpu.plan import Plan, Read
+from anygpu.precision import Precision
 from anygpu.target import Target
 from anygpu.web.subject import Exported
 
@@ -57,9 +58,9 @@ class _Variant:
         return max(words) > 1 and not any(self.serves([*self.outcome[:place], other]) for other in others)
 
 
-def compile_variants(subject: Exported, dynamic: bool, half: bool, backend: str = "webgpu") -> list[Compiled]:
+def compile_variants(subject: Exported, dynamic: bool, precision: Precision, backend: str = "webgpu") -> list[Compiled]:
     """The first example's plan comes first."""
-    tracer = _Tracer(subject, half, backend == "webgl")
+    tracer = _Tracer(subject, precision, backend == "webgl")
     variants = [tracer.first(dynamic)]
     _require_general(tracer, variants[0])
     for feeds in subject.examples[1:]:
@@ -71,8 +72,8 @@ def compile_variants(subject: Exported, dynamic: bool, half: bool, backend: str 
 
 
 class _Tracer:
-    def __init__(self, subject: Exported, half: bool, draws: bool) -> None:
-        self._subject, self._half, self._draws = subject, half, draws
+    def __init__(self, subject: Exported, precision: Precision, draws: bool) -> None:
+        self._subject, self._precision, self._draws = subject, precision, draws
         self._earlier: list[Shapes] = [{name: x.shape for name, x in feeds.items()} for feeds in subject.examples]
 
     def first(self, dynamic: bool) -> _Variant:
@@ -110,9 +111,11 @@ class _Tracer:
         names = tuple(dict.fromkeys(self._subject.outputs.values()))
         traced = trace(source, examples, names, self._earlier, observed, pinning=False)
         if self._draws:
-            compiled = compile_draws(_in_words(traced, source.state), traced.signature, self._half, source.state)
+            compiled = compile_draws(_in_words(traced, source.state), traced.signature, self._precision, source.state)
         else:
-            compiled = compile_graph(_in_words(traced), traced.signature, Target(compiles_slowly=True), half=self._half)
+            compiled = compile_graph(
+                _in_words(traced), traced.signature, Target(compiles_slowly=True), precision=self._precision
+            )
         _require_whole_ports(compiled, TARGET if self._draws else Target())
         reads = traced.signature.reads
         words = [[example(word) for word in read.words] for read in reads.values()]

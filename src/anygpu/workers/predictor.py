@@ -14,7 +14,8 @@ from anygpu.feeds import host_array, unknown_name
 from anygpu.formats.containers import require_tensors
 from anygpu.gaps import pandas_has_nulls
 from anygpu.loading import load
-from anygpu.model import Model, Precision
+from anygpu.model import Model
+from anygpu.precision import PrecisionName
 from anygpu.runtime import DeviceChoice
 from anygpu.tensors.arguments import one_of, whole
 from anygpu.threads import new_lock
@@ -41,7 +42,7 @@ class Predictor:
         source: str | os.PathLike[str] | bytes,
         device: DeviceChoice = None,
         outputs: Sequence[str] | None = None,
-        precision: Precision = "f32",
+        precision: PrecisionName = "f32",
         *,
         columns: Mapping[str, str] | None = None,
         batch_size: int | None = None,
