@@ -45,6 +45,7 @@ CHAINS = {
     "a power as an integer": (np.float32([0, 1, 2, 3, 4, 5, 6]), [("Pow", 10, "x"), TO_INT], 10 ** np.arange(7, dtype=np.int32)),
     "a hash": (np.int64([50256]), [("Mul", "x", 92821), ("Mod", "_", 10007)], [9098]),
     "a large constant": (np.int64([3]), [("Add", "x", 10**10), ("Mod", "_", 1000)], [3]),
+    "a cast of a large word": (np.uint32([2980400257, 2**32 - 1, 7]), [("Cast", {"to": TensorProto.FLOAT})], np.float32([2980400384, 2**32, 7])),
     "a cast of a large float": (np.float32([1e18, -3e9]), [("Cast", {"to": TensorProto.INT64})], [999999984306749440, -3 * 10**9]),
     "seconds since 1970": (np.float64([1.7e9 + 10]), [("Sub", "x", 1.7e9)], [10.0]),
     "milliseconds as an integer": (np.float64([1.7e9 + 0.125]), [("Mul", "x", 1000), ("Cast", {"to": TensorProto.INT64})], [1700000000125]),

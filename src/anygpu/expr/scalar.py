@@ -100,7 +100,7 @@ SCALARS: dict[str, Scalar] = {
     "abs": Scalar(np.abs, "abs({0})", "select({0}, {kind}(0) - {0}, {0} < {kind}(0))", None,
                   "abs_f64({0})", "negated_if({0}, less_{kind}({0}, vec2u()))"),
     "sign": Scalar(np.sign, "signum({0})", "{kind}({0} > 0) - {kind}({0} < 0)",
-                   longs="negated_if(vec2u(u32(any({0} != vec2u())), 0u), less_{kind}({0}, vec2u()))"),
+                   longs="negated_if(vec2u(u32(!is_zero_long({0})), 0u), less_{kind}({0}, vec2u()))"),
     "floor": _rounding(np.floor, "floor"),
     "ceil": _rounding(np.ceil, "ceil"),
     "round": _rounding(np.round, "round"),
@@ -134,7 +134,7 @@ SCALARS: dict[str, Scalar] = {
     "isnan": Scalar(np.isnan, "is_nan({0})", "false", "false", "is_nan_f64({0})", "false", compares=True),
     "isinf": Scalar(np.isinf, "is_infinite({0})", "false", "false", "is_infinite_f64({0})", "false", compares=True),
     "equal": Scalar(np.equal, "{0} == {1}" + _NO_NAN, "{0} == {1}", "{0} == {1}",
-                    "equal_f64({0}, {1})", "all({0} == {1})", compares=True),
+                    "equal_f64({0}, {1})", "equal_long({0}, {1})", compares=True),
     "less": Scalar(np.less, "{0} < {1}" + _NO_NAN, "{0} < {1}", "i32({0}) < i32({1})",
                    "less_f64({0}, {1})", "less_{kind}({0}, {1})", compares=True),
     "less_equal": Scalar(np.less_equal, "{0} <= {1}" + _NO_NAN, "{0} <= {1}", "i32({0}) <= i32({1})",
@@ -196,10 +196,10 @@ def convert(value: Expr, kind: Kind) -> Expr:
 def conversion(source: Kind, kind: Kind) -> str:
     """The template of a "convert" expression."""
     if kind == "bool":
-        is_set = {"f32": "{0} != 0.0 || is_nan({0})", "f64": "any(abs_f64({0}) != vec2u())"}
-        return is_set.get(source, "any({0} != vec2u())" if source in WIDE_KINDS else "{0} != 0")
+        is_set = {"f32": "{0} != 0.0 || is_nan({0})", "f64": "!is_zero_long(abs_f64({0}))"}
+        return is_set.get(source, "!is_zero_long({0})" if source in WIDE_KINDS else "{0} != 0")
     if source not in WIDE_KINDS and kind not in WIDE_KINDS:
-        return f"{kind}({{0}})"
+        return "f32_of_u32({0})" if (source, kind) == ("u32", "f32") else f"{kind}({{0}})"
     if source[0] == "f":
         return f"{kind}_of_{source}({{0}})"
     long = "{0}" if source in WIDE_KINDS else "i64_of_i32({0})" if source == "i32" else "vec2u(u32({0}), 0u)"

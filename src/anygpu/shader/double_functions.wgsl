@@ -87,7 +87,7 @@ fn power_f64(base: vec2u, exponent: vec2u) -> vec2u {
         }
         return select(size, divide_f64(one_f64(), size), has_sign(exponent));
     }
-    if (any(abs_f64(base) != one_f64())) {
+    if (!equal_long(abs_f64(base), one_f64())) {
         size = exp_f64(multiply_f64(exponent, log_f64(abs_f64(base))));
         size = shift_left_u64(shift_rounding(size, 7u), 7u);
     }
@@ -138,7 +138,7 @@ fn quarter_sine_f64(x: vec2u, turns: u32) -> vec2u {
 fn arctan2_f64(y: vec2u, x: vec2u) -> vec2u {
     let is_steep = less_u64(abs_f64(x), abs_f64(y));
     var tangent = abs_f64(divide_f64(select(y, x, is_steep), select(x, y, is_steep)));
-    tangent = select(select(tangent, one_f64(), all(abs_f64(x) == abs_f64(y))), vec2u(), is_zero_f64(y));
+    tangent = select(select(tangent, one_f64(), equal_long(abs_f64(x), abs_f64(y))), vec2u(), is_zero_f64(y));
     // Two halvings bring the tangent under 0.2, where the series is short. A tiny one is its own angle.
     var scale = one_f64();
     for (var turn = 0; turn < 2 && tangent.y > 0x3f000000u; turn += 1) {
@@ -146,7 +146,7 @@ fn arctan2_f64(y: vec2u, x: vec2u) -> vec2u {
         scale += vec2u(0u, 0x100000u);
     }
     var angle = multiply_f64(multiply_f64(tangent, scale), series(negative_f64(multiply_f64(tangent, tangent)), 19, 1, 12));
-    angle = select(angle, vec2u(0x54442d18u, 0x3fe921fbu), all(abs_f64(x) == abs_f64(y)) && !is_zero_f64(y));
+    angle = select(angle, vec2u(0x54442d18u, 0x3fe921fbu), equal_long(abs_f64(x), abs_f64(y)) && !is_zero_f64(y));
     let start = select(select(vec2u(), vec2u(0x54442d18u, 0x400921fbu), has_sign(x)), vec2u(0x54442d18u, 0x3ff921fbu), is_steep);
     angle = add_f64(start, select(angle, negative_f64(angle), is_steep != has_sign(x)));
     return select(signed_like(angle, y), nan_f64(), is_nan_f64(x) || is_nan_f64(y));

@@ -36,7 +36,7 @@ fn is_finite_f64(a: vec2u) -> bool {
 }
 
 fn is_infinite_f64(a: vec2u) -> bool {
-    return all(abs_f64(a) == infinity_f64());
+    return equal_long(abs_f64(a), infinity_f64());
 }
 
 fn is_nan_f64(a: vec2u) -> bool {
@@ -44,11 +44,11 @@ fn is_nan_f64(a: vec2u) -> bool {
 }
 
 fn is_zero_f64(a: vec2u) -> bool {
-    return all(abs_f64(a) == vec2u());
+    return is_zero_long(abs_f64(a));
 }
 
 fn equal_f64(a: vec2u, b: vec2u) -> bool {
-    return (all(a == b) || is_zero_f64(a | b)) && !is_nan_f64(a);
+    return (equal_long(a, b) || is_zero_f64(a | b)) && !is_nan_f64(a);
 }
 
 fn less_f64(a: vec2u, b: vec2u) -> bool {
@@ -96,8 +96,8 @@ fn add_f64(a: vec2u, b: vec2u) -> vec2u {
     let smaller = select(b, a, is_swapped);
     let part = shift_sticky(shift_left_u64(digits_of(smaller), 10u), u32(power_of(larger) - power_of(smaller)));
     let total = add_long(shift_left_u64(digits_of(larger), 10u), negated_if(part, has_sign(a ^ b)));
-    let result = signed_like(nearest_f64(total, power_of(larger) - 10), select(larger, a & b, all(total == vec2u())));
-    return select(select(larger, nan_f64(), all(a == negative_f64(b))), result, is_finite_f64(larger));
+    let result = signed_like(nearest_f64(total, power_of(larger) - 10), select(larger, a & b, is_zero_long(total)));
+    return select(select(larger, nan_f64(), equal_long(a, negative_f64(b))), result, is_finite_f64(larger));
 }
 
 fn multiply_f64(a: vec2u, b: vec2u) -> vec2u {
@@ -114,13 +114,13 @@ fn next_digit(rest: vec2u, scale: f32) -> vec2u {
 
 // A result within one of the truth, whose `rest` says on which side, as digits for `nearest_f64`.
 fn settled(result: vec2u, rest: vec2u) -> vec2u {
-    return subtract_long(result, vec2u(u32(has_sign(rest)), 0u)) | vec2u(u32(any(rest != vec2u())), 0u);
+    return subtract_long(result, vec2u(u32(has_sign(rest)), 0u)) | vec2u(u32(!is_zero_long(rest)), 0u);
 }
 
 // Long division, with digits of 19 bits that float32 estimates. The remainder is exact, and may be negative.
 fn divide_f64(a: vec2u, b: vec2u) -> vec2u {
     if (!is_finite_f64(a) || !is_finite_f64(b) || is_zero_f64(b)) {
-        let is_undefined = is_nan_f64(a) || is_nan_f64(b) || all(abs_f64(a) == abs_f64(b));
+        let is_undefined = is_nan_f64(a) || is_nan_f64(b) || equal_long(abs_f64(a), abs_f64(b));
         return signed_like(select(select(infinity_f64(), vec2u(), is_infinite_f64(b)), nan_f64(), is_undefined), a ^ b);
     }
     let divisor = full_digits(b);
@@ -155,7 +155,7 @@ fn sqrt_f64(a: vec2u) -> vec2u {
 fn floor_f64(a: vec2u) -> vec2u {
     let cut = u32(0 - power_of(a));
     let whole = shift_right_u64(digits_of(a), cut);
-    let more = u32(has_sign(a) && any(shift_left_u64(whole, cut) != digits_of(a)));
+    let more = u32(has_sign(a) && !equal_long(shift_left_u64(whole, cut), digits_of(a)));
     return select(signed_like(nearest_f64(add_long(whole, vec2u(more, 0u)), 0), a), a, power_of(a) >= 0);
 }
 

@@ -1,5 +1,14 @@
 // 64-bit integers, as (low word, high word). Functions that serve both signs end in `long`.
 
+// These two avoid `all`, which SwiftShader gets wrong for constant vectors.
+fn is_zero_long(a: vec2u) -> bool {
+    return (a.x | a.y) == 0u;
+}
+
+fn equal_long(a: vec2u, b: vec2u) -> bool {
+    return is_zero_long(a ^ b);
+}
+
 fn add_long(a: vec2u, b: vec2u) -> vec2u {
     let low = a.x + b.x;
     return vec2u(low, a.y + b.y + u32(low < a.x));
@@ -77,13 +86,13 @@ fn shift_right_i64(a: vec2u, bits: u32) -> vec2u {
 // Shifted right, with the lowest bit set if anything was lost. That keeps a later rounding right.
 fn shift_sticky(a: vec2u, bits: u32) -> vec2u {
     let kept = shift_right_u64(a, bits);
-    return kept | vec2u(u32(any(shift_left_u64(kept, bits) != a)), 0u);
+    return kept | vec2u(u32(!equal_long(shift_left_u64(kept, bits), a)), 0u);
 }
 
 // Shifted right by one bit or more, to the nearest, with ties to even.
 fn shift_rounding(a: vec2u, bits: u32) -> vec2u {
     let halves = shift_right_u64(a, bits - 1u);
-    let goes_up = (halves.x & 1u) == 1u && ((halves.x & 2u) == 2u || any(shift_left_u64(halves, bits - 1u) != a));
+    let goes_up = (halves.x & 1u) == 1u && ((halves.x & 2u) == 2u || !equal_long(shift_left_u64(halves, bits - 1u), a));
     return add_long(shift_right_u64(halves, 1u), vec2u(u32(goes_up), 0u));
 }
 
@@ -91,10 +100,15 @@ fn i64_of_i32(a: i32) -> vec2u {
     return vec2u(u32(a), u32(a >> 31u));
 }
 
+// Some drivers round twice where the top bit is set, so this converts half of such a number.
+fn f32_of_u32(a: u32) -> f32 {
+    return select(f32(i32(a)), 2.0 * f32(i32((a >> 1u) | (a & 1u))), a >= 0x80000000u);
+}
+
 // Correctly rounded: the top word, with a mark of the bits below it, rounds as the whole would.
 fn f32_of_u64(a: vec2u) -> f32 {
     let lost = 32u - countLeadingZeros(a.y);
-    return f32(shift_sticky(a, lost).x) * bitcast<f32>((127u + lost) << 23u);
+    return f32_of_u32(shift_sticky(a, lost).x) * bitcast<f32>((127u + lost) << 23u);
 }
 
 fn f32_of_i64(a: vec2u) -> f32 {
@@ -150,7 +164,7 @@ fn divide_i64(a: vec2u, b: vec2u) -> vec2u {
 }
 
 fn remainder_long(a: vec2u, b: vec2u, quotient: vec2u) -> vec2u {
-    return select(subtract_long(a, multiply_long(quotient, b)), vec2u(), all(b == vec2u()));
+    return select(subtract_long(a, multiply_long(quotient, b)), vec2u(), is_zero_long(b));
 }
 
 fn floor_divide_u64(a: vec2u, b: vec2u) -> vec2u {
@@ -159,7 +173,7 @@ fn floor_divide_u64(a: vec2u, b: vec2u) -> vec2u {
 
 fn floor_divide_i64(a: vec2u, b: vec2u) -> vec2u {
     let quotient = divide_i64(a, b);
-    return subtract_long(quotient, vec2u(u32(has_sign(a ^ b) && any(remainder_long(a, b, quotient) != vec2u())), 0u));
+    return subtract_long(quotient, vec2u(u32(has_sign(a ^ b) && !is_zero_long(remainder_long(a, b, quotient))), 0u));
 }
 
 fn fmod_u64(a: vec2u, b: vec2u) -> vec2u {
@@ -181,7 +195,7 @@ fn mod_i64(a: vec2u, b: vec2u) -> vec2u {
 fn power_u64(base: vec2u, exponent: vec2u) -> vec2u {
     var result = vec2u(1u, 0u);
     var square = base;
-    for (var rest = exponent; any(rest != vec2u()); rest = shift_right_u64(rest, 1u)) {
+    for (var rest = exponent; !is_zero_long(rest); rest = shift_right_u64(rest, 1u)) {
         result = select(result, multiply_long(result, square), (rest.x & 1u) == 1u);
         square = multiply_long(square, square);
     }
@@ -189,6 +203,6 @@ fn power_u64(base: vec2u, exponent: vec2u) -> vec2u {
 }
 
 fn power_i64(base: vec2u, exponent: vec2u) -> vec2u {
-    let is_fraction = has_sign(exponent) && any(negated_if(base, has_sign(base)) != vec2u(1u, 0u));
+    let is_fraction = has_sign(exponent) && !equal_long(negated_if(base, has_sign(base)), vec2u(1u, 0u));
     return select(power_u64(base, negated_if(exponent, has_sign(exponent))), vec2u(), is_fraction);
 }
