@@ -69,6 +69,12 @@ def pytest_sessionstart(session):
         raise pytest.UsageError("--gpu needs a real GPU, and `anygpu devices` lists none.")
 
 
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("gpu") and collection_path.parent.name == "tests" and collection_path.suffix == ".py":
+        return collection_path.stem.removeprefix("test_") not in NUMERICAL
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
@@ -83,5 +89,4 @@ def _checks_the_gpus_numbers(item):
     """Chromium, NumPy and wgpu's OpenGL backend are other devices."""
     given = getattr(item, "callspec", None)
     is_elsewhere = given and any(isinstance(x, str) and x in ("numpy", "opengl") for x in given.params.values())
-    is_numerical = item.path.parent.name.endswith("_reader") or item.path.stem.removeprefix("test_") in NUMERICAL
-    return is_numerical and not is_elsewhere and not item.get_closest_marker("browser")
+    return not is_elsewhere and not item.get_closest_marker("browser")

@@ -118,9 +118,10 @@ def test_a_long_row():
     check(x, 100, names=one_of_each_family(x, 100))
 
 
-def test_opengl():
+@pytest.mark.parametrize("device", ["opengl"])
+def test_on_another_backend(device):
     x = hard_rows(4200)
-    check(x, 40, names=[*one_of_each_family(x, 40), "radix select: 3 parts"], device="opengl")
+    check(x, 40, names=[*one_of_each_family(x, 40), "radix select: 3 parts"], device=device)
 
 
 @pytest.mark.parametrize(("length", "k"), [(13, 4), (9000, 20)])
