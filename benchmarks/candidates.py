@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from anygpu import formats, load
-from anygpu.engine import GpuEngine
-from anygpu.engine.tracing import examples_of
-from anygpu.ir import Node
-from anygpu.kernels import Candidate
+from anygpu import frontends, load
+from anygpu.codegen.wgsl.kernels import Candidate
+from anygpu.graph import Node
 from anygpu.runtime import select
-from anygpu.runtime.player import Player
+from anygpu.runtime.engine import GpuEngine
+from anygpu.runtime.engine.tracing import examples_of
+from anygpu.runtime.executor import Executor
 from benchmarks.layers import LAYERS, matmul
 
 # Each layer's candidates are shared among this many jobs.
@@ -39,7 +39,7 @@ class _Layer:
     """Some of a layer's candidates, compiled."""
 
     def __init__(self, name: str, share: int, options: argparse.Namespace) -> None:
-        source = formats.read(LAYERS[name]())
+        source = frontends.read(LAYERS[name]())
         random = np.random.default_rng(0)
         shapes = {x.name: tuple(map(int, x.shape or ())) for x in source.inputs}
         self.feeds = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
@@ -47,15 +47,15 @@ class _Layer:
         self._offered: Sequence[Candidate] = []
         self._wanted = ""
 
-        def compiled() -> Player:
+        def compiled() -> Executor:
             engine = GpuEngine(source, select(options.device), choose=self._choose)
-            return engine.prepare(examples_of(self.feeds), (self.output,)).player
+            return engine.prepare(examples_of(self.feeds), (self.output,)).executor
 
         self.default = compiled()
-        self.players = {}
+        self.executors = {}
         for candidate in _sample(self._offered, options.most)[share::_SHARES]:
             self._wanted = candidate.name
-            self.players[candidate.name] = compiled()
+            self.executors[candidate.name] = compiled()
 
     def _choose(self, node: Node, candidates: Sequence[Candidate]) -> Candidate:
         self._offered = max(self._offered, candidates, key=len)
@@ -65,13 +65,14 @@ class _Layer:
         """Microseconds by candidate. A wrong result counts as infinitely slow."""
         expected = self.default.run(self.feeds, {})[self.output].ravel()[::7]
         right = {
-            name: np.allclose(player.run(self.feeds, {})[self.output].ravel()[::7], expected, 1e-3, 1e-3)
-            for name, player in self.players.items()
+            name: np.allclose(executor.run(self.feeds, {})[self.output].ravel()[::7], expected, 1e-3, 1e-3)
+            for name, executor in self.executors.items()
         }
         warm_up()
         repeats = max(1, min(20, int(4e-4 / self.default.gpu_time(1))))
         return {
-            name: player.gpu_time(repeats) * 1e6 if right[name] else math.inf for name, player in self.players.items()
+            name: executor.gpu_time(repeats) * 1e6 if right[name] else math.inf
+            for name, executor in self.executors.items()
         }
 
 

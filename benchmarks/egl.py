@@ -10,15 +10,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from anygpu.dtypes import INT32_MIN, widened
+from anygpu.api.feeds import checked_feeds
+from anygpu.api.model import read_model
 from anygpu.errors import InputError, UnsupportedError
-from anygpu.feeds import checked_feeds
-from anygpu.formats import Source
-from anygpu.model import read_model
+from anygpu.export import Exported, encoding
+from anygpu.export.variants import compile_variants
+from anygpu.frontends import Source
+from anygpu.graph.dtypes import INT32_MIN, widened
+from anygpu.graph.precision import FULL, Precision
 from anygpu.plan import Check, Guard, Read, resolve
-from anygpu.precision import FULL, Precision
-from anygpu.web import Exported, encoding
-from anygpu.web.variants import compile_variants
 from benchmarks import gles
 from benchmarks.cases import Array
 

@@ -1,16 +1,16 @@
-"""Bundle and minify src/anygpu/web/runtime into the files that exports copy, so that exporting needs no Node."""
+"""Bundle and minify js/ into the files that exports copy, so that exporting needs no Node."""
 
 import json
 import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-_WEB = ROOT / "src/anygpu/web"
+_ASSETS = ROOT / "src/anygpu/export/assets"
 # Each bundle's entry point. A backend's imports nothing, so that users' bundlers can copy it as a plain file.
 BUNDLES = {
-    _WEB / "model.min.js": "main.js",
-    _WEB / "runtime-webgpu.min.js": "webgpu/backend.js",
-    _WEB / "runtime-webgl.min.js": "webgl/backend.js",
+    _ASSETS / "model.min.js": "main.js",
+    _ASSETS / "runtime-webgpu.min.js": "webgpu/backend.js",
+    _ASSETS / "runtime-webgl.min.js": "webgl/backend.js",
 }
 
 _HEADER = "// anygpu's runtime, MIT licence.\n"
@@ -29,7 +29,7 @@ _INTERNAL = (
 def bundled(entry: str) -> str:
     settings = {"bundle": True, "minify": True, "format": "esm", "target": "es2022"}
     options = f"{{ ...{json.dumps(settings)}, entryPoints: [process.argv[1]], mangleProps: /^({_INTERNAL})$/ }}"
-    command = ["node", "--eval", f"require('esbuild').buildSync({options})", f"../src/anygpu/web/runtime/{entry}"]
+    command = ["node", "--eval", f"require('esbuild').buildSync({options})", f"../js/{entry}"]
     built = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, encoding="utf-8", check=True)
     # Minifying drops comments, but these tell users' bundlers to leave the import to the browser.
     code = built.stdout.strip().replace("import(", "import(/* @vite-ignore */ /* webpackIgnore: true */ ")

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from anygpu.formats import onnx, tfjs, tflite
-from anygpu.formats.onnx.definitions import defined_operators
-from anygpu.formats.onnx.registry import NEWEST_OPSET
+from anygpu.frontends import onnx, tfjs, tflite
+from anygpu.frontends.onnx.definitions import defined_operators
+from anygpu.frontends.onnx.registry import NEWEST_OPSET
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 

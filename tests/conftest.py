@@ -6,13 +6,17 @@ import shutil
 import pytest
 from backends import PAGES, in_page, on_gles, on_webgpu
 from chromium import Chromium
+from folders import TESTS
 from web_pages import Site
 
 import anygpu
 
-NUMERICAL = {"chains", "control", "decoding", "draws", "eager", "exact", "glsl_scalars", "hard_cases", "images", "jit"}
-NUMERICAL |= {"kernels", "map", "noise", "passes", "patches", "random_graphs", "resize_ties", "scalars", "split"}
-NUMERICAL |= {"top_k", "wide"}
+# What `--gpu` runs.
+NUMERICAL = ["graph", "compiler", "codegen", "frontends/onnx", "frontends/tfjs", "frontends/tflite"]
+NUMERICAL += [
+    "frontends/test_resize_ties.py",
+    *(f"api/test_{x}.py" for x in ("decoding", "eager", "jit", "map", "noise")),
+]
 
 
 @pytest.fixture(params=["numpy", "webgpu"])
@@ -70,8 +74,8 @@ def pytest_sessionstart(session):
 
 
 def pytest_ignore_collect(collection_path, config):
-    if config.getoption("gpu") and collection_path.parent.name == "tests" and collection_path.suffix == ".py":
-        return collection_path.stem.removeprefix("test_") not in NUMERICAL
+    if config.getoption("gpu") and collection_path.suffix == ".py":
+        return not any(collection_path.is_relative_to(TESTS / part) for part in NUMERICAL)
     return None
 
 

@@ -19,8 +19,9 @@ import pytest
 from onnx import numpy_helper
 
 import anygpu
-from anygpu import downloads, sources
+from anygpu import sources
 from anygpu.sources import fetch_sibling, resolve
+from anygpu.support import downloads
 
 CONTENT = bytes(range(256)) * 3000
 

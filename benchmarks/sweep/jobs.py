@@ -25,7 +25,7 @@ def _sampled(output: Array) -> Array:
 
 
 def compile_and_check(case: Operator, settings: Settings) -> Compiled:
-    from anygpu.engine import GpuEngine
+    from anygpu.runtime.engine import GpuEngine
     from benchmarks.engines import anygpu_engine
 
     model, outputs = anygpu_engine.load_ahead(case, settings)

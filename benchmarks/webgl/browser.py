@@ -16,7 +16,7 @@ import numpy as np
 from playwright.sync_api import Browser, Error, sync_playwright
 
 import anygpu
-from anygpu.web.server import server_for
+from anygpu.export.server import server_for
 from benchmarks import command
 from benchmarks.cases import Array, Detector, Operator
 from benchmarks.results import Cell

@@ -1,6 +1,6 @@
 """The GPU's time for the draws of a WebGL export, through EGL."""
 
-from anygpu.model import read_model
+from anygpu.api.model import read_model
 from benchmarks import egl, gles
 from benchmarks.results import Cell
 from benchmarks.webgl.subjects import Subject, fault

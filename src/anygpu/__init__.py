@@ -5,8 +5,8 @@ import importlib.util
 from typing import TYPE_CHECKING
 
 from anygpu.errors import AnygpuWarning, DeviceError, Error, InputError, ModelError, UnsupportedError
-from anygpu.interrupts import watch_finalizers as _watch_finalizers
-from anygpu.threads import importing as _importing
+from anygpu.support.interrupts import watch_finalizers as _watch_finalizers
+from anygpu.support.threads import importing as _importing
 from anygpu.version import __version__
 
 __all__ = [
@@ -40,38 +40,38 @@ _watch_finalizers()
 
 # Each is imported at its first use, so that importing anygpu takes no time.
 _HOMES = {
-    "Decoder": "decoding",
+    "Decoder": "api.decoding",
     "Device": "runtime",
-    "Function": "tensors",
-    "InferenceSession": "session",
-    "Model": "model",
-    "Predictor": "workers",
+    "Function": "api.tensors",
+    "InferenceSession": "api.session",
+    "Model": "api.model",
+    "Predictor": "tools.workers",
     "Report": "profiling",
-    "Statistics": "engine",
-    "Tensor": "tensors",
-    "TensorInfo": "formats",
-    "Tuning": "tuning",
+    "Statistics": "runtime.engine",
+    "Tensor": "api.tensors",
+    "TensorInfo": "frontends",
+    "Tuning": "runtime.tuning",
     "Verdict": "profiling",
     "devices": "runtime",
-    "jit": "tensors",
-    "load": "loading",
-    "tensor": "tensors",
+    "jit": "api.tensors",
+    "load": "api.loading",
+    "tensor": "api.tensors",
 }
 
 if TYPE_CHECKING:
     from anygpu import backend as backend
     from anygpu import ops
-    from anygpu.decoding import Decoder
-    from anygpu.engine import Statistics
-    from anygpu.formats import TensorInfo
-    from anygpu.loading import load
-    from anygpu.model import Model
+    from anygpu.api.decoding import Decoder
+    from anygpu.api.loading import load
+    from anygpu.api.model import Model
+    from anygpu.api.session import InferenceSession
+    from anygpu.api.tensors import Function, Tensor, jit, tensor
+    from anygpu.frontends import TensorInfo
     from anygpu.profiling import Report, Verdict
     from anygpu.runtime.devices import Device, devices
-    from anygpu.session import InferenceSession
-    from anygpu.tensors import Function, Tensor, jit, tensor
-    from anygpu.tuning import Tuning
-    from anygpu.workers import Predictor
+    from anygpu.runtime.engine import Statistics
+    from anygpu.runtime.tuning import Tuning
+    from anygpu.tools.workers import Predictor
 else:
 
     def __getattr__(name: str) -> object:

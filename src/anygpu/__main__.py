@@ -1,6 +1,6 @@
 """`python -m anygpu`."""
 
-from anygpu.cli import main
+from anygpu.tools.cli import main
 
 if __name__ == "__main__":
     main()

@@ -7,10 +7,10 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, defs, helper
 from onnx.backend import base
 
+from anygpu.api.feeds import host_array
+from anygpu.api.loading import load
+from anygpu.api.model import Model, read_model
 from anygpu.errors import DeviceError, Error, InputError
-from anygpu.feeds import host_array
-from anygpu.loading import load
-from anygpu.model import Model, read_model
 from anygpu.runtime import DeviceChoice, select
 
 __all__ = ["Backend", "PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]

@@ -2,8 +2,6 @@
 
 import json
 
-from anygpu.display import printable
-
 
 class Error(Exception):
     """Base of every error that anygpu raises on purpose."""
@@ -39,6 +37,10 @@ class OutOfMemoryError(DeviceError):
 
 class AnygpuWarning(UserWarning):
     """The run goes on, but slower or less precisely than the caller may expect."""
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def quoted(text: object) -> str:

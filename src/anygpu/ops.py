@@ -1,8 +1,8 @@
 """Operations on tensors. Each takes arrays or Tensors, and returns Tensors. docs/tensors.md lists them."""
 
-from anygpu.tensors.images import crop_and_resize, flip_left_right, non_max_suppression, resize, rotate_with_offset
-from anygpu.tensors.indexing import gather, one_hot, take_along_axis
-from anygpu.tensors.maths import (
+from anygpu.api.tensors.images import crop_and_resize, flip_left_right, non_max_suppression, resize, rotate_with_offset
+from anygpu.api.tensors.indexing import gather, one_hot, take_along_axis
+from anygpu.api.tensors.maths import (
     abs,
     add,
     arccos,
@@ -75,7 +75,7 @@ from anygpu.tensors.maths import (
     tanh,
     where,
 )
-from anygpu.tensors.reductions import (
+from anygpu.api.tensors.reductions import (
     all,
     any,
     argmax,
@@ -95,7 +95,7 @@ from anygpu.tensors.reductions import (
     topk,
     var,
 )
-from anygpu.tensors.shapes import (
+from anygpu.api.tensors.shapes import (
     broadcast_to,
     concat,
     expand_dims,
@@ -110,7 +110,7 @@ from anygpu.tensors.shapes import (
     tile,
     transpose,
 )
-from anygpu.tensors.windows import avg_pool, conv1d, conv2d, conv2d_transpose, max_pool
+from anygpu.api.tensors.windows import avg_pool, conv1d, conv2d, conv2d_transpose, max_pool
 
 __all__ = [
     "abs",

@@ -18,7 +18,7 @@ from typing import TypeVar, overload
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from anygpu.errors import InputError, ModelError, quoted
-from anygpu.files import cache_folder
+from anygpu.support.files import cache_folder
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -256,7 +256,7 @@ def _is_cached(path: Path) -> bool:
 
 
 def _download(url: str, target: Path) -> None:
-    from anygpu.downloads import download
+    from anygpu.support.downloads import download
 
     try:
         # A proxy's loopback is not this machine's.

@@ -25,7 +25,7 @@ def cached(rebuild=False):
     """Every seed, by format."""
     version, seeds = pickle.loads(gzip.decompress(CACHE.read_bytes())) if CACHE.exists() else (None, None)
     if rebuild or version != _VERSION:
-        sys.path += map(str, (TESTS.parent, TESTS / "tfjs_reader", TESTS / "tflite_reader"))
+        sys.path += map(str, (TESTS.parent, TESTS / "helpers", TESTS / "frontends/tfjs", TESTS / "frontends/tflite"))
         seeds = quick()
         seeds["onnx"] += _small([*_node_tests(), *_recorded()])
         CACHE.parent.mkdir(exist_ok=True)
@@ -115,7 +115,7 @@ def _recorded():
         model.run = recording_run
         return model
 
-    folder = TESTS / "onnx_reader"
+    folder = TESTS / "frontends/onnx"
     ignored = [f"--ignore={folder / f'test_onnx_{name}.py'}" for name in ("conformance", "files")]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(anygpu, "load", recording_load)

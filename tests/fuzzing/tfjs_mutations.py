@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from anygpu.formats.tfjs import OPERATORS
+from anygpu.frontends.tfjs import OPERATORS
 from fuzzing.values import change_elements, change_list, integer, number
 
 _TYPES = ("DT_FLOAT", "DT_INT32", "DT_BOOL", "DT_INT64", "DT_STRING", "DT_COMPLEX64")

@@ -110,9 +110,9 @@ class _Worker:
 
 def _serve(pipe, folder, device):
     import anygpu
-    import anygpu.formats.onnx
-    import anygpu.formats.tfjs
-    import anygpu.formats.tflite
+    import anygpu.frontends.onnx
+    import anygpu.frontends.tfjs
+    import anygpu.frontends.tflite
 
     os.environ["ANYGPU_CACHE"] = str(folder / "cache")
     if device != "numpy":

@@ -5,32 +5,31 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
-from anygpu import kernels, passes, plan
-from anygpu import operations as ops
+from anygpu import plan
+from anygpu.codegen.target import Target
+from anygpu.codegen.wgsl import Launch, Storage, kernels
+from anygpu.codegen.wgsl.kernels import Candidate, Group
+from anygpu.compiler import passes
 from anygpu.compiler.fusion import CONTROL, Schedule, schedule
 from anygpu.compiler.limits import binding_limit, overflows, require_bindable, stored_by
 from anygpu.compiler.memory import Slot, assign_slots, byte_size
 from anygpu.compiler.tables import Buffers, Shaders, label, port
 from anygpu.compiler.work import describe
-from anygpu.dtypes import INT32, INT32_MIN, Array, DType, is_wide, packed
 from anygpu.errors import OversizeError, UnsupportedError
-from anygpu.expr import Guards, Int, Shape, example, forget, walk
-from anygpu.ir import Body, Graph, Node, ancestors, inherit
-from anygpu.kernels import Candidate, Group
-from anygpu.operations import Tensor
+from anygpu.graph import Body, Graph, Node, ancestors, inherit, ir
+from anygpu.graph.dtypes import INT32, INT32_MIN, Array, DType, is_wide, packed
+from anygpu.graph.expr import Guards, Int, Shape, example, forget, walk
+from anygpu.graph.precision import FULL, Precision
 from anygpu.plan import to_size
-from anygpu.precision import FULL, Precision
-from anygpu.shader import Launch, Storage
-from anygpu.target import Target
 
 Chooser = Callable[[Node, Sequence[Candidate]], Candidate]
 # Is told of each shader as soon as it is written, so that a driver can start on it.
 Announcer = Callable[[str, plan.Layout], object]
 # The tensors that each of a kernel's steps touches, and what makes it once those have buffers.
 Steps = list[tuple[list[Node], Callable[[], list[plan.Step]]]]
-_Pieces = list[tuple[passes.Region, Tensor]]
+_Shards = list[tuple[passes.Region, Node]]
 
-# Where a kernel's scratch memory or padded weights overflow a binding, pieces are made this many times smaller.
+# Where a kernel's scratch memory or padded weights overflow a binding, shards are made this many times smaller.
 _MOST_HEADROOM = 8
 
 
@@ -43,7 +42,7 @@ class Signature:
 
     inputs: dict[str, tuple[Shape, DType]]
     guards: Guards
-    reads: dict[Node, ops.Read] = field(default_factory=dict)
+    reads: dict[Node, ir.Read] = field(default_factory=dict)
     stored: dict[str, DType] = field(default_factory=dict)
 
     def examples(self) -> dict[str, int]:
@@ -52,7 +51,7 @@ class Signature:
         return {size.payload.name: example(size) for shape in shapes for size in shape if isinstance(size, Int)}
 
 
-class Piece(NamedTuple):
+class Shard(NamedTuple):
     """A part of an input or an output that is larger than a binding."""
 
     port: plan.Port
@@ -63,14 +62,14 @@ class Piece(NamedTuple):
 class Compiled:
     """`weights` gives each key's data on request, since a later plan finds most of them uploaded already.
 
-    An input or an output that has pieces has no buffer in the plan's own port.
+    An input or an output that has shards has no buffer in the plan's own port.
     """
 
     plan: plan.Plan
     weights: dict[str, Callable[[], Array]]
     groups: list[Group]
-    input_pieces: dict[str, list[Piece]] = field(default_factory=dict)
-    output_pieces: dict[str, list[Piece]] = field(default_factory=dict)
+    input_shards: dict[str, list[Shard]] = field(default_factory=dict)
+    output_shards: dict[str, list[Shard]] = field(default_factory=dict)
 
 
 def first_candidate(node: Node, candidates: Sequence[Candidate]) -> Candidate:
@@ -78,7 +77,7 @@ def first_candidate(node: Node, candidates: Sequence[Candidate]) -> Candidate:
 
 
 def compile_graph(
-    graph: Graph[Tensor],
+    graph: Graph,
     signature: Signature,
     target: Target,
     choose: Chooser = first_candidate,
@@ -98,9 +97,9 @@ class _ScratchError(OversizeError):
     """The graph's tensors fit, but not those that a kernel adds."""
 
 
-def assembled(graph: Graph[Tensor], signature: Signature, assembler: "Assembler") -> Compiled:
+def assembled(graph: Graph, signature: Signature, assembler: "Assembler") -> Compiled:
     # What is read back comes first, so that it is scheduled before any kernel whose size it decides.
-    read = [_as_read(cast(Tensor, node), len(words)) for node, (words, _) in signature.reads.items()]
+    read = [_as_read(node, len(words)) for node, (words, _) in signature.reads.items()]
     # State has an input's name, and must be stored as that input is.
     free = [place for place, name in enumerate(graph.outputs, len(read)) if name not in signature.inputs]
     try:
@@ -108,17 +107,17 @@ def assembled(graph: Graph[Tensor], signature: Signature, assembler: "Assembler"
     finally:
         forget()
     buffers = assembler.buffers
-    outputs, output_pieces = [], {}
-    for (name, whole), pieces in zip(graph.outputs.items(), results[len(read) :]):
-        if len(pieces) == 1:
-            outputs.append(replace(buffers.output(name, pieces[0][1]), dtype=whole.dtype.name))
+    outputs, output_shards = [], {}
+    for (name, whole), shards in zip(graph.outputs.items(), results[len(read) :]):
+        if len(shards) == 1:
+            outputs.append(replace(buffers.output(name, shards[0][1]), dtype=whole.dtype.name))
             continue
         outputs.append(port(name, whole.shape, whole.dtype, packed(whole.dtype), None))
-        output_pieces[name] = [Piece(buffers.output(f"{name}\0{i}", x), where) for i, (where, x) in enumerate(pieces)]
-    input_pieces: dict[str, list[Piece]] = {}
-    for node, (name, region) in assembler.input_pieces.items():
+        output_shards[name] = [Shard(buffers.output(f"{name}\0{i}", x), where) for i, (where, x) in enumerate(shards)]
+    input_shards: dict[str, list[Shard]] = {}
+    for node, (name, region) in assembler.input_shards.items():
         if ("input", node.attrs["name"]) in buffers.numbers:
-            input_pieces.setdefault(name, []).append(Piece(buffers.output(node.attrs["name"], node), region))
+            input_shards.setdefault(name, []).append(Shard(buffers.output(node.attrs["name"], node), region))
     inputs = [
         port(name, shape, dtype, signature.stored.get(name, packed(dtype)), buffers.numbers.get(("input", name)))
         for name, (shape, dtype) in signature.inputs.items()
@@ -131,15 +130,15 @@ def assembled(graph: Graph[Tensor], signature: Signature, assembler: "Assembler"
             (words, source), guards = next(expected)
             steps[place] = plan.Read(step.buffer, tuple(map(to_size, words)), guards, source)
     compiled = assembler.finish(inputs, outputs, early, steps)
-    return replace(compiled, input_pieces=input_pieces, output_pieces=output_pieces)
+    return replace(compiled, input_shards=input_shards, output_shards=output_shards)
 
 
-def _as_read(x: Tensor, words: int) -> Tensor:
-    """A tensor in the form that `ops.Read` describes."""
+def _as_read(x: Node, words: int) -> Node:
+    """A tensor in the form that `ir.Read` describes."""
     if not is_wide(x.dtype) or words > x.size:
-        return ops.stored(x)
-    short = ops.cast(x, INT32)
-    inherit([result := ops.stored(ops.where(ops.equal(short, x), short, INT32_MIN))], x)
+        return ir.stored(x)
+    short = ir.cast(x, INT32)
+    inherit([result := ir.stored(ir.where(ir.equal(short, x), short, INT32_MIN))], x)
     return result
 
 
@@ -177,7 +176,7 @@ class Assembler:
     ) -> None:
         self._target, self._choose, self._precision, self._announce = target, choose, precision, announce
         self._headroom = headroom
-        self.input_pieces: dict[Tensor, tuple[str, passes.Region]] = {}
+        self.input_shards: dict[Node, tuple[str, passes.Region]] = {}
         self.buffers, self.shaders = Buffers(), Shaders()
         self.checks: kernels.Checks = {}
         self._groups: list[Group] = []
@@ -197,17 +196,17 @@ class Assembler:
         return Compiled(result, self.buffers.weights, self._groups)
 
     def block(
-        self, outputs: Sequence[Tensor], reads: int = 0, may_cut_outputs: bool = False, free: Collection[int] = ()
-    ) -> tuple[list[plan.Step], list[_Pieces]]:
-        """The steps that compute the outputs, and the pieces that then hold each. The first `reads` are read back.
+        self, outputs: Sequence[Node], reads: int = 0, may_cut_outputs: bool = False, free: Collection[int] = ()
+    ) -> tuple[list[plan.Step], list[_Shards]]:
+        """The steps that compute the outputs, and the shards that then hold each. The first `reads` are read back.
 
         The 64-bit integers among the `free` outputs may be stored in 32 bits.
         """
         graph = Graph({str(place): node for place, node in enumerate(outputs)})
         graph, checks = self.lowered(passes.make_exact(passes.optimise(graph), set(map(str, free))))
-        pieces, order = self._scheduled([*graph.outputs.values(), *checks], not reads, may_cut_outputs)
-        del pieces[len(outputs) :]
-        results: list[Node] = [node for output in pieces for _, node in output]
+        shards, order = self._scheduled([*graph.outputs.values(), *checks], not reads, may_cut_outputs)
+        del shards[len(outputs) :]
+        results: list[Node] = [node for output in shards for _, node in output]
         self.buffers.aliases |= order.aliases
         picks: defaultdict[Node, list[Node]] = defaultdict(list)
         for node in ancestors(results):
@@ -232,9 +231,9 @@ class Assembler:
                 touched.append(None)
                 pending.append(self._read(unread.pop(0)))
         self.buffers.slots |= self.slots_for(touched, map(self.buffers.holder, results))
-        return [step for make in pending for step in make()], pieces
+        return [step for make in pending for step in make()], shards
 
-    def lowered(self, graph: Graph[Tensor]) -> tuple[Graph[Tensor], list[Tensor]]:
+    def lowered(self, graph: Graph) -> tuple[Graph, list[Node]]:
         """The graph in the nodes that have kernels, and any that must run though no output needs them."""
         graph = passes.lower(graph, self._has_kernel)
         return passes.halve_weights(graph, self._precision), []
@@ -243,19 +242,19 @@ class Assembler:
         return assign_slots(steps, kept, lambda node: byte_size(node, kernels.stored_dtype(node)))
 
     def _scheduled(
-        self, outputs: list[Tensor], sizes_known: bool, may_cut_outputs: bool
-    ) -> tuple[list[_Pieces], Schedule]:
+        self, outputs: list[Node], sizes_known: bool, may_cut_outputs: bool
+    ) -> tuple[list[_Shards], Schedule]:
         """The graph is cut only if it has to be."""
         order = schedule(outputs, self._target, sizes_known)
         if self._headroom == 1 and not overflows(order.groups, outputs, self._target):
             return [[((), node)] for node in outputs], order
         cutter = passes.Cutter(outputs, binding_limit(self._target), self._headroom)
-        pieces: list[_Pieces] = [cutter.pieces(x) if may_cut_outputs else [((), cutter.joined(x))] for x in outputs]
-        self.input_pieces |= cutter.input_pieces
-        order = schedule([node for output in pieces for _, node in output], self._target, sizes_known)
+        shards: list[_Shards] = [cutter.shards(x) if may_cut_outputs else [((), cutter.joined(x))] for x in outputs]
+        self.input_shards |= cutter.input_shards
+        order = schedule([node for output in shards for _, node in output], self._target, sizes_known)
         for group in order.groups:
             require_bindable(group.root, stored_by(group), self._target)
-        return pieces, order
+        return shards, order
 
     def _has_kernel(self, node: Node) -> bool:
         return node.op in (*CONTROL, "result", "parameter", "copy", "append") or kernels.has_kernel(node, self._target)
@@ -300,7 +299,7 @@ class Assembler:
 
     def _control(self, node: Node, picks: list[Node]) -> Steps:
         """A branch or a loop leaves its results in buffers of its own, which for a loop also carry the state."""
-        bodies: tuple[Body[Tensor], ...] = node.attrs["bodies"]
+        bodies: tuple[Body, ...] = node.attrs["bodies"]
         results = [Node("scratch", (), x.shape, x.dtype, {}, False) for x in bodies[0].results]
         self.buffers.aliases |= {pick: results[pick.attrs["place"]] for pick in picks}
 
@@ -311,7 +310,7 @@ class Assembler:
                 plan.Copy(number(value), number(result), size) for value, result, size in zip(values, results, sizes)
             ]
 
-        def compiled(body: Body[Tensor], arguments: Sequence[Node]) -> tuple[plan.Step, ...]:
+        def compiled(body: Body, arguments: Sequence[Node]) -> tuple[plan.Step, ...]:
             self.buffers.aliases.update(zip(body.parameters, arguments))
             steps, values = self.block(body.results)
             return (*steps, *filled([value for ((_, value),) in values]))

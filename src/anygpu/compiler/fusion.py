@@ -11,11 +11,11 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from anygpu.expr import Dim, Shape, same_shape, typical, variable
-from anygpu.ir import Node, ancestors, is_one
-from anygpu.kernels import Group
-from anygpu.kernels.inline import LIGHT, VIEWS, buffers_of, carried, is_costly, is_literal
-from anygpu.target import Target
+from anygpu.codegen.inline import LIGHT, VIEWS, buffers_of, carried, is_costly, is_literal
+from anygpu.codegen.target import Target
+from anygpu.codegen.wgsl.kernels import Group
+from anygpu.graph import Node, ancestors, is_one
+from anygpu.graph.expr import Dim, Shape, same_shape, typical, variable
 
 # Bounds on a shader's size, and so on its compile time.
 _MOST_NODES = 64
@@ -64,7 +64,7 @@ def schedule(outputs: Iterable[Node], target: Target, sizes_known: bool = True) 
 
 class _Scheduler:
     def __init__(self, outputs: list[Node], target: Target, sizes_known: bool) -> None:
-        self.outputs, self.sizes_known, self.draws = set(outputs), sizes_known, target.draws
+        self.outputs, self.sizes_known, self.is_webgl = set(outputs), sizes_known, target.is_webgl
         found = ancestors(outputs, stop=lambda node: node.is_constant)
         self.nodes = [
             node for node in found if not node.is_constant and node.op not in ("input", "parameter", "result")
@@ -99,7 +99,7 @@ class _Scheduler:
                 self.aliases[root] = root.inputs[0]
                 kernel.group.offsets = (0, root.inputs[0].shape[1]) + (0,) * (root.ndim - 2)
             return
-        epilogue = [] if root.op in (ON_HOST if self.draws else ["scatter"]) else self._epilogue(root)
+        epilogue = [] if root.op in (ON_HOST if self.is_webgl else ["scatter"]) else self._epilogue(root)
         members = [root, *epilogue]
         kernel = self._new_kernel(Group(root, members[-1], True, epilogue=epilogue), members[-1])
         self.computed_by.update(dict.fromkeys(members, kernel))
@@ -124,7 +124,7 @@ class _Scheduler:
             if node in places:
                 continue
             inner = [operand for operand in node.inputs if operand in places]
-            follows = (node.op in ("reshape", "transpose") and not self.draws) or (
+            follows = (node.op in ("reshape", "transpose") and not self.is_webgl) or (
                 node.op in ("elementwise", "cast")
                 and all(same_shape(x.shape, node.shape) and same_shape(places[x], places[inner[0]]) for x in inner)
             )
@@ -150,11 +150,11 @@ class _Scheduler:
             return
         obstacle = "" if needed else self._obstacle(node)
         inlinable = not (needed or obstacle)
-        if node.op == "concat" and not self.draws and self._best_in_place(node, inlinable):
+        if node.op == "concat" and not self.is_webgl and self._best_in_place(node, inlinable):
             self._concat_in_place(node, obstacle)
         elif inlinable:
             self._inline(node, self.reads[node])
-        elif node.op == "reshape" and node.inputs[0] in self.computed_by and not self.draws:
+        elif node.op == "reshape" and node.inputs[0] in self.computed_by and not self.is_webgl:
             self.aliases[node] = node.inputs[0]
         else:
             kernel = self._new_kernel(Group(node, node, unfused=obstacle), node)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from anygpu.codegen.inline import buffers_of
+from anygpu.codegen.target import Target
+from anygpu.codegen.wgsl.kernels import Group, stored_dtype
 from anygpu.compiler.tables import label
 from anygpu.errors import OversizeError
-from anygpu.expr import example
-from anygpu.ir import Node
-from anygpu.kernels import Group, stored_dtype
-from anygpu.kernels.inline import buffers_of
-from anygpu.target import Target
+from anygpu.graph import Node
+from anygpu.graph.expr import example
 
 
 def binding_limit(target: Target) -> int:

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from anygpu.dtypes import DType
-from anygpu.expr import Dim, ceil_div, maximum, typical
-from anygpu.ir import Node
+from anygpu.graph import Node
+from anygpu.graph.dtypes import DType
+from anygpu.graph.expr import Dim, ceil_div, maximum, typical
 
 
 @dataclass(eq=False)

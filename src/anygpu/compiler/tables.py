@@ -5,13 +5,13 @@ import json
 from collections.abc import Callable, Hashable
 
 from anygpu import plan
+from anygpu.codegen.wgsl.kernels import stored_dtype
 from anygpu.compiler.memory import Slot, byte_size
 from anygpu.compiler.weights import weight_data, weight_key
-from anygpu.dtypes import Array, DType
 from anygpu.errors import quoted
-from anygpu.expr import Shape
-from anygpu.ir import Node
-from anygpu.kernels import stored_dtype
+from anygpu.graph import Node
+from anygpu.graph.dtypes import Array, DType
+from anygpu.graph.expr import Shape
 from anygpu.plan import to_size
 
 _NAMED_IN_HEADER = 12

@@ -4,9 +4,9 @@ import hashlib
 
 import numpy as np
 
-from anygpu.dtypes import Array, DType
-from anygpu.ir import Node, ancestors
-from anygpu.reference import evaluate
+from anygpu.graph import Node, ancestors
+from anygpu.graph.dtypes import Array, DType
+from anygpu.graph.reference import evaluate
 
 # Smaller constants may be made anew by each trace. Larger ones are the file's own, which readers keep.
 _HASHED_BYTES = 1 << 20

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import cast
 
 from anygpu import plan
-from anygpu.expr import Dim, minimum, product, typical
-from anygpu.ir import Node
-from anygpu.kernels import Group
+from anygpu.codegen.wgsl import Launch, Storage
+from anygpu.codegen.wgsl.kernels import Group
+from anygpu.graph import Node
+from anygpu.graph.expr import Dim, minimum, product, typical
 from anygpu.plan import to_size
-from anygpu.shader import Launch, Storage
 
 _OPERATORS = {
     "matmul": "MatMul",

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from anygpu.expr import Dim, Expr, remembered
-from anygpu.expr.index import OPERATIONS
+from anygpu.graph.expr import Dim, Expr, remembered
+from anygpu.graph.expr.index import OPERATIONS
 
 Size: TypeAlias = int | str | tuple[Any, ...]
 

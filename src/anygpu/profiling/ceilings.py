@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anygpu import operations as ops
-from anygpu.engine import GpuEngine
-from anygpu.engine.fragments import played
+from anygpu.graph import Node, ir
 from anygpu.runtime import Device
+from anygpu.runtime.engine import GpuEngine
+from anygpu.runtime.engine.fragments import played
 
 # The largest product is the one that takes about this many seconds.
 _PRODUCT_SECONDS = 0.004
@@ -40,17 +40,17 @@ def ceilings(engine: GpuEngine) -> Ceilings:
     return _measured[device]
 
 
-def _square(x: ops.Tensor) -> ops.Tensor:
-    return ops.matmul(x, x)
+def _square(x: Node) -> Node:
+    return ir.matmul(x, x)
 
 
-def _shift(x: ops.Tensor) -> ops.Tensor:
+def _shift(x: Node) -> Node:
     return x + 1
 
 
-def _seconds(engine: GpuEngine, function: Callable[[ops.Tensor], ops.Tensor], side: int) -> float:
+def _seconds(engine: GpuEngine, function: Callable[[Node], Node], side: int) -> float:
     from anygpu.runtime.timing import sample_whole
 
-    player = played(engine, function, {"x": np.ones((side, side), np.float32)})
+    executor = played(engine, function, {"x": np.ones((side, side), np.float32)})
     # Long enough for an idle GPU to raise its clock.
-    return min(sample_whole(engine.gpu, player.replay.commands, 0.15))
+    return min(sample_whole(engine.gpu, executor.replay.commands, 0.15))

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from anygpu.display import printable, table, time_text
+from anygpu.errors import printable
 from anygpu.profiling.findings import Profile
 from anygpu.profiling.text import nodes_cell, phase_cell
+from anygpu.support.display import table, time_text
 
 _KERNELS_SHOWN = 20
 _SIDES = ("before", "after")

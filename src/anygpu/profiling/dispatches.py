@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anygpu import stopwatch
-from anygpu.display import time_text
-from anygpu.dtypes import Array
-from anygpu.engine import GpuEngine
-from anygpu.engine.gpu_engine import Variant
+from anygpu.graph.dtypes import Array
 from anygpu.plan import Dispatch, resolve
 from anygpu.profiling.ceilings import Ceilings
 from anygpu.profiling.phases import Sample
+from anygpu.runtime.engine import GpuEngine
+from anygpu.runtime.engine.gpu_engine import Variant
+from anygpu.support import stopwatch
+from anygpu.support.display import time_text
 
 if TYPE_CHECKING:
-    from anygpu.runtime.player import Replay
+    from anygpu.runtime.executor import Replay
 
 _SECONDS = 0.4
 # After a second of idling, a GPU runs at a fraction of its speed until it has been kept busy for a while.
@@ -47,7 +47,7 @@ def time_dispatches(engine: GpuEngine) -> Replayed | None:
     from anygpu.runtime.timing import has_timestamps, sample_whole, time_groups
 
     assert engine.latest is not None
-    replay, gpu = engine.latest.player.replay, engine.gpu
+    replay, gpu = engine.latest.executor.replay, engine.gpu
     places = [place for place, played in enumerate(replay.steps) if isinstance(played.step, Dispatch)]
     if not places:
         return None

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from anygpu import stopwatch
-from anygpu.display import bytes_text, counted, flops_text, shape_text, shortened, time_text
 from anygpu.errors import quoted
 from anygpu.runtime import driver_advice
-from anygpu.stopwatch import Journal
+from anygpu.support import stopwatch
+from anygpu.support.display import bytes_text, counted, flops_text, shape_text, shortened, time_text
+from anygpu.support.stopwatch import Journal
 
 Profile = Mapping[str, Any]
 

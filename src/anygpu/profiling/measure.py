@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from anygpu.dtypes import Array
-from anygpu.engine import GpuEngine, NumpyEngine, Resident
 from anygpu.errors import InputError
+from anygpu.graph.dtypes import Array
 from anygpu.plan import resolve
 from anygpu.profiling import phases
 from anygpu.profiling.ceilings import ceilings
@@ -17,7 +16,8 @@ from anygpu.profiling.dispatches import describe_dispatches, time_dispatches
 from anygpu.profiling.findings import find, recompiling
 from anygpu.profiling.report import FORMAT, VERSION, Report
 from anygpu.runtime import Device
-from anygpu.stopwatch import Journal
+from anygpu.runtime.engine import DeviceArray, GpuEngine, NumpyEngine
+from anygpu.support.stopwatch import Journal
 from anygpu.version import __version__
 
 _TIMING_SECONDS = 1.0
@@ -32,7 +32,7 @@ class Subject:
     title: str
     device: Device
     engine: GpuEngine | NumpyEngine
-    feeds: Mapping[str, Array | Resident]
+    feeds: Mapping[str, Array | DeviceArray]
     journal: Journal
 
 
@@ -83,8 +83,8 @@ def profile(subject: Subject, run: Callable[[], object], runs: int | None) -> Re
 
 def _sizes(engine: GpuEngine) -> dict[str, Any]:
     assert engine.latest is not None
-    plan, player = engine.latest.plan, engine.latest.player
-    symbols = player.replay.symbols
+    plan, executor = engine.latest.plan, engine.latest.executor
+    symbols = executor.replay.symbols
     outputs = []
     for port in plan.outputs:
         if port.name not in engine.state:
@@ -92,4 +92,4 @@ def _sizes(engine: GpuEngine) -> dict[str, Any]:
             size = math.prod(shape) * np.dtype(port.stored).itemsize
             outputs.append({"name": port.name, "dtype": port.dtype, "shape": shape, "bytes": size})
     memory = {f"{role}_bytes": plan.bytes(role, symbols) for role in ("weight", "activation", "input")}
-    return {"outputs": outputs, "memory": {**memory, "staging_bytes": player.staging_bytes}}
+    return {"outputs": outputs, "memory": {**memory, "staging_bytes": executor.staging_bytes}}

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from anygpu import stopwatch
 from anygpu.errors import quoted
-from anygpu.stopwatch import Journal, Phase, ReadBack, Timeline
+from anygpu.support import stopwatch
+from anygpu.support.stopwatch import Journal, Phase, ReadBack, Timeline
 
 UNATTRIBUTED = "unattributed"
 _FREEING = "freeing the results"

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from anygpu import files
 from anygpu.errors import InputError, quoted
 from anygpu.profiling import page, text
 from anygpu.profiling.chrome_trace import chrome_trace
 from anygpu.profiling.compare import Comparison, compare
+from anygpu.support import files
 
 FORMAT, VERSION = "anygpu-profile", 1
 

@@ -4,9 +4,10 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from anygpu.display import bytes_text, counted, flops_text, printable, shortened, table, time_text
+from anygpu.errors import printable
 from anygpu.profiling.findings import Profile
 from anygpu.profiling.phases import in_order
+from anygpu.support.display import bytes_text, counted, flops_text, shortened, table, time_text
 
 _KERNELS_SHOWN = 15
 _WIDTH = 116

@@ -9,20 +9,19 @@ import dataclasses
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
-from anygpu.display import counted, printable, shape_text, table
-from anygpu.dtypes import FLOAT16, Array
-from anygpu.engine import GpuEngine, NumpyEngine, Resident
-from anygpu.engine.tracing import examples_of
-from anygpu.errors import DeviceError, InputError, quoted
-from anygpu.expr import example
-from anygpu.ir import Graph, Node, ancestors
-from anygpu.operations import Tensor
-from anygpu.precision import FULL
-from anygpu.reference import evaluate
+from anygpu.errors import DeviceError, InputError, printable, quoted
+from anygpu.graph import Graph, Node, ancestors
+from anygpu.graph.dtypes import FLOAT16, Array
+from anygpu.graph.expr import example
+from anygpu.graph.precision import FULL
+from anygpu.graph.reference import evaluate
+from anygpu.runtime.engine import DeviceArray, GpuEngine, NumpyEngine
+from anygpu.runtime.engine.tracing import examples_of
+from anygpu.support.display import counted, shape_text, table
 
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 2e-2
 _FETCHED_AT_ONCE = 96 << 20
@@ -63,7 +62,7 @@ class _FaultError(Exception):
 
 def verify(
     engine: GpuEngine | NumpyEngine,
-    feeds: Mapping[str, Array | Resident],
+    feeds: Mapping[str, Array | DeviceArray],
     outputs: tuple[str, ...],
     tolerance: float | None = None,
 ) -> Verdict:
@@ -96,12 +95,12 @@ class _Verifier:
     def __init__(
         self,
         engine: GpuEngine,
-        feeds: Mapping[str, Array | Resident],
+        feeds: Mapping[str, Array | DeviceArray],
         outputs: tuple[str, ...],
         tolerance: float | None,
     ) -> None:
         self._engine = engine
-        self._feeds = {k: x.numpy() if isinstance(x, Resident) else x for k, x in {**feeds, **engine.state}.items()}
+        self._feeds = {k: x.numpy() if isinstance(x, DeviceArray) else x for k, x in {**feeds, **engine.state}.items()}
         with engine.keeping_state():
             self._results = engine.run({name: self._feeds[name] for name in feeds}, outputs)
         self._trace = trace = engine.trace(examples_of(self._feeds), outputs)
@@ -151,9 +150,9 @@ class _Verifier:
         signature = self._trace.signature
         values: dict[Node, Array] = {}
         for batch in _batches(nodes):
-            graph = Graph({str(place): cast(Tensor, node) for place, node in enumerate(batch)})
-            _, player = self._engine.compile(graph, dataclasses.replace(signature, reads={}))
-            values.update(zip(batch, player.run(self._feeds, signature.examples()).values()))
+            graph = Graph({str(place): node for place, node in enumerate(batch)})
+            _, executor = self._engine.compile(graph, dataclasses.replace(signature, reads={}))
+            values.update(zip(batch, executor.run(self._feeds, signature.examples()).values()))
         return values
 
     def _walk(

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from anygpu import stopwatch
-from anygpu.dtypes import Array
 from anygpu.errors import OversizeError
+from anygpu.graph.dtypes import Array
 from anygpu.plan import Dispatch, Plan, grid, resolve
 from anygpu.plan.sizes import Resolved, Size
 from anygpu.runtime.gpu import Gpu
 from anygpu.runtime.native import Call
+from anygpu.support import stopwatch
 
 Symbols = Mapping[str, int]
 

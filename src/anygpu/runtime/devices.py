@@ -16,9 +16,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from anygpu.codegen.target import Target
 from anygpu.errors import AnygpuWarning, DeviceError, quoted
-from anygpu.target import Target
-from anygpu.threads import Workers, importing, new_lock
+from anygpu.support.threads import Workers, importing, new_lock
 
 _BROWSER_LIMITS = {
     "max-storage-buffers-per-shader-stage": Target.storage_buffers,

@@ -10,13 +10,13 @@ from typing import Any
 
 import wgpu
 
-from anygpu.dtypes import Array
+from anygpu.codegen.target import Target
 from anygpu.errors import DeviceError, OutOfMemoryError
+from anygpu.graph.dtypes import Array
 from anygpu.plan import Layout
 from anygpu.runtime import native
 from anygpu.runtime.devices import Device, adapters
-from anygpu.target import Target
-from anygpu.threads import Outcome, Workers, after_fork, new_lock
+from anygpu.support.threads import Outcome, Workers, after_fork, new_lock
 
 _MOST_PIPELINES = 1024
 # Weights are uploaded through memory that wgpu holds until a submission, so one is made this often.

@@ -20,9 +20,9 @@ from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._api import libf
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
-from anygpu import interrupts
-from anygpu.dtypes import Array
 from anygpu.errors import DeviceError
+from anygpu.graph.dtypes import Array
+from anygpu.support import interrupts
 
 if TYPE_CHECKING:
     from anygpu.runtime.gpu import Gpu

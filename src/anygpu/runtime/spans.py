@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anygpu.dtypes import Array
 from anygpu.errors import InputError
+from anygpu.graph.dtypes import Array
 from anygpu.plan import Plan, Port
 from anygpu.plan.sizes import Resolved
 

@@ -10,25 +10,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from anygpu.dtypes import Array
+from anygpu.codegen.wgsl.layers import layered
+from anygpu.graph.dtypes import Array
 from anygpu.plan import Dispatch, Plan, resolve
 from anygpu.runtime.bindings import Bindings, Symbols
+from anygpu.runtime.executor import Executor
 from anygpu.runtime.native import Call, Commands, Copy, Staging
-from anygpu.runtime.player import Player
 from anygpu.runtime.spans import Span, checked_outputs, extent, fill, spans_of, status_ports, taken
-from anygpu.shader.layers import layered
-from anygpu.threads import Outcome
+from anygpu.support.threads import Outcome
 
 _MOST_LAYERS = 4
 # Runs that are larger together keep a GPU busy by themselves.
 _STACKED_BYTES = 64 << 20
 
 
-def layers_for(player: Player, symbols: Symbols, most: int) -> int:
+def layers_for(executor: Executor, symbols: Symbols, most: int) -> int:
     """How many runs to stack, which is 1 where that is not possible or not worth it."""
-    if not (player.is_straight and player.is_whole):
+    if not (executor.is_straight and executor.is_whole):
         return 1
-    own = sum(resolve(buffer.bytes, symbols) for buffer in player.plan.buffers if buffer.role != "weight")
+    own = sum(resolve(buffer.bytes, symbols) for buffer in executor.plan.buffers if buffer.role != "weight")
     return max(1, min(_STACKED_BYTES // max(own, 1), _MOST_LAYERS, most))
 
 
@@ -45,10 +45,10 @@ class Load:
 class Stack:
     """One thread adds and submits, and any may finish."""
 
-    def __init__(self, player: Player, symbols: Symbols, layers: int) -> None:
-        self.layers, self._gpu, self.symbols = layers, player.gpu, symbols
-        self._plan = plan = _stacked(player.plan, symbols, layers)
-        self._bindings = Bindings(self._gpu, plan, player.weights, {})
+    def __init__(self, executor: Executor, symbols: Symbols, layers: int) -> None:
+        self.layers, self._gpu, self.symbols = layers, executor.gpu, symbols
+        self._plan = plan = _stacked(executor.plan, symbols, layers)
+        self._bindings = Bindings(self._gpu, plan, executor.weights, {})
         self._bindings.publish(symbols)
         self._calls = [self._bindings.call(step, symbols) for step in plan.dispatches()]
         sizes, status = self._bindings.sizes(symbols), status_ports(plan)

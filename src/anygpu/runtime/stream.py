@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from anygpu.dtypes import Array
+from anygpu.graph.dtypes import Array
 from anygpu.runtime.bindings import Symbols
-from anygpu.runtime.player import STAGED_BYTES, Player
-from anygpu.runtime.resident import Resident
+from anygpu.runtime.device_array import DeviceArray
+from anygpu.runtime.executor import STAGED_BYTES, Executor
 from anygpu.runtime.stack import Load, Stack, layers_for
-from anygpu.threads import Outcome, Workers
+from anygpu.support.threads import Outcome, Workers
 
 _MOST_SUBMISSIONS = 4
 # A stack has shaders of its own, so it is made only after this many alike runs that came this close together.
@@ -25,22 +25,24 @@ class Stream:
         self._ahead = ahead
         self._finishers, self._builder = Workers(_MOST_SUBMISSIONS - 1), Workers(1)
         self._submissions: deque[Outcome[Any]] = deque()
-        self._alike: tuple[Player, Symbols] | None = None
+        self._alike: tuple[Executor, Symbols] | None = None
         self._brisk_runs, self._last_start = 0, 0.0
         self._building: Outcome[Stack] | None = None
         self._stack: Stack | None = None
         self._open: tuple[Stack, Load] | None = None
 
-    def start(self, player: Player, feeds: Mapping[str, Array | Resident], symbols: Symbols) -> Outcome[dict[str, Any]]:
+    def start(
+        self, executor: Executor, feeds: Mapping[str, Array | DeviceArray], symbols: Symbols
+    ) -> Outcome[dict[str, Any]]:
         """The feeds have been copied when this returns."""
         last, self._last_start = self._last_start, time.perf_counter()
         is_brisk = self._last_start - last < _BRISK_SECONDS
-        if (stack := self._stack_for(player, symbols, is_brisk)) is None:
-            self._make_room(player)
-            self._submissions.append(result := self._finishers.start(player.start(feeds, symbols, is_urgent=False)))
+        if (stack := self._stack_for(executor, symbols, is_brisk)) is None:
+            self._make_room(executor)
+            self._submissions.append(result := self._finishers.start(executor.start(feeds, symbols, is_urgent=False)))
             return result
         if self._open is None:
-            self._make_room(player)
+            self._make_room(executor)
             self._open = stack, stack.new_load()
         result = stack.add(self._open[1], feeds)
         if len(self._open[1].results) == stack.layers or not is_brisk:
@@ -58,18 +60,18 @@ class Stream:
             self._alike[0].spare_stack = self._stack
         self._alike, self._brisk_runs, self._building, self._stack, self._open = None, 0, None, None, None
 
-    def _stack_for(self, player: Player, symbols: Symbols, is_brisk: bool) -> Stack | None:
-        if (player, symbols) != self._alike:
+    def _stack_for(self, executor: Executor, symbols: Symbols, is_brisk: bool) -> Stack | None:
+        if (executor, symbols) != self._alike:
             self._submit()
             self.close()
-            self._alike = player, symbols
+            self._alike = executor, symbols
         self._brisk_runs += is_brisk
         if is_brisk and self._stack is None:
-            spare, most = player.spare_stack, self._ahead // 2
+            spare, most = executor.spare_stack, self._ahead // 2
             if spare is not None and spare.symbols == symbols and spare.layers <= most:
-                self._stack, player.spare_stack = spare, None
-            elif self._brisk_runs == _RUNS_BEFORE_STACKING and (layers := layers_for(player, symbols, most)) > 1:
-                self._building = self._builder.start(functools.partial(Stack, player, symbols, layers))
+                self._stack, executor.spare_stack = spare, None
+            elif self._brisk_runs == _RUNS_BEFORE_STACKING and (layers := layers_for(executor, symbols, most)) > 1:
+                self._building = self._builder.start(functools.partial(Stack, executor, symbols, layers))
         # Runs go singly until it is ready, and for good if there is no memory for it.
         if (building := self._building) is not None and building.is_done and building.error is None:
             self._stack, self._building = building.result(), None
@@ -87,7 +89,7 @@ class Stream:
         else:
             self._submissions.append(self._finishers.start(functools.partial(stack.finish, load)))
 
-    def _make_room(self, player: Player) -> None:
-        room = min(max(STAGED_BYTES // max(player.staging_bytes, 1), 2), _MOST_SUBMISSIONS)
+    def _make_room(self, executor: Executor) -> None:
+        room = min(max(STAGED_BYTES // max(executor.staging_bytes, 1), 2), _MOST_SUBMISSIONS)
         while self._submissions and (len(self._submissions) >= room or self._submissions[0].is_done):
             self._submissions.popleft().wait()

@@ -1,0 +1,241 @@
+// Version 2 of an export's files, and the runtime's own records, for the type checker.
+
+import type { Picture } from "../src/anygpu/export/assets/interface.js";
+import type { Player } from "./player.js";
+
+/** An address, a length, and the first 16 hexadecimal digits of the content's SHA-256. */
+export type FileEntry = [URL | string, number, string];
+export interface Files {
+  /** The backend's module. */
+  code: URL | string;
+  plans: FileEntry[];
+  shards: FileEntry[];
+}
+
+declare global {
+  /** In model.js: the files of each backend. */
+  const exported: Record<string, Files>;
+}
+
+export type Size = number | string | [string, ...Size[]];
+export type Symbols = Record<string, number>;
+
+export interface Guard {
+  size: Size;
+  relation: "zero" | "nonzero" | "nonnegative";
+  text?: string;
+}
+
+export interface Port {
+  name: string;
+  dtype: string;
+  /** "int64", "uint64" and "float64" take two words, the low one first. On WebGL such a tensor is flat. */
+  stored: string;
+  /** The name of its typed array. */
+  array: string;
+  /** That of an output which is whole in another plan, and so must be widened in this one. */
+  wider?: string;
+  shape: Size[];
+  buffer: number | null;
+  /**
+   * On WebGL: outer, rows and columns. In a texture of L layers, element (o, r, c) is in layer r % L, at word
+   * (o * ceil(rows / L) + floor(r / L)) * roundUp(columns, 4) + c.
+   */
+  folded: Size[];
+}
+
+export interface Dispatch {
+  op: "dispatch";
+  shader: number;
+  reads: number[];
+  writes: number[];
+  symbols: string[];
+  workgroups: Size;
+  kernel: string;
+  sources: string[];
+  work: {
+    operator: string;
+    inputs: Size[][];
+    outputs: Size[][];
+    flops: Size;
+    bytes: Size;
+    part: number[];
+    unfused: string;
+  };
+}
+
+export interface Read {
+  op: "read";
+  buffer: number;
+  expected: Size[];
+  guards: Guard[];
+  source: string;
+}
+
+/** On WebGL: a primitive that runs in JavaScript. */
+export interface Host extends Pick<Dispatch, "kernel" | "sources" | "work"> {
+  op: "host";
+  operands: Port[];
+  result: Port;
+  settings: any;
+}
+
+/** A check of an index against an axis of `size`. One of float64's range has no size, and its whole `complaint`. */
+export interface Checked {
+  source: string;
+  size: Size | null;
+  complaint?: string;
+}
+
+/** On WebGL: the buffer's first word is an index that was out of range, or else the least int32. */
+export interface Check extends Checked {
+  op: "check";
+  reads: number[];
+}
+
+export type Step =
+  | Dispatch
+  | Host
+  | Check
+  | Read
+  | { op: "copy"; source: number; destination: number; bytes: Size }
+  | { op: "if"; condition: number; then: Step[]; otherwise: Step[]; source: string }
+  | { op: "loop"; condition: number; body: Step[]; source: string };
+
+export interface PictureRules {
+  /** The shaders' number for the dtype. */
+  kind: number;
+  /** The default, if the shape tells. */
+  layout: string | null;
+  /** For each layout that fits. */
+  channels: Record<string, number>;
+  range: [number, number];
+  /** Of what pixels may become. */
+  limits: [number, number];
+  /** For each element. */
+  words: number;
+}
+
+export interface Description {
+  title: string;
+  anygpu: string;
+  inputs: { name: string; dtype: string; array: string; shape: (number | string)[]; picture: PictureRules | null }[];
+  outputs: { name: string; port: string; dtype: string; array: string; shape: (number | string)[] }[];
+  aliases: [string, string][];
+  unused: string[];
+  angles: [string, string][];
+  /** That of random operators has a `count`, which is the first of its words. */
+  state: { name: string; shape: number[]; weight: number; count?: number }[];
+  /** Those that inputs and state may need, from ../shaders. */
+  shaders: Record<string, string>;
+  /** The size of each. They lie end to end across the shards. */
+  weights: number[];
+}
+
+export interface Plan {
+  format: string;
+  version: number;
+  backend: string;
+  /** In the first plan only. */
+  model: Description;
+  inputs: Port[];
+  outputs: Port[];
+  guards: Guard[];
+  checks: Checked[];
+  /** On WebGL each is an RGBA32UI array texture, and `bytes` are those of one layer. */
+  buffers: (
+    | { role: "weight"; weight: number }
+    | { role: "input" | "activation" | "status"; name: string; bytes: Size; width: number; layers?: number }
+  )[];
+  steps: Step[];
+  shaders: string[];
+}
+
+export interface Drawing {
+  image: Picture | Promise<ImageBitmap>;
+  /** Four scales and four shifts as floats. Then width, height, channels, planar, bgr, kind, words and crop as integers. */
+  settings: ArrayBuffer;
+  words: number;
+}
+
+/** Of a buffer's elements to their other width. `problem` is the message if one does not fit. */
+export interface Conversion {
+  kind: number;
+  count: number;
+  problem: string;
+}
+
+/** An input that has been checked. */
+export interface Feed {
+  shape: number[];
+  data?: ArrayBufferView;
+  buffer?: GPUBuffer;
+  conversion?: Conversion;
+  drawing?: Drawing;
+}
+
+/** A dispatch or a copy, ready to be encoded. */
+export type Command =
+  | { step: Dispatch; pipeline: GPUComputePipeline; group: GPUBindGroup; x: number; y: number }
+  | { step?: undefined; from: GPUBuffer; to: GPUBuffer; offset: number; size: number };
+
+/** Each phase, with the time at which it began. */
+export type Marks = [string, number][];
+
+/** A backend's own record of a step that ran, from which a profile runs it again. */
+export type Played = any;
+
+export interface Run {
+  symbols: Symbols;
+  marks: Marks;
+  /** The outputs that stay on the GPU. */
+  kept: string[];
+  /** Those that are not submitted yet. */
+  commands: Command[];
+  played: Played[];
+  /** Each rejects if some of the run's work was refused. */
+  checks: Promise<void>[];
+  /** The sizes that were read back. */
+  observed: Int32Array[];
+}
+
+export interface Replayer extends Player {
+  compileStep(step: Dispatch): Promise<void>;
+  /** Submits a run. It gives the promise of the results, or else why the plan does not hold for what it read back. */
+  run(
+    feeds: Map<string, Feed>,
+    run: Run,
+    outputs: Description["outputs"],
+  ): Promise<{ refusal: string; results?: Promise<Record<string, any>> }>;
+  /** Makes the last run's state the model's. */
+  advance(symbols: Symbols): void;
+}
+
+/** One model's use of WebGPU or of WebGL. It makes nothing on the device before `player` is called. */
+export interface Backend {
+  name: string;
+  device: GPUDevice | null;
+  /** Why nothing more can run. */
+  end: { error: Error | null };
+  state: { name: string; shape: number[] }[];
+  /** What `timeGroups` measures with. */
+  timer: string;
+  adapter(): { name: string; backend: string; isFallback?: boolean };
+  player(plan: Plan): Replayer;
+  allocateWeights(model: Description): Promise<void> | void;
+  /** Each part has a weight's number, an offset into it, and bytes. */
+  writeWeights(parts: [number, number, ArrayBufferView<ArrayBuffer>][]): Promise<void> | void;
+  /** Sets the state, and fails if any part of loading did. */
+  start(): Promise<void>;
+  reset(): void;
+  bufferFeed(info: Description["inputs"][number], value: any): Feed;
+  keptOutputs(model: Description, keep: true | string[]): string[];
+  /** Whether only a copy of the feed can be used. */
+  needsCopy(feed: Feed): unknown;
+  /** A copy of a caller's buffer, in the input's width, until `giveBack`. */
+  snapshot?(feed: Feed, checks: Promise<void>[]): GPUBuffer;
+  giveBack?(buffer: GPUBuffer): void;
+  /** Milliseconds for each. */
+  timeGroups(groups: Played[][]): Promise<number[]>;
+  dispose(): void;
+}

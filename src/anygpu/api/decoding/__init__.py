@@ -1,0 +1,5 @@
+"""Generating token by token, with the key-value cache on the GPU."""
+
+from anygpu.api.decoding.decoder import Decoder
+
+__all__ = ["Decoder"]

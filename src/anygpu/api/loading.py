@@ -1,0 +1,58 @@
+"""`load`. The compiler is imported in the first call, while the drivers start."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from anygpu.errors import AnygpuWarning, UnsupportedError
+from anygpu.graph.precision import PrecisionName, precision_named
+from anygpu.runtime import NUMPY, DeviceChoice, listing_ahead, select
+from anygpu.support import stopwatch
+from anygpu.support.threads import importing
+
+if TYPE_CHECKING:
+    from anygpu.api.model import Model
+    from anygpu.frontends import Source
+
+
+def load(
+    source: str | os.PathLike[str] | bytes,
+    device: DeviceChoice = None,
+    outputs: Sequence[str] | None = None,
+    precision: PrecisionName = "f32",
+    tuned: bool = True,
+) -> "Model":
+    """Load a model from a path, bytes, an https URL or "hf://owner/repo/file".
+
+    `device` is None for the best there is, "gpu", "webgpu", "numpy", an index, part of a name, or a Device.
+    `outputs` names the tensors wanted, inner ones too; the rest of the graph is dropped.
+    `precision="f16"` keeps weights in float16 where their range allows.
+    `tuned=False` ignores what `tune` has stored.
+    """
+    policy = precision_named(precision)
+    with stopwatch.Timeline(stopwatch.OPENING) as timeline:
+        with listing_ahead(device):
+            with importing:
+                from anygpu.api.model import opened, read_model
+            stopwatch.mark(stopwatch.READING)
+            parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs)
+            stopwatch.mark(stopwatch.OPENING)
+        require_supported(parsed)
+        chosen = select(device)
+        model = opened(parsed, chosen, policy, tuned)
+    if precision == "f16" and "shader-f16" not in chosen.features:
+        done = "stores the weights in float16 all the same, and computes in float32"
+        message = f'{chosen} has no shader-f16. precision="f16" {done if chosen != NUMPY else "has no effect on it"}.'
+        warnings.warn(message, AnygpuWarning, stacklevel=2)
+    model._journal.load = timeline
+    if isinstance(source, str | os.PathLike):
+        # Only the last part: a profile gets shared, and a URL may carry a token.
+        model._title = PurePath(os.fspath(source).partition("?")[0]).name or model._title
+    return model
+
+
+def require_supported(parsed: "Source") -> None:
+    if parsed.unsupported:
+        raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))

@@ -1,0 +1,1 @@
+"""Fragment shaders in GLSL ES 3.00."""

@@ -1,0 +1,248 @@
+"""Builds a compute shader from a kernel's own text and its load and store hooks.
+
+Hooks are kept as expressions until the end, because a buffer is bound as vectors only if every access suits that.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from anygpu.codegen import library
+from anygpu.codegen.storage import Storage, Write, is_one_vector, load_offset
+from anygpu.codegen.wgsl.printer import CHECKS, LANES, Printer, around_loads, loads_in, type_of, vector
+from anygpu.graph.dtypes import Kind, is_wide
+from anygpu.graph.expr import Dim, Expr, as_expr, intern, same, variable, walk
+from anygpu.graph.expr.index import high
+from anygpu.plan import GRID_WIDTH
+
+# A hook's integer parameters, each with the bound that the kernel keeps it below.
+Limits = Mapping[str, Dim]
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """A finished shader. It binds `reads`, `writes`, the status buffer and the symbols' uniform, in that order."""
+
+    code: str
+    reads: tuple[Storage, ...]
+    writes: tuple[Storage, ...]
+    checks_indices: bool
+    symbols: tuple[str, ...]
+    workgroups: Dim
+
+
+@dataclass(frozen=True, eq=False)
+class _Hook:
+    signature: str
+    results: Sequence[Expr] = ()
+    writes: Sequence[Write] = ()
+    # The name of a loader whose two halves are called apart.
+    halves: str = ""
+
+    def roots(self) -> list[Expr]:
+        parts = [(write.value, write.when, as_expr(write.offset)) for write in self.writes]
+        return [*self.results, *(expr for part in parts for expr in part)]
+
+
+class Shader:
+    """The body runs with `group` (the workgroup's number) and `thread` (its place in it) defined, both i32."""
+
+    def __init__(self, threads: int, workgroups: Dim) -> None:
+        self.threads, self.workgroups = threads, workgroups
+        self._declarations: list[str] = []
+        self._hooks: list[_Hook] = []
+        self._body: list[str] = []
+        self._depth = 1
+        self._symbols: dict[Expr, str] = {}
+
+    def line(self, *lines: str) -> None:
+        self._body += ["    " * self._depth + line for line in lines]
+
+    @contextlib.contextmanager
+    def block(self, header: str = "") -> Iterator[None]:
+        self.line(f"{header} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    def when(self, condition: str, needed: bool = True) -> contextlib.AbstractContextManager[None]:
+        return self.block(f"if ({condition})" if needed else "")
+
+    def loop(
+        self, name: str, stop: Dim | str, start: str = "0", step: int = 1
+    ) -> contextlib.AbstractContextManager[None]:
+        end = stop if isinstance(stop, str) else self.text(stop)
+        return self.block(f"for (var {name} = {start}; {name} < {end}; {name} += {step})")
+
+    @contextlib.contextmanager
+    def shared_out(self, name: str, count: int) -> Iterator[None]:
+        """The workgroup's threads take the items in turn. A driver would unroll even a loop that runs once."""
+        if count > self.threads:
+            with self.loop(name, count, "thread", self.threads):
+                yield
+        else:
+            with self.when(f"thread < {count}", needed=count < self.threads):
+                self.line(f"let {name} = thread;")
+                yield
+
+    def barrier(self) -> None:
+        self.line("workgroupBarrier();")
+
+    def shared(self, name: str, element: str, *shape: int) -> None:
+        """Each index that is not a literal gets clamped. So in a hot loop `a[3][x]` beats `a[x + 24]` by far."""
+        for count in reversed(shape):
+            element = f"array<{element}, {count}>"
+        self.declare(f"var<workgroup> {name}: {element};")
+
+    def declare(self, text: str) -> None:
+        self._declarations.append(text)
+
+    def text(self, value: Dim) -> str:
+        """An index expression, for use in the body."""
+        return Printer({}, set(), self._symbol_name).text(as_expr(value))
+
+    def split(self, source: str, parts: Limits) -> None:
+        """Define the parts of a row-major number that is below the product of their limits."""
+        names = list(parts)
+        rest = f"u32({source})"
+        for name in reversed(names):
+            if same(parts[name], 1):
+                self.line(f"let {name} = 0;")
+                continue
+            limit = f"u32({self.text(parts[name])})"
+            self.line(f"let {name} = i32({rest}{'' if name == names[0] else f' % {limit}'});")
+            rest = f"{rest} / {limit}"
+
+    def loader(
+        self, name: str, limits: Limits, values: Callable[..., Sequence[Expr]], takes: Kind | None = None
+    ) -> None:
+        """Define `name(parameters)`, which gives one value or a vector of four. It may also take a vector."""
+        arguments, parameters = self._parameters(limits, takes, 4)
+        results = values(*arguments)
+        kind = type_of(results[0].kind)
+        self._hooks.append(_Hook(f"{name}({parameters}) -> {kind if len(results) == 1 else f'vec4<{kind}>'}", results))
+
+    def prefetcher(self, name: str, limits: Limits, values: Callable[..., Sequence[Expr]]) -> None:
+        """A loader of four lanes in two halves: `fetch_name(parameters)` gives a `Fetched_name` for `finish_name`.
+
+        A GPU waits for a load only at its first use, so even unpacking it must be kept out of the first half.
+        """
+        arguments, parameters = self._parameters(limits, None, 4)
+        self._hooks.append(_Hook(f"fetch_{name}({parameters}) -> Fetched_{name}", values(*arguments), halves=name))
+
+    def storer(
+        self, name: str, limits: Limits, writes: Callable[..., Sequence[Write]], takes: Kind | None, lanes: int = 4
+    ) -> None:
+        """Define `name(parameters, value)`. `writes` gets the value as a list of lanes."""
+        arguments, parameters = self._parameters(limits, takes, lanes)
+        self._hooks.append(_Hook(f"{name}({parameters})", writes=writes(*arguments)))
+
+    def finish(self) -> Launch:
+        everything = [root for hook in self._hooks for root in hook.roots()]
+        loads = loads_in(everything)
+        writes = [write for hook in self._hooks for write in hook.writes]
+        written = {write.storage: write for write in writes}
+        # Memory that is written is bound once, and can be read through that binding too.
+        read = tuple(dict.fromkeys(load.payload for load in loads if load.payload not in written))
+        storages = [*read, *written]
+        names = {storage: f"{'output' if storage in written else 'input'}{i}" for i, storage in enumerate(storages)}
+        vectors = {storage for storage in storages if not is_wide(storage.stored)}
+        vectors -= {load.payload for load in loads if not isinstance(load_offset(load) % 4, int)}
+        vectors -= {write.storage for hook in self._hooks if not is_one_vector(hook.writes) for write in hook.writes}
+
+        functions = [self._function(hook, names, vectors) for hook in self._hooks]
+        main = self._main()
+        bindings = [_binding(names[storage], storage, written.get(storage), storage in vectors) for storage in storages]
+        checks = any(expr.op in CHECKS for expr in walk(everything))
+        if checks:
+            bindings.append("var<storage, read_write> status: array<i32>;")
+        declarations = list(self._declarations)
+        if self._symbols:
+            bindings.append("var<uniform> sizes: Sizes;")
+            declarations.append(f"struct Sizes {{ {', '.join(f'{name}: i32' for name in self._symbols.values())} }}")
+        head = "\n".join(f"@group(0) @binding({i}) {binding}" for i, binding in enumerate(bindings))
+        called = library.needed_by("\n".join([*declarations, *functions, *main]))
+        if library.functions()["fence"] in called:
+            # A grid is never this deep, but no compiler knows that.
+            declarations.append("var<private> opaque_zero: u32;")
+            main.insert(2, "    opaque_zero = group_id.z >> 8u;")
+        code = "\n\n".join([head, *called, *declarations, *functions, "\n".join(main)]) + "\n"
+        return Launch(code, read, tuple(written), checks, tuple(s.payload.name for s in self._symbols), self.workgroups)
+
+    def _symbol_name(self, symbol: Expr) -> str:
+        # Numbered within the shader, so that the text does not depend on the plan.
+        return "sizes." + self._symbols.setdefault(symbol, f"s{len(self._symbols)}")
+
+    @staticmethod
+    def _parameters(limits: Limits, takes: Kind | None, lanes: int) -> tuple[list[Dim | list[Expr]], str]:
+        arguments: list[Dim | list[Expr]] = [variable(name, limit) for name, limit in limits.items()]
+        parameters = [f"{name}: i32" for name in limits]
+        if takes is not None:
+            names = ["value"] if lanes == 1 else [f"value.{lane}" for lane in LANES]
+            arguments.append([intern("value", takes, payload=name) for name in names])
+            parameters.append(f"value: {type_of(takes) if lanes == 1 else f'vec4<{takes}>'}")
+        return arguments, ", ".join(parameters)
+
+    def _function(self, hook: _Hook, names: Mapping[Storage, str], vectors: set[Storage]) -> str:
+        printer = Printer(names, vectors, self._symbol_name)
+        printer.prepare(hook.roots())
+        if hook.halves:
+            return _halves(hook, printer, Printer(names, vectors, self._symbol_name), vectors)
+        if hook.results:
+            lanes = [printer.text(result) for result in hook.results]
+            printer.lines.append(f"return {lanes[0] if len(lanes) == 1 else vector(hook.results[0].kind, lanes)};")
+        elif hook.writes[0].storage in vectors:
+            printer.write(hook.writes)
+        else:
+            for write in hook.writes:
+                printer.write([write])
+        return _defined(hook.signature, printer.lines)
+
+    def _main(self) -> list[str]:
+        start = ["let thread = i32(local_index);"]
+        if high(self.workgroups) <= GRID_WIDTH:
+            start.append("let group = i32(group_id.x);")
+        else:
+            start.append(f"let group = i32(group_id.y * {GRID_WIDTH}u + group_id.x);")
+            start.append(f"if (group >= {self.text(self.workgroups)}) {{ return; }}")
+        return [
+            f"@compute @workgroup_size({self.threads})",
+            "fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) local_index: u32) {",
+            *(f"    {line}" for line in start),
+            *self._body,
+            "}",
+        ]
+
+
+def _defined(signature: str, lines: Sequence[str]) -> str:
+    return "\n".join([f"fn {signature} {{", *(f"    {line}" for line in lines), "}"])
+
+
+def _halves(hook: _Hook, first: Printer, second: Printer, vectors: set[Storage]) -> str:
+    loads, values = around_loads(hook.results)
+    entries, computed = {load: first.fetch(load) for load in loads}, {value: first.text(value) for value in values}
+    types = {text: _entry_type(load.payload, load.payload in vectors) for load, text in entries.items()}
+    types |= {text: type_of(value.kind) for value, text in computed.items()}
+    types = types or {"0": "i32"}
+    fields = {text: f"fetched.f{number}" for number, text in enumerate(types)}
+    second.assume({k: fields[text] for k, text in computed.items()}, {k: fields[text] for k, text in entries.items()})
+    name, kind = hook.halves, hook.results[0].kind
+    result = vector(kind, [second.text(lane) for lane in hook.results])
+    return "\n\n".join(
+        [
+            f"struct Fetched_{name} {{ {', '.join(f'f{i}: {type_}' for i, type_ in enumerate(types.values()))} }}",
+            _defined(hook.signature, [*first.lines, f"return Fetched_{name}({', '.join(types)});"]),
+            _defined(f"finish_{name}(fetched: Fetched_{name}) -> vec4<{kind}>", [*second.lines, f"return {result};"]),
+        ]
+    )
+
+
+def _entry_type(storage: Storage, as_vectors: bool) -> str:
+    words = 4 // storage.per_word if as_vectors else 1
+    return type_of(storage.word) if words == 1 else f"vec{words}<{storage.word}>"
+
+
+def _binding(name: str, storage: Storage, write: Write | None, as_vectors: bool) -> str:
+    element = "atomic<u32>" if write and write.merge else _entry_type(storage, as_vectors)
+    return f"var<storage, {'read_write' if write else 'read'}> {name}: array<{element}>;"

@@ -1,0 +1,370 @@
+"""Streaming attention. Keys and values pass by in tiles, under a running maximum and sum, so no scores are stored.
+
+A vector holds the scores of four queries for one key. Where there are too few queries to fill the GPU, the keys
+are split among workgroups, and a second launch joins their results.
+"""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+from anygpu.codegen.inline import broadcast_index, guarded
+from anygpu.codegen.target import Target
+from anygpu.codegen.task import Candidate, Task
+from anygpu.codegen.wgsl import LANES, Launch, Shader, Storage, Write, literal
+from anygpu.codegen.wgsl.kernels.pointwise import each_element
+from anygpu.graph import Node
+from anygpu.graph.dtypes import BOOL, FLOAT32_MAX
+from anygpu.graph.expr import (
+    Dim,
+    Expr,
+    Shape,
+    added,
+    apply,
+    ceil_div,
+    clamp_index,
+    const,
+    divisible,
+    less,
+    minimum,
+    product,
+    typical,
+    unravel,
+    variable,
+)
+
+
+@dataclass(frozen=True)
+class _Tiles:
+    """A thread scores 4 * `quads` queries against `keys` keys; a workgroup has `down` by `across` threads."""
+
+    quads: int
+    keys: int
+    down: int
+    across: int
+    splits: int = 1
+
+    @property
+    def threads(self) -> int:
+        return self.down * self.across
+
+    @property
+    def tile_quads(self) -> int:
+        return self.quads * self.down
+
+    @property
+    def tile_keys(self) -> int:
+        return self.keys * self.across
+
+    def shared(self, depth: int, width: int) -> dict[str, tuple[int, ...]]:
+        """Vectors of workgroup memory, for `depth` and `width` in quads. Keys and values take turns in `tile`."""
+        pair = _pair(depth)
+        lines = max(depth * self.keys, self.tile_keys * math.ceil(width / self.across))
+        return {
+            "queries": (depth // pair, 4 * pair, self.quads, self.down),
+            "tile": (lines // pair, pair, self.across + 1),
+            "weights": (self.tile_keys // _KEYS_A_TURN, _KEYS_A_TURN, self.quads, self.down + 1),
+            "peaks": (self.across, self.quads, self.down),
+        }
+
+    def shared_quads(self, depth: int, width: int) -> int:
+        return sum(map(math.prod, self.shared(depth, width).values()))
+
+
+_TILES = [
+    _Tiles(*fields)
+    for fields in [
+        (2, 4, 8, 8), (1, 4, 16, 8), (1, 8, 8, 8), (2, 4, 4, 16), (2, 2, 8, 16), (1, 4, 8, 16), (1, 4, 8, 8),
+        (1, 2, 8, 16), (1, 4, 4, 8), (1, 4, 4, 16), (1, 2, 4, 16), (1, 2, 2, 32), (1, 1, 2, 32), (1, 1, 2, 16),
+    ]
+]  # fmt: skip
+
+
+_KEYS_A_TURN = 4
+
+
+def _pair(depth: int) -> int:
+    """How many quads of depth a turn of the scoring loop takes."""
+    return 2 if depth % 2 == 0 else 1
+
+
+class _Kernel:
+    def __init__(self, task: Task, tiles: _Tiles) -> None:
+        self.task, self.tiles, self.node = task, tiles, task.node
+        self.query, self.key, self.value, *self.masks = task.node.inputs
+        self.batch, self.rows, self.keys = product(self.node.shape[:-2]), self.node.shape[-2], self.key.shape[-2]
+        self.depth, self.width = math.ceil(int(self.query.shape[-1]) / 4), math.ceil(int(self.node.shape[-1]) / 4)
+        self.columns, self.pair = math.ceil(self.width / tiles.across), _pair(self.depth)
+        self.adjusts_scores = bool(self.masks or self.node.attrs["cap"])
+        self.x = variable("x", tiles.across)
+        self.blocks = ceil_div(self.rows, 4 * tiles.tile_quads)
+        self.steps = ceil_div(self.keys, tiles.tile_keys * tiles.splits)
+        self.shader = Shader(tiles.threads, self.batch * tiles.splits * self.blocks)
+        # A split's row holds its weighted values, then a vector with its maximum and its sum.
+        shape = (tiles.splits, self.batch, self.rows, 4 * self.width + 4)
+        self.partial: Storage | None = task.scratch(shape) if tiles.splits > 1 else None
+
+    def launches(self) -> list[Launch]:
+        shader, tiles = self.shader, self.tiles
+        self._hooks()
+        for name, shape in tiles.shared(self.depth, self.width).items():
+            shader.shared(name, "vec4f", *shape)
+        shader.split("group", {"batch": self.batch, "split": tiles.splits, "block": self.blocks})
+        # In Z order, as in the matrix product.
+        shader.split("thread", {"y_high": tiles.down // 2, "x_high": tiles.across // 2, "y_low": 2, "x_low": 2})
+        shader.line("let y = 2 * y_high + y_low;", "let x = 2 * x_high + x_low;")
+        shader.line(f"let row = block * {4 * tiles.tile_quads};")
+        self._stage_queries()
+        for g in range(tiles.quads):
+            shader.line(f"var peak{g} = vec4f({literal(-FLOAT32_MAX, 'f32')});", f"var total{g} = vec4f();")
+            shader.line(*(f"var out{g}{lane}_{c} = vec4f();" for lane in LANES for c in range(self.columns)))
+        shader.line(f"let start = split * {shader.text(self.steps * tiles.tile_keys)};")
+        shader.line(f"let end = min(start + {shader.text(self.steps * tiles.tile_keys)}, {shader.text(self.keys)});")
+        with shader.loop("first", "end", "start", tiles.tile_keys):
+            self._step()
+        self._finish()
+        if self.partial is None:
+            return [shader.finish()]
+        return [shader.finish(), each_element((self.batch, self.rows, 4 * self.width), self._joined)]
+
+    def _load(self, operand: Node, batch: Dim, row: Dim, column: Dim) -> Expr:
+        index = (*unravel(batch, self.node.shape[:-2]), row, column)
+        return self.task.load(operand, broadcast_index(index, operand))
+
+    def _write(self, batch: Dim, row: Dim, column: Dim, value: Expr) -> Write:
+        width = self.node.shape[-1]
+        index = (*unravel(batch, self.node.shape[:-2]), row, clamp_index(column, width))
+        return self.task.store(index, value, less(column, width))
+
+    def _hooks(self) -> None:
+        shader, tiles = self.shader, self.tiles
+        row_limit, key_limit = self.blocks * 4 * tiles.tile_quads, self.steps * tiles.tile_keys * tiles.splits
+
+        def operand(node: Node, batch: Dim, row: Dim, quad: Dim) -> list[Expr]:
+            def load(index: Shape) -> Expr:
+                return self._load(node, batch, index[0], index[1])
+
+            return [guarded(load, (row, 4 * quad + lane), node.shape[-2:]) for lane in range(4)]
+
+        def masked(batch: Dim, quad: Dim, key: Dim, scores: list[Expr]) -> list[Expr]:
+            if self.node.attrs["cap"]:
+                cap = const(self.node.attrs["cap"], "f32")
+                scores = [apply("multiply", cap, apply("tanh", apply("divide", score, cap))) for score in scores]
+            for mask, fill in zip(self.masks, self.node.attrs["fills"]):
+                for lane, score in enumerate(scores):
+                    row = minimum(4 * quad + lane, self.rows - 1)
+                    entry = self._load(mask, batch, row, minimum(key, self.keys - 1))
+                    keeps = mask.dtype == BOOL
+                    scores[lane] = (
+                        apply("where", entry, score, const(fill, "f32")) if keeps else apply("add", score, entry)
+                    )
+            return scores
+
+        def store(split: Dim, batch: Dim, row: Dim, quad: Dim, lanes: list[Expr]) -> list[Write]:
+            if self.partial is None:
+                return [self._write(batch, row, 4 * quad + lane, value) for lane, value in enumerate(lanes)]
+            return [Write(self.partial, (split, batch, row, 4 * quad + k), value) for k, value in enumerate(lanes)]
+
+        for name, node, rows, quads in (
+            ("load_query", self.query, row_limit, self.depth),
+            ("load_key", self.key, key_limit, self.depth),
+            ("load_value", self.value, key_limit, self.columns * tiles.across),
+        ):
+            shader.loader(name, {"batch": self.batch, "row": rows, "quad": quads}, functools.partial(operand, node))
+        if self.adjusts_scores:
+            shader.loader("masked", {"batch": self.batch, "quad": row_limit // 4, "key": key_limit}, masked, "f32")
+        quads = self.width + (self.partial is not None)
+        limits = {"split": tiles.splits, "batch": self.batch, "row": self.rows, "quad": quads}
+        shader.storer("store", limits, store, "f32")
+
+    def _stage_queries(self) -> None:
+        shader, tiles = self.shader, self.tiles
+        with shader.shared_out("item", tiles.tile_quads * self.depth):
+            shader.split(
+                "item", {"pair": self.depth // self.pair, "turn": self.pair, "g": tiles.quads, "m": tiles.down}
+            )
+            shader.line(f"let d = {self.pair} * pair + turn;", f"let quad = g * {tiles.down} + m;")
+            rows = ", ".join(f"load_query(batch, row + 4 * quad + {lane}, d)" for lane in range(4))
+            shader.line(f"let turned = transpose(mat4x4f({rows})) * {literal(self.node.attrs['scale'], 'f32')};")
+            shader.line(*(f"queries[pair][4 * turn + {k}][g][m] = turned[{k}];" for k in range(4)))
+
+    def _copies(self, quads: int) -> list[tuple[str, Dim, Dim]]:
+        """For each vector of a tile that this thread copies: an `if` for whether it exists, its key and its quad."""
+        count, threads = self.tiles.tile_keys * quads, self.tiles.threads
+        return [
+            (
+                f"if (thread < {count - first}) " if count - first < threads else "",
+                (item := variable("thread", min(count - first, threads)) + first) // quads,
+                item % quads,
+            )
+            for first in range(0, count, threads)
+        ]
+
+    def _key(self, key: Dim, quad: Dim) -> str:
+        return self._entry(key // self.tiles.across * self.depth + quad, key % self.tiles.across)
+
+    def _value(self, key: Dim, quad: Dim) -> str:
+        return self._entry(quad // self.tiles.across * self.tiles.tile_keys + key, quad % self.tiles.across)
+
+    def _entry(self, line: Dim, x: Dim) -> str:
+        return "tile" + "".join(f"[{self.shader.text(index)}]" for index in (line // self.pair, line % self.pair, x))
+
+    def _step(self) -> None:
+        shader, tiles, text = self.shader, self.tiles, self.shader.text
+        for test, key, quad in self._copies(self.depth):
+            shader.line(f"{test}{{ {self._key(key, quad)} = load_key(batch, first + {text(key)}, {text(quad)}); }}")
+        shader.barrier()
+        # The values are fetched now, and arrive while the scores are computed.
+        values = self._copies(self.columns * tiles.across)
+        for i, (test, key, quad) in enumerate(values):
+            load = f"load_value(batch, first + {text(key)}, {text(quad)})"
+            shader.line(f"var value{i} = vec4f();", f"{test}{{ value{i} = {load}; }}")
+        self._score()
+        shader.barrier()
+        for i, (test, key, quad) in enumerate(values):
+            shader.line(f"{test}{{ {self._value(key, quad)} = value{i}; }}")
+        self._weigh()
+        shader.barrier()
+        with shader.loop("keys", turns := tiles.tile_keys // _KEYS_A_TURN):
+            for turn in range(_KEYS_A_TURN):
+                with shader.block():
+                    key = variable("keys", turns) * _KEYS_A_TURN + turn
+                    for c in range(self.columns):
+                        shader.line(f"let v{c} = {self._value(key, self.x + c * tiles.across)};")
+                    for g in range(tiles.quads):
+                        shader.line(f"let w{g} = weights[keys][{turn}][{g}][y];")
+                        for name, lane, c in self._outputs(g):
+                            shader.line(f"{name} = fma(vec4f(w{g}.{lane}), v{c}, {name});")
+        shader.barrier()
+
+    def _outputs(self, g: int) -> list[tuple[str, str, int]]:
+        return [(f"out{g}{lane}_{c}", lane, c) for lane in LANES for c in range(self.columns)]
+
+    def _key_exists(self, j: int) -> str | None:
+        whole = divisible(self.keys, self.tiles.tile_keys)
+        return None if whole else f"first + x + {j * self.tiles.across} < end"
+
+    def _score(self) -> None:
+        """Define the scores, and publish this thread's largest for each query."""
+        shader, tiles = self.shader, self.tiles
+        quads, keys = range(tiles.quads), range(tiles.keys)
+        shader.line(*(f"var score{g}_{j} = vec4f();" for g in quads for j in keys))
+        with shader.loop("pair", pairs := self.depth // self.pair):
+            for turn in range(self.pair):
+                with shader.block():
+                    d = variable("pair", pairs) * self.pair + turn
+                    shader.line(*(f"let k{j} = {self._key(self.x + j * tiles.across, d)};" for j in keys))
+                    for k, lane in enumerate(LANES):
+                        for g in quads:
+                            shader.line(f"let q{g}{lane} = queries[pair][{4 * turn + k}][{g}][y];")
+                            for j in keys:
+                                shader.line(f"score{g}_{j} = fma(q{g}{lane}, vec4f(k{j}.{lane}), score{g}_{j});")
+        for g in quads:
+            shader.line(f"var high{g} = peak{g};")
+            for j in keys:
+                score = f"score{g}_{j}"
+                if self.adjusts_scores:
+                    quad = f"block * {tiles.tile_quads} + y + {g * tiles.down}"
+                    shader.line(f"{score} = masked(batch, {quad}, first + x + {j * tiles.across}, {score});")
+                exists = self._key_exists(j)
+                shader.line(f"high{g} = max(high{g}, {f'select(high{g}, {score}, {exists})' if exists else score});")
+            shader.line(f"peaks[x][{g}][y] = high{g};")
+
+    def _weigh(self) -> None:
+        """Move to the new maximum, and publish the weights of this thread's keys."""
+        shader, tiles = self.shader, self.tiles
+        for g in range(tiles.quads):
+            for other in range(tiles.across):
+                shader.line(f"high{g} = max(high{g}, peaks[{other}][{g}][y]);")
+            shader.line(f"let fade{g} = exp(peak{g} - high{g});", f"peak{g} = high{g};", f"total{g} *= fade{g};")
+            shader.line(*(f"{name} *= fade{g}.{lane};" for name, lane, _ in self._outputs(g)))
+            for j in range(tiles.keys):
+                weight, exists = f"exp(score{g}_{j} - high{g})", self._key_exists(j)
+                shader.line(f"let weight{g}_{j} = {f'select(vec4f(), {weight}, {exists})' if exists else weight};")
+                turns, turn = map(shader.text, unravel(self.x + j * tiles.across, (tiles.tile_keys, _KEYS_A_TURN)))
+                shader.line(f"total{g} += weight{g}_{j};", f"weights[{turns}][{turn}][{g}][y] = weight{g}_{j};")
+
+    def _finish(self) -> None:
+        shader, tiles = self.shader, self.tiles
+        shader.line(*(f"peaks[x][{g}][y] = total{g};" for g in range(tiles.quads)))
+        shader.barrier()
+        for g in range(tiles.quads):
+            parts = (f"peaks[{other}][{g}][y]" for other in range(tiles.across))
+            shader.line(f"total{g} = {' + '.join(parts)};")
+            for k, lane in enumerate(LANES):
+                row = f"row + 4 * y + {4 * g * tiles.down + k}"
+                with shader.when(f"{row} < {shader.text(self.rows)}"):
+                    total = f"total{g}.{lane}"
+                    if self.partial is not None:
+                        statistics = f"vec4f(peak{g}.{lane}, {total}, 0.0, 0.0)"
+                        shader.line(f"if (x == 0) {{ store(split, batch, {row}, {self.width}, {statistics}); }}")
+                    for c in range(self.columns):
+                        result, quad = f"out{g}{lane}_{c}", f"x + {c * tiles.across}"
+                        if self.partial is None and self.node.attrs["zero_empty"]:
+                            empty = f"{total} == 0.0" + f" || is_nan({total})" * self.node.attrs["zero_nan"]
+                            result = f"select({result} / {total}, vec4f(), {empty})"
+                        elif self.partial is None:
+                            result = f"{result} / {total}"
+                        shader.line(f"if ({quad} < {self.width}) {{ store(split, batch, {row}, {quad}, {result}); }}")
+
+    def _joined(self, index: Shape) -> Write:
+        assert self.partial is not None
+        batch, row, column = index
+        values, peaks, totals = (
+            [self.partial.load((split, batch, row, place)) for split in range(self.tiles.splits)]
+            for place in (column, 4 * self.width, 4 * self.width + 1)
+        )
+        peak = functools.reduce(functools.partial(apply, "maximum"), peaks)
+        fades = [apply("exp", apply("subtract", own, peak)) for own in peaks]
+        value, total = (added(map(functools.partial(apply, "multiply"), parts, fades)) for parts in (values, totals))
+        result, zero = apply("divide", value, total), const(0, "f32")
+        if self.node.attrs["zero_empty"]:
+            empty = apply("equal", total, zero)
+            empty = apply("or", empty, apply("isnan", total)) if self.node.attrs["zero_nan"] else empty
+            result = apply("where", empty, zero, result)
+        return self._write(batch, row, column, result)
+
+
+def _estimate(tiles: _Tiles, batch: int, rows: int, keys: int, depth: int, width: int) -> float:
+    """Microseconds on a large GPU, roughly."""
+    workgroups = batch * math.ceil(rows / (4 * tiles.tile_quads)) * tiles.splits
+    steps, columns = math.ceil(keys / (tiles.tile_keys * tiles.splits)), math.ceil(width / tiles.across)
+    products = 16 * tiles.quads * (tiles.keys * depth + columns * tiles.tile_keys)
+    reads = depth * (tiles.keys + 4 * tiles.quads) + tiles.tile_keys * (columns + tiles.quads)
+    issue = products + 6 * reads + tiles.quads * (8 * tiles.across + 30 * tiles.keys)
+    issue += 20 * tiles.tile_keys * (depth + width) // tiles.threads
+    per_unit = math.ceil(workgroups / 132)
+    resident = min(per_unit, max(1, 6000 // tiles.shared_quads(depth, width)))
+    cycles = math.hypot(per_unit * tiles.threads / 128 * issue, math.ceil(per_unit / resident) * (issue + 1000))
+    return steps * cycles / 1700 + (3.5 + batch * rows * width * tiles.splits / 5e4) * (tiles.splits > 1)
+
+
+def attention(node: Node, target: Target) -> list[Candidate]:
+    query, key, value = node.inputs[:3]
+    batch, rows, keys = map(typical, (product(node.shape[:-2]), node.shape[-2], key.shape[-2]))
+    depth, width = math.ceil(int(query.shape[-1]) / 4), math.ceil(int(value.shape[-1]) / 4)
+    options = [
+        replace(tiles, splits=splits)
+        for tiles in _TILES
+        if 16 * tiles.shared_quads(depth, width) <= target.workgroup_bytes
+        and tiles.quads * math.ceil(width / tiles.across) <= 4
+        for splits in (1, 2, 3, 4, 8, 16, 64)
+        # Splitting is for filling the GPU, and for keeping loops short of some software drivers' limit.
+        if (splits == 1 or (keys >= splits * tiles.tile_keys and (batch * rows * splits <= 40_000 or keys > 32768)))
+        and (keys <= 32768 * splits or splits == 64)
+    ]
+    options.sort(key=lambda tiles: _estimate(tiles, batch, rows, keys, depth, width))
+    if target.is_software and batch * rows * keys > 1 << 20:
+        options.sort(key=lambda tiles: (-tiles.quads * tiles.keys, -tiles.quads, tiles.across, tiles.splits))
+    return [
+        Candidate(
+            f"streaming attention: {4 * tiles.tile_quads}x{tiles.tile_keys}, {4 * tiles.quads}x{tiles.keys} a thread"
+            + f", {tiles.splits} splits" * (tiles.splits > 1),
+            functools.partial(_build, tiles),
+        )
+        for tiles in options
+    ]
+
+
+def _build(tiles: _Tiles, task: Task) -> list[Launch]:
+    return _Kernel(task, tiles).launches()

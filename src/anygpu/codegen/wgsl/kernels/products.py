@@ -1,0 +1,149 @@
+"""Matmul and convolution, each described as a matrix product. No operand is ever stored."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from anygpu.codegen.inline import broadcast_index, element, guarded
+from anygpu.codegen.target import Target
+from anygpu.codegen.task import Candidate, Task
+from anygpu.codegen.wgsl import Launch, Write
+from anygpu.codegen.wgsl.kernels.gemm import Product, multiply
+from anygpu.codegen.wgsl.kernels.gemm_tiles import Extent, Tiling, ranked
+from anygpu.graph import Node, ir, is_one
+from anygpu.graph.dtypes import kind_of
+from anygpu.graph.expr import Dim, Expr, Shape, ceil_div, clamp_index, less, product, typical, unravel
+
+_FEWEST_PADDED = 16
+
+
+def matmul(node: Node, target: Target) -> list[Candidate]:
+    a, b = node.inputs
+    # Batch axes along which B is the same are just more rows.
+    first_row = max((axis + 1 for axis, size in enumerate(b.shape[:-2]) if not is_one(size)), default=0)
+    batch_shape, row_shape = node.shape[:first_row], node.shape[first_row:-1]
+    size = (product(batch_shape), product(row_shape), node.shape[-1], a.shape[-1])
+
+    def describe(task: Task) -> Product:
+        weights = in_quads(b)
+        load = _interleaved(task, weights) if weights.op == "unpack" else functools.partial(task.load, weights)
+
+        def place(batch: Dim, row: Dim) -> Shape:
+            return unravel(batch, batch_shape) + unravel(row, row_shape)
+
+        def load_b(batch: Dim, k: Dim, column: Dim) -> Expr:
+            index = (*place(batch, 0)[:-1], k, clamp_index(column, weights.shape[-1]))
+            return load(broadcast_index(index, weights))
+
+        return Product(
+            *size,
+            kind_of(node.dtype),
+            lambda batch, row, k: task.load(a, broadcast_index((*place(batch, row), k), a)),
+            load_b,
+            lambda batch, row, column, value, when: task.store((*place(batch, row), column), value, when),
+        )
+
+    return tiled("matmul", size, False, describe, target)
+
+
+def implicit_gemm(node: Node, target: Target) -> list[Candidate]:
+    """Rows are output pixels, the depth runs over taps and input channels, and each group is a batch."""
+    w = node.inputs[1]
+    groups, inputs = node.attrs["groups"], w.shape[-2]
+    outputs = w.shape[-1] // groups
+    depth = (*w.shape[:-2], in_whole_vectors(inputs, product(w.shape[:-2])))
+    size = (groups, product(node.shape[:-1]), outputs, product(depth))
+
+    def describe(task: Task) -> Product:
+        weights = in_quads(w) if groups == 1 else w
+
+        def load_a(group: Dim, row: Dim, k: Dim) -> Expr:
+            image, *pixel = unravel(row, node.shape[:-1])
+            *tap, channel = unravel(k, depth)
+            return load_channel(task, (image, *window_position(node, pixel, tap)), group, channel)
+
+        def load_b(group: Dim, k: Dim, column: Dim) -> Expr:
+            return load_weight(task, weights, unravel(k, depth), group, column)
+
+        def write(group: Dim, row: Dim, column: Dim, value: Expr, when: Expr) -> Write:
+            return task.store((*unravel(row, node.shape[:-1]), group * outputs + column), value, when)
+
+        return Product(*size, kind_of(node.dtype), load_a, load_b, write)
+
+    return tiled("implicit GEMM", size, not is_one(product(w.shape[:-2])), describe, target)
+
+
+def window_position(node: Node, pixel: Sequence[Dim], tap: Sequence[Dim]) -> list[Dim]:
+    """The input pixel under a tap, for a convolution or a pool. It may lie in the padding."""
+    geometry = zip(pixel, tap, node.attrs["strides"], node.attrs["dilations"], node.attrs["before"])
+    return [at * stride + offset * dilation - before for at, offset, stride, dilation, before in geometry]
+
+
+def in_quads(weights: Node) -> Node:
+    """Constant weights, padded once so that each row is whole vectors."""
+    if not weights.is_constant or is_one(weights.size):
+        return weights
+    tensor, more = weights, -int(weights.shape[-1]) % 4
+    if tensor.op == "unpack":
+        # Its codes are padded already.
+        return ir.rebuild(tensor, tensor.inputs, (*tensor.shape[:-1], tensor.shape[-1] + more))
+    return ir.pad(tensor, [(0, 0)] * (weights.ndim - 1) + [(0, more)])
+
+
+def _interleaved(task: Task, weights: Node) -> Callable[[Shape], Expr]:
+    """Loads packed weights from a copy in which the codes of a few rows lie side by side.
+
+    Memory is fetched 32 bytes at a time. A narrow tile, as for one token, would use only 4 of those in each row.
+    """
+    codes = weights.inputs[0]
+    rows, run = (4, 4) if weights.attrs["per_word"] == 1 else (8, 1)
+    *batch, depth, width = codes.shape
+    padded = ir.pad(codes, [*[(0, 0)] * len(batch), (0, -depth % rows), (0, 0)], "edge")
+    stored = ir.moveaxis(ir.reshape(padded, (*batch, -1, rows, width // run, run)), -3, -2)
+
+    def load(node: Node, index: Shape) -> Expr:
+        if node is not codes:
+            return task.load(node, index)
+        *outer, k, column = index
+        return task.load(stored, (*outer, k // rows, column // run, k % rows, column % run))
+
+    return lambda index: element(weights, index, load, task.check)
+
+
+def in_whole_vectors(channels: Dim, taps: Dim) -> Dim:
+    """A tap's share of the depth. Rounded up, a vector's lanes share one pixel, whose address is most of the work."""
+    return channels if is_one(taps) or typical(channels) < _FEWEST_PADDED else ceil_div(channels, 4) * 4
+
+
+def load_channel(task: Task, pixel: Sequence[Dim], group: Dim, channel: Dim) -> Expr:
+    """A convolution's input, or zero in the padding and past the group's channels."""
+    x, w = task.node.inputs
+    inputs = w.shape[-2]
+    index, shape = (*pixel, channel), (*x.shape[:-1], inputs)
+    return guarded(lambda at: task.load(x, (*at[:-1], group * inputs + at[-1])), index, shape)
+
+
+def load_weight(task: Task, weights: Node, row: Sequence[Dim], group: Dim, column: Dim) -> Expr:
+    """`row` is a tap and an input channel, past whose end the weight is zero."""
+    width = weights.shape[-1] // task.node.attrs["groups"]
+    column = group * width + clamp_index(column, width)
+    return guarded(lambda at: task.load(weights, (*row[:-1], *at, column)), row[-1:], weights.shape[-2:-1])
+
+
+def store_quad(task: Task, pixel: Sequence[Dim], group: Dim, width: Dim, quad: Dim, lanes: list[Expr]) -> list[Write]:
+    """Four of a group's `width` output channels, but for those past its end."""
+    channels = [4 * quad + lane for lane in range(4)]
+    return [
+        task.store((*pixel, group * width + clamp_index(channel, width)), value, less(channel, width))
+        for channel, value in zip(channels, lanes)
+    ]
+
+
+def tiled(
+    family: str, size: Shape, gathers: bool, describe: Callable[[Task], Product], target: Target
+) -> list[Candidate]:
+    def build(tiling: Tiling, task: Task) -> list[Launch]:
+        return multiply(task, describe(task), tiling)
+
+    batch, rows, columns, depth = map(typical, size)
+    tilings = ranked(Extent(batch, rows, columns, depth, gathers), target)
+    return [Candidate(f"{family}: {tiling.name}", functools.partial(build, tiling)) for tiling in tilings]

@@ -1,0 +1,38 @@
+"""Computes a repeated expression once."""
+
+from collections.abc import Hashable
+
+from anygpu.compiler.passes.rewrite import Readers, rewrite
+from anygpu.graph import Graph, Node
+from anygpu.graph.expr import Expr
+
+_SMALL = 64
+# Each layer counts its positions anew, and its mask is shared only if those constants are seen to be equal.
+_SMALL_INTEGERS = 4096
+
+
+def deduplicate(graph: Graph) -> Graph:
+    seen: dict[Hashable, Node] = {}
+
+    def rule(node: Node, readers: Readers) -> Node | None:
+        if node.op == "input":
+            return None
+        attrs = tuple(node.attrs["value"].flat) if node.op == "sizes" else tuple(sorted(node.attrs.items()))
+        key = (node.op, tuple(map(_identity, node.inputs)), _plain(node.shape), node.dtype, _plain(attrs))
+        first = seen.setdefault(key, node)
+        return None if first is node else first
+
+    return rewrite(graph, rule)
+
+
+def _identity(node: Node) -> Hashable:
+    if node.op == "constant" and node.size <= (_SMALL if node.dtype.kind == "f" else _SMALL_INTEGERS):
+        return (node.dtype, node.shape, node.attrs["value"].tobytes())
+    return node
+
+
+def _plain(value: Hashable) -> Hashable:
+    """Comparing symbolic sizes would record guards, so they stand in by number."""
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    return ("expr", value.serial) if isinstance(value, Expr) else value

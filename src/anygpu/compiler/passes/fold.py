@@ -1,0 +1,53 @@
+"""Folds padding, and scales such as batch norm's, into convolutions and matrix products."""
+
+import numpy as np
+
+from anygpu.compiler.passes.rewrite import Readers, either_way, rewrite
+from anygpu.graph import Graph, Node, ir, is_one
+from anygpu.graph.dtypes import FLOAT32
+from anygpu.graph.expr import same
+
+
+def fold_into_weights(graph: Graph) -> Graph:
+    return rewrite(graph, _padding, _scale)
+
+
+def _padding(node: Node, readers: Readers) -> Node | None:
+    if node.op != "conv":
+        return None
+    x, w = node.inputs
+    if x.op != "pad" or x.attrs["mode"] != "constant" or x.attrs["fill"] != 0:
+        return None
+    if not all(same(x.shape[axis], x.inputs[0].shape[axis]) for axis in (0, -1)):
+        return None
+    before = tuple(own + more for own, more in zip(node.attrs["before"], x.attrs["before"][1:]))
+    return ir.rebuild(node, [x.inputs[0], w], before=before)
+
+
+def _by_channel(node: Node) -> bool:
+    return node.op == "constant" and all(map(is_one, node.shape[:-1])) and bool(np.isfinite(node.attrs["value"]).all())
+
+
+def _linear(node: Node, readers: Readers) -> tuple[Node, Node | None] | None:
+    """The product and the bias of a node that is their sum, where nothing else reads them."""
+    if readers(node) != 1:
+        return None
+    for product, bias in [(node, None), *either_way(node, "add")]:
+        linear = product.op in ("conv", "conv_transpose", "matmul") and product.inputs[1].is_constant
+        if linear and readers(product) == 1 and same(product.size, node.size) and (bias is None or _by_channel(bias)):
+            return product, bias
+    return None
+
+
+def _scale(node: Node, readers: Readers) -> Node | None:
+    """Two biases stay apart: their sum would lose a small one, and cancel a large one that is there to round."""
+    # Rounding scaled weights to float16 would cost accuracy.
+    if node.dtype != FLOAT32:
+        return None
+    for x, amount in either_way(node, "multiply"):
+        if not _by_channel(amount) or not same(x.size, node.size) or (found := _linear(x, readers)) is None:
+            continue
+        product, bias = found
+        scaled = ir.rebuild(product, [product.inputs[0], product.inputs[1] * amount])
+        return scaled if bias is None else scaled + bias * amount
+    return None

@@ -1,0 +1,139 @@
+"""Restates a graph for fragment shaders, which share nothing, and write only their own texel."""
+
+import math
+
+from anygpu.compiler.passes.lower import joined_in_stages
+from anygpu.compiler.passes.restate import BLOCK, LONGEST_LOOP, first_best, in_blocks, in_stages, sort_keys
+from anygpu.compiler.passes.rewrite import Readers, rewrite
+from anygpu.errors import UnsupportedError, quoted
+from anygpu.graph import Graph, Node, inherit, ir, neutral
+from anygpu.graph.dtypes import BOOL, FLOAT32, INT32, INT32_MAX, INT32_MIN
+from anygpu.graph.expr import Dim, product, same_shape, typical
+
+_MOST_PARTS = 8
+_MOST_COMPARISONS = 1 << 32
+
+
+def restate_for_webgl(graph: Graph) -> tuple[Graph, list[Node]]:
+    """Also gives a `check` for each index or float64 that may be out of range, since a draw cannot report one."""
+    graph = rewrite(graph, _tiling_transposed, first_best, _scan, _argsort, _wide_concat)
+    checks: list[Node] = []
+
+    def check(node: Node, is_bad: Node, word: Node, size: Dim | None) -> None:
+        worst = ir.reduce("max", ir.where(is_bad, word, INT32_MIN))
+        checks.append(ir.emit("check", [ir.stored(worst)], (), BOOL, size=size))
+        inherit(checks[-1:], node)
+
+    def checked(node: Node, readers: Readers) -> Node | None:
+        if node.op == "bounded":
+            (x,) = node.inputs
+            is_beyond = ir.elementwise("isinf", ir.cast(x, FLOAT32)) & ~ir.elementwise("isinf", x)
+            check(node, is_beyond, ir.constant(0, INT32), None)
+            return x
+        if node.op not in ("gather", "scatter") or node.attrs["trusted"]:
+            return None
+        sizes = [size for size, follows in zip(node.inputs[0].shape, node.attrs["follows"]) if follows is None]
+        first = len(node.inputs) - len(sizes)
+        indices = list(map(_saturated, node.inputs[first:]))
+        for index, size in zip(indices, sizes):
+            check(node, (index < -size) | (index >= size), index, size)
+        valid = [ir.clip(ir.where(x < 0, x + size, x), 0, size - 1) for x, size in zip(indices, sizes)]
+        return ir.rebuild(node, [*node.inputs[:first], *valid], trusted=True)
+
+    graph = rewrite(graph, checked)
+    everything = Graph(graph.outputs | {f"\0check {number}": check for number, check in enumerate(checks)})
+    results = rewrite(everything, in_stages, _on_host).outputs
+    return Graph({name: results.pop(name) for name in graph.outputs}), list(results.values())
+
+
+def _saturated(index: Node) -> Node:
+    """As an int32 other than the lowest. One that does not fit is out of range of any axis, and stays so."""
+    if index.dtype.itemsize >= 4:
+        index = ir.clip(index, -INT32_MAX if index.dtype.kind == "i" else None, INT32_MAX)
+    return ir.cast(index, INT32)
+
+
+def _on_host(node: Node, readers: Readers) -> Node | None:
+    """JavaScript needs each operand in a texture of its own."""
+    return ir.rebuild(node, [ir.stored(x) for x in node.inputs]) if node.op in ("scatter", "suppress") else None
+
+
+def _tiling_transposed(node: Node, readers: Readers) -> Node | None:
+    """Where the filter is as large as the stride, one product gives all phases, and its rows share each weight."""
+    if node.op != "conv_transpose" or node.ndim != 4 or node.attrs["groups"] != 1 or node.inputs[1].op == "unpack":
+        return None
+    (x, w), strides = node.inputs, node.attrs["strides"]
+    batch, height, width, depth = x.shape
+    tiles = same_shape(node.shape[1:3], (height * strides[0], width * strides[1])) and same_shape(w.shape[:2], strides)
+    if not tiles or set(node.attrs["dilations"]) != {1} or not same_shape(node.attrs["before"], (0, 0)):
+        return None
+    columns = ir.reshape(ir.moveaxis(w, 2, 0), (depth, w.size // depth))
+    shares = ir.matmul(ir.reshape(x, (batch * height * width, depth)), columns)
+    return ir.reshape(ir.moveaxis(ir.reshape(shares, (batch, height, width, *strides, -1)), 3, 2), node.shape)
+
+
+def _wide_concat(node: Node, readers: Readers) -> Node | None:
+    """A fragment fetches from every part, and has few samplers."""
+    return joined_in_stages(node, _MOST_PARTS) if node.op == "concat" and len(node.inputs) > _MOST_PARTS else None
+
+
+def _scan(node: Node, readers: Readers) -> Node | None:
+    return _running(node.attrs["kind"], node.inputs[0], exclusive=False) if node.op == "scan" else None
+
+
+def _running(kind: str, x: Node, exclusive: bool) -> Node:
+    length, fill = x.shape[-1], neutral(kind, x.dtype)
+    if typical(length) <= LONGEST_LOOP:
+        places = ir.iota(length, INT32)
+        counts = places < _column(places) if exclusive else places <= _column(places)
+        return ir.reduce(kind, ir.where(counts, ir.expand_dims(x, -2), fill), -1)
+    blocks = in_blocks(x, x.ndim - 1, BLOCK, fill)
+    before, within = _column(_running(kind, ir.reduce(kind, blocks, -1), True)), _running(kind, blocks, exclusive)
+    whole = ir.reshape(
+        before + within if kind == "sum" else before * within, (*x.shape[:-1], product(blocks.shape[-2:]))
+    )
+    return ir.emit("slice", [whole], x.shape, x.dtype, starts=(0,) * x.ndim, steps=(1,) * x.ndim)
+
+
+def _argsort(node: Node, readers: Readers) -> Node | None:
+    if node.op != "argsort":
+        return None
+    keys = sort_keys(node.inputs[0])
+    try:
+        return ir.cast(_largest(keys if node.attrs["largest"] else ~keys, int(node.shape[-1])), node.dtype)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"node {quoted((node.sources or ('top-k',))[-1])} {error}") from None
+
+
+def _largest(keys: Node, k: int) -> Node:
+    """The places of the k largest keys. They lie in the k blocks whose largest keys are largest."""
+    length = int(keys.shape[-1])
+    block = min(BLOCK, 1 << (math.isqrt(length // k).bit_length() - 1))
+    if k == 1:
+        places = ir.where(ir.equal(keys, ir.reduce("max", keys, -1, True)), ir.iota(length, INT32), INT32_MAX)
+        return ir.reduce("min", places, -1, True)
+    if block < 2 or length <= BLOCK:
+        return _by_rank(keys, k)
+    blocks = in_blocks(keys, keys.ndim - 1, block, INT32_MIN)
+    chosen = _largest(ir.reduce("max", blocks, -1), k)
+    # In their first order, so that ties still go to the lower place.
+    chosen = ir.stored(ir.take_along_axis(chosen, _by_rank(-chosen, k), -1, trusted=True))
+    places = ir.reshape(_column(chosen) * block + ir.iota(block, INT32), (*keys.shape[:-1], k * block))
+    padded = ir.reshape(blocks, (*keys.shape[:-1], product(blocks.shape[-2:])))
+    best = _largest(ir.stored(ir.take_along_axis(padded, places, -1, trusted=True)), k)
+    return ir.take_along_axis(chosen, best / block, -1, trusted=True) * block + best % block
+
+
+def _by_rank(keys: Node, k: int) -> Node:
+    """Each key counts those that come before it."""
+    if typical(keys.size * keys.shape[-1]) > _MOST_COMPARISONS:
+        raise UnsupportedError(f"sorts {k:,} of {keys.shape[-1]:,} or more values, which is too many for WebGL.")
+    places, keys = ir.iota(keys.shape[-1], INT32), ir.stored(keys)
+    own, other = _column(keys), ir.expand_dims(keys, -2)
+    ranks = ir.reduce("sum", ir.cast(ir.where(places < _column(places), other >= own, other > own), INT32), -1)
+    has_rank = ir.equal(ir.expand_dims(ranks, -2), _column(ir.iota(k, INT32)))
+    return ir.reduce("sum", ir.where(has_rank, places, 0), -1)
+
+
+def _column(x: Node) -> Node:
+    return ir.expand_dims(x, -1)

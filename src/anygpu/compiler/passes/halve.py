@@ -1,0 +1,74 @@
+"""Keeps large float32 weights in float16. Shaders widen them as they load, so all arithmetic stays float32."""
+
+import bisect
+import itertools
+
+import numpy as np
+
+from anygpu.compiler.passes.rewrite import Readers, applies, rewrite
+from anygpu.graph import Graph, Node, attribute, ir
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, Array
+from anygpu.graph.precision import Precision
+
+# A GPU may flush float16's subnormals, below 6e-5, to zero. That must be small beside the largest value.
+_LOWEST_PEAK, _HIGHEST_PEAK = 2.0**-6, 65504
+_PRODUCTS = ("matmul", "conv", "conv_transpose")
+_SMALLEST_WEIGHT = 256
+_SPARED_SHARE = 0.04
+# Smaller tables and addends tend to be coordinates, such as anchors, for which three digits are too few.
+_SMALLEST_TABLE = 1 << 17
+
+
+def halve_weights(graph: Graph, precision: Precision) -> Graph:
+    if precision.weights != FLOAT16:
+        return graph
+    peaks = {weights: _peaks(weights, tuple(range(weights.ndim - 1))) for weights in _worth_halving(graph)}
+    peaks = {weights: found for weights, found in peaks.items() if np.isfinite(found).all()}
+    # Layers of one shape are treated alike, so that they go on sharing a shader: fetching another takes microseconds.
+    scaled = {weights.shape for weights, found in peaks.items() if not _in_range(found[found > 0])}
+
+    def product(node: Node, readers: Readers) -> Node | None:
+        """Output channels are brought into range by powers of two, which the epilogue undoes."""
+        if node.op not in _PRODUCTS or node.inputs[1] not in peaks:
+            return None
+        x, weights = node.inputs
+        if weights.shape not in scaled:
+            return ir.rebuild(node, [x, _halved(weights)])
+        scales = np.ldexp(np.float32(1), np.clip(np.frexp(peaks[weights])[1] - 8, -100, 120))
+        return ir.rebuild(node, [x, _halved(weights * (1 / scales))]) * ir.constant(scales)
+
+    return rewrite(graph, product, _table)
+
+
+def _worth_halving(graph: Graph) -> list[Node]:
+    """Widening slows a shallow product, so the smallest weights, which would save little, are left alone."""
+    operands = dict.fromkeys(node.inputs[1] for node in graph.nodes() if node.op in _PRODUCTS and not node.is_constant)
+    weights = [x for x in operands if _is_weight(x, _SMALLEST_WEIGHT)]
+    sizes = sorted(int(x.size) for x in weights)
+    spared = bisect.bisect_right(list(itertools.accumulate(sizes)), _SPARED_SHARE * sum(sizes))
+    return [x for x in weights if x.size >= sizes[spared]]
+
+
+def _table(node: Node, readers: Readers) -> Node | None:
+    """Embeddings, whether they are looked up or added."""
+    for place in (0,) if node.op == "gather" else (0, 1) if applies(node, "add") else ():
+        if _is_weight(table := node.inputs[place], _SMALLEST_TABLE) and _in_range(_peaks(table, None)):
+            return ir.rebuild(node, [_halved(x) if x is table else x for x in node.inputs])
+    return None
+
+
+def _is_weight(x: Node, smallest: int) -> bool:
+    return x.is_constant and x.op != "unpack" and x.dtype == FLOAT32 and x.size >= smallest
+
+
+def _peaks(x: Node, axes: tuple[int, ...] | None) -> Array:
+    return np.asarray(np.abs(ir.value_of(x)).max(axes))
+
+
+def _in_range(peaks: Array) -> bool:
+    return bool(((peaks >= _LOWEST_PEAK) & (peaks <= _HIGHEST_PEAK)).all())
+
+
+def _halved(x: Node) -> Node:
+    attribute([half := ir.cast(x, FLOAT16)], ())
+    return half

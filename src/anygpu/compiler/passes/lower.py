@@ -1,0 +1,118 @@
+"""Restates nodes in the forms that kernels handle well, or at all."""
+
+import math
+from collections.abc import Callable
+
+from anygpu.compiler.passes.rewrite import Readers, rewrite
+from anygpu.graph import Graph, Node, ir, is_one, keeps_order
+from anygpu.graph.dtypes import INT32, highest, is_wide, lowest
+from anygpu.graph.expr import Dim, at_most, example, product, typical
+
+# A window with more taps than this is pooled one axis at a time.
+_LARGE_WINDOW = 64
+# A row up to this long is sorted in about the time of a dispatch.
+_LONG_ROW = 1024
+# Loading this many elements as vectors, not one by one, saves more than a dispatch takes.
+_MANY_LOADS = 1 << 23
+_MANY_PARTS, _PARTS_A_STAGE = 256, 64
+
+
+def lower(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
+    def decompose(node: Node, readers: Readers) -> Node | None:
+        return None if node.op == "input" or has_kernel(node) else node.decomposition(list(node.inputs))
+
+    rules = (_trivial_transpose, _odd_channels, _whole_pool, _large_pool, _narrow_scatter, _roomy_sort, _many_parts)
+    return rewrite(graph, *rules, decompose)
+
+
+def joined_in_stages(concat: Node, most: int) -> Node:
+    """The same, from concatenations of at most so many parts."""
+    parts, axis = list(concat.inputs), concat.attrs["axis"]
+    while len(parts) > most:
+        parts = [ir.stored(ir.concat(parts[start : start + most], axis)) for start in range(0, len(parts), most)]
+    return ir.concat(parts, axis)
+
+
+def _many_parts(node: Node, readers: Readers) -> Node | None:
+    """A part's place is a literal in the shader that writes it. In stages, places repeat, and so do shaders."""
+    return joined_in_stages(node, _PARTS_A_STAGE) if node.op == "concat" and len(node.inputs) > _MANY_PARTS else None
+
+
+def _trivial_transpose(node: Node, readers: Readers) -> Node | None:
+    if node.op == "transpose" and keeps_order(node.inputs[0].shape, node.attrs["order"]):
+        return ir.emit("reshape", node.inputs, node.shape, node.dtype)
+    return None
+
+
+def _odd_channels(node: Node, readers: Readers) -> Node | None:
+    """A picture that a convolution reads many times is first copied with each pixel in whole vectors."""
+    if node.op != "conv" or node.attrs["groups"] != 1 or not isinstance(channels := node.inputs[0].shape[-1], int):
+        return None
+    x, w = node.inputs
+    loads = typical(product(node.shape[:-1]) * product(w.shape[:-1]))
+    if channels % 4 == 0 or channels < 16 or not w.is_constant or loads < max(_MANY_LOADS, 8 * typical(x.size)):
+        return None
+    same, more = [(0, 0)] * (x.ndim - 2), (0, -channels % 4)
+    return ir.rebuild(node, [ir.stored(ir.pad(x, [(0, 0), *same, more])), ir.pad(w, [*same, more, (0, 0)])])
+
+
+def _whole_pool(node: Node, readers: Readers) -> Node | None:
+    """One window over the whole picture is a reduction, which many threads can share."""
+    if (
+        node.op != "pool"
+        or is_wide(node.dtype)
+        or not all(map(is_one, node.shape[1:-1]))
+        or max(node.attrs["dilations"]) > 1
+    ):
+        return None
+    x = node.inputs[0]
+    geometry = zip(x.shape[1:-1], node.attrs["taps"], node.attrs["before"])
+    if all(at_most(0, before) and at_most(size + before, taps) for size, taps, before in geometry):
+        return ir.reduce(node.attrs["kind"], x, range(1, x.ndim - 1), keepdims=True)
+    return None
+
+
+def _large_pool(node: Node, readers: Readers) -> Node | None:
+    if node.op != "pool" or math.prod(taps := node.attrs["taps"]) <= max(_LARGE_WINDOW, *taps):
+        return None
+    x = node.inputs[0]
+    for axis in range(len(taps)):
+        only = {
+            name: tuple(value if other == axis else neutral for other, value in enumerate(node.attrs[name]))
+            for name, neutral in (("taps", 1), ("strides", 1), ("dilations", 1), ("before", 0))
+        }
+        x = ir.rebuild(node, [x], node.shape[: axis + 2] + x.shape[axis + 2 :], **only)
+    return x
+
+
+def _roomy_sort(node: Node, readers: Readers) -> Node | None:
+    """Sorting needs fixed sizes. Rounded up, with the padding sorted last, they serve many lengths and many k."""
+    if node.op != "argsort":
+        return None
+    (x,), k = node.inputs, node.shape[-1]
+    *rows, length = x.shape
+    if isinstance(length, int) and isinstance(k, int):
+        return None
+    room = _room(length, _LONG_ROW // max(typical(product(rows)) // 16, 1))
+    last = lowest(x.dtype) if node.attrs["largest"] else math.nan if x.dtype.kind == "f" else highest(x.dtype)
+    padded = ir.emit("pad", [x], (*rows, room), x.dtype, before=(0,) * x.ndim, mode="constant", fill=last)
+    kept = k if isinstance(k, int) else room if room <= _LONG_ROW else min(_room(k, 128), room)
+    order = ir.rebuild(node, [x if isinstance(length, int) else padded], (*rows, kept))
+    whole = {"starts": (0,) * x.ndim, "steps": (1,) * x.ndim}
+    return order if isinstance(k, int) else ir.emit("slice", [order], node.shape, node.dtype, **whole)
+
+
+def _room(size: Dim, least: int) -> int:
+    """The comparison records the guard that the size fits."""
+    room = size if isinstance(size, int) else 1 << (max(example(size), least) - 1).bit_length()
+    fits = size <= room
+    assert fits
+    return room
+
+
+def _narrow_scatter(node: Node, readers: Readers) -> Node | None:
+    """Atomics work on whole words, so narrow values are merged as int32 and narrowed afterwards."""
+    if node.op != "scatter" or node.attrs["kind"] == "set" or node.dtype.kind == "f" or node.dtype.itemsize >= 4:
+        return None
+    inputs = [ir.cast(node.inputs[0], INT32), ir.cast(node.inputs[1], INT32), *node.inputs[2:]]
+    return ir.cast(ir.emit("scatter", inputs, node.shape, INT32, **node.attrs), node.dtype)

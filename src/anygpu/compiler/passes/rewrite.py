@@ -1,0 +1,136 @@
+"""The driver that every pass runs on, and helpers for matching patterns."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+
+from anygpu.graph import Graph, Node, ancestors, attribute, inherit
+from anygpu.graph.ir import rebuild, scalar_of
+
+Readers = Callable[[Node], int]
+Rule = Callable[[Node, Readers], Node | None]
+
+# How far back a rewrite is searched for the nodes that it replaced.
+_SOURCE_SEARCH = 48
+# How far back a pattern looks through repeats, so that a long chain is not walked again from each of its nodes.
+LOOK_BACK = 16
+_LAYOUT = ("reshape", "transpose")
+# The costliest step of each composite, where it is spelled out.
+_CORES = {"attention": "matmul", "softmax": "reduce", "normalize": "reduce"}
+
+
+def replace(graph: Graph, substitute: Callable[[Node, Mapping[Node, Node]], Node | None]) -> Graph:
+    """Visit each node once, inputs first. `substitute` sees it and what has become of the nodes before it."""
+    replaced: dict[Node, Node] = {}
+    for node in _live(graph):
+        replaced[node] = node if node.is_constant else substitute(node, replaced) or updated(node, replaced)
+    return Graph({name: replaced[node] for name, node in graph.outputs.items()})
+
+
+def rewrite(graph: Graph, *rules: Rule) -> Graph:
+    """Replace each node by what the first rule that applies to it returns.
+
+    A rule is also told how many readers a node has. New nodes inherit the sources of those that they replace.
+    """
+    old_readers = Counter(graph.outputs.values())
+    old_readers.update(operand for node in _live(graph) if not node.is_constant for operand in node.inputs)
+    readers: Counter[Node] = Counter()
+
+    def substitute(node: Node, replaced: Mapping[Node, Node]) -> Node:
+        current = updated(node, replaced)
+        for rule in () if current.is_constant else rules:
+            if (result := rule(current, lambda other: readers[other] or 1)) is not None:
+                _hand_on_sources(current, result)
+                current = result
+                break
+        readers[current] += old_readers[node]
+        return current
+
+    return replace(graph, substitute)
+
+
+def _live(graph: Graph) -> list[Node]:
+    return ancestors(graph.outputs.values(), stop=lambda node: node.is_constant)
+
+
+def updated(node: Node, replaced: Mapping[Node, Node]) -> Node:
+    inputs = [replaced[operand] for operand in node.inputs]
+    if all(new is old for new, old in zip(inputs, node.inputs)):
+        return node
+    result = rebuild(node, inputs)
+    inherit([result], node)
+    return result
+
+
+def _hand_on_sources(old: Node, new: Node) -> None:
+    """Give the nodes that a rule has made the sources of those that they replace."""
+    reached = ancestors([new], stop=lambda node: node.sources is not None)
+    absorbed = _absorbed(old, {node for node in reached if node.sources is not None})
+    working = [node for node in absorbed if node.op not in _LAYOUT or node is old]
+    # A reader's own change of layout is no work of its node's once it has moved on. A Transpose of the file's is.
+    moved = [name for node in absorbed if node not in working for name in _only_moving(node)]
+    for node in reached:
+        if node.op in _LAYOUT:
+            attribute([node], [*moved, *(old.sources or ())], moved[0] if moved and node is new else old.principal)
+        else:
+            attribute([node], (name for x in working for name in x.sources or ()), _forerunner(node, working).principal)
+
+
+def _absorbed(old: Node, kept: set[Node]) -> list[Node]:
+    """`old`, and the nodes between it and those that are kept, inputs first."""
+    found = [old]
+    for node in found:
+        if len(found) < _SOURCE_SEARCH and node not in kept:
+            found += [operand for operand in node.inputs if not operand.is_constant and operand not in found]
+    between: list[Node] = []
+    for node in sorted(found, key=lambda node: node.serial):
+        # A branch that the rule has dropped may lead anywhere.
+        if node is old or (node not in kept and any(x in between or _is_live(x, kept) for x in node.inputs)):
+            between.append(node)
+    return between
+
+
+def _is_live(node: Node, kept: set[Node]) -> bool:
+    return node in kept and not node.is_constant
+
+
+def _only_moving(view: Node) -> list[str]:
+    """The sources of a change of layout that did not also compute what it reads."""
+    computed = view
+    while computed.op in _LAYOUT:
+        computed = computed.inputs[0]
+    return [name for name in view.sources or () if name not in (computed.sources or ())]
+
+
+def _forerunner(node: Node, absorbed: list[Node]) -> Node:
+    """The absorbed node that did the most of a new one's work. The last is the one that the rule replaced."""
+    alike = (other for other in reversed(absorbed) if other.op == node.op)
+    cores = (other for other in absorbed if other.op == _CORES.get(node.op))
+    return next(alike, None) or next(cores, absorbed[-1])
+
+
+def applies(node: Node, *functions: str) -> bool:
+    """Whether a node is one of these elementwise functions."""
+    return node.op == "elementwise" and node.attrs["function"] in functions and not node.is_constant
+
+
+def either_way(node: Node, function: str) -> Iterable[tuple[Node, Node]]:
+    """The operands of a commutative function in both orders, or nothing for another node."""
+    if applies(node, function):
+        yield node.inputs[0], node.inputs[1]
+        yield node.inputs[1], node.inputs[0]
+
+
+def without_scale(node: Node) -> tuple[Node, float]:
+    """Peel off multiplications and divisions by numbers."""
+    scale = 1.0
+    for _ in range(LOOK_BACK):
+        if node.dtype.kind != "f" or not applies(node, "multiply", "divide"):
+            break
+        first, last = map(scalar_of, node.inputs)
+        if last:
+            node, scale = node.inputs[0], scale * last if applies(node, "multiply") else scale / last
+        elif first and applies(node, "multiply"):
+            node, scale = node.inputs[1], scale * first
+        else:
+            break
+    return node, scale

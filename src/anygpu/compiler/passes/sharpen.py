@@ -1,0 +1,59 @@
+"""Rounds correctly what feeds a rounding, a comparison or an integer, where the last bit can change a whole step.
+
+Division and square roots always are, so this is about the rest: floor(log2(8)) must be 3, and a softmax of five equal
+scores must not fall short of 0.2.
+"""
+
+from collections.abc import Mapping
+
+from anygpu.compiler.passes.rewrite import applies, replace, updated
+from anygpu.graph import Graph, Node, ancestors, inherit, ir
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, FLOAT64, is_float
+from anygpu.graph.expr import typical
+
+_STEPS = ("floor", "ceil", "round", "sign", "mod", "fmod", "equal", "less", "less_equal")
+# Those whose exact results lie elsewhere than at 0.
+_ANGLES = ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2")
+_FUNCTIONS = ("exp", "expm1", "log", "log1p", "log2", "log10", "power", *_ANGLES)
+_PRODUCTS = ("matmul", "conv", "conv_transpose", "attention", "recurrent")
+# A product's last bits depend on the order of its sum. So after one, only this many elements are worth float64.
+_FEW = 1 << 16
+
+
+def sharpen(graph: Graph) -> Graph:
+    nodes = ancestors(graph.outputs.values(), stop=lambda node: node.is_constant)
+    # A copy that leaves a block is read back, or goes to a step that this graph does not show.
+    sensitive = {node for node in graph.outputs.values() if node.op == "copy"}
+    for node in reversed(nodes):
+        if _is_step(node) or (node in sensitive and is_float(node.dtype) and node.op not in _PRODUCTS):
+            sensitive.update(node.inputs)
+    blurred: set[Node] = set()
+    for node in nodes:
+        if node.op in _PRODUCTS or (is_float(node.dtype) and not blurred.isdisjoint(node.inputs)):
+            blurred.add(node)
+
+    def substitute(node: Node, replaced: Mapping[Node, Node]) -> Node | None:
+        if node not in sensitive or node.dtype not in (FLOAT32, FLOAT16):
+            return None
+        if node.op in ("softmax", "normalize"):
+            result = ir.rebuild(node, [replaced[x] for x in node.inputs], is_exact=True)
+        elif applies(node, "rsqrt") and node in blurred:
+            result = 1 / ir.elementwise("sqrt", replaced[node.inputs[0]])
+        elif applies(node, "rsqrt", *_FUNCTIONS) and (node not in blurred or typical(node.size) <= _FEW):
+            doubles = [ir.cast(replaced[x], FLOAT64) for x in node.inputs]
+            result = ir.cast(ir.elementwise(node.attrs["function"], *doubles), node.dtype)
+        else:
+            result = updated(node, replaced)
+        if node.dtype == FLOAT16 and result.op in ("elementwise", "reduce", "scan", "softmax", "normalize", *_PRODUCTS):
+            # Elsewhere float16 keeps float32's digits from step to step.
+            result = ir.emit("cast", [result], node.shape, FLOAT16)
+        inherit([result], node)
+        return result
+
+    return replace(graph, substitute) if sensitive else graph
+
+
+def _is_step(node: Node) -> bool:
+    if node.is_constant:
+        return False
+    return applies(node, *_STEPS) or node.op in ("if", "loop") or (node.op == "cast" and not is_float(node.dtype))

@@ -1,0 +1,153 @@
+"""Graph -> a plan of WebGL draws. It shares all but the kernels and the storage with the plans of WebGPU."""
+
+import dataclasses
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import cast
+
+from anygpu import plan
+from anygpu.codegen.inline import LIGHT
+from anygpu.codegen.target import Target
+from anygpu.codegen.terms import FAMILIES
+from anygpu.codegen.webgl.kernels import DrawTask, draw
+from anygpu.codegen.webgl.texture import LAYERS, WIDEST, Layout
+from anygpu.codegen.wgsl import Launch
+from anygpu.codegen.wgsl.kernels import Group
+from anygpu.compiler import passes
+from anygpu.compiler.assemble import Assembler, Compiled, Signature, Steps, assembled, first_candidate, sources_of
+from anygpu.compiler.fusion import CONTROL, ON_HOST
+from anygpu.compiler.memory import Slot, assign_slots
+from anygpu.compiler.tables import Buffers, label
+from anygpu.compiler.work import describe
+from anygpu.errors import UnsupportedError
+from anygpu.graph import Graph, Node
+from anygpu.graph.dtypes import is_wide
+from anygpu.graph.expr import divisible, typical
+from anygpu.graph.node import DECOMPOSITIONS
+from anygpu.graph.precision import Precision
+from anygpu.plan import to_size, webgl
+
+# Two of a kernel's buffers are for its result and scratch memory, and 16 samplers are granted.
+TARGET = Target(storage_buffers=18, binding_bytes=16 * WIDEST**2, is_webgl=True)
+
+_RESTATED = ("arg_reduce", "scan", "argsort", *ON_HOST)
+_KNOWN = {*LIGHT, *FAMILIES, *_RESTATED, *CONTROL, "input", "result", "parameter", "copy"}
+
+
+def compile_webgl(graph: Graph, signature: Signature, precision: Precision, state: Collection[str]) -> Compiled:
+    """Each of `state` must be an input, and an output that is `stored`."""
+    assembler = _WebGlAssembler(precision, state)
+    compiled = assembled(graph, signature, assembler)
+    layouts = assembler.textures.port_layouts
+    ports = {
+        role: tuple(_folded(port, layouts.get((role, port.name))) for port in getattr(compiled.plan, role))
+        for role in ("inputs", "outputs")
+    }
+    folded = dataclasses.replace(compiled.plan, inputs=ports["inputs"], outputs=ports["outputs"])
+    return dataclasses.replace(compiled, plan=folded)
+
+
+def _folded(port: plan.Port, layout: Layout | None) -> webgl.FoldedPort:
+    return webgl.FoldedPort(**vars(port), folded=tuple(map(to_size, layout.folded)) if layout else (1, 1, 0))
+
+
+class _Textures(Buffers):
+    def __init__(self, state: Collection[str]) -> None:
+        super().__init__()
+        self._state = state
+        self.layouts: dict[Node, Layout] = {}
+        self.port_layouts: dict[tuple[str, str], Layout] = {}
+
+    def layout(self, node: Node) -> Layout:
+        if (holder := self.holder(node)) not in self.layouts:
+            # A picture's pixel gets a texel of its own.
+            is_picture = holder.op == "input" and holder.ndim == 4 and holder.attrs["name"] not in self._state
+            is_flat = not (is_picture and isinstance(holder.shape[-1], int) and holder.shape[-1] == 3)
+            shape, is_flat = ((*holder.shape, 2), True) if is_wide(holder.dtype) else (holder.shape, is_flat)
+            self.layouts[holder] = Layout(shape, is_flat, is_weight=holder.is_constant)
+        return self.layouts[holder]
+
+    def number(self, node: Node) -> int:
+        number, holder, layout = super().number(node), self.holder(node), self.layout(node)
+        if (buffer := self.buffers[number]).role != "weight":
+            size = to_size(16 * layout.texels) if holder.op == "input" else buffer.bytes
+            self.buffers[number] = webgl.Texture(buffer.role, buffer.name, size, layout.width, layout.layers)
+        if holder.op == "input":
+            self.port_layouts["inputs", holder.attrs["name"]] = layout
+        return number
+
+    def output(self, name: str, node: Node) -> plan.Port:
+        self.port_layouts["outputs", name] = self.layout(node)
+        return super().output(name, node)
+
+
+class _WebGlAssembler(Assembler):
+    def __init__(self, precision: Precision, state: Collection[str]) -> None:
+        super().__init__(TARGET, first_candidate, precision, lambda code, layout: None)
+        self.buffers = self.textures = _Textures(state)
+
+    def lowered(self, graph: Graph) -> tuple[Graph, list[Node]]:
+        def strangers() -> list[Node]:
+            return [node for node in graph.nodes() if not node.is_constant and node.op not in _KNOWN]
+
+        graph = passes.lower(graph, lambda node: True)
+        # A decomposition may hold composites in turn.
+        while found := strangers():
+            for node in found:
+                if node.op not in DECOMPOSITIONS:
+                    raise UnsupportedError(f"{label(node)} needs a {node.op} kernel, which WebGL does not have.")
+            graph = passes.lower(graph, lambda node: node.op in _KNOWN)
+        return passes.restate_for_webgl(passes.halve_weights(graph, self._precision))
+
+    def slots_for(self, steps: Sequence[Sequence[Node] | None], kept: Iterable[Node]) -> dict[Node, Slot]:
+        """A texture serves only tensors of its width and layers."""
+        layout, kept = self.textures.layout, list(kept)
+
+        def kind(node: Node) -> Hashable:
+            return layout(node).width, layout(node).layers
+
+        slots: dict[Node, Slot] = {}
+        for wanted in dict.fromkeys(kind(node) for nodes in steps for node in nodes or ()):
+            own = [nodes and [node for node in nodes if kind(node) == wanted] for nodes in steps]
+            slots |= assign_slots(own, kept, lambda node: 16 * layout(node).texels)
+        return slots
+
+    def kernel(self, group: Group, may_substitute: bool = True) -> Steps:
+        root, number, sources = group.root, self.buffers.number, sources_of(group)
+        is_draw = not group.is_heavy or root.op in FAMILIES
+        if is_draw and group.destination.op != "copy":
+            self.textures.layouts[group.destination] = _layout_for(group)
+        task = DrawTask(group, self.textures.layout)
+        if is_draw:
+            name, launch = draw(task, group.is_heavy)
+        else:
+            written = () if root.op == "check" else (task.texture(root),)
+            name, launch = root.op, Launch("", tuple(map(task.texture, root.inputs)), written, False, (), 0)
+        if len(launch.reads) > TARGET.storage_buffers - 2:
+            raise UnsupportedError(f"{label(root)} needs more than {TARGET.storage_buffers - 2} textures at once.")
+        reads, writes = ([cast(Node, texture.key) for texture in side] for side in (launch.reads, launch.writes))
+        (work,) = describe(group, [launch])
+
+        def make() -> list[plan.Step]:
+            bound = tuple(map(number, reads)), tuple(map(number, writes)), launch.symbols, to_size(launch.workgroups)
+            if is_draw:
+                return [plan.Dispatch(self.shaders.number(launch.code, name, sources), *bound, name, sources, work)]
+            if root.op == "check":
+                size = None if root.attrs["size"] is None else to_size(root.attrs["size"])
+                return [webgl.Check(-1, *bound, name, (label(root),), work, size)]
+            *operands, result = (
+                _folded(Buffers.output(self.buffers, "", x), self.textures.layout(x)) for x in reads + writes
+            )
+            settings = {key: value for key, value in root.attrs.items() if key != "trusted"}
+            return [webgl.Host(-1, *bound, name, sources, work, tuple(operands), result, settings)]
+
+        return [(reads + writes, make)]
+
+
+def _layout_for(group: Group) -> Layout:
+    """A product writes four rows at once, which share what they fetch of the weights."""
+    shape = group.destination.shape
+    if is_wide(group.destination.dtype):
+        return Layout((*shape, 2))
+    if group.is_heavy and group.root.op != "reduce" and not is_wide(group.root.dtype):
+        return Layout(shape, False, LAYERS if typical(shape[-2]) > 2 else 1)
+    return Layout(shape, not shape or divisible(shape[-1], 4) or typical(shape[-1]) < 3)

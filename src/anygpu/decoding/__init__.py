@@ -1,5 +1,0 @@
-"""Generating token by token, with the key-value cache on the GPU."""
-
-from anygpu.decoding.decoder import Decoder
-
-__all__ = ["Decoder"]

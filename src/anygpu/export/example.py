@@ -1,0 +1,37 @@
+"""The example that an export's page runs and checks."""
+
+from typing import Any
+
+import numpy as np
+
+from anygpu.export.subject import Exported
+from anygpu.graph.dtypes import widened
+
+_SAMPLED = 200
+
+
+def example_files(subject: Exported, tolerance: float) -> tuple[dict[str, Any], bytes]:
+    """What the demonstration page runs: the inputs whole, and evenly spaced elements of each result."""
+    inputs, data = [], bytearray()
+    for name, array in subject.shown.items():
+        stored = array if array.dtype.itemsize == 1 else np.asarray(array, widened(array.dtype), order="C")
+        kind = "uint8" if array.dtype == bool else stored.dtype.name
+        inputs.append({"name": name, "shape": array.shape, "stored": kind, "offset": len(data), "length": array.size})
+        # A typed array starts at a multiple of its element's size.
+        data += stored.tobytes() + bytes(-stored.nbytes % 8)
+    outputs = []
+    for name, array in subject.results.items():
+        flat = array.reshape(-1).astype(np.float64)
+        # Odd, so that it does not fall on one channel alone.
+        step = flat.size // _SAMPLED | 1
+        values = [float(f"{value:.10g}" if array.dtype.kind != "f" else f"{value:.6g}") for value in flat[::step]]
+        outputs.append(
+            {
+                "name": name,
+                "shape": array.shape,
+                "step": step,
+                "values": [value if np.isfinite(value) else str(value).replace("inf", "Infinity") for value in values],
+                "largest": float(np.abs(flat).max(initial=0, where=np.isfinite(flat))),
+            }
+        )
+    return {"tolerance": tolerance, "inputs": inputs, "outputs": outputs}, bytes(data)

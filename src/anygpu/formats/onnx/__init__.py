@@ -1,6 +1,0 @@
-"""The ONNX reader. operators/ has one function an operator, and the other files take a model to those."""
-
-from anygpu.formats.onnx.operators import OPERATORS
-from anygpu.formats.onnx.reader import read_onnx
-
-__all__ = ["OPERATORS", "read_onnx"]

@@ -1,6 +1,0 @@
-"""The TFLite reader. operators/ has one function an operator, and the other files take a model to those."""
-
-from anygpu.formats.tflite.operators import OPERATORS
-from anygpu.formats.tflite.reader import read_tflite
-
-__all__ = ["OPERATORS", "read_tflite"]

@@ -1,0 +1,96 @@
+"""Reads a model's files, in ways that can neither hang nor kill the process.
+
+Nothing is mapped into memory: touching a mapped page of a file that has been cut short raises SIGBUS.
+"""
+
+import errno
+import io
+import os
+import stat
+import threading
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from anygpu.errors import ModelError, quoted
+from anygpu.graph.dtypes import UINT8, Array
+
+# Opening a pipe would otherwise wait for a writer.
+_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+
+
+def open_regular(path: Path) -> io.FileIO:
+    """Raises OSError for a pipe, a device or a folder. Looking first spares a device from being opened at all."""
+    _require_regular(path.stat())
+    file = io.FileIO(os.open(path, _FLAGS))
+    try:
+        _require_regular(os.fstat(file.fileno()))
+    except OSError:
+        file.close()
+        raise
+    return file
+
+
+def read_whole(path: Path) -> bytes:
+    with open_regular(path) as file:
+        return file.readall()
+
+
+def _require_regular(status: os.stat_result) -> None:
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+
+
+class OpenFile:
+    """It stays as it was if it is deleted, or replaced by renaming another over it. Any other change is an error."""
+
+    def __init__(self, path: Path, shown: Path) -> None:
+        self._file, self._shown, self._lock = open_regular(path), shown, threading.Lock()
+        self.close = weakref.finalize(self, self._file.close)
+        self._version = self._present_version()
+        self.size = self._version[0]
+
+    def require_unchanged(self) -> None:
+        if self._present_version() != self._version:
+            raise self._changed()
+
+    def read(self, offset: int, count: int) -> Array:
+        data = np.empty(count, UINT8)
+        rest = data.data
+        try:
+            while rest and (got := self._read_into(rest, offset + count - len(rest))):
+                rest = rest[got:]
+        except OSError as error:
+            raise ModelError(f"{quoted(self._shown)} cannot be read: {error.strerror}.") from error
+        if rest:
+            raise self._changed()
+        self.require_unchanged()
+        return data
+
+    def _read_into(self, buffer: memoryview, offset: int) -> int:
+        # Threads and forked processes share the file's position.
+        if hasattr(os, "preadv"):
+            return os.preadv(self._file.fileno(), [buffer], offset)
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.readinto(buffer) or 0
+
+    def _present_version(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def _changed(self) -> ModelError:
+        return ModelError(f"{quoted(self._shown)} has changed since its model was loaded. Load the model again.")
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where a tensor begins that is read only when its bytes are needed."""
+
+    file: OpenFile
+    offset: int
+
+    def read(self, start: int, count: int) -> Array:
+        return self.file.read(self.offset + start, count)

@@ -1,0 +1,103 @@
+"""The files that lie beside a model and hold its weights."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from anygpu.errors import ModelError, quoted
+from anygpu.frontends.disk import OpenFile, Span
+from anygpu.graph.dtypes import Array
+
+# Given a relative path, downloads that file of a remote model.
+Fetch = Callable[[str], None]
+
+# A model does not depend on smaller files once it is loaded, and smaller tensors cost little to hold.
+_LARGE_FILE_BYTES = 16 << 20
+_LARGE_TENSOR_BYTES = 1 << 16
+# A process may be allowed only 256 descriptors.
+_MOST_OPEN = 128
+_HUB_REPOSITORY = re.compile(r"(models|datasets|spaces|kernels)--.+")
+
+
+@dataclass
+class Folder:
+    """`model` is None for a model given as bytes. `own` is the model's file, if that holds weights too."""
+
+    model: Path | None
+    fetch: Fetch | None = None
+    own: bytes = b""
+    _paths: dict[str, tuple[Path, Path]] = field(default_factory=dict)
+    _sizes: dict[Path, int] = field(default_factory=dict)
+    _open: dict[Path, OpenFile] = field(default_factory=dict)
+
+    @property
+    def stored_bytes(self) -> int:
+        return len(self.own) + sum(self._sizes.values())
+
+    def require_unchanged(self) -> None:
+        for file in self._open.values():
+            file.require_unchanged()
+
+    def read(self, location: str, stored: str) -> Array:
+        """A file's bytes. `stored` begins each error's message, and ends with the file's name."""
+        file = self._opened(location, stored)[1]
+        return file.read(0, file.size)
+
+    def part(self, location: str, stored: str, offset: int, count: int) -> Array | Span:
+        """Some of a file's bytes, or where to find them if they are many."""
+        path, file = self._opened(location, stored)
+        if file.size < (end := offset + count):
+            raise ModelError(f"{stored}, which is truncated: it has {file.size:,} bytes, and needs at least {end:,}.")
+        is_large = count >= _LARGE_TENSOR_BYTES and file.size >= _LARGE_FILE_BYTES
+        if is_large and (path in self._open or len(self._open) < _MOST_OPEN):
+            return Span(self._open.setdefault(path, file), offset)
+        return file.read(offset, count)
+
+    def _opened(self, location: str, stored: str) -> tuple[Path, OpenFile]:
+        if self.model is None:
+            raise ModelError(
+                f"{stored}, which cannot be found for a model given as bytes. Load the model from its path."
+            )
+        try:
+            if location not in self._paths:
+                self._paths[location] = self._located(self.model, location, stored)
+            path, shown = self._paths[location]
+            file = self._open.get(path) or OpenFile(path, shown)
+        except (FileNotFoundError, NotADirectoryError):
+            raise ModelError(f"{stored}, which is missing from {quoted(self.model.parent)}.") from None
+        except OSError as error:
+            raise ModelError(f"{stored}, which cannot be read: {error.strerror}.") from None
+        except UnicodeError:
+            raise ModelError(f"{stored}, which cannot be the name of a file.") from None
+        self._sizes[path] = file.size
+        return path, file
+
+    def _located(self, model: Path, location: str, stored: str) -> tuple[Path, Path]:
+        """The file's path with no link in it, and its path as the user knows it."""
+        relative = Path(os.path.normpath(location))
+        if relative.anchor or not relative.parts or relative.parts[0] == ".." or "\0" in location:
+            raise ModelError(f"{stored}, which is not inside the model's folder.")
+        if self.fetch is not None:
+            self.fetch(relative.as_posix())
+        # A model that is a link has two folders: the link's, and its own.
+        folder, own_folder = _real(model.parent), _real(model).parent
+        shown = model.parent / relative if os.path.lexists(folder / relative) else own_folder / relative
+        path = _real(shown)
+        if not any(map(path.is_relative_to, (folder, own_folder, *_hub_stores(folder)))):
+            raise ModelError(f"{stored}, which is not inside the model's folder: a link leads out of it.")
+        return path, shown
+
+
+def _real(path: Path) -> Path:
+    """`Path.resolve` raises on a cycle of links in some versions of Python, and not in others."""
+    return Path(os.path.realpath(path))
+
+
+def _hub_stores(folder: Path) -> list[Path]:
+    """Every file of a snapshot in Hugging Face's cache is a link into the blobs of its repository, or of the cache."""
+    for snapshots in folder.parents:
+        if snapshots.name == "snapshots" and _HUB_REPOSITORY.fullmatch(snapshots.parent.name):
+            return [snapshots.parent / "blobs", snapshots.parent.parent / "blobs"]
+    return []

@@ -1,0 +1,182 @@
+"""ONNX Runtime's Attention, MultiHeadAttention and RotaryEmbedding. A `scale` of 0 means the usual one."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from anygpu.errors import InputError, UnsupportedError
+from anygpu.frontends.onnx.operators.heads import attend, by_head, heads_joined, rotated, score_stages, visible
+from anygpu.frontends.onnx.registry import operator
+from anygpu.graph import Node, ir
+from anygpu.graph.dtypes import FLOAT32, INT32
+from anygpu.graph.expr import Dim
+
+_ROTARY_BASE = 10000.0
+
+
+def refuse_inputs(**inputs: Node | None) -> None:
+    if given := [name for name, x in inputs.items() if x is not None]:
+        raise UnsupportedError(f"input {' and input '.join(given)} cannot be used in anygpu.")
+
+
+@operator("com.microsoft.Attention")
+def attention(
+    x: Node,
+    weights: Node,
+    bias: Node | None = None,
+    mask_index: Node | None = None,
+    past: Node | None = None,
+    attention_bias: Node | None = None,
+    past_sequence_length: Node | None = None,
+    *,
+    num_heads: int,
+    do_rotary: bool = False,
+    mask_filter_value: float = -10000.0,
+    past_present_share_buffer: Literal[0] = 0,
+    qkv_hidden_sizes: Sequence[int] = (),
+    rotary_embedding_dim: int = 0,
+    scale: float = 0.0,
+    unidirectional: bool = False,
+    output_count: int,
+) -> list[Node]:
+    """`past_sequence_length` matters only to a shared buffer."""
+    if x.ndim != 3 or weights.ndim != 2 or len(qkv_hidden_sizes) not in (0, 3):
+        raise InputError(f"shapes {x.shape} and {weights.shape} need ranks 3 and 2, and qkv_hidden_sizes 3 entries.")
+    packed = ir.matmul(x, weights) if bias is None else ir.matmul(x, weights) + bias
+    widths: Sequence[Dim] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    query, key, value = (by_head(part, num_heads) for part in ir.split(packed, widths, -1))
+    if past is not None and past.ndim != 5:
+        raise InputError(f"past has shape {past.shape}, but needs (2, batch, heads, positions, features).")
+    offset = 0 if past is None else past.shape[3]
+    if do_rotary:
+        width = rotary_embedding_dim or int(query.shape[3])
+        rates = ir.constant(_ROTARY_BASE ** (-np.arange(0, width, 2) / width), FLOAT32)
+        angles = ir.cast(ir.iota(x.shape[1], INT32) + offset, FLOAT32)[None, :, None] * rates
+        cos, sin = ir.elementwise("cos", angles), ir.elementwise("sin", angles)
+        query, key = (rotated(part, cos, sin, width, interleaved=False) for part in (query, key))
+    present = []
+    if past is not None:
+        present = [ir.concat([past, ir.stack([key, value])], 3)]
+        key, value = present[0][0], present[0][1]
+    elif output_count > 1:
+        present = [ir.stack([key, value])]
+    masks = _masks(query, key, offset, mask_index, mask_filter_value, attention_bias, unidirectional)
+    return [heads_joined(attend(query, key, value, scale or None, masks)), *present]
+
+
+@operator("com.microsoft.MultiHeadAttention")
+def multi_head_attention(
+    q: Node,
+    k: Node | None = None,
+    v: Node | None = None,
+    bias: Node | None = None,
+    key_padding_mask: Node | None = None,
+    attention_bias: Node | None = None,
+    past_key: Node | None = None,
+    past_value: Node | None = None,
+    past_sequence_length: Node | None = None,
+    cache_indirection: Node | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    scale: float = 0.0,
+    unidirectional: bool = False,
+    output_count: int,
+) -> list[Node]:
+    refuse_inputs(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    parts = _unpacked(q, k, v)
+    if bias is not None:
+        biases = ir.split(bias, [x.shape[2] if x.ndim == 3 else x.shape[1] * x.shape[3] for x in parts])
+        # Keys and values that are already split into heads come from a cache, and have had their bias.
+        parts = [x + own if x.ndim == 3 else x for x, own in zip(parts, biases)]
+    query, key, value = (by_head(x, num_heads) for x in parts)
+    offset: Dim = 0
+    if past_key is not None and past_value is not None:
+        key, value = ir.concat([past_key, key], 2), ir.concat([past_value, value], 2)
+        offset = past_key.shape[2]
+    elif past_key is not None or past_value is not None:
+        raise InputError("past_key and past_value must be given together.")
+    masks = _masks(query, key, offset, key_padding_mask, mask_filter_value, attention_bias, unidirectional)
+    results = [heads_joined(attend(query, key, value, scale or None, masks)), key, value]
+    if output_count == 4:
+        # ONNX Runtime marks the scores of later keys with the lowest number.
+        scores = score_stages(query, key, scale or None, masks)[2]
+        results.append(ir.cast(ir.maximum(scores, float(np.finfo(q.dtype).min)), q.dtype))
+    return results
+
+
+def _unpacked(q: Node, k: Node | None, v: Node | None) -> list[Node]:
+    """A packed input is (batch, positions, heads, parts, features)."""
+
+    def parts(x: Node) -> list[Node]:
+        shape = (*x.shape[:2], x.shape[2] * x.shape[4])
+        return [ir.reshape(x[:, :, :, part], shape) for part in range(int(x.shape[3]))]
+
+    if k is None and v is None and q.ndim == 5 and q.shape[3] == 3:
+        return parts(q)
+    if k is not None and v is None and q.ndim == 3 and k.ndim == 5 and k.shape[3] == 2:
+        return [q, *parts(k)]
+    if k is not None and v is not None and q.ndim == 3 and k.ndim == v.ndim in (3, 4):
+        return [q, k, v]
+    shapes = ", ".join(str(x.shape) for x in (q, k, v) if x is not None)
+    raise InputError(f"shapes {shapes} are neither a query, a key and a value, nor a packed form of them.")
+
+
+def _masks(
+    query: Node, key: Node, offset: Dim, padding: Node | None, penalty: float, bias: Node | None, causal: bool
+) -> list[Node]:
+    """Padding only lowers a score by `penalty`, so a row that is all padding still attends to it."""
+    masks = [] if bias is None else [bias]
+    if padding is not None:
+        kept = _kept(padding, query.shape[0], query.shape[2], key.shape[2], offset)
+        masks.append(ir.where(kept, 0.0, penalty))
+    if not causal:
+        return masks
+    if offset + query.shape[2] == key.shape[2]:
+        return masks + visible(query.shape[2], key.shape[2], offset)
+    if query.shape[2] != 1:
+        raise UnsupportedError("unidirectional=1 has no agreed meaning where new keys and queries differ in number.")
+    return masks
+
+
+def _kept(mask: Node, batch: Dim, queries: Dim, keys: Dim, offset: Dim) -> Node:
+    """Which keys are no padding, from flags or from the ends, and perhaps the starts, of the sequences."""
+    if mask.ndim == 2:
+        return mask[:, None, None] > 0
+    if mask.ndim == 3:
+        return mask[:, None] > 0
+    if mask.ndim == 4:
+        return mask[:, :, offset : offset + queries, :keys] > 0
+    if mask.ndim != 1 or mask.shape[0] not in (batch, 2 * batch, 3 * batch + 2):
+        raise InputError(f"a mask of shape {mask.shape} does not suit a batch of {batch}.")
+    columns, bounds = ir.iota(keys, INT32), ir.cast(mask, INT32)[:, None, None, None]
+    kept = columns < bounds[:batch]
+    # The longest form goes on with running sums of the lengths, which add nothing to them.
+    return kept & (columns >= bounds[batch:]) if mask.shape[0] == 2 * batch else kept
+
+
+@operator("com.microsoft.RotaryEmbedding")
+def rotary_embedding(
+    x: Node,
+    position_ids: Node,
+    cos_cache: Node,
+    sin_cache: Node,
+    *,
+    interleaved: bool = False,
+    is_packed_batching: Literal[0] = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: Literal[1] = 1,
+) -> Node:
+    if cos_cache.ndim != 2 or (rotary_embedding_dim and not num_heads and x.ndim == 3):
+        raise InputError(
+            f"the cache of shape {cos_cache.shape} needs rank 2, and rotary_embedding_dim needs num_heads."
+        )
+    width = rotary_embedding_dim or 2 * int(cos_cache.shape[1])
+    heads = by_head(x, num_heads or int(x.shape[-1]) // width)
+    if position_ids.ndim < 2:
+        # One number is the position of the first token.
+        position_ids = ir.reshape(position_ids, (1, 1)) + ir.iota(heads.shape[2])
+    y = rotated(heads, ir.take(cos_cache, position_ids), ir.take(sin_cache, position_ids), width, interleaved)
+    return heads_joined(y) if x.ndim == 3 else y

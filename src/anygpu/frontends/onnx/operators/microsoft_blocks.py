@@ -1,0 +1,80 @@
+"""ONNX Runtime's operators on weights of 2, 4 or 8 bits, with a scale for each block."""
+
+from typing import Literal, TypeAlias
+
+from anygpu.errors import InputError, UnsupportedError
+from anygpu.frontends.onnx.operators.quantisation import blocks_along
+from anygpu.frontends.onnx.registry import operator
+from anygpu.frontends.onnx.widening import takes_any_format
+from anygpu.graph import Node, ir
+from anygpu.graph.dtypes import FLOAT32, UINT8, format_of
+from anygpu.graph.expr import Dim, ceil_div
+from anygpu.graph.ir.quantised import dequantise, fields, quantised
+
+Bits: TypeAlias = Literal[2, 4, 8]
+
+
+def _rows(x: Node, what: str, rows: int, length: Dim) -> Node:
+    if x.size != rows * length:
+        raise InputError(f"{what} has shape {x.shape}, but needs {rows} rows of {length}.")
+    return ir.reshape(x, (rows, length))
+
+
+@operator("com.microsoft.MatMulNBits")
+def matmul_n_bits(
+    a: Node,
+    b: Node,
+    scales: Node,
+    zeros: Node | None = None,
+    group_of: Node | None = None,
+    bias: Node | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: Bits = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: Literal[0] = 0,
+) -> Node:
+    """`accuracy_level` only permits less precision than the float32 that is used here."""
+    if b.dtype != UINT8:
+        raise UnsupportedError(f"the weights must be packed in uint8, not {b.dtype}.")
+    if block_size < 1 or block_size * bits % 8:
+        raise InputError(f"a block of {block_size} codes of {bits} bits does not fill whole bytes.")
+    blocks = ceil_div(K, block_size)
+    codes = fields(_rows(b, "B", N, blocks * block_size * bits // 8), bits)[:, :K]
+    scales = _rows(scales, "scales", N, blocks)
+    if zeros is None:
+        zeros = ir.constant(2 ** (bits - 1), UINT8)
+    elif zeros.dtype == UINT8:
+        zeros = fields(_rows(zeros, "zero_points", N, ceil_div(blocks * bits, 8)), bits)[:, :blocks]
+    else:
+        zeros = _rows(zeros, "zero_points", N, blocks)
+    if group_of is not None:
+        scales, zeros = (ir.take(x, group_of[:K], 1) if x.ndim else x for x in (scales, zeros))
+    weights = quantised(codes, scales, zeros, (1, block_size if group_of is None else 1), bits)
+    y = ir.matmul(a, ir.transpose(dequantise(weights, a.dtype)))
+    return y if bias is None else y + bias
+
+
+@operator("com.microsoft.GatherBlockQuantized")
+@takes_any_format
+def gather_block_quantized(
+    data: Node,
+    indices: Node,
+    scales: Node,
+    zeros: Node | None = None,
+    *,
+    bits: Bits = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Node:
+    in_bytes = data.dtype == UINT8
+    if in_bytes:
+        data = fields(data, bits)
+        zeros = ir.constant(2 ** (bits - 1), UINT8) if zeros is None else fields(zeros, bits)[..., : scales.shape[-1]]
+    block_size = block_size or int(data.shape[ir.normal_axis(quantize_axis, data.ndim)])
+    codes = quantised(data, scales, zeros, blocks_along(data, quantize_axis, block_size), bits if in_bytes else None)
+    table = dequantise(codes, FLOAT32 if format_of(scales.dtype) else scales.dtype)
+    return ir.cast(ir.take(table, indices, gather_axis), scales.dtype)

@@ -1,0 +1,152 @@
+"""Operators that only move data."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from anygpu.errors import InputError
+from anygpu.frontends.tfjs.operators.operands import channels_last, in_layout, integer, integers
+from anygpu.frontends.tfjs.registry import operator
+from anygpu.graph import Node, ir
+from anygpu.graph.expr import Dim, same
+
+
+@operator("Reshape", linear=True)
+def reshape(x: Node, shape: Node) -> Node:
+    return ir.reshape(x, ir.sizes_of(shape))
+
+
+@operator("ExpandDims", linear=True)
+def expand_dims(x: Node, axis: Node) -> Node:
+    return ir.expand_dims(x, integer(axis))
+
+
+@operator("Squeeze", linear=True)
+def squeeze(x: Node, *, squeeze_dims: Sequence[int] = (), axis: Sequence[int] = ()) -> Node:
+    return ir.squeeze(x, axis or squeeze_dims or None)
+
+
+@operator("Transpose", linear=True)
+def transpose(x: Node, order: Node) -> Node:
+    return ir.transpose(x, integers(order))
+
+
+@operator("BroadcastTo", linear=True)
+def broadcast_to(x: Node, shape: Node) -> Node:
+    return ir.broadcast_to(x, ir.sizes_of(shape))
+
+
+@operator("Tile", linear=True)
+def tile(x: Node, repeats: Node) -> Node:
+    return ir.tile(x, ir.sizes_of(repeats))
+
+
+@operator("ReverseV2", linear=True)
+def reverse(x: Node, axes: Node) -> Node:
+    return ir.flip(x, integers(axes))
+
+
+@operator("Reverse", linear=True)
+def reverse_by_mask(x: Node, mask: Node) -> Node:
+    return ir.flip(x, [axis for axis, chosen in enumerate(integers(mask)) if chosen])
+
+
+@operator("Concat", linear=True)
+def concat(axis: Node, *parts: Node) -> Node:
+    if not parts:
+        raise InputError("there is nothing to join.")
+    # TensorFlow.js lets an empty part have any shape.
+    filled = [part for part in parts if part.size != 0] or parts
+    return ir.concat(ir.promote(*filled), integer(axis))
+
+
+@operator("ConcatV2", linear=True)
+def concat_axis_last(first: Node, *others: Node) -> Node:
+    *parts, axis = first, *others
+    return concat(axis, *parts)
+
+
+@operator("Pack", linear=True)
+def pack(first: Node, *others: Node, axis: int = 0) -> Node:
+    # Constants that the converter folded can differ from the first part in axes of size 1.
+    alike = [
+        ir.reshape(x, first.shape) if x.ndim != first.ndim and ir.squeeze(x).shape == ir.squeeze(first).shape else x
+        for x in others
+    ]
+    return ir.stack(ir.promote(first, *alike), axis)
+
+
+@operator("Unpack", linear=True)
+def unpack(x: Node, *, axis: int = 0, num: int = 0) -> list[Node]:
+    count = int(x.shape[ir.normal_axis(axis, x.ndim)])
+    if num and num != count:
+        raise InputError(f"axis {axis} of shape {x.shape} does not have {num} entries.")
+    return ir.unstack(x, axis)
+
+
+@operator("Split", linear=True)
+def split(axis: Node, x: Node, *, num_split: int = 1) -> list[Node]:
+    return ir.split_evenly(x, num_split, integer(axis))
+
+
+@operator("SplitV", linear=True)
+def split_by_sizes(x: Node, sizes: Node, axis: Node, *, num_split: int = 0) -> list[Node]:
+    lengths = ir.sizes_of(sizes)
+    rest: Dim = x.shape[ir.normal_axis(integer(axis), x.ndim)] - sum(size for size in lengths if not same(size, -1))
+    return ir.split(x, [rest if same(size, -1) else size for size in lengths], integer(axis))
+
+
+@operator("Slice", linear=True)
+def slice_by_sizes(x: Node, begin: Node, size: Node) -> Node:
+    if begin.size != size.size or begin.size > x.ndim:
+        raise InputError(f"{begin.size} starts and {size.size} sizes do not suit shape {x.shape}.")
+    for axis, (start, count) in enumerate(zip(ir.sizes_of(begin), ir.sizes_of(size))):
+        stop = x.shape[axis] if count < 0 else start + count
+        if start < 0 or stop > x.shape[axis] or start > stop:
+            raise InputError(f"{count} entries from {start} on do not lie in axis {axis} of shape {x.shape}.")
+        x = ir.slice_axis(x, axis, start, stop)
+    return x
+
+
+@operator("StridedSlice", linear=True)
+def strided_slice(
+    x: Node,
+    begin: Node,
+    end: Node,
+    strides: Node,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Node:
+    masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+    return ir.strided_slice(x, ir.sizes_of(begin), ir.sizes_of(end), integers(strides), *masks)
+
+
+@operator("Pad", "PadV2", linear=True)
+def pad(x: Node, widths: Node, fill: Node | None = None, *, constant_value: float = 0) -> Node:
+    pairs = ir.pairs_of(widths)
+    if fill is None or fill.is_constant:
+        return ir.pad(x, pairs, fill=constant_value if fill is None else ir.number_of(fill, "the fill"))
+    return ir.where(ir.pad(ir.broadcast_to(ir.constant(True), x.shape), pairs), ir.pad(x, pairs), fill)
+
+
+@operator("MirrorPad", linear=True)
+def mirror_pad(x: Node, widths: Node, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Node:
+    return ir.pad(x, ir.pairs_of(widths), mode.lower())
+
+
+@operator("SpaceToBatchND")
+def space_to_batch(x: Node, block: Node, pads: Node) -> Node:
+    return ir.space_to_batch(x, integers(block), ir.pairs_of(pads))
+
+
+@operator("BatchToSpaceND")
+def batch_to_space(x: Node, block: Node, crops: Node) -> Node:
+    return ir.batch_to_space(x, integers(block), ir.pairs_of(crops))
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Node, *, block_size: int, data_format: Literal["NHWC", "NCHW"] = "NHWC") -> Node:
+    return in_layout(ir.depth_to_space(channels_last(x, data_format), block_size), data_format)

@@ -1,0 +1,178 @@
+"""Reads a TensorFlow.js graph model into a Source."""
+
+import contextlib
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from anygpu import limits
+from anygpu.errors import InputError, ModelError, UnsupportedError, quoted
+from anygpu.frontends.folder import Fetch, Folder
+from anygpu.frontends.source import Source, TensorInfo
+from anygpu.frontends.tfjs.attributes import DataType, DeclaredShape, data_type, declared_shape
+from anygpu.frontends.tfjs.builder import RUN_COUNT, Builder
+from anygpu.frontends.tfjs.files import model_file, parse_model
+from anygpu.frontends.tfjs.graph import Edge, NodeDef, NodeDefs, edge_of, parse_nodes
+from anygpu.frontends.tfjs.layout import first_fault
+from anygpu.frontends.tfjs.program import Program
+from anygpu.frontends.tfjs.weights import Weights
+from anygpu.graph import Node, attribute
+from anygpu.graph.dtypes import Array
+from anygpu.graph.ir.budget import budgeted
+from anygpu.graph.ir.noise import first_noise
+
+_PLACEHOLDERS = ("Placeholder", "PlaceholderWithDefault")
+# Left unread, these are no results: they are what pruning left behind, or they only order other nodes.
+_NEVER_OUTPUTS = (*_PLACEHOLDERS, "Const", "NoOp", "Assert", "TensorArrayCloseV3")
+
+
+@dataclass(eq=False)
+class TfjsSource:
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    signature: tuple[TensorInfo, ...]
+    unused_inputs: tuple[TensorInfo, ...]
+    optional_inputs: tuple[TensorInfo, ...]
+    operators: Mapping[str, int]
+    unsupported: tuple[str, ...]
+    metadata: Mapping[str, object]
+    aliases: Mapping[str, str]
+    state: Mapping[str, Array]
+    program: Program
+    stored_bytes: int
+    format: str = "tfjs"
+
+    def trace(self, inputs: Mapping[str, Node]) -> dict[str, Node]:
+        if self.unsupported:
+            raise UnsupportedError(f"the model needs what anygpu lacks: {'; '.join(self.unsupported)}.")
+        for info in self.inputs:
+            if info.name not in inputs:
+                raise InputError(f"input {quoted(info.name)} is missing.")
+        # Else the first node to read an input would be named as its source.
+        attribute(inputs.values(), [])
+        results = {name: inputs[name] + 1 for name in self.state}
+        with budgeted(sum(self.operators.values()), self.stored_bytes, inputs.values()):
+            values = self.program.trace({Edge(name): x for name, x in inputs.items()})
+        for info, value in zip(self.outputs, values):
+            if not isinstance(value, Node):
+                raise UnsupportedError(f"output {quoted(info.name)} is a list or is complex, which is unsupported.")
+            results[info.name] = value
+        return results
+
+
+def read_tfjs(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: Fetch | None = None) -> Source:
+    """Parse a model, keeping what `outputs` need. What anygpu lacks is listed in the result, and not raised."""
+    model = model_file(model) if isinstance(model, Path) else model
+    subject = quoted(model) if isinstance(model, Path) else "the data given"
+    document = parse_model(model, subject)
+    try:
+        return _read(document, outputs, Folder(model if isinstance(model, Path) else None, fetch))
+    except ModelError as error:
+        raise ModelError(f"{subject}: {error}") from error
+    # JSON has no schema, so any field can be missing or hold the wrong kind of value.
+    except KeyError as error:
+        raise ModelError(f"{subject} is damaged: the field {quoted(error.args[0])} is missing.") from error
+    except (AttributeError, IndexError, OverflowError, RecursionError, TypeError, ValueError) as error:
+        fault = first_fault(document) or f"a field holds the wrong kind of value ({error})"
+        raise ModelError(f"{subject} is damaged: {fault}.") from error
+
+
+def _read(document: Mapping[str, Any], outputs: Sequence[str] | None, folder: Folder) -> TfjsSource:
+    topology = document["modelTopology"]
+    limits.require_nodes(len(topology["node"]))
+    nodes = parse_nodes(topology["node"])
+    signature = (document.get("userDefinedMetadata") or {}).get("signature") or document.get("signature") or {}
+    input_keys, output_keys = (_keys(signature.get(side) or {}, nodes) for side in ("inputs", "outputs"))
+    wanted = _wanted(nodes, output_keys, outputs)
+    library = (topology.get("library") or {}).get("function") or ()
+    builder = Builder(Weights(document.get("weightsManifest") or (), folder), library)
+    program = builder.program(nodes, wanted)
+
+    ordered = dict.fromkeys([*(edge.node for edge in input_keys.values()), *nodes])
+    placeholders = {name: _input(nodes[name]) for name in ordered if nodes[name].op in _PLACEHOLDERS}
+    needed = {edge.node for edge in program.reads} | {step.node.name for step in program.steps}
+    required = [name for name in placeholders if nodes[name].op == "Placeholder"]
+    inputs = [name for name in required if name in needed]
+    for name in inputs:
+        if placeholders[name].dtype is None and "dtype" in nodes[name].attributes:
+            builder.refuse(f"an input of type {quoted(nodes[name].attributes['dtype'].name)}", name)
+    described = {edge: signature["outputs"][key] for key, edge in output_keys.items()}
+    return TfjsSource(
+        inputs=tuple(placeholders[name] for name in inputs),
+        outputs=tuple(_output(edge, described.get(edge, {})) for edge in wanted),
+        signature=tuple(placeholders[name] for name in (required if outputs is None else inputs)),
+        unused_inputs=tuple(info for name, info in placeholders.items() if name not in needed),
+        optional_inputs=tuple(info for name, info in placeholders.items() if name in needed and name not in required),
+        operators=dict(builder.operators.most_common()),
+        unsupported=builder.unsupported(),
+        metadata=_metadata(document),
+        aliases=_aliases([*map(Edge, placeholders), *wanted], [*output_keys.items(), *input_keys.items()]),
+        state={RUN_COUNT.node: first_noise()} if RUN_COUNT in program.reads else {},
+        program=program,
+        stored_bytes=folder.stored_bytes,
+    )
+
+
+def _keys(entries: Mapping[str, Any], nodes: NodeDefs) -> dict[str, Edge]:
+    keys = {key: edge_of(entry.get("name", key)) for key, entry in entries.items()}
+    return {key: edge for key, edge in keys.items() if edge.node in nodes}
+
+
+def _wanted(nodes: NodeDefs, keys: Mapping[str, Edge], outputs: Sequence[str] | None) -> list[Edge]:
+    declared = list(dict.fromkeys(keys.values())) or _unread(nodes)
+    if outputs is None:
+        if not declared:
+            raise ModelError("the model declares no outputs. Name the nodes to compute with `outputs`.")
+        return declared
+    choices = f"Its outputs are {', '.join(map(quoted, declared))}."
+    wanted = []
+    for name in [outputs] if isinstance(outputs, str) else map(str, outputs):
+        edge = keys[name] if name in keys and edge_of(name) not in declared else edge_of(name)
+        if edge.node not in nodes:
+            close = difflib.get_close_matches(name, [*keys, *nodes])
+            hint = f" Did you mean {' or '.join(map(quoted, close))}?" if close else ""
+            raise InputError(f"the model has no tensor named {quoted(name)}.{hint} {choices}")
+        wanted.append(edge)
+    if not wanted:
+        raise InputError(f"`outputs` names no tensor of the model. {choices}")
+    return list(dict.fromkeys(wanted))
+
+
+def _unread(nodes: NodeDefs) -> list[Edge]:
+    read = {name for node in nodes.values() for name in (*(edge.node for edge in node.inputs), *node.after)}
+    return [Edge(name) for name, node in nodes.items() if name not in read and node.op not in _NEVER_OUTPUTS]
+
+
+def _aliases(edges: Sequence[Edge], keys: Sequence[tuple[str, Edge]]) -> dict[str, str]:
+    aliases = {f"{edge.node}:{edge.port}": edge for edge in edges} | {key: edge for key, edge in keys if edge in edges}
+    names = set(map(str, edges))
+    return {alias: str(edge) for alias, edge in aliases.items() if alias not in names}
+
+
+def _input(node: NodeDef) -> TensorInfo:
+    return _info(node.name, node.attributes.get("dtype"), node.attributes.get("shape"))
+
+
+def _output(edge: Edge, entry: Mapping[str, Any]) -> TensorInfo:
+    shape = declared_shape(entry["tensorShape"]) if "tensorShape" in entry else None
+    return _info(str(edge), data_type(entry["dtype"]) if "dtype" in entry else None, shape)
+
+
+def _info(name: str, kind: DataType | None, shape: DeclaredShape | None) -> TensorInfo:
+    dtype = None
+    with contextlib.suppress(UnsupportedError):
+        dtype = None if kind is None else kind.dtype
+    sizes = None if shape is None else shape.sizes
+    return TensorInfo(name, dtype, None if sizes is None else tuple(size if size >= 0 else "?" for size in sizes))
+
+
+def _metadata(document: Mapping[str, Any]) -> dict[str, object]:
+    custom = document.get("userDefinedMetadata") or {}
+    return {
+        "producer_name": str(document.get("convertedBy") or document.get("generatedBy") or ""),
+        **dict.fromkeys(("graph_name", "graph_description", "domain", "description"), ""),
+        "version": 0,
+        "custom_metadata_map": {key: str(value) for key, value in custom.items() if key != "signature"},
+    }

@@ -1,0 +1,126 @@
+"""The table of operators. A function's signature says what it accepts.
+
+Positional parameters are the inputs. Keyword-only parameters are the attributes, and their annotations say what
+they may hold: `Literal` lists the supported values. The keyword `noise` comes from the reader instead: it is
+a key that differs for each node and each run.
+"""
+
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from anygpu.errors import ModelError, UnsupportedError, quoted
+from anygpu.frontends.tfjs.attributes import DataType
+from anygpu.frontends.tfjs.graph import NodeDef
+from anygpu.frontends.tfjs.values import Complex, Value
+
+Function: TypeAlias = Callable[..., Value | Sequence[Value]]
+F = TypeVar("F", bound=Function)
+
+# These repeat what the inputs show, or only steer TensorFlow's own kernels and checks.
+_WITHOUT_EFFECT = frozenset(
+    {"N", "num_args", "num_host_args", "use_cudnn_on_gpu", "useCudnnOnGpu", "validate_indices", "sorted"}
+    | {"incompatible_shape_error", "grad_a", "grad_b", "grad_x", "grad_y", "clear_after_read", "tensor_array_name"}
+    | {"identical_element_shapes", "element_shape_except0", "exponential_avg_factor"}
+)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A `linear` one treats the real and imaginary parts of complex inputs alike, and is called for each."""
+
+    function: Function
+    linear: bool = False
+
+    @functools.cached_property
+    def _spec(self) -> inspect.FullArgSpec:
+        return inspect.getfullargspec(self.function)
+
+    @property
+    def is_random(self) -> bool:
+        return "noise" in self._spec.kwonlyargs
+
+    def bind(self, node: NodeDef) -> dict[str, Any]:
+        """The keyword arguments for a node. Raises UnsupportedError with all that the function does not read."""
+        spec, count = self._spec, len(node.inputs)
+        if count < len(spec.args) - len(spec.defaults or ()) or (count > len(spec.args) and not spec.varargs):
+            raise ModelError(f"{node} has {count} inputs, but takes {', '.join(spec.args) or 'none'}.")
+        keywords, lacks = {}, []
+        for name, value in node.attributes.items():
+            if name in spec.kwonlyargs:
+                keywords[name] = value
+                lacks += _lacks(node, name, value, spec.annotations[name])
+            elif not (name in _WITHOUT_EFFECT or value in ((), "") or _is_type(value)):
+                lacks.append(f"attribute {quoted(name)}")
+        if lacks:
+            raise UnsupportedError(f"{node.op} with {' and '.join(lacks)}")
+        for name in spec.kwonlyargs:
+            if name not in keywords and name not in (spec.kwonlydefaults or {}) and name != "noise":
+                raise ModelError(f"{node} lacks the attribute {quoted(name)}.")
+        return keywords
+
+    def apply(self, inputs: Sequence[Value], keywords: Mapping[str, Any]) -> list[Value]:
+        if self.linear and any(isinstance(x, Complex) for x in inputs):
+            real: list[Any] = self.apply([x.real if isinstance(x, Complex) else x for x in inputs], keywords)
+            imag: list[Any] = self.apply([x.imag if isinstance(x, Complex) else x for x in inputs], keywords)
+            return list(map(Complex, real, imag))
+        for name, x in zip([*self._spec.args, *[self._spec.varargs or ""] * len(inputs)], inputs):
+            if not isinstance(x, self._spec.annotations[name]):
+                kind = "complex" if isinstance(x, Complex) else f"a {type(x).__name__}"
+                raise UnsupportedError(f"its input {quoted(name)} cannot be {kind}.")
+        results = self.function(*inputs, **keywords)
+        return list(results) if isinstance(results, Sequence) else [results]
+
+
+# The reader itself takes these apart, so they have no function.
+STRUCTURAL = (
+    *("Const", "Placeholder", "NoOp", "Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch"),
+    *("If", "StatelessIf", "While", "StatelessWhile"),
+)
+OPERATORS: dict[str, Operator | None] = dict.fromkeys(STRUCTURAL)
+
+_REASONS = {
+    "strings are not tensors of numbers": "StaticRegexReplace StringNGrams StringSplit StringToHashBucketFast",
+    "hash tables are not tensors of numbers": "HashTable HashTableV2 InitializeTable InitializeTableV2 LookupTableFind "
+    "LookupTableFindV2 LookupTableImport LookupTableImportV2 LookupTableSize LookupTableSizeV2",
+    "its tensors are ragged": "RaggedGather RaggedRange RaggedTensorToTensor",
+    "its result is sparse": "SparseFillEmptyRows SparseReshape",
+    "pictures must be decoded before the model": "DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng",
+    "decision forests are not tensors of numbers": "SimpleMLCreateModelResource SimpleMLInferenceOpWithHandle "
+    "SimpleMLLoadModelFromPathWithHandle",
+}
+REFUSED: dict[str, str] = {name: reason for reason, names in _REASONS.items() for name in names.split()}
+
+
+def operator(*names: str, linear: bool = False) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        OPERATORS.update(dict.fromkeys(names, Operator(function, linear)))
+        return function
+
+    return register
+
+
+def _is_type(value: object) -> bool:
+    return all(isinstance(item, DataType) for item in (value if isinstance(value, tuple) else (value,)))
+
+
+def _lacks(node: NodeDef, name: str, value: Any, annotation: Any) -> list[str]:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Literal:
+        return [] if value in arguments else [f"{name} {quoted(value)}"]
+    if origin in (typing.Union, types.UnionType):
+        return _lacks(node, name, value, arguments[0])
+    if origin is Sequence and isinstance(value, tuple):
+        return [lack for item in value for lack in _lacks(node, name, item, arguments[0])]
+    if origin is Sequence or not isinstance(value, int | float if annotation is float else annotation):
+        raise ModelError(f"{node} has the wrong kind of value, {quoted(value)}, for the attribute {quoted(name)}.")
+    if isinstance(value, DataType) and not (node.op == "Cast" and value.name.startswith("complex")):
+        try:
+            _ = value.dtype
+        except UnsupportedError as lack:
+            return [str(lack)]
+    return []

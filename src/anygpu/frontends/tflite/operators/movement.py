@@ -1,0 +1,208 @@
+"""Operators that only move data, and those that make shapes and plain tensors."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from anygpu.errors import InputError
+from anygpu.frontends.tflite.operators.operands import integer, integers
+from anygpu.frontends.tflite.registry import Declarations, operator
+from anygpu.frontends.tflite.weights import HELD_AS
+from anygpu.graph import Node, ir
+from anygpu.graph.dtypes import BOOL, INT32
+from anygpu.graph.expr import Dim, ceil_div, same
+
+
+@operator("RESHAPE", raw=True)
+def reshape(x: Node, shape: Node | None, *, new_shape: Sequence[int] = ()) -> Node:
+    if shape is not None and shape.ndim == 1 and shape.dtype.kind == "i":
+        return ir.reshape(x, ir.sizes_of(shape))
+    # Old converters wrote a scalar's shape as [0].
+    return ir.reshape(x, () if list(new_shape) == [0] else new_shape)
+
+
+@operator("SQUEEZE", raw=True)
+def squeeze(x: Node, *, squeeze_dims: Sequence[int] = ()) -> Node:
+    return ir.squeeze(x, squeeze_dims or None)
+
+
+@operator("EXPAND_DIMS", raw=True)
+def expand_dims(x: Node, axis: Node) -> Node:
+    return ir.expand_dims(x, integer(axis))
+
+
+@operator("TRANSPOSE", raw=True)
+def transpose(x: Node, order: Node) -> Node:
+    return ir.transpose(x, integers(order))
+
+
+@operator("BROADCAST_TO", raw=True)
+def broadcast_to(x: Node, shape: Node) -> Node:
+    return ir.broadcast_to(x, ir.sizes_of(shape))
+
+
+@operator("TILE", raw=True)
+def tile(x: Node, repeats: Node) -> Node:
+    return ir.tile(x, ir.sizes_of(repeats))
+
+
+@operator("REVERSE_V2", raw=True)
+def reverse(x: Node, axes: Node) -> Node:
+    return ir.flip(x, integers(axes))
+
+
+@operator("CONCATENATION")
+def concatenation(*parts: Node, axis: int = 0, activation: Literal["NONE"] = "NONE") -> Node:
+    """Quantised parts may differ in scale. Scalars join into a vector."""
+    return ir.concat([part if part.ndim else part[None] for part in parts], axis)
+
+
+@operator("PACK", raw=True)
+def pack(*parts: Node, axis: int = 0) -> Node:
+    return ir.stack(parts, axis)
+
+
+@operator("UNPACK", raw=True)
+def unpack(x: Node, *, num: int, axis: int) -> list[Node]:
+    if x.shape[ir.normal_axis(axis, x.ndim)] != num:
+        raise InputError(f"axis {axis} of shape {x.shape} does not have {num} entries.")
+    return ir.unstack(x, axis)
+
+
+@operator("SPLIT", raw=True)
+def split(axis: Node, x: Node, *, num_splits: int) -> list[Node]:
+    return ir.split_evenly(x, num_splits, integer(axis))
+
+
+@operator("SPLIT_V", raw=True)
+def split_v(x: Node, sizes: Node, axis: Node, *, num_splits: int = 0) -> list[Node]:
+    """One size may be -1, for the rest."""
+    along, given = ir.normal_axis(integer(axis), x.ndim), ir.sizes_of(sizes)
+    rest = x.shape[along] - sum(size for size in given if not same(size, -1))
+    return ir.split(x, [rest if same(size, -1) else size for size in given], along)
+
+
+@operator("SLICE", raw=True)
+def slice_(x: Node, begin: Node, size: Node) -> Node:
+    if begin.shape != (x.ndim,) or size.shape != (x.ndim,):
+        raise InputError(f"starts of shape {begin.shape} and sizes of shape {size.shape} do not suit shape {x.shape}.")
+    counts = ir.sizes_of(size)
+    if not (begin.is_constant or begin.op == "sizes" or any(same(count, -1) for count in counts)):
+        # The shape is known, so a start that the GPU computes need not be read back.
+        for axis, count in enumerate(counts):
+            x = x if count == x.shape[axis] else ir.take(x, ir.iota(count, begin.dtype) + begin[axis], axis)
+        return x
+    starts = ir.sizes_of(begin)
+    for axis, (length, start, count) in enumerate(zip(x.shape, starts, counts, strict=True)):
+        stop = length if same(count, -1) else start + count
+        if not 0 <= start <= stop <= length:
+            raise InputError(f"{count} entries from {start} do not fit in axis {axis} of shape {x.shape}.")
+        x = ir.slice_axis(x, axis, start, stop)
+    return x
+
+
+@operator("STRIDED_SLICE", raw=True)
+def strided_slice(
+    x: Node,
+    begin: Node,
+    end: Node,
+    strides: Node,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    offset: bool = False,
+) -> Node:
+    """With `offset`, each end counts from its beginning."""
+    starts, stops = ir.sizes_of(begin), ir.sizes_of(end)
+    if offset:
+        stops = [start + count for start, count in zip(starts, stops)]
+    masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+    return ir.strided_slice(x, starts, stops, integers(strides), *masks)
+
+
+@operator("PAD")
+@operator("PADV2")
+def pad(x: Node, widths: Node, fill: Node | None) -> Node:
+    number = 0 if fill is None else ir.scalar_of(fill)
+    if fill is None or number is not None:
+        return ir.pad(x, ir.pairs_of(widths), fill=number or 0)
+    inside = ir.pad(ir.full(x.shape, True, BOOL), ir.pairs_of(widths))
+    return ir.where(inside, ir.pad(x, ir.pairs_of(widths)), ir.reshape(fill, ()))
+
+
+@operator("MIRROR_PAD", raw=True)
+def mirror_pad(x: Node, widths: Node, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Node:
+    return ir.pad(x, ir.pairs_of(widths), mode.lower())
+
+
+@operator("DILATE", raw=True)
+def dilate(x: Node, dilations: Node, fill: Node) -> Node:
+    for axis, dilation in enumerate(integers(dilations)):
+        x = ir.expand_dims(x, axis + 1)
+        gaps = ir.broadcast_to(ir.reshape(fill, ()), (*x.shape[: axis + 1], dilation - 1, *x.shape[axis + 2 :]))
+        x = ir.reshape(ir.concat([x, gaps], axis + 1), (*x.shape[:axis], -1, *x.shape[axis + 2 :]))
+        x = ir.slice_axis(x, axis, 0, x.shape[axis] - dilation + 1)
+    return x
+
+
+@operator("DEPTH_TO_SPACE", raw=True)
+def depth_to_space(x: Node, *, block_size: int) -> Node:
+    return ir.depth_to_space(x, block_size)
+
+
+@operator("SPACE_TO_DEPTH", raw=True)
+def space_to_depth(x: Node, *, block_size: int) -> Node:
+    return ir.space_to_depth(x, block_size)
+
+
+@operator("SPACE_TO_BATCH_ND")
+def space_to_batch(x: Node, block: Node, pads: Node) -> Node:
+    return ir.space_to_batch(x, integers(block), ir.pairs_of(pads))
+
+
+@operator("BATCH_TO_SPACE_ND", raw=True)
+def batch_to_space(x: Node, block: Node, crops: Node) -> Node:
+    return ir.batch_to_space(x, integers(block), ir.pairs_of(crops))
+
+
+@operator("SHAPE", raw=True)
+def shape_(x: Node, *, results: Declarations) -> Node:
+    return ir.sizes(x.shape, HELD_AS[results[0].type])
+
+
+@operator("RANK", raw=True)
+def rank(x: Node) -> Node:
+    return ir.constant(x.ndim, INT32)
+
+
+@operator("BROADCAST_ARGS")
+def broadcast_args(a: Node, b: Node) -> Node:
+    return ir.sizes(ir.broadcast_shapes(ir.sizes_of(a), ir.sizes_of(b)), a.dtype)
+
+
+@operator("FILL", raw=True)
+def fill(shape: Node, value: Node) -> Node:
+    return ir.broadcast_to(ir.reshape(value, ()), ir.sizes_of(shape))
+
+
+@operator("ZEROS_LIKE")
+def zeros_like(x: Node) -> Node:
+    return ir.full(x.shape, 0, x.dtype)
+
+
+@operator("RANGE")
+def range_(start: Node, limit: Node, delta: Node) -> Node:
+    count: Dim
+    start, limit, delta = (ir.reshape(x, ()) for x in (start, limit, delta))
+    if start.dtype.kind == "f":
+        count = integer(ir.elementwise("ceil", (limit - start) / delta))
+    elif (step := integer(delta)) == 0:
+        raise InputError("the step is 0.")
+    else:
+        (span,) = ir.sizes_of(limit - start)
+        count = ceil_div(span if step > 0 else -span, abs(step))
+    if count < 0:
+        raise InputError("the step leads away from the limit.")
+    return start + ir.cast(ir.iota(count), start.dtype) * delta

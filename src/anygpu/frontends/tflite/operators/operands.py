@@ -1,0 +1,36 @@
+"""What several families of operators do with their inputs and results."""
+
+from typing import Literal
+
+from anygpu.errors import InputError, ModelError
+from anygpu.graph import Node, ir
+
+Activation = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
+CellActivation = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1", "TANH"]
+
+
+def activated(x: Node, activation: CellActivation) -> Node:
+    if activation in ("RELU", "TANH"):
+        return ir.elementwise(activation.lower(), x)
+    if activation == "NONE":
+        return x
+    return ir.clip(x, 0, 6) if activation == "RELU6" else ir.clip(x, -1, 1)
+
+
+def biased(x: Node, bias: Node | None) -> Node:
+    if bias is None or bias.size == 0:
+        return x
+    if bias.dtype.kind != x.dtype.kind:
+        raise ModelError(f"its {bias.dtype} bias has no scale.")
+    return x + bias
+
+
+def integers(x: Node) -> list[int]:
+    """The elements of a tensor of axes or counts."""
+    return [int(value) for value in ir.sizes_of(x)]
+
+
+def integer(x: Node) -> int:
+    if x.size != 1:
+        raise InputError(f"expected one number, not a tensor of shape {x.shape}.")
+    return integers(x)[0]

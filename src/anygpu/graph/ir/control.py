@@ -1,0 +1,146 @@
+"""Branches and loops. They are resolved while tracing where that is possible, and otherwise become plan steps."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from anygpu import limits
+from anygpu.errors import Error, InputError
+from anygpu.graph import Body, ancestors
+from anygpu.graph.dtypes import BOOL
+from anygpu.graph.ir.budget import is_running_out
+from anygpu.graph.ir.core import constant, emit, rebuild
+from anygpu.graph.ir.maths import cast
+from anygpu.graph.ir.reads import ValueNeededError, must_read, value_of
+from anygpu.graph.ir.views import reshape
+from anygpu.graph.node import Node
+
+# A loop whose trips are known is unrolled up to here, since a step in the plan reads back once a trip.
+_UNROLLED_TRIPS = 1024
+# A predicate that comes from inputs is evaluated from the first trip on, each time.
+_UNROLLED_PINNED_TRIPS = 128
+
+
+def cond(predicate: Node, then: Callable[[], Sequence[Node]], otherwise: Callable[[], Sequence[Node]]) -> list[Node]:
+    if (results := cond_step(predicate, then, otherwise)) is not None:
+        return results
+    return list(then() if value_of(truth(predicate)) else otherwise())
+
+
+def cond_step(
+    predicate: Node, then: Callable[[], Sequence[Node]], otherwise: Callable[[], Sequence[Node]]
+) -> list[Node] | None:
+    """None where the branch is better resolved while tracing, or cannot be a step."""
+    predicate = truth(predicate)
+    if must_read(predicate):
+        # A branch that is not taken need not be valid, nor have the other's shapes.
+        with contextlib.suppress(Error):
+            start = _now()
+            branches = list(then()), list(otherwise())
+            if _alike(*branches):
+                filled = [i for i, x in enumerate(branches[0]) if x.size != 0]
+                bodies, captured = _bodies([[branch[i] for i in filled] for branch in branches], [], start)
+                return _results("if", [predicate, *captured], bodies, branches[0], filled)
+    return None
+
+
+def while_loop(
+    condition: Callable[[list[Node]], Node],
+    body: Callable[[list[Node]], Sequence[Node]],
+    state: Sequence[Node],
+) -> list[Node]:
+    state, trip, tried = list(state), 0, 0
+    while True:
+        going = truth(condition(state))
+        # Shapes often settle after the first trip, so a step gets two chances.
+        is_long = trip >= (_UNROLLED_TRIPS if going.is_constant else _UNROLLED_PINNED_TRIPS) or is_running_out()
+        if tried < 2 and (is_long or must_read(going)):
+            tried += 1
+            if (results := loop_step(condition, body, state)) is not None:
+                return results
+        if not value_of(going):
+            return state
+        trip += 1
+        limits.require_unrolled(trip)
+        state = list(body(state))
+
+
+def stored(x: Node) -> Node:
+    """x in a buffer of its own, where a plan's steps can find it."""
+    return emit("copy", [x], x.shape, x.dtype)
+
+
+def loop_step(
+    condition: Callable[[list[Node]], Node],
+    body: Callable[[list[Node]], Sequence[Node]],
+    state: list[Node],
+    is_counted: bool = False,
+) -> list[Node] | None:
+    """None if the loop cannot be a step. The predicate is carried as the first of the state."""
+    state = [truth(condition(state)), *state]
+    start = _now()
+    filled = [i for i, x in enumerate(state) if x.size != 0]
+    before = [stand_in(x) if i in filled else x for i, x in enumerate(state)]
+    try:
+        after = list(body(before[1:]))
+        after.insert(0, truth(condition(after)))
+    except ValueNeededError:
+        raise
+    except Error:
+        return None
+    if not _alike(state, after):
+        return None
+    bodies, captured = _bodies([[after[i] for i in filled]], [before[i] for i in filled], start)
+    return _results("loop", [*(state[i] for i in filled), *captured], bodies, state, filled, is_counted=is_counted)[1:]
+
+
+def truth(x: Node) -> Node:
+    if x.size != 1:
+        raise InputError(f"a condition must be one value, but has shape {x.shape}.")
+    return cast(reshape(x, ()), BOOL)
+
+
+def _now() -> int:
+    """Nodes made from here on have larger serials."""
+    return constant(0).serial
+
+
+def stand_in(like: Node) -> Node:
+    """A tensor whose value differs from trip to trip, so that nothing may be specialised on it."""
+    node = Node("parameter", (), like.shape, like.dtype, {"identity": _now()}, False)
+    node.sources = ()
+    return node
+
+
+def _alike(first: Sequence[Node], second: Sequence[Node]) -> bool:
+    return len(first) == len(second) and all((a.dtype, a.shape) == (b.dtype, b.shape) for a, b in zip(first, second))
+
+
+def _bodies(results: list[list[Node]], carried: list[Node], start: int) -> tuple[tuple[Body, ...], list[Node]]:
+    """Cut the nodes made since `start` loose from the graph around them, and list what they took from it."""
+    outer: dict[Node, Node] = {}
+    inner: dict[Node, Node] = {}
+    for node in ancestors([x for side in results for x in side], lambda x: x.serial < start or x.is_constant):
+        if node.is_constant or node.op in ("sizes", "iota") or (node.serial > start and not node.inputs):
+            inner[node] = node
+        elif node.serial < start:
+            inner[node] = outer[node] = stand_in(node)
+        else:
+            inner[node] = rebuild(node, [inner[operand] for operand in node.inputs])
+            inner[node].sources = inner[node].sources or node.sources
+    parameters = (*carried, *outer.values())
+    return tuple(Body(parameters, tuple(stored(inner[x]) for x in side)) for side in results), list(outer)
+
+
+def _results(
+    op: str,
+    operands: list[Node],
+    bodies: tuple[Body, ...],
+    like: list[Node],
+    filled: list[int],
+    **attrs: bool,
+) -> list[Node]:
+    step = emit(op, [stored(x) for x in operands], (), BOOL, bodies=bodies, **attrs)
+    results = list(like)
+    for place, i in enumerate(filled):
+        results[i] = emit("result", [step], like[i].shape, like[i].dtype, place=place)
+    return results

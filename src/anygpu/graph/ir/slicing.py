@@ -1,0 +1,75 @@
+"""TensorFlow's ways to cut tensors up: masked slices, and blocks of a picture as a batch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anygpu.errors import InputError
+from anygpu.graph.expr import Dim, product
+from anygpu.graph.ir.views import pad, reshape, transpose
+from anygpu.graph.node import Node
+
+Margins = Sequence[Sequence[Dim]]
+
+
+def strided_slice(
+    x: Node,
+    begin: Sequence[Dim],
+    end: Sequence[Dim],
+    strides: Sequence[Dim],
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Node:
+    """NumPy's basic indexing, spelled with a bit of each mask for each entry of the subscript."""
+    if not len(begin) == len(end) == len(strides):
+        raise InputError(f"strided_slice: begin {begin}, end {end} and strides {strides} differ in length.")
+    if ellipsis_mask & (ellipsis_mask - 1):
+        raise InputError(f"strided_slice: ellipsis_mask {ellipsis_mask} marks more than one ellipsis.")
+    key: list[Any] = []
+    for place, (start, stop, step) in enumerate(zip(begin, end, strides)):
+        bit = 1 << place
+        if ellipsis_mask & bit:
+            key.append(Ellipsis)
+        elif new_axis_mask & bit:
+            key.append(None)
+        elif shrink_axis_mask & bit:
+            key.append(start)
+        else:
+            key.append(slice(None if begin_mask & bit else start, None if end_mask & bit else stop, step))
+    return x[tuple(key)]
+
+
+def space_to_batch(x: Node, block: Sequence[Dim], pads: Margins) -> Node:
+    """Pad the axes after the batch, and make a picture of each position in the block."""
+    rank = _block_rank("space_to_batch", x, block, pads)
+    x = pad(x, [(0, 0), *((before, after) for before, after in pads), *[(0, 0)] * (x.ndim - rank - 1)])
+    batch, space, rest = x.shape[0], x.shape[1 : rank + 1], x.shape[rank + 1 :]
+    if any(size % step != 0 for size, step in zip(space, block)):
+        raise InputError(f"space_to_batch: the padded sizes {space} are not multiples of block {tuple(block)}.")
+    coarse = [size // step for size, step in zip(space, block)]
+    x = reshape(x, [batch, *(size for pair in zip(coarse, block) for size in pair), *rest])
+    order = [*range(2, 2 * rank + 1, 2), 0, *range(1, 2 * rank, 2), *range(2 * rank + 1, x.ndim)]
+    return reshape(transpose(x, order), [batch * product(block), *coarse, *rest])
+
+
+def batch_to_space(x: Node, block: Sequence[Dim], crops: Margins) -> Node:
+    """The inverse of `space_to_batch`."""
+    rank = _block_rank("batch_to_space", x, block, crops)
+    if x.shape[0] % product(block) != 0:
+        raise InputError(f"batch_to_space: a batch of {x.shape[0]} does not fill blocks of {tuple(block)}.")
+    batch, coarse, rest = x.shape[0] // product(block), x.shape[1 : rank + 1], x.shape[rank + 1 :]
+    x = reshape(x, [*block, batch, *coarse, *rest])
+    pairs = [place for axis in range(rank) for place in (rank + 1 + axis, axis)]
+    x = transpose(x, [rank, *pairs, *range(2 * rank + 1, x.ndim)])
+    x = reshape(x, [batch, *(size * step for size, step in zip(coarse, block)), *rest])
+    return pad(x, [(0, 0), *((-before, -after) for before, after in crops), *[(0, 0)] * len(rest)])
+
+
+def _block_rank(name: str, x: Node, block: Sequence[Dim], margins: Margins) -> int:
+    if len(block) >= x.ndim or any(step < 1 for step in block):
+        raise InputError(f"{name}: block {tuple(block)} must be positive sizes for axes 1 onwards of shape {x.shape}.")
+    if len(margins) != len(block) or any(len(pair) != 2 or min(pair) < 0 for pair in margins):
+        raise InputError(f"{name}: margins {margins} must be {len(block)} pairs, with no negative number.")
+    return len(block)

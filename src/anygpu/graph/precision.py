@@ -1,0 +1,25 @@
+"""How much precision a float32 model may give up for speed."""
+
+from typing import Literal, NamedTuple
+
+from anygpu.errors import InputError, quoted
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, DType
+
+PrecisionName = Literal["f32", "f16"]
+
+
+class Precision(NamedTuple):
+    """The narrowest storage that each kind of tensor may get. Arithmetic and sums are as `dtypes` says."""
+
+    name: PrecisionName
+    weights: DType
+
+
+FULL, HALF = Precision("f32", FLOAT32), Precision("f16", FLOAT16)
+
+
+def precision_named(name: object) -> Precision:
+    for precision in (FULL, HALF):
+        if precision.name == name:
+            return precision
+    raise InputError(f'precision must be "f32" or "f16", not {quoted(name)}.')

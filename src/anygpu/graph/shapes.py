@@ -1,0 +1,43 @@
+"""Facts about views that passes and kernels share."""
+
+from collections.abc import Sequence
+
+from anygpu.graph.expr import Dim, Shape, example, product, same
+
+
+def is_one(size: Dim) -> bool:
+    """Whether an axis broadcasts. A symbolic size never does."""
+    return same(size, 1)
+
+
+def inverse(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def keeps_order(shape: Shape, order: Sequence[int]) -> bool:
+    """Whether transposing moves only axes of size 1, and so no data."""
+    moved = [axis for axis in order if not is_one(shape[axis])]
+    return moved == sorted(moved)
+
+
+def reshape_groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
+    """The shortest runs of axes that a reshape maps on to each other. Axes of size 1 are in none."""
+    old, new = ([axis for axis, size in enumerate(shape) if not is_one(size)] for shape in (before, after))
+    groups: list[tuple[list[int], list[int]]] = []
+    left: list[int] = []
+    right: list[int] = []
+    while old and new:
+        left, right = [old.pop(0)], [new.pop(0)]
+        while old or new:
+            a, b = product(before[axis] for axis in left), product(after[axis] for axis in right)
+            if same(a, b):
+                break
+            if old and (not new or example(a) <= example(b)):
+                left.append(old.pop(0))
+            else:
+                right.append(new.pop(0))
+        groups.append((left, right))
+    # What is left over are symbolic sizes that guards hold at 1.
+    if old or new:
+        groups.append((old, new))
+    return groups

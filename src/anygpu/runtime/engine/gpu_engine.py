@@ -1,0 +1,296 @@
+"""Keeps a model's plans, and finds or compiles the one for each run."""
+
+import contextlib
+import gc
+import math
+import traceback
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from anygpu.compiler import Chooser, Compiled, Signature, compile_graph, first_candidate
+from anygpu.errors import DeviceError, OutOfMemoryError, OversizeError, quoted
+from anygpu.frontends import Source
+from anygpu.graph import Graph
+from anygpu.graph.dtypes import Array, DType
+from anygpu.graph.precision import FULL, Precision
+from anygpu.plan import If, Loop, Plan, Read, resolve
+from anygpu.runtime import Device, DeviceArray
+from anygpu.runtime.engine.stateful import Stateful, drawing_anew
+from anygpu.runtime.engine.tracing import Example, Trace, examples_of, trace
+from anygpu.runtime.engine.transfer import upload
+from anygpu.support import stopwatch
+
+if TYPE_CHECKING:
+    from anygpu.runtime.executor import Executor, Finish
+
+_MOST_PLANS = 32
+# Beyond this, plans that are not in use give back their buffers, starting with the one used longest ago.
+POOLED_BYTES = 1 << 30
+# Sizes this many times larger than a plan's kernels were chosen for get a plan of their own.
+_OUTGROWN = 8
+
+Feeds = Mapping[str, Array | DeviceArray]
+Play = Callable[["Executor", Feeds, Mapping[str, int]], "Finish"]
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """What a run with given inputs takes."""
+
+    dispatches: int
+    shaders: int
+    weight_bytes: int
+    activation_bytes: int
+    # Steps that wait for the GPU in the middle of a run. A loop counts once.
+    read_backs: int = 0
+    # The part of `weight_bytes` that is float16.
+    half_weight_bytes: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """A plan, and what it holds for besides its own guards."""
+
+    plan: Plan
+    executor: "Executor"
+    outputs: tuple[str, ...]
+    forms: dict[str, tuple[DType, DType | None]]
+    pinned: dict[str, bytes]
+    typical: dict[str, int]
+
+    def symbols_for(self, feeds: Feeds, outputs: tuple[str, ...]) -> dict[str, int] | None:
+        symbols = self.plan.bind({name: value.shape for name, value in feeds.items()})
+        if symbols is None or outputs != self.outputs or any(_form(feeds[k]) != v for k, v in self.forms.items()):
+            return None
+        if math.prod(max(1, value / self.typical[name]) for name, value in symbols.items()) > _OUTGROWN:
+            return None
+        return (
+            symbols if all(np.asarray(feeds[name]).tobytes() == value for name, value in self.pinned.items()) else None
+        )
+
+    def mismatch(self, feeds: Feeds, outputs: tuple[str, ...]) -> str:
+        """Why the plan does not serve these feeds."""
+        if outputs != self.outputs or feeds.keys() != self.forms.keys():
+            return "other inputs or outputs were asked for"
+        for name, value in feeds.items():
+            if _form(value) != self.forms[name]:
+                return f"input {quoted(name)} changed its dtype, or moved between the host and the GPU"
+            if name in self.pinned and np.asarray(value).tobytes() != self.pinned[name]:
+                return f"input {quoted(name)} decides a shape or a branch, and had a new value"
+        ports = [port for port in self.plan.inputs if port.shape != feeds[port.name].shape]
+        return f"input {quoted(ports[0].name)} had a size that no earlier plan serves" if ports else "a size changed"
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes many objects and few cycles, so looking for those would take a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class GpuEngine(Stateful[DeviceArray]):
+    def __init__(
+        self, source: Source, device: Device, precision: Precision = FULL, choose: Chooser = first_candidate
+    ) -> None:
+        stopwatch.mark(stopwatch.OPENING)
+        from anygpu.runtime.gpu import open_gpu
+
+        self.gpu = open_gpu(device)
+        self.target = self.gpu.target
+        self.source, self.precision, self._choose = source, precision, choose
+        self._variants: list[Variant] = []
+        self.latest: Variant | None = None
+        self._last_used: weakref.WeakKeyDictionary[Executor, None] = weakref.WeakKeyDictionary()
+        self._traced_shapes: list[dict[str, tuple[int, ...]]] = []
+        # A weight leaves the GPU with the last plan that uses it.
+        self._weights: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        super().__init__({name: self.upload(array, name) for name, array in source.state.items()})
+
+    @property
+    def choose(self) -> Chooser:
+        return self._choose
+
+    @choose.setter
+    def choose(self, chooser: Chooser) -> None:
+        """Plans are compiled again. `latest` keeps the weights on the GPU until then."""
+        self._choose, self._variants = chooser, []
+
+    def await_device(self) -> None:
+        """The device opens in the background. This raises if that fails."""
+        stopwatch.mark(stopwatch.OPENING)
+        self.gpu.opening.result()
+
+    @_collector_paused()
+    def prepare(
+        self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()
+    ) -> Variant:
+        examples = {**examples, **examples_of(self.state)}
+        traced = self.trace(examples, outputs, observed)
+        plan, executor = self.compile(traced.graph, traced.signature)
+        forms = {name: (example.dtype, traced.signature.stored.get(name)) for name, example in examples.items()}
+        variant = Variant(plan, executor, outputs, forms, traced.pinned, traced.typical)
+        self._variants = [*self._variants[1 - _MOST_PLANS :], variant]
+        shapes = {name: example.shape for name, example in examples.items()}
+        if shapes not in self._traced_shapes:
+            self._traced_shapes = [*self._traced_shapes[1 - _MOST_PLANS :], shapes]
+        return variant
+
+    def trace(self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()) -> Trace:
+        return trace(self.source, examples, outputs, self._traced_shapes, observed)
+
+    def compile(self, graph: Graph, signature: Signature) -> tuple[Plan, "Executor"]:
+        stopwatch.mark(stopwatch.COMPILING)
+        compiled = compile_graph(graph, signature, self.target, self._choose, self.precision, self.gpu.begin_compiling)
+        return compiled.plan, self.executor(compiled)
+
+    def executor(self, compiled: Compiled) -> "Executor":
+        from anygpu.runtime.engine.sharded import ShardedExecutor
+        from anygpu.runtime.executor import Executor
+
+        if compiled.input_shards or compiled.output_shards:
+            return ShardedExecutor(self.gpu, compiled, self._weights)
+        return Executor(self.gpu, compiled.plan, self._weights, compiled.weights)
+
+    def variant_for(self, feeds: Feeds, outputs: tuple[str, ...]) -> tuple[Variant, dict[str, int]]:
+        feeds = {**feeds, **self.state}
+        return next(self._matching(feeds, outputs), None) or self._fresh(feeds, outputs, ())
+
+    def run(self, feeds: Feeds, outputs: tuple[str, ...], resident: bool = False) -> dict[str, Any]:
+        """Gives arrays, or with `resident` leaves the outputs on the GPU."""
+        return self.start(feeds, outputs, resident)()
+
+    def start(
+        self, feeds: Feeds, outputs: tuple[str, ...], resident: bool = False, play: Play | None = None
+    ) -> "Finish":
+        """Other runs may start before this one is finished. `play` takes one that goes from the host to the host."""
+        try:
+            return self._start(feeds, outputs, resident, play)
+        except OutOfMemoryError:
+            pass
+        # Outside the handler, whose traceback holds the failed run's buffers.
+        self.release()
+        gc.collect()
+        self.gpu.flush()
+        try:
+            return self._start(feeds, outputs, resident, play)
+        except OutOfMemoryError as error:
+            self.release()
+            traceback.clear_frames(error.__traceback__)
+            raise
+
+    def release(self) -> None:
+        """Give back the plans' working memory, until they run again."""
+        for variant in self._variants:
+            variant.executor.release()
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(variant.executor.held_bytes for variant in self._variants)
+
+    @drawing_anew
+    def _start(self, feeds: Feeds, outputs: tuple[str, ...], resident: bool, play: Play | None) -> "Finish":
+        from anygpu.runtime.executor import GuardError
+
+        feeds = {name: self._here(value) for name, value in feeds.items()} | dict(self.state)
+        keep = (*self.state, *(outputs if resident else ()))
+        matching = self._matching(feeds, outputs)
+        observed: list[Array] = []
+        stalled, has_failed = 0, False
+        while stalled < _MOST_PLANS:
+            stopwatch.mark(stopwatch.CHOOSING)
+            found = next(matching, None)
+            variant, symbols = found or self._fresh(feeds, outputs, observed)
+            if variant is not self.latest:
+                self._limit_pool(variant.executor)
+            try:
+                if play is None or keep or any(isinstance(value, DeviceArray) for value in feeds.values()):
+                    finish = variant.executor.start(feeds, symbols, keep)
+                else:
+                    finish = play(variant.executor, feeds, symbols)
+            except GuardError as failure:
+                is_stalled = found is None and len(failure.observed) <= len(observed)
+                if is_stalled and isinstance(failure, OversizeError):
+                    raise
+                stalled, has_failed = stalled + is_stalled, True
+                observed = failure.observed if found is None else max(observed, failure.observed, key=len)
+                continue
+            self.latest = variant
+            if has_failed:
+                # The next run's data is likely to be like this one's.
+                self._variants.sort(key=lambda other: other is not variant)
+            return self._with_new_state(finish()) if self.state else finish
+        raise DeviceError("a size that the model computes came out differently each time that it was run.")
+
+    def upload(self, array: Array, name: str = "tensor") -> DeviceArray:
+        return upload(self.gpu, array, name)
+
+    def statistics(self, feeds: Feeds, outputs: tuple[str, ...]) -> Statistics:
+        variant, known = self.variant_for(feeds, outputs)
+        # Sizes that only a run can tell count as 1.
+        plan, symbols = variant.plan, defaultdict(lambda: 1, known)
+        memory = plan.bytes("weight", symbols), plan.bytes("activation", symbols)
+        read_backs = sum(isinstance(step, Read | If | Loop) for step in plan.all_steps())
+        halved = sum(resolve(buffer.bytes, symbols) for buffer in plan.buffers if buffer.name.endswith(".float16"))
+        return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs, halved)
+
+    def rehearse(self, feeds: Feeds, outputs: tuple[str, ...]) -> Variant:
+        """Run only so that the executor has something to replay."""
+        with self.keeping_state():
+            self.run(feeds, outputs)
+        assert self.latest is not None
+        return self.latest
+
+    def gpu_time(self, feeds: Feeds, outputs: tuple[str, ...], repeats: int) -> float:
+        return self.rehearse(feeds, outputs).executor.gpu_time(repeats)
+
+    def close(self) -> None:
+        self._variants, self.latest, self.state, self._first_state = [], None, {}, {}
+        # A lost device, or the parent's after a fork, has nothing to give back.
+        with contextlib.suppress(DeviceError):
+            self.gpu.flush()
+
+    def _with_new_state(self, results: dict[str, Any]) -> "Finish":
+        """The next run needs it, and a run that fails must not change it. So such runs do not overlap."""
+        self.state = {name: results.pop(name) for name in self.state}
+        return lambda: results
+
+    def _limit_pool(self, wanted: "Executor") -> None:
+        self._last_used.pop(wanted, None)
+        held = 0
+        for executor in reversed(list(self._last_used)):
+            if (held := held + executor.held_bytes) > POOLED_BYTES:
+                executor.release()
+        self._last_used[wanted] = None
+
+    def _here(self, value: Array | DeviceArray) -> Array | DeviceArray:
+        """A tensor on another device passes through the host."""
+        return value.numpy() if isinstance(value, DeviceArray) and value.gpu is not self.gpu else value
+
+    def _matching(self, feeds: Feeds, outputs: tuple[str, ...]) -> Iterator[tuple[Variant, dict[str, int]]]:
+        for variant in self._variants:
+            if (symbols := variant.symbols_for(feeds, outputs)) is not None:
+                yield variant, symbols
+
+    def _fresh(
+        self, feeds: Feeds, outputs: tuple[str, ...], observed: Sequence[Array]
+    ) -> tuple[Variant, dict[str, int]]:
+        reason = self._variants[-1].mismatch(feeds, outputs) if self._variants else "no plan existed yet"
+        stopwatch.explain("a value that is read back fitted no earlier plan" if observed else reason)
+        variant = self.prepare(examples_of(feeds), outputs, observed)
+        symbols = variant.symbols_for(feeds, outputs)
+        assert symbols is not None, "a plan holds for the inputs that it was traced with"
+        return variant, symbols
+
+
+def _form(value: Array | DeviceArray) -> tuple[DType, DType | None]:
+    return value.dtype, value.stored if isinstance(value, DeviceArray) else None

@@ -1,0 +1,331 @@
+"""Replays a plan: one submission and one wait a run, and one more for each value that it reads back."""
+
+import functools
+import statistics
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+
+from anygpu import limits
+from anygpu import plan as steps
+from anygpu.errors import DeviceError, OversizeError, UnsupportedError, quoted
+from anygpu.graph.dtypes import Array
+from anygpu.plan import Plan, Port, resolve
+from anygpu.plan.sizes import Resolved
+from anygpu.runtime.bindings import Bindings, Symbols, grown
+from anygpu.runtime.device_array import DeviceArray
+from anygpu.runtime.gpu import Gpu
+from anygpu.runtime.native import Call, Commands, Copy, Staging
+from anygpu.runtime.spans import Span, checked_outputs, extent, fill, spans_of, status_ports, taken
+from anygpu.runtime.timing import has_timestamps, time_groups
+from anygpu.support import stopwatch
+from anygpu.support.stopwatch import mark
+
+if TYPE_CHECKING:
+    from anygpu.runtime.stack import Stack
+
+_READ_BYTES = 512
+# Each move to a larger buffer means new bind groups.
+_LEAST_ROOM = 1 << 20
+# Bounds on the staging buffers that a plan keeps for runs that overlap.
+_MOST_LANES, STAGED_BYTES = 8, 256 << 20
+
+# Waits for a run that has been submitted, and gives its outputs. It is called once, on any thread.
+Finish = Callable[[], dict[str, Any]]
+
+
+class GuardError(Exception):
+    """A value that was read back is not one that the plan holds for. `observed` has the run's reads so far."""
+
+    def __init__(self, observed: list[Array]) -> None:
+        self.observed = observed
+
+
+class OutgrownError(GuardError, OversizeError):
+    """A symbolic size has made a tensor larger than a binding. A plan traced for that size has it in pieces."""
+
+    def __init__(self, observed: list[Array], message: str) -> None:
+        super().__init__(observed)
+        self.args = (message,)
+
+
+# A staging buffer and what passes through it. A run has several only if one buffer cannot be large enough.
+_Batch = tuple[Staging, list[Span]]
+
+
+class Played(NamedTuple):
+    """A step as it ran, after `reads` read-backs."""
+
+    step: steps.Dispatch | steps.Copy
+    command: Call | Copy
+    reads: int
+
+
+@dataclass
+class Replay:
+    """The steps that a run took. Its inputs are still in their buffers, so they give the same results again."""
+
+    symbols: dict[str, int]
+    steps: list[Played] = field(default_factory=list)
+    reads: int = 0
+
+    @property
+    def commands(self) -> list[Call | Copy]:
+        return [played.command for played in self.steps]
+
+
+@dataclass
+class _Lane:
+    """What one run in flight needs for itself. The plan's buffers are shared, since the GPU takes runs in turn."""
+
+    staging: dict[tuple[str, int], Staging] = field(default_factory=dict)
+    last: "_Run | None" = None
+    # The last run's final commands, and their recording for the next run.
+    ahead: tuple[list[Call | Copy], Commands | None] = field(default_factory=lambda: ([], None))
+
+    @property
+    def bytes(self) -> int:
+        return sum(staging.size for staging in self.staging.values())
+
+
+@dataclass
+class _Run:
+    """A run's commands. Where they depend on nothing but the symbols, they serve again."""
+
+    symbols: dict[str, int]
+    replay: Replay
+    commands: list[Call | Copy] = field(default_factory=list)
+    inputs: list[_Batch] = field(default_factory=list)
+    outputs: list[_Batch] = field(default_factory=list)
+    observed: list[Array] = field(default_factory=list)
+    trips: limits.Trips | None = None
+
+    def add(self, step: steps.Dispatch | steps.Copy, command: Call | Copy) -> None:
+        self.commands.append(command)
+        self.replay.steps.append(Played(step, command, self.replay.reads))
+
+
+class Executor:
+    """One thread at a time may start runs."""
+
+    # Whether the plan's ports are the caller's tensors, and not pieces of them.
+    is_whole = True
+
+    def __init__(
+        self, gpu: Gpu, plan: Plan, weights: MutableMapping[str, Any], weight_data: Mapping[str, Callable[[], Array]]
+    ) -> None:
+        self.gpu, self.plan, self.weights = gpu, plan, weights
+        self.is_straight = all(isinstance(step, steps.Dispatch) for step in plan.steps)
+        self._most_staged = gpu.description.limits["max-buffer-size"] // 16 * 16
+        self._lane, self._free_lanes = _Lane(), list[_Lane]()
+        self.replay = Replay({})
+        # What the last `map` built, for the next one.
+        self.spare_stack: Stack | None = None
+        self._status = status_ports(plan)
+        self._bindings = Bindings(gpu, plan, weights, weight_data)
+
+    def run(
+        self, feeds: Mapping[str, Array | DeviceArray], symbols: Symbols, keep: Collection[str] = ()
+    ) -> dict[str, Any]:
+        return self.start(feeds, symbols, keep)()
+
+    def start(
+        self,
+        feeds: Mapping[str, Array | DeviceArray],
+        symbols: Symbols,
+        keep: Collection[str] = (),
+        is_urgent: bool = True,
+    ) -> Finish:
+        """The outputs named in `keep` stay on the GPU, as DeviceArrays. Unless `is_urgent`, the last wait is asleep."""
+        # A run that ends early may leave its staging buffers half mapped, and so never gives its lane back.
+        lane = self._lane = self._free_lanes.pop() if self._free_lanes else _Lane()
+        reusable = self.is_straight and not keep and not any(isinstance(value, DeviceArray) for value in feeds.values())
+        last = lane.last if reusable and lane.last is not None and lane.last.symbols == symbols else None
+        run = last or _Run(own := dict(symbols), Replay(own))
+        kept: list[tuple[Port, DeviceArray]] = []
+        with self.gpu.reporting():
+            try:
+                if last is None:
+                    self._begin(run, feeds, keep)
+                self._upload(run, feeds)
+                if last is None:
+                    self._play(self.plan.steps, run)
+                    kept = self._end(run, keep)
+            except OversizeError as error:
+                raise OutgrownError(run.observed, str(error)) from None
+            self._submit(run)
+            for staging, _ in run.inputs + run.outputs:
+                staging.request()
+        lane.last, self.replay = run if reusable else None, run.replay
+        return functools.partial(self._finish, run, kept, lane, self._free_lanes, is_urgent)
+
+    def release(self) -> None:
+        """Give back the memory of all but the weights, until the next run."""
+        self._lane, self._free_lanes, self.replay = _Lane(), [], Replay({})
+        self.spare_stack = None
+        self._bindings.release()
+
+    @property
+    def staging_bytes(self) -> int:
+        return self._lane.bytes
+
+    @property
+    def held_bytes(self) -> int:
+        """What `release` would give back."""
+        stacked = stack.held_bytes if (stack := self.spare_stack) else 0
+        return stacked + self._bindings.held_bytes + sum(lane.bytes for lane in self._free_lanes.copy())
+
+    def gpu_time(self, repeats: int) -> float:
+        """Median seconds that the GPU takes for the dispatches of the last run."""
+        if not has_timestamps(self.gpu):
+            raise DeviceError(f"{self.gpu.description} has no timestamp queries.")
+        commands = self.replay.commands * repeats
+        return statistics.median(time_groups(self.gpu, [commands])[0] for _ in range(5)) / repeats
+
+    def _finish(
+        self, run: _Run, kept: list[tuple[Port, DeviceArray]], lane: _Lane, free: list[_Lane], is_urgent: bool
+    ) -> dict[str, Any]:
+        values: list[tuple[Port, Any]] = [*kept]
+        with self.gpu.reporting():
+            # Recording takes about as long as a small model's kernels, so the next run's is done meanwhile.
+            mark(stopwatch.RECORDING_AHEAD)
+            # Sizes are in a uniform, so other sizes often take the same commands too.
+            repeats = run.commands == lane.ahead[0] or (lane.last is not None and not run.symbols)
+            lane.ahead = run.commands, Commands(self.gpu, run.commands) if repeats else None
+            for staging, spans in run.outputs:
+                mark(stopwatch.WAITING)
+                staged = staging.wait(is_urgent)
+                mark(stopwatch.DOWNLOAD)
+                values += taken(staged, spans)
+                staging.release()
+        if not free or (len(free) < _MOST_LANES and len(free) * lane.bytes < STAGED_BYTES):
+            free.append(lane)
+        return checked_outputs(self.plan, values, run.symbols)
+
+    def _upload(self, run: _Run, feeds: Mapping[str, Array | DeviceArray]) -> None:
+        mark(stopwatch.UPLOAD)
+        for staging, spans in run.inputs:
+            fill(staging.wait(), spans, feeds)
+            staging.release()
+        mark(stopwatch.RECORDING)
+
+    def _begin(self, run: _Run, feeds: Mapping[str, Array | DeviceArray], keep: Collection[str]) -> None:
+        mark(stopwatch.RECORDING)
+        sizes, used = self._bindings.sizes(run.symbols), [port for port in self.plan.inputs if port.buffer is not None]
+        on_host = [port for port in used if not isinstance(feeds[port.name], DeviceArray)]
+        run.inputs = self._batches("inputs", on_host + self._status, sizes)
+        resident = spans_of([port for port in used if isinstance(feeds[port.name], DeviceArray)], sizes)
+        sources = {span.port.name: cast(DeviceArray, feeds[span.port.name]).buffer for span in resident}
+        # A tensor that is given back, as it is or with more appended, stays in the buffer where it is.
+        returned = {port.buffer: port for port in self.plan.outputs if port.name in keep}
+        lent = {
+            port.buffer: self._room(sources[port.name], port, returned[port.buffer], run)
+            for port, *_ in resident
+            if port.buffer is not None and port.buffer in returned
+        }
+        self._bindings.lend(lent)
+        copied = [span for span in resident if span.port.buffer not in lent]
+        run.commands += [Copy(sources[span.port.name], 0, self._buffer(span, run), 0, span.padded) for span in copied]
+        for staging, spans in run.inputs:
+            run.commands += [Copy(staging.buffer, s.start, self._buffer(s, run), 0, s.padded) for s in spans]
+
+    def _room(self, present: Any, given: Port, returned: Port, run: _Run) -> Any:
+        """A tensor's buffer, or a copy with room for what this run appends and for as much again."""
+        (span,) = spans_of([returned], self._bindings.sizes(run.symbols))
+        if (needed := span.size + -span.size % 16) <= present.size:
+            return present
+        if needed > (limit := self.gpu.target.binding_bytes):
+            name = quoted(given.name)
+            raise UnsupportedError(f"{name} grows to {needed:,} bytes, but this device binds {limit:,} at most.")
+        grows = given.shape != returned.shape
+        buffer = self.gpu.allocate(min(max(2 * needed, _LEAST_ROOM), limit) if grows else needed)
+        run.commands.append(Copy(present, 0, buffer, 0, present.size))
+        return buffer
+
+    def _play(self, block: Sequence[steps.Step], run: _Run) -> None:
+        for step in block:
+            match step:
+                case steps.Dispatch():
+                    run.add(step, self._bindings.call(step, run.symbols))
+                case steps.Copy():
+                    source, target = (self._bindings.buffer(n, run.symbols) for n in (step.source, step.destination))
+                    run.add(step, Copy(source, 0, target, 0, resolve(step.bytes, run.symbols)))
+                case steps.Read():
+                    run.observed.append(self._read(step.buffer, len(step.expected), step.source, run))
+                    if not step.bind(run.observed[-1].tolist(), run.symbols):
+                        raise GuardError(run.observed)
+                case steps.If():
+                    holds = self._read(step.condition, 1, step.source, run)[0]
+                    self._play(step.then if holds else step.otherwise, run)
+                case steps.Loop():
+                    run.trips = run.trips or limits.Trips(functools.partial(self._given_bytes, run.symbols))
+                    while self._read(step.condition, 1, step.source, run)[0]:
+                        run.trips.add(step.source, step.is_counted)
+                        self._play(step.body, run)
+
+    def _given_bytes(self, symbols: Symbols) -> int:
+        return self.plan.bytes("weight", symbols) + self.plan.bytes("input", symbols)
+
+    def _read(self, number: int, words: int, source: str, run: _Run) -> Array:
+        staging = self._stage("reads", 0, _READ_BYTES)
+        run.commands.append(Copy(self._bindings.buffer(number, run.symbols), 0, staging.buffer, 0, 4 * words))
+        self._submit(run)
+        mark(stopwatch.ReadBack(source))
+        run.commands = []
+        run.replay.reads += 1
+        staging.request()
+        values = staging.wait().view(np.int32)[:words].copy()
+        staging.release()
+        mark(stopwatch.RECORDING)
+        return values
+
+    def _submit(self, run: _Run) -> None:
+        self._bindings.publish(run.symbols)
+        expected, commands = self._lane.ahead
+        if commands is None or run.commands != expected:
+            commands = Commands(self.gpu, run.commands)
+        else:
+            self._lane.ahead = expected, None
+        mark(stopwatch.SUBMITTING)
+        commands.submit()
+
+    def _end(self, run: _Run, keep: Collection[str]) -> list[tuple[Port, DeviceArray]]:
+        """Add the copies of the outputs, and return those that stay on the GPU."""
+        ports, sizes = self.plan.outputs, self._bindings.sizes(run.symbols)
+        run.outputs = self._batches("outputs", [port for port in ports if port.name not in keep] + self._status, sizes)
+        for staging, spans in run.outputs:
+            run.commands += [Copy(self._buffer(s, run), 0, staging.buffer, s.start, s.padded) for s in spans if s.size]
+        kept = []
+        for span in spans_of([port for port in ports if port.name in keep], sizes):
+            port, buffer = span.port, None
+            if port.buffer in self._bindings.lent:
+                buffer = self._buffer(span, run)
+            elif span.size:
+                source, buffer = self._buffer(span, run), self.gpu.allocate(span.size + -span.size % 16)
+                run.commands.append(Copy(source, 0, buffer, 0, span.padded))
+            kept.append((port, DeviceArray(self.gpu, buffer, span.shape, np.dtype(port.dtype), np.dtype(port.stored))))
+        return kept
+
+    def _buffer(self, span: Span, run: _Run) -> Any:
+        assert span.port.buffer is not None
+        return self._bindings.buffer(span.port.buffer, run.symbols)
+
+    def _batches(self, what: str, ports: list[Port], sizes: Resolved) -> list[_Batch]:
+        """At least one, since a run ends by waiting for a buffer."""
+        spans = spans_of(ports, sizes)
+        batches: list[_Batch] = []
+        while extent(spans) > self._most_staged:
+            if not (first := [span for span in spans if span.start + span.size <= self._most_staged]):
+                raise OversizeError(f"one of the {what} takes {spans[0].size:,} bytes, more than a buffer holds.")
+            batches.append((self._stage(what, len(batches), extent(first)), first))
+            spans = spans_of([span.port for span in spans[len(first) :]], sizes)
+        return [*batches, (self._stage(what, len(batches), extent(spans)), spans)]
+
+    def _stage(self, what: str, number: int, needed: int) -> Staging:
+        staging = self._lane.staging.get((what, number))
+        if staging is None or staging.size < needed:
+            size = grown(needed, staging, self._most_staged)
+            staging = self._lane.staging[what, number] = Staging(self.gpu, size, upload=what == "inputs")
+        return staging

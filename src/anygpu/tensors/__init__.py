@@ -1,6 +1,0 @@
-"""The public tensors: operations that are noted as calls, and run when read, or together in a jit function."""
-
-from anygpu.tensors.core import Tensor, tensor
-from anygpu.tensors.function import Function, jit
-
-__all__ = ["Function", "Tensor", "jit", "tensor"]

@@ -1,0 +1,1 @@
+"""The command line, batches over folders, and Ray."""

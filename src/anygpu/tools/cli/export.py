@@ -1,0 +1,52 @@
+"""`anygpu export`."""
+
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+
+from anygpu.api.model import Model
+from anygpu.errors import quoted
+from anygpu.export import summary
+from anygpu.graph.precision import PrecisionName
+from anygpu.support.display import bytes_text, counted, shape_text
+from anygpu.tools.cli import console, options, pictures, subjects
+
+
+def export(
+    source: subjects.SubjectArgument,
+    folder: Annotated[Path, typer.Option("--folder", "-o", metavar="FOLDER", help="Where to write the export.")],
+    inputs: options.InputsArgument = None,
+    fixed: Annotated[bool, typer.Option("--fixed", help="Allow only the example's sizes.")] = False,
+    backends: Annotated[
+        list[str] | None,
+        typer.Option("--backend", metavar="NAME", help="webgpu or webgl. Can be repeated. Default: both."),
+    ] = None,
+    shapes: options.ShapesOption = None,
+    outputs: options.OutputsOption = None,
+    device: options.DeviceOption = None,
+    precision: options.PrecisionOption = None,
+    pixel_range: pictures.RangeOption = None,
+    mean: pictures.MeanOption = None,
+    std: pictures.StdOption = None,
+    size: pictures.SizeOption = None,
+    layout: pictures.LayoutOption = None,
+    crop: pictures.CropOption = False,
+    bgr: pictures.BgrOption = False,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Write a folder that runs the model in a web page, with the inputs as its example."""
+    picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
+    with subjects.opened(source, device, outputs, None, inputs, shapes, picture_options) as (subject, feeds):
+        settings: dict[str, Any] = {"dynamic": not fixed} if isinstance(subject, Model) else {}
+        subject.export(folder, feeds.arrays, backends or None, cast(PrecisionName | None, precision), **settings)
+    written = summary(folder)
+    if as_json:
+        console.print_json({"folder": str(folder), "example": feeds.records(), **written})
+        return
+    feeds.print_notes()
+    rows = [[x["name"], x["dtype"], shape_text(x["shape"])] for x in written["inputs"]]
+    console.print_table(["Input", "Dtype", "Shape"], rows)
+    for backend, sizes in written["backends"].items():
+        console.say(f"{backend}: {bytes_text(sizes['weight_bytes'])} of weights in {counted(sizes['shards'], 'shard')}")
+    console.say(f"Wrote {quoted(folder)}. Try it with: anygpu serve {quoted(folder)}")

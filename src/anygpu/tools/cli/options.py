@@ -1,0 +1,69 @@
+"""Arguments and options that several commands share."""
+
+from collections.abc import Sequence
+from typing import Annotated, cast
+
+import typer
+
+from anygpu.api.loading import load
+from anygpu.api.model import Model
+from anygpu.frontends.containers import require_tensors
+from anygpu.graph.precision import PrecisionName
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A file, an https URL, or hf://owner/repo/file.", show_default=False)
+]
+InputsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[INPUT]...",
+        help="A .npy, .npz or picture file, as FILE or NAME=FILE. Files without a name fill the inputs in order.",
+        show_default=False,
+    ),
+]
+DeviceOption = Annotated[
+    str | None,
+    typer.Option(
+        "--device",
+        "-d",
+        metavar="DEVICE",
+        help="gpu, webgpu, numpy, a backend, an index from `anygpu devices`, or part of a name. Default: the best.",
+    ),
+]
+OutputsOption = Annotated[
+    list[str] | None,
+    typer.Option("--outputs", metavar="NAME,...", help="Only these tensors, inner ones too. Can be repeated."),
+]
+ShapesOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        metavar="NAME=SIZES",
+        help="For made-up inputs: a whole shape, as in image=1x3x224x224, or a named dimension, as in length=128. "
+        "Can be repeated.",
+    ),
+]
+RunsOption = Annotated[
+    int | None, typer.Option(min=1, metavar="COUNT", help="How many runs to time. Default: a second or two's worth.")
+]
+PrecisionOption = Annotated[
+    str | None, typer.Option(metavar="f32|f16", help="f16 keeps the weights in float16. Default: f32.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+
+
+def output_names(option: Sequence[str] | None) -> list[str] | None:
+    return [name for group in option for name in group.split(",")] if option else None
+
+
+def device_choice(option: str | None) -> str | int | None:
+    return int(option) if option is not None and option.isdecimal() else option
+
+
+def load_model(source: str, device: str | None, outputs: Sequence[str] | None, precision: str | None) -> Model:
+    chosen = device_choice(device)
+    model = load(
+        source, device=chosen, outputs=output_names(outputs), precision=cast(PrecisionName, precision or "f32")
+    )
+    require_tensors((*model.inputs, *model.outputs), "the command line")
+    return model

@@ -1,0 +1,39 @@
+"""`anygpu verify`."""
+
+from typing import Annotated
+
+import typer
+
+from anygpu.tools.cli import console, options, pictures, subjects
+
+
+def verify(
+    source: subjects.SubjectArgument,
+    inputs: options.InputsArgument = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="SHARE", help="The largest difference, over a tensor's largest value: 0.001."),
+    ] = None,
+    shapes: options.ShapesOption = None,
+    outputs: options.OutputsOption = None,
+    device: options.DeviceOption = None,
+    precision: options.PrecisionOption = None,
+    pixel_range: pictures.RangeOption = None,
+    mean: pictures.MeanOption = None,
+    std: pictures.StdOption = None,
+    size: pictures.SizeOption = None,
+    layout: pictures.LayoutOption = None,
+    crop: pictures.CropOption = False,
+    bgr: pictures.BgrOption = False,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Run the GPU beside NumPy, and name the first node that differs, or turns NaN or infinite."""
+    picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
+    with subjects.opened(source, device, outputs, precision, inputs, shapes, picture_options) as (subject, feeds):
+        verdict = subject.verify(feeds.arrays, tolerance)
+    if as_json:
+        console.print_json({**verdict.to_dict(), "inputs": feeds.records()})
+    else:
+        feeds.print_notes()
+        console.say_lines(verdict)
+    raise typer.Exit(0 if verdict.ok else 1)

@@ -1,7 +1,0 @@
-"""The files that ship in this package for exports to copy."""
-
-from importlib import resources
-
-
-def asset(name: str) -> bytes:
-    return resources.files("anygpu.web").joinpath(name).read_bytes()

@@ -1,5 +1,0 @@
-"""A model in a worker process of Ray: the Predictor, and the card that it runs on. Nothing here imports Ray."""
-
-from anygpu.workers.predictor import Predictor
-
-__all__ = ["Predictor"]

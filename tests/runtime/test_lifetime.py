@@ -1,0 +1,118 @@
+"""Memory stays bounded and comes back, and no mishap ends the interpreter."""
+
+import gc
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+import wgpu
+from folders import HELPERS
+from onnx_models import assert_same, build, floats, node, run_onnxruntime
+from serving_models import DENSE, FEEDS, PICTURES
+from wgpu.backends.wgpu_native._helpers import generate_report
+
+import anygpu
+from anygpu.api.tensors import execution
+from anygpu.runtime import gpu
+from anygpu.runtime.engine import gpu_engine
+
+
+def held():
+    gc.collect()
+    return wgpu.diagnostics.object_counts.get_dict()["Buffer"]["resource_mem"]
+
+
+def alive():
+    """By the native library's count, which sees what Python has let go of in vain."""
+    gc.collect()
+    counts = generate_report()["hub"]
+    return sum(counts[kind]["kept"] for kind in ("buffers", "bindGroups", "commandBuffers"))
+
+
+@pytest.fixture(autouse=True)
+def open_device():
+    """It keeps one small buffer of its own."""
+    anygpu.load(PICTURES, "webgpu").run(FEEDS[PICTURES](0))
+
+
+@pytest.mark.parametrize(
+    ("mishap", "backend"),
+    [(name, "webgpu") for name in ("lost_device", "fork", "interrupts", "out_of_memory", "exit_with_work_under_way")]
+    + [(name, "opengl") for name in ("fork", "interrupts", "exit_with_work_under_way")]
+    + [("interrupted_batches", "webgpu")],
+)
+def test_the_interpreter_survives(mishap, backend, tmp_path):
+    command = [sys.executable, HELPERS / "mishaps.py", mishap, backend]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=200, cwd=tmp_path)
+    assert ended.returncode == 0 and "Exception ignored" not in ended.stderr, ended.stderr[-3000:]
+
+
+def test_close_gives_every_buffer_back_and_a_closed_model_says_so():
+    before, feeds = alive(), FEEDS[DENSE](0)
+    for _ in range(2):
+        with anygpu.load(DENSE, device="webgpu") as model:
+            assert_same(list(model.run(feeds).values()), run_onnxruntime(DENSE, feeds))
+            assert alive() > before
+        assert alive() == before
+    model.close()
+    for use in (model.run, model.profile, model.statistics, lambda feeds: model.map([feeds])):
+        with pytest.raises(anygpu.DeviceError, match="closed"):
+            use(feeds)
+
+
+def test_so_does_forgetting_a_model_or_a_function():
+    before = alive()
+    model = anygpu.load(DENSE, device="webgpu")
+    doubled = anygpu.jit(lambda x, model=model: model(x) * 2)
+    doubled(model(floats(2, 8))[:, :8])
+    assert alive() > before
+    del model, doubled
+    assert alive() == before
+
+
+def test_runs_over_many_shapes_and_loads_leave_nothing_behind():
+    model, inputs = anygpu.load(DENSE, "webgpu"), [floats(rows, 8) for rows in range(1, 201)]
+
+    def work():
+        for x in inputs:
+            model(x)
+        for _ in range(20):
+            with anygpu.load(PICTURES, "webgpu") as other:
+                other.run(FEEDS[PICTURES](0))
+        return (held(), alive()), tracemalloc.get_traced_memory()[0]
+
+    work(), work()
+    tracemalloc.start()
+    try:
+        before, after = work(), work()
+    finally:
+        tracemalloc.stop()
+    assert after[0] == before[0] and after[1] - before[1] < 50_000
+
+
+def test_plans_and_their_buffers_are_limited(monkeypatch):
+    monkeypatch.setattr(gpu_engine, "POOLED_BYTES", 1 << 20)
+    monkeypatch.setattr(gpu_engine, "_MOST_PLANS", 8)
+    monkeypatch.setattr(gpu, "_MOST_PIPELINES", 4)
+    monkeypatch.setattr(device := gpu.open_gpu(anygpu.devices()[0]), "_pipelines", {})
+    nodes = [node("Expand", "x shape", "y")]
+    model, before = anygpu.load(build(nodes, {"x": floats(1), "shape": (np.int64, [1])}, ["y"]), "webgpu"), held()
+    for size in [*range(50_000, 50_012), *range(50_011, 50_003, -1)]:
+        assert_same([model([2.0], [size])], [np.full(size, 2, np.float32)])
+        assert held() - before < (1 << 20) + 410_000
+    assert len(model._open()[1]._variants) == 8 and len(device._pipelines) == 4
+
+
+def test_so_are_the_buffers_of_eager_tensors(monkeypatch):
+    monkeypatch.setattr(execution, "POOLED_BYTES", 1 << 20)
+    x = anygpu.tensor(floats(50_000), device="webgpu")
+    np.asarray(x + x)
+    before = held()
+    for function in [np.sin, np.cos, np.tanh, np.abs, np.floor, np.ceil] * 2:
+        assert_same(
+            [np.asarray(getattr(anygpu.ops, function.__name__.replace("absolute", "abs"))(x))],
+            [function(floats(50_000))],
+        )
+        assert held() - before < (1 << 20) + 410_000
