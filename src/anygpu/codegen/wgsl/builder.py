@@ -4,7 +4,8 @@ Hooks are kept as expressions until the end, because a buffer is bound as vector
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from anygpu.codegen import library
@@ -21,7 +22,11 @@ Limits = Mapping[str, Dim]
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """A finished shader. It binds `reads`, `writes`, the status buffer and the symbols' uniform, in that order."""
+    """A finished shader. It binds `reads`, `writes`, the status buffer and the symbols' uniform, in that order.
+
+    `layered(count, shared)` writes it anew to serve `count` runs at once, one for each z of its grid. Each buffer is
+    then cut into that many equal parts, but for the `shared` ones, and no index leaves its part.
+    """
 
     code: str
     reads: tuple[Storage, ...]
@@ -29,6 +34,7 @@ class Launch:
     checks_indices: bool
     symbols: tuple[str, ...]
     workgroups: Dim
+    layered: Callable[[int, Collection[Storage]], str] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +144,7 @@ class Shader:
         arguments, parameters = self._parameters(limits, takes, lanes)
         self._hooks.append(_Hook(f"{name}({parameters})", writes=writes(*arguments)))
 
-    def finish(self) -> Launch:
+    def finish(self, layers: int = 1, shared: Collection[Storage] = ()) -> Launch:
         everything = [root for hook in self._hooks for root in hook.roots()]
         loads = loads_in(everything)
         writes = [write for hook in self._hooks for write in hook.writes]
@@ -151,13 +157,20 @@ class Shader:
         vectors -= {load.payload for load in loads if not isinstance(load_offset(load) % 4, int)}
         vectors -= {write.storage for hook in self._hooks if not is_one_vector(hook.writes) for write in hook.writes}
 
-        functions = [self._function(hook, names, vectors) for hook in self._hooks]
+        layered = [storage for storage in storages if layers > 1 and storage not in shared]
+        printer = functools.partial(Printer, names, vectors, self._symbol_name, layered)
+        functions = [_function(hook, printer, vectors) for hook in self._hooks]
+        functions += [_index_in_layer(names[storage], layers) for storage in layered]
         main = self._main()
         bindings = [_binding(names[storage], storage, written.get(storage), storage in vectors) for storage in storages]
         checks = any(expr.op in CHECKS for expr in walk(everything))
         if checks:
             bindings.append("var<storage, read_write> status: array<i32>;")
+            functions.append(_index_in_layer("status", layers))
         declarations = list(self._declarations)
+        if layers > 1:
+            declarations.append("var<private> run_layer: i32;")
+            main.insert(2, "    run_layer = i32(group_id.z);")
         if self._symbols:
             bindings.append("var<uniform> sizes: Sizes;")
             declarations.append(f"struct Sizes {{ {', '.join(f'{name}: i32' for name in self._symbols.values())} }}")
@@ -168,7 +181,8 @@ class Shader:
             declarations.append("var<private> opaque_zero: u32;")
             main.insert(2, "    opaque_zero = group_id.z >> 8u;")
         code = "\n\n".join([head, *called, *declarations, *functions, "\n".join(main)]) + "\n"
-        return Launch(code, read, tuple(written), checks, tuple(s.payload.name for s in self._symbols), self.workgroups)
+        bound = read, tuple(written), checks, tuple(symbol.payload.name for symbol in self._symbols)
+        return Launch(code, *bound, self.workgroups, lambda count, shared: self.finish(count, shared).code)
 
     def _symbol_name(self, symbol: Expr) -> str:
         # Numbered within the shader, so that the text does not depend on the plan.
@@ -184,21 +198,6 @@ class Shader:
             parameters.append(f"value: {type_of(takes) if lanes == 1 else f'vec4<{takes}>'}")
         return arguments, ", ".join(parameters)
 
-    def _function(self, hook: _Hook, names: Mapping[Storage, str], vectors: set[Storage]) -> str:
-        printer = Printer(names, vectors, self._symbol_name)
-        printer.prepare(hook.roots())
-        if hook.halves:
-            return _halves(hook, printer, Printer(names, vectors, self._symbol_name), vectors)
-        if hook.results:
-            lanes = [printer.text(result) for result in hook.results]
-            printer.lines.append(f"return {lanes[0] if len(lanes) == 1 else vector(hook.results[0].kind, lanes)};")
-        elif hook.writes[0].storage in vectors:
-            printer.write(hook.writes)
-        else:
-            for write in hook.writes:
-                printer.write([write])
-        return _defined(hook.signature, printer.lines)
-
     def _main(self) -> list[str]:
         start = ["let thread = i32(local_index);"]
         if high(self.workgroups) <= GRID_WIDTH:
@@ -213,6 +212,28 @@ class Shader:
             *self._body,
             "}",
         ]
+
+
+def _function(hook: _Hook, new_printer: Callable[[], Printer], vectors: set[Storage]) -> str:
+    printer = new_printer()
+    printer.prepare(hook.roots())
+    if hook.halves:
+        return _halves(hook, printer, new_printer(), vectors)
+    if hook.results:
+        lanes = [printer.text(result) for result in hook.results]
+        printer.lines.append(f"return {lanes[0] if len(lanes) == 1 else vector(hook.results[0].kind, lanes)};")
+    elif hook.writes[0].storage in vectors:
+        printer.write(hook.writes)
+    else:
+        for write in hook.writes:
+            printer.write([write])
+    return _defined(hook.signature, printer.lines)
+
+
+def _index_in_layer(buffer: str, layers: int) -> str:
+    size = f"let size = arrayLength(&{buffer}) / {layers}u;"
+    lines = [size, "return run_layer * i32(size) + i32(min(u32(index), size - 1u));"]
+    return _defined(f"in_{buffer}(index: i32) -> i32", lines if layers > 1 else ["return index;"])
 
 
 def _defined(signature: str, lines: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 import math
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -44,13 +44,20 @@ def literal(value: float, kind: Kind) -> str:
 
 
 class Printer:
-    """Prints one function's body. `buffers` names the bindings; those in `vectors` hold four elements an entry."""
+    """Prints one function's body. `buffers` names the bindings; those in `vectors` hold four elements an entry.
+
+    Those that are `layered` hold several runs, and are indexed through the builder's function for them.
+    """
 
     def __init__(
-        self, buffers: Mapping[Storage, str], vectors: set[Storage], symbol_name: Callable[[Expr], str]
+        self,
+        buffers: Mapping[Storage, str],
+        vectors: set[Storage],
+        symbol_name: Callable[[Expr], str],
+        layered: Collection[Storage] = (),
     ) -> None:
         self.lines: list[str] = []
-        self._buffers, self._vectors, self._symbol_name = buffers, vectors, symbol_name
+        self._buffers, self._vectors, self._symbol_name, self._layered = buffers, vectors, symbol_name, layered
         self._names: dict[Expr, str] = {}
         self._fetched: dict[str, str] = {}
         self._entries: dict[Expr, str] = {}
@@ -103,7 +110,7 @@ class Printer:
         if first.value.kind == "bool":
             values = [f"i32({value})" for value in values]
         offset = first.offset // 4 if len(writes) == 4 else first.offset
-        place = f"{self._buffers[first.storage]}[{self._bare(as_expr(offset))}]"
+        place = self._place(first.storage, as_expr(offset))
         if first.merge:
             statements = _atomic_merge(place, values[0], word, first.merge)
         else:
@@ -115,7 +122,7 @@ class Printer:
 
     def fetch(self, load: Expr) -> str:
         """The name of the binding's entry that holds an element."""
-        place = f"{self._buffers[load.payload]}[{self._bare(self._entry(load))}]"
+        place = self._place(load.payload, self._entry(load))
         if place not in self._fetched:
             self._fetched[place] = self._let(place)
         return self._fetched[place]
@@ -124,6 +131,10 @@ class Printer:
         """Names for expressions, and for the entries of loads, that another function has computed."""
         self._names.update(values)
         self._entries.update(entries)
+
+    def _place(self, storage: Storage, entry: Expr) -> str:
+        name, index = self._buffers[storage], self._bare(entry)
+        return f"{name}[in_{name}({index})]" if storage in self._layered else f"{name}[{index}]"
 
     def _let(self, text: str) -> str:
         name = f"t{len(self.lines)}"

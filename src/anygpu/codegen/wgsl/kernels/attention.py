@@ -36,7 +36,13 @@ from anygpu.graph.expr import (
 
 @dataclass(frozen=True)
 class _Tiles:
-    """A thread scores 4 * `quads` queries against `keys` keys; a workgroup has `down` by `across` threads."""
+    """A thread scores 4 * `quads` queries against `keys` keys; a workgroup has `down` by `across` threads.
+
+                     tile_keys                 width
+    tile_quads   [ scores, by (y, x) ]  ->  [ outputs, by (y, x) ]
+    of queries           |                          ^
+                         +--- `weights`, by key ----+
+    """
 
     quads: int
     keys: int
@@ -72,14 +78,21 @@ class _Tiles:
 
 
 _TILES = [
-    _Tiles(*fields)
-    for fields in [
-        (2, 4, 8, 8), (1, 4, 16, 8), (1, 8, 8, 8), (2, 4, 4, 16), (2, 2, 8, 16), (1, 4, 8, 16), (1, 4, 8, 8),
-        (1, 2, 8, 16), (1, 4, 4, 8), (1, 4, 4, 16), (1, 2, 4, 16), (1, 2, 2, 32), (1, 1, 2, 32), (1, 1, 2, 16),
-    ]
-]  # fmt: skip
-
-
+    _Tiles(quads=2, keys=4, down=8, across=8),
+    _Tiles(quads=1, keys=4, down=16, across=8),
+    _Tiles(quads=1, keys=8, down=8, across=8),
+    _Tiles(quads=2, keys=4, down=4, across=16),
+    _Tiles(quads=2, keys=2, down=8, across=16),
+    _Tiles(quads=1, keys=4, down=8, across=16),
+    _Tiles(quads=1, keys=4, down=8, across=8),
+    _Tiles(quads=1, keys=2, down=8, across=16),
+    _Tiles(quads=1, keys=4, down=4, across=8),
+    _Tiles(quads=1, keys=4, down=4, across=16),
+    _Tiles(quads=1, keys=2, down=4, across=16),
+    _Tiles(quads=1, keys=2, down=2, across=32),
+    _Tiles(quads=1, keys=1, down=2, across=32),
+    _Tiles(quads=1, keys=1, down=2, across=16),
+]
 _KEYS_A_TURN = 4
 
 

@@ -7,9 +7,19 @@ from dataclasses import dataclass, replace
 from anygpu.codegen.target import Target
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tiling:
     """A thread holds `rows` by `quads` vectors; a workgroup has `down` by `across` by `slices` threads.
+
+    A thread's vectors are spread over the tile, so that neighbours read and write side by side. With all four
+    numbers at 2, thread (y, x) holds the vectors marked yx:
+
+                  tile_quads
+                 00 01 | 00 01
+        tile_    10 11 | 10 11
+        rows     ------+------
+                 00 01 | 00 01
+                 10 11 | 10 11
 
     A step covers `unroll` quads of depth in each slice. `stages` is 0 for the direct form, and otherwise the number
     of operand tiles in workgroup memory. There a vector of A holds four steps of depth, or four rows if `turned`,
@@ -20,9 +30,9 @@ class Tiling:
     quads: int
     down: int
     across: int
-    slices: int
-    unroll: int
-    stages: int
+    slices: int = 1
+    unroll: int = 1
+    stages: int = 0
     turned: bool = False
     splits: int = 1
 
@@ -80,7 +90,12 @@ class Tiling:
 
     @functools.cached_property
     def shared_shape(self) -> tuple[int, int]:
-        """Lines and columns of workgroup memory. A thread's place gives the column, so that lines are literals."""
+        """Lines and columns of workgroup memory. A thread's place gives the column, so that lines are literals.
+
+                       |-- a_columns --|--- B's ---|-- the second stage, if any --|
+        bundle *       | A, by y       | B, by x   | A            | B             |
+        unroll lines   |-------- stage_columns ----|
+        """
         if not self.staged:
             return 1, self.exchanged_quads
         lines, columns = self.bundle * self.unroll, self.stages * self.stage_columns
@@ -102,25 +117,46 @@ class Tiling:
         return ", ".join(parts)
 
 
-# Each earns its place on some layer of benchmarks/candidates.py. Fields: rows, quads, down, across, slices, unroll.
-# fmt: off
+# Each earns its place on some layer of benchmarks/candidates.py.
 _TILINGS = [
-    *(Tiling(*fields, stages=1, turned=True) for fields in [
-        (16, 2, 8, 16, 1, 4), (8, 4, 16, 8, 1, 4), (8, 2, 16, 8, 1, 4), (8, 2, 8, 8, 2, 4), (8, 3, 16, 2, 4, 2),
-    ]),
-    *(Tiling(*fields, stages=2) for fields in [(8, 2, 16, 16, 1, 4), (6, 2, 16, 8, 1, 2)]),
-    *(Tiling(*fields, stages=1) for fields in [
-        (8, 2, 8, 8, 4, 2), (6, 2, 8, 16, 1, 4), (6, 2, 16, 8, 1, 4), (6, 1, 16, 8, 1, 4), (8, 1, 4, 16, 2, 4),
-        (8, 1, 8, 8, 2, 4), (4, 1, 8, 16, 1, 4), (4, 1, 8, 8, 2, 4), (4, 1, 8, 8, 4, 4), (4, 1, 4, 8, 8, 2),
-        (4, 1, 32, 4, 1, 4), (4, 1, 16, 4, 4, 2), (4, 1, 8, 4, 8, 2), (4, 1, 4, 4, 16, 2),
-    ]),
-    *(Tiling(*fields, stages=0) for fields in [
-        (2, 1, 128, 1, 1, 2), (4, 1, 32, 4, 1, 2), (4, 1, 4, 8, 4, 2), (4, 1, 2, 8, 16, 2), (4, 1, 1, 8, 32, 2),
-        (8, 1, 1, 8, 16, 2), (1, 1, 1, 8, 8, 2), (1, 1, 1, 8, 32, 2), (1, 1, 1, 2, 128, 2), (1, 1, 4, 1, 32, 2),
-    ]),
+    Tiling(rows=16, quads=2, down=8, across=16, unroll=4, stages=1, turned=True),
+    Tiling(rows=8, quads=4, down=16, across=8, unroll=4, stages=1, turned=True),
+    Tiling(rows=8, quads=2, down=16, across=8, unroll=4, stages=1, turned=True),
+    Tiling(rows=8, quads=2, down=8, across=8, slices=2, unroll=4, stages=1, turned=True),
+    Tiling(rows=8, quads=3, down=16, across=2, slices=4, unroll=2, stages=1, turned=True),
+    Tiling(rows=8, quads=2, down=16, across=16, unroll=4, stages=2),
+    Tiling(rows=6, quads=2, down=16, across=8, unroll=2, stages=2),
+    Tiling(rows=8, quads=2, down=8, across=8, slices=4, unroll=2, stages=1),
+    Tiling(rows=6, quads=2, down=8, across=16, unroll=4, stages=1),
+    Tiling(rows=6, quads=2, down=16, across=8, unroll=4, stages=1),
+    Tiling(rows=6, quads=1, down=16, across=8, unroll=4, stages=1),
+    Tiling(rows=8, quads=1, down=4, across=16, slices=2, unroll=4, stages=1),
+    Tiling(rows=8, quads=1, down=8, across=8, slices=2, unroll=4, stages=1),
+    Tiling(rows=4, quads=1, down=8, across=16, unroll=4, stages=1),
+    Tiling(rows=4, quads=1, down=8, across=8, slices=2, unroll=4, stages=1),
+    Tiling(rows=4, quads=1, down=8, across=8, slices=4, unroll=4, stages=1),
+    Tiling(rows=4, quads=1, down=4, across=8, slices=8, unroll=2, stages=1),
+    Tiling(rows=4, quads=1, down=32, across=4, unroll=4, stages=1),
+    Tiling(rows=4, quads=1, down=16, across=4, slices=4, unroll=2, stages=1),
+    Tiling(rows=4, quads=1, down=8, across=4, slices=8, unroll=2, stages=1),
+    Tiling(rows=4, quads=1, down=4, across=4, slices=16, unroll=2, stages=1),
+    Tiling(rows=2, quads=1, down=128, across=1, unroll=2),
+    Tiling(rows=4, quads=1, down=32, across=4, unroll=2),
+    Tiling(rows=4, quads=1, down=4, across=8, slices=4, unroll=2),
+    Tiling(rows=4, quads=1, down=2, across=8, slices=16, unroll=2),
+    Tiling(rows=4, quads=1, down=1, across=8, slices=32, unroll=2),
+    Tiling(rows=8, quads=1, down=1, across=8, slices=16, unroll=2),
+    Tiling(rows=1, quads=1, down=1, across=8, slices=8, unroll=2),
+    Tiling(rows=1, quads=1, down=1, across=8, slices=32, unroll=2),
+    Tiling(rows=1, quads=1, down=1, across=2, slices=128, unroll=2),
+    Tiling(rows=1, quads=1, down=4, across=1, slices=32, unroll=2),
 ]
-_SOFTWARE_TILINGS = [Tiling(*fields, 1, 1, 0) for fields in [(16, 4, 2, 4), (16, 2, 4, 2), (8, 1, 8, 1), (2, 2, 1, 8)]]
-# fmt: on
+_SOFTWARE_TILINGS = [
+    Tiling(rows=16, quads=4, down=2, across=4),
+    Tiling(rows=16, quads=2, down=4, across=2),
+    Tiling(rows=8, quads=1, down=8, across=1),
+    Tiling(rows=2, quads=2, down=1, across=8),
+]
 
 _UNITS = 132
 # Some software drivers end a loop after 65,535 turns.

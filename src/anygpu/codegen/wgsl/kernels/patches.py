@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from anygpu.codegen.target import Target
 from anygpu.codegen.task import Candidate, Task
@@ -24,16 +25,29 @@ _TALLEST = 13
 _DEEPEST = 1 << 16
 # Each few outputs load the patch again.
 _MOST_OUTPUTS = 32
-# Threads down and across, and the pixels and vectors that each makes; then the vectors of output that keep a GPU busy.
-_SHAPES = {
-    (4, 32, 2, 2): 1 << 18,
-    (8, 32, 3, 1): 1 << 18,
-    (4, 32, 4, 1): 1 << 15,
-    (4, 32, 2, 1): 1 << 13,
-    (8, 16, 2, 1): 1 << 13,
-    (8, 8, 1, 1): 0,
-}
-_FOR_TUNING = [(4, 32, 6, 1), (4, 32, 4, 2), (8, 16, 1, 1)]
+
+
+class _Tiling(NamedTuple):
+    """As in `_Patch`. It is a default only where the output has `fewest` vectors, which then keep a GPU busy."""
+
+    down: int
+    across: int
+    pixels: int
+    quads: int = 1
+    fewest: float = math.inf
+
+
+_TILINGS = [
+    _Tiling(down=4, across=32, pixels=2, quads=2, fewest=1 << 18),
+    _Tiling(down=8, across=32, pixels=3, fewest=1 << 18),
+    _Tiling(down=4, across=32, pixels=4, fewest=1 << 15),
+    _Tiling(down=4, across=32, pixels=2, fewest=1 << 13),
+    _Tiling(down=8, across=16, pixels=2, fewest=1 << 13),
+    _Tiling(down=8, across=8, pixels=1, fewest=0),
+    _Tiling(down=4, across=32, pixels=6),
+    _Tiling(down=4, across=32, pixels=4, quads=2),
+    _Tiling(down=8, across=16, pixels=1),
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,10 +120,10 @@ def patches(node: Node, target: Target) -> tuple[list[Candidate], list[Candidate
     vectors = typical(product(node.shape[:-1])) * math.ceil(outputs / 4)
     better: list[Candidate] = []
     worse: list[Candidate] = []
-    for shape in (*_SHAPES, *_FOR_TUNING):
-        patch = _Patch(node, *shape)
+    for tiling in _TILINGS:
+        patch = _Patch(node, tiling.down, tiling.across, tiling.pixels, tiling.quads)
         if 4 * (patch.quads - 1) < outputs and patch.bytes <= target.workgroup_bytes:
-            suits = patch.pays and vectors >= _SHAPES.get(shape, math.inf)
+            suits = patch.pays and vectors >= tiling.fewest
             (better if suits else worse).append(Candidate(patch.name, functools.partial(_build, patch)))
     return better, worse
 
