@@ -1,4 +1,4 @@
-"""Plays WebGL plans on OpenGL ES 3 with no browser, to test their shaders and to time them on a real GPU."""
+"""Runs WebGL plans on OpenGL ES 3 with no browser, to test their shaders and to time them on a real GPU."""
 
 import itertools
 import json
@@ -13,12 +13,13 @@ import numpy as np
 from anygpu.api.feeds import checked_feeds
 from anygpu.api.model import read_model
 from anygpu.errors import InputError, UnsupportedError
-from anygpu.export import Exported, encoding
+from anygpu.export import Exported
+from anygpu.export.documents import plan_documents
 from anygpu.export.variants import compile_variants
 from anygpu.frontends import Source
 from anygpu.graph.dtypes import INT32_MIN, widened
 from anygpu.graph.precision import FULL, Precision
-from anygpu.plan import Check, Guard, Read, resolve
+from anygpu.plan import Check, Guard, Read, encoding, resolve
 from benchmarks import gles
 from benchmarks.cases import Array
 
@@ -27,7 +28,7 @@ Json = Mapping[str, Any]
 _WEIGHT_WIDTH = 2048
 
 
-class Player:
+class Executor:
     """One plan's document, and its shards end to end. Ports go by the plan's own names, and state is fed as inputs."""
 
     def __init__(self, document: Json, weights: bytes) -> None:
@@ -64,7 +65,7 @@ class Player:
             return {port["name"]: self._download(port) for port in self.document["outputs"]}
 
     def seconds(self, repeats: int) -> float:
-        """The GPU's time for the last run's draws: the median of timer queries, or else the mean of the replays."""
+        """GPU time for the last run's draw calls: the median of timer queries, or else the mean of the replays."""
         with gles.current():
             if gles.has_timers():
                 return statistics.median(gles.timed(self.draws) for _ in range(repeats))
@@ -159,13 +160,12 @@ def exported(
     outputs: Sequence[str] | None = None,
     precision: Precision = FULL,
     dynamic: bool = False,
-) -> Player:
-    """A player of the first plan that a model's WebGL export would have."""
+) -> Executor:
+    """An executor of the first plan that a model's WebGL export would have."""
     source = read_model(model_source, outputs) if isinstance(model_source, str | os.PathLike | bytes) else model_source
     example = checked_feeds(source, feeds)
     subject = Exported("model", source, [example], example, {}, {x.name: x.name for x in source.outputs}, precision)
     weights = encoding.Weights()
-    document = encoding.encode(
-        subject, compile_variants(subject, dynamic, precision, backend="webgl"), weights, "webgl"
-    )[0]
-    return Player(json.loads(encoding.compact(document)), b"".join(weights.shards()))
+    variants = compile_variants(subject, dynamic, precision, backend="webgl")
+    document = plan_documents(subject, variants, weights, "webgl")[0]
+    return Executor(json.loads(encoding.compact(document)), b"".join(weights.shards()))

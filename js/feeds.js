@@ -156,10 +156,10 @@ export function detach(feeds, copyBuffer) {
     // Node's Buffer has a `slice` of its own, which does not copy.
     feed.data &&= Uint8Array.prototype.slice.call(feed.data);
     feed.buffer &&= copyBuffer(feed);
-    if (feed.drawing) {
-      feed.drawing.image = straightBitmap(feed.drawing.image);
+    if (feed.fitted) {
+      feed.fitted.image = straightBitmap(feed.fitted.image);
       // It is awaited later, and must not count as unhandled meanwhile.
-      feed.drawing.image.catch(() => {});
+      feed.fitted.image.catch(() => {});
     }
   }
 }

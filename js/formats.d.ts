@@ -1,7 +1,7 @@
 // Version 2 of an export's files, and the runtime's own records, for the type checker.
 
 import type { Picture } from "../src/anygpu/export/assets/interface.js";
-import type { Player } from "./player.js";
+import type { BaseExecutor } from "./executor.js";
 
 /** An address, a length, and the first 16 hexadecimal digits of the content's SHA-256. */
 export type FileEntry = [URL | string, number, string];
@@ -151,7 +151,7 @@ export interface Plan {
   shaders: string[];
 }
 
-export interface Drawing {
+export interface FittedPicture {
   image: Picture | Promise<ImageBitmap>;
   /** Four scales and four shifts as floats. Then width, height, channels, planar, bgr, kind, words and crop as integers. */
   settings: ArrayBuffer;
@@ -171,7 +171,7 @@ export interface Feed {
   data?: ArrayBufferView;
   buffer?: GPUBuffer;
   conversion?: Conversion;
-  drawing?: Drawing;
+  fitted?: FittedPicture;
 }
 
 /** A dispatch or a copy, ready to be encoded. */
@@ -183,7 +183,7 @@ export type Command =
 export type Marks = [string, number][];
 
 /** A backend's own record of a step that ran, from which a profile runs it again. */
-export type Played = any;
+export type Executed = any;
 
 export interface Run {
   symbols: Symbols;
@@ -192,14 +192,14 @@ export interface Run {
   kept: string[];
   /** Those that are not submitted yet. */
   commands: Command[];
-  played: Played[];
+  executed: Executed[];
   /** Each rejects if some of the run's work was refused. */
   checks: Promise<void>[];
   /** The sizes that were read back. */
   observed: Int32Array[];
 }
 
-export interface Replayer extends Player {
+export interface Executor extends BaseExecutor {
   compileStep(step: Dispatch): Promise<void>;
   /** Submits a run. It gives the promise of the results, or else why the plan does not hold for what it read back. */
   run(
@@ -211,7 +211,7 @@ export interface Replayer extends Player {
   advance(symbols: Symbols): void;
 }
 
-/** One model's use of WebGPU or of WebGL. It makes nothing on the device before `player` is called. */
+/** One model's use of WebGPU or of WebGL. It makes nothing on the device before `executor` is called. */
 export interface Backend {
   name: string;
   device: GPUDevice | null;
@@ -221,7 +221,7 @@ export interface Backend {
   /** What `timeGroups` measures with. */
   timer: string;
   adapter(): { name: string; backend: string; isFallback?: boolean };
-  player(plan: Plan): Replayer;
+  executor(plan: Plan): Executor;
   allocateWeights(model: Description): Promise<void> | void;
   /** Each part has a weight's number, an offset into it, and bytes. */
   writeWeights(parts: [number, number, ArrayBufferView<ArrayBuffer>][]): Promise<void> | void;
@@ -236,6 +236,6 @@ export interface Backend {
   snapshot?(feed: Feed, checks: Promise<void>[]): GPUBuffer;
   giveBack?(buffer: GPUBuffer): void;
   /** Milliseconds for each. */
-  timeGroups(groups: Played[][]): Promise<number[]>;
+  timeGroups(groups: Executed[][]): Promise<number[]>;
   dispose(): void;
 }

@@ -5,7 +5,7 @@
 
 import { download, downloadPlan } from "./files.js";
 import { LocalModel } from "./model.js";
-import { mark } from "./player.js";
+import { mark } from "./executor.js";
 
 /**
  * @param {Files} files
@@ -28,21 +28,21 @@ export async function loadOn(files, opening, { onProgress, repeatable }) {
   let gpu;
   const ready = Promise.all([opening, downloadPlan(files.plans[0], stop.signal, report)]).then(async ([used, plan]) => {
     if (stop.signal.aborted) throw stop.signal.reason;
-    const player = (gpu = used).player(plan);
+    const executor = (gpu = used).executor(plan);
     progress.totalShaders = plan.shaders.length;
     mark(marks, "uploading weights");
-    player.compile(() => report(0, 1)).catch(() => {});
+    executor.compile(() => report(0, 1)).catch(() => {});
     await used.allocateWeights(plan.model);
-    return { used, player };
+    return { used, executor };
   });
   let start = 0;
   const uploads = files.shards.map(async (shard) => {
     const first = (start += shard[1]) - shard[1];
-    const [bytes, { used, player }] = await Promise.all([download(shard, stop.signal, report), ready]);
+    const [bytes, { used, executor }] = await Promise.all([download(shard, stop.signal, report), ready]);
     let at = -first;
     /** @type {[number, number, Uint8Array<ArrayBuffer>][]} */
     const parts = [];
-    player.plan.model.weights.forEach((size, weight) => {
+    executor.plan.model.weights.forEach((size, weight) => {
       const [from, to] = [Math.max(at, 0), Math.min(at + size, bytes.length)];
       if (from < to) parts.push([weight, from - at, bytes.subarray(from, to)]);
       at += size;
@@ -50,11 +50,11 @@ export async function loadOn(files, opening, { onProgress, repeatable }) {
     await used.writeWeights(parts);
   });
   try {
-    const [{ used, player }] = await Promise.all([ready, ...uploads]);
+    const [{ used, executor }] = await Promise.all([ready, ...uploads]);
     mark(marks, "compiling shaders");
-    await player.compile();
+    await executor.compile();
     // Random operators without a seed read the last two of their state's words.
-    const noise = player.plan.model.state.filter(({ count }) => !repeatable && count !== undefined);
+    const noise = executor.plan.model.state.filter(({ count }) => !repeatable && count !== undefined);
     const random = () => Math.random() * 2 ** 32;
     const reseed = () =>
       used.writeWeights(
@@ -63,7 +63,7 @@ export async function loadOn(files, opening, { onProgress, repeatable }) {
     await reseed();
     await used.start();
     mark(marks, "");
-    return new LocalModel(files, used, player, marks, reseed);
+    return new LocalModel(files, used, executor, marks, reseed);
   } catch (error) {
     stop.abort();
     gpu?.dispose();

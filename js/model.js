@@ -1,12 +1,12 @@
 // A loaded model, which queues its runs and finds the plan for each.
 
-/** @import { Backend, Feed, Files, Marks, Plan, Replayer, Run } from "./formats.js" */
+/** @import { Backend, Feed, Files, Marks, Plan, Executor, Run } from "./formats.js" */
 
 import { inputError, reasonOf } from "./errors.js";
 import { checkedFeeds, detach } from "./feeds.js";
 import { downloadPlan } from "./files.js";
 import { checkedOptions } from "./options.js";
-import { mark } from "./player.js";
+import { mark } from "./executor.js";
 import { account, profileKernels, profileRuns } from "./profile.js";
 import { countOf, resolve } from "./sizes.js";
 
@@ -19,7 +19,7 @@ const shown = ({ name, dtype, shape }) => ({ name, dtype, shape: [...shape] });
 export class LocalModel {
   #gpu;
   #model;
-  #players;
+  #executors;
   #otherPlans;
   /** @type {Promise<void> | undefined} */
   #fetchingOthers;
@@ -36,15 +36,15 @@ export class LocalModel {
   /**
    * @param {Files} files
    * @param {Backend} gpu
-   * @param {Replayer} player
+   * @param {Executor} executor
    * @param {Marks} loading
    * @param {() => Promise<void> | void} reseed Changes the first state of random operators.
    */
-  constructor(files, gpu, player, loading, reseed) {
-    const { plan } = player;
+  constructor(files, gpu, executor, loading, reseed) {
+    const { plan } = executor;
     this.#gpu = gpu;
     this.#model = plan.model;
-    this.#players = [player];
+    this.#executors = [executor];
     this.#otherPlans = files.plans.slice(1);
     this.#loading = loading;
     this.#reseed = reseed;
@@ -80,13 +80,13 @@ export class LocalModel {
       }
       return taken;
     };
-    const [{ player, run, outputs, feeds }] = await timed(100, 1);
+    const [{ executor, run, outputs, feeds }] = await timed(100, 1);
     const steady = await timed(runs ? 0 : 500, runs ?? 3);
     // No other run may change the buffers meanwhile.
-    const kernels = await this.#inTurn(() => profileKernels(this.#gpu, run.played, run.symbols));
+    const kernels = await this.#inTurn(() => profileKernels(this.#gpu, run.executed, run.symbols));
     /** @param {string} role */
     const bytesOf = (role) =>
-      player.plan.buffers.reduce(
+      executor.plan.buffers.reduce(
         (sum, x) => sum + ("bytes" in x && x.role === role ? resolve(x.bytes, run.symbols) * (x.layers ?? 1) : 0),
         0,
       );
@@ -108,7 +108,7 @@ export class LocalModel {
       outputs: sizes,
       load: account([this.#loading]),
       first_run: this.#firstRun ? account([this.#firstRun]) : null,
-      shaders: player.plan.shaders,
+      shaders: executor.plan.shaders,
       memory: {
         weight_bytes: this.#model.weights.reduce((a, b) => a + b, 0),
         activation_bytes: bytesOf("activation"),
@@ -152,7 +152,7 @@ export class LocalModel {
     if (gpu.end.error) throw gpu.end.error;
     const kept = keep ? gpu.keptOutputs(this.#model, keep) : [];
     const feeds = checkedFeeds(this.#model, given, gpu);
-    const [first] = this.#players;
+    const [first] = this.#executors;
     /** @type {GPUBuffer[]} */
     const copies = [];
     /** @type {Promise<void>[]} */
@@ -176,12 +176,12 @@ export class LocalModel {
       const bitmaps = [];
       try {
         while (this.#inFlight.size >= MOST_IN_FLIGHT) await Promise.race(this.#inFlight);
-        for (const { drawing } of feeds.values()) {
-          if (!(drawing?.image instanceof Promise)) continue;
-          drawing.image = await drawing.image.catch((error) => {
+        for (const { fitted } of feeds.values()) {
+          if (!(fitted?.image instanceof Promise)) continue;
+          fitted.image = await fitted.image.catch((error) => {
             throw inputError(`a picture cannot be read: ${reasonOf(error)}`);
           });
-          bitmaps.push(drawing.image);
+          bitmaps.push(fitted.image);
         }
         return await this.#submit(this.#withState(feeds), kept, rehearsing, marks, checks);
       } finally {
@@ -215,23 +215,23 @@ export class LocalModel {
     const tried = new Set();
     for (;;) {
       mark(marks, "choosing a plan");
-      const player = this.#players.find((other) => !tried.has(other));
-      if (!player) {
-        if (this.#players.length > this.#otherPlans.length) throw inputError(problem);
+      const executor = this.#executors.find((other) => !tried.has(other));
+      if (!executor) {
+        if (this.#executors.length > this.#otherPlans.length) throw inputError(problem);
         await (this.#fetchingOthers ??= this.#fetchOthers().finally(() => (this.#fetchingOthers = undefined)));
         continue;
       }
-      tried.add(player);
-      const symbols = player.bind(feeds, this.#model);
+      tried.add(executor);
+      const symbols = executor.bind(feeds, this.#model);
       if (typeof symbols === "string") problem ||= symbols;
-      if (typeof symbols === "string" || !player.expects(observed, symbols)) continue;
-      if (!player.isCompiled) {
+      if (typeof symbols === "string" || !executor.expects(observed, symbols)) continue;
+      if (!executor.isCompiled) {
         mark(marks, "compiling shaders");
-        await player.compile();
+        await executor.compile();
       }
       /** @type {Run} */
-      const run = { symbols, marks, kept, commands: [], played: [], checks, observed: [] };
-      const { refusal, results } = await player.run(feeds, run, this.#model.outputs);
+      const run = { symbols, marks, kept, commands: [], executed: [], checks, observed: [] };
+      const { refusal, results } = await executor.run(feeds, run, this.#model.outputs);
       if (!results) {
         [observed, problem] = [run.observed, refusal];
         continue;
@@ -239,21 +239,21 @@ export class LocalModel {
       if (this.#gpu.state.length && !rehearsing) {
         // A run that fails must not advance the state, and only its results tell.
         await results;
-        player.advance(symbols);
+        executor.advance(symbols);
       }
       // The next run's data is likely to be like this one's.
-      this.#players = [player, ...this.#players.filter((other) => other !== player)];
+      this.#executors = [executor, ...this.#executors.filter((other) => other !== executor)];
       const leave = () => this.#inFlight.delete(settled);
       /** @type {Promise<unknown>} */
       const settled = results.then(leave, leave);
       this.#inFlight.add(settled);
-      return { finished: results.then((outputs) => ({ outputs, player, run })) };
+      return { finished: results.then((outputs) => ({ outputs, executor, run })) };
     }
   }
 
   async #fetchOthers() {
     /** @type {Plan[]} */
     const plans = await Promise.all(this.#otherPlans.map((file) => downloadPlan(file)));
-    this.#players.push(...plans.map((plan) => this.#gpu.player(plan)));
+    this.#executors.push(...plans.map((plan) => this.#gpu.executor(plan)));
   }
 }

@@ -1,4 +1,4 @@
-// Checks a picture against its input, and works out how a backend's painter is to resize, scale and lay it out.
+// Checks a picture against its input, and works out how a backend is to resize, scale and lay it out.
 
 /** @import { Description, Feed } from "./formats.js" */
 
@@ -83,7 +83,7 @@ export function pictureFeed({ name, dtype, shape: declared, picture }, given) {
   });
   const words = Math.ceil(countOf(shape) * picture.words);
   new Uint32Array(settings, 32).set([width, height, channels, layout.endsWith("hw"), bgr, kind, words, crop]);
-  return { shape, drawing: { image, settings, words } };
+  return { shape, fitted: { image, settings, words } };
 }
 
 /**

@@ -3,10 +3,10 @@
 // Browsers round their clocks and timestamps, often to 0.1 ms. So wall times are means of many runs, and each dispatch
 // is repeated in a pass that lasts long enough. Its time is then scaled so that all add up to one pass of the whole plan.
 
-/** @import { Backend, Dispatch, Marks, Played, Symbols } from "./formats.js" */
+/** @import { Backend, Dispatch, Marks, Executed, Symbols } from "./formats.js" */
 
 import { quoted } from "./errors.js";
-import { READ_BACK } from "./player.js";
+import { READ_BACK } from "./executor.js";
 import { resolve } from "./sizes.js";
 
 /** @param {number[]} values */
@@ -32,19 +32,19 @@ export function account(runs) {
 
 /**
  * @param {Backend} gpu
- * @param {Played[]} played
+ * @param {Executed[]} executed
  * @param {Symbols} symbols
  */
-export async function profileKernels(gpu, played, symbols) {
-  const all = played.filter((command) => command.step);
+export async function profileKernels(gpu, executed, symbols) {
+  const all = executed.filter((command) => command.step);
   // A step that runs in JavaScript is listed too, but its time is among the phases.
   const calls = all.filter(({ step }) => step.op === "dispatch");
-  /** @type {Map<Dispatch, {call: Played, count: number}>} */
+  /** @type {Map<Dispatch, {call: Executed, count: number}>} */
   const steps = new Map();
   for (const call of all) steps.set(call.step, { call, count: 1 + (steps.get(call.step)?.count ?? 0) });
   if (!all.length) return { gpu_ms: 0, dispatches: 0, gpu_timing: null, kernels: [], totals: [] };
 
-  /** @param {Played[]} commands @param {number} count */
+  /** @param {Executed[]} commands @param {number} count */
   const repeated = (commands, count) => Array(count).fill(commands).flat();
   const repeatsFor = (/** @type {number} */ ms, /** @type {number} */ wanted, most = 200) =>
     Math.max(1, Math.min(most, Math.round(wanted / Math.max(ms, 1e-3))));

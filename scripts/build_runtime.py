@@ -18,11 +18,11 @@ _HEADER = "// anygpu's runtime, MIT licence.\n"
 # Members that are shortened too. No browser interface, plan, profile or public object may have one of these names.
 _INTERNAL = (
     "accept|adapter|advance|allocate|allocateWeights|area|borrow|bottom|box|bufferFeed|checked|checkedValue|collect|"
-    "commands|compile|compileStep|compiling|conversion|drawing|expects|extent|feeds|finished|first|free|giveBack|"
-    "group|isCompiled|isFallback|kept|keptOutputs|left|longestSide|marks|needsCopy|observed|outputPort|own|"
-    "ownPipeline|pack|plan|play|played|player|problem|program|programs|reader|refusal|reject|renderer|requireAlive|"
-    "reserve|results|right|score|send|snapshot|spare|staging|start|step|target|texels|timeGroups|timer|top|until|use|"
-    "used|waits|watch|write|writeWeights"
+    "commands|compile|compileStep|compiling|conversion|execute|executed|executor|expects|extent|feeds|finished|first|"
+    "fitted|free|giveBack|group|isCompiled|isFallback|kept|keptOutputs|left|longestSide|marks|needsCopy|observed|"
+    "outputPort|own|ownPipeline|pack|plan|problem|program|programs|reader|refusal|reject|renderer|requireAlive|reserve|"
+    "results|right|score|send|snapshot|spare|staging|start|step|target|texels|timeGroups|timer|top|until|use|used|"
+    "waits|watch|write|writeWeights"
 )
 
 

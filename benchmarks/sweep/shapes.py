@@ -1,4 +1,4 @@
-"""Draws the sweep's shapes. Sizes are log-uniform, and nothing here knows which of them anygpu is good at."""
+"""Samples the sweep's shapes. Sizes are log-uniform, and nothing here knows which of them anygpu is good at."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import Literal
 from benchmarks.cases import Operator, Shape
 
 MOST_BYTES, MOST_FLOPS = 64 << 20, 20e9
-# The largest tensor has between a quarter of one of these sizes and all of it. Without that most draws would be so
+# The largest tensor has between a quarter of one of these sizes and all of it. Without that most samples would be so
 # small that every engine takes the time of an empty kernel, which hides cliffs.
 _BANDS = [MOST_BYTES >> 2 * step for step in range(5)]
 

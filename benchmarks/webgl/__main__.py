@@ -45,8 +45,8 @@ _IN_BROWSER: dict[str, tables.Column] = {
     "TensorFlow.js ms": tables.figure("tfjs", 1e3, ".1f"),
     "Speed": tables.shown(tables.speed("anygpu", "tfjs")),
     "Target": _target,
-    "anygpu draws": tables.figure("anygpu", 1, ".0f", "draws"),
-    "TensorFlow.js draws": tables.figure("tfjs", 1, ".0f", "draws"),
+    "anygpu draw calls": tables.figure("anygpu", 1, ".0f", "draws"),
+    "TensorFlow.js draw calls": tables.figure("tfjs", 1, ".0f", "draws"),
     "anygpu first result s": tables.figure("anygpu", 1, ".2f", "first_seconds"),
     "TensorFlow.js first result s": tables.figure("tfjs", 1, ".2f", "first_seconds"),
 }
@@ -54,7 +54,7 @@ _THROUGH_EGL: dict[str, tables.Column] = {
     "Case": lambda row: row.name,
     "Shape": lambda row: row.description,
     "GPU µs": tables.figure("anygpu-egl", 1e6, ".1f"),
-    "Draws": tables.figure("anygpu-egl", 1, ".0f", "draws"),
+    "Draw calls": tables.figure("anygpu-egl", 1, ".0f", "draws"),
 }
 
 

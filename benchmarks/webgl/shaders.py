@@ -1,4 +1,4 @@
-"""The GPU's time for the draws of a WebGL export, through EGL."""
+"""The GPU's time for the draw calls of a WebGL export, through EGL."""
 
 from anygpu.api.model import read_model
 from benchmarks import egl, gles
@@ -21,12 +21,12 @@ def facts() -> dict[str, str]:
 def measure(subject: Subject, quick: bool) -> dict[str, Cell]:
     source = read_model(subject.model, subject.outputs)
     feeds = {source.inputs[0].name: subject.case.input()}
-    with egl.exported(source, feeds) as player:
-        results = player.run(feeds)
+    with egl.exported(source, feeds) as executor:
+        results = executor.run(feeds)
         if failure := fault(subject, [results[output.name] for output in source.outputs]):
             return {"anygpu-egl": Cell(failure=failure)}
-        seconds = player.seconds(1)
+        seconds = executor.seconds(1)
         # The first round lets the GPU raise its clock.
         for _ in range(0 if quick else 2):
-            seconds = player.seconds(min(int(_SECONDS / seconds) + 1, _MOST_REPLAYS))
-        return {"anygpu-egl": Cell({"seconds": seconds, "draws": len(player.draws)})}
+            seconds = executor.seconds(min(int(_SECONDS / seconds) + 1, _MOST_REPLAYS))
+        return {"anygpu-egl": Cell({"seconds": seconds, "draws": len(executor.draws)})}

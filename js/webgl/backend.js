@@ -8,7 +8,7 @@
 import { loaderFor } from "../entry.js";
 import { inputError } from "../errors.js";
 import { Context } from "./context.js";
-import { TexturePlayer } from "./player.js";
+import { TextureExecutor } from "./executor.js";
 import { Texture, draw } from "./texture.js";
 import { timeByClock, timeByQueries } from "./timing.js";
 
@@ -42,21 +42,21 @@ export class WebGl extends Context {
   bufferFeed = refusing("GPUBuffers");
   keptOutputs = refusing("keep and GPUBuffers");
   // WebGL takes a bitmap's colours as they are stored, which may be multiplied by alpha.
-  needsCopy = (/** @type {Feed} */ { drawing }) => drawing?.image instanceof ImageBitmap;
+  needsCopy = (/** @type {Feed} */ { fitted }) => fitted?.image instanceof ImageBitmap;
 
   adapter() {
     return { name: this.renderer, backend: "WebGL 2" };
   }
 
   /** @param {Plan} plan */
-  player(plan) {
-    return new TexturePlayer(this, plan);
+  executor(plan) {
+    return new TextureExecutor(this, plan);
   }
 
   /** @param {Description} model */
   allocateWeights({ shaders, weights, state }) {
     this.requireAlive();
-    // A picture must be drawn before `run` returns, so its shader cannot wait until the first one comes.
+    // A picture must be converted before `run` returns, so its shader cannot wait until the first one comes.
     const own = Object.entries(shaders);
     this.#compiling = Promise.all(own.map(async ([name, code]) => (this.programs[name] = await this.program(code, 1))));
     this.#compiling.catch(() => {});

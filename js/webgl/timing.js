@@ -1,4 +1,4 @@
-// Times groups of draws, in milliseconds.
+// Times groups of draw calls, in milliseconds.
 
 /** @import { Context } from "./context.js" */
 /** @import { Draw } from "./texture.js" */
@@ -61,7 +61,7 @@ export async function timeByClock(context, groups) {
     const start = performance.now();
     drawAll(gl, group);
     if (group.length) {
-      // A blocking read ends when the draws do, whereas a fence is seen a millisecond or two later.
+      // A blocking read ends when the draw calls do, whereas a fence is seen a millisecond or two later.
       group[group.length - 1].target.bindFramebuffer();
       gl.bindBuffer(gl.PIXEL_PACK_BUFFER, null);
       gl.readPixels(0, 0, 1, 1, gl.RGBA_INTEGER, gl.UNSIGNED_INT, new Uint32Array(4));

@@ -5,7 +5,7 @@
 import { loaderFor } from "../entry.js";
 import { bufferFeed, keptOutputs } from "./buffers.js";
 import { Gpu, USAGE, sharedDevice } from "./device.js";
-import { BufferPlayer } from "./player.js";
+import { BufferExecutor } from "./executor.js";
 import { timeGroups } from "./timing.js";
 import { convertWidth } from "./width.js";
 
@@ -37,8 +37,8 @@ export class WebGpu extends Gpu {
   }
 
   /** @param {Plan} plan */
-  player(plan) {
-    return new BufferPlayer(this, plan);
+  executor(plan) {
+    return new BufferExecutor(this, plan);
   }
 
   /** @param {string} name One of the model's shaders for inputs. */

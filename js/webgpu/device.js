@@ -176,7 +176,7 @@ export class Gpu {
    * last, the next one's are recorded while the GPU works.
    * @param {Command[]} commands
    */
-  play(commands) {
+  execute(commands) {
     const [last, ready] = this.#ahead;
     /** @type {(command: any, i: number) => boolean} */
     const isSame = ({ group, pipeline, x, y, from, to, offset, size }, i) => {

@@ -1,44 +1,44 @@
 // Takes a run's results out of the plan's buffers, which the next run overwrites.
 
 /** @import { Plan, Run, Symbols } from "../formats.js" */
-/** @import { BufferPlayer } from "./player.js" */
+/** @import { BufferExecutor } from "./executor.js" */
 
 import { elementsOf, widthOf } from "../feeds.js";
-import { checkError, mark } from "../player.js";
+import { checkError, mark } from "../executor.js";
 import { countOf, resolve } from "../sizes.js";
 import { STORED } from "./buffers.js";
 import { USAGE } from "./device.js";
 
 /**
- * @param {BufferPlayer} player
+ * @param {BufferExecutor} executor
  * @param {string} name
  * @param {Symbols} symbols
  */
-export function resultOf(player, name, symbols) {
-  const port = player.outputPort(name);
+export function resultOf(executor, name, symbols) {
+  const port = executor.outputPort(name);
   const shape = port.shape.map((size) => resolve(size, symbols));
-  const from = port.buffer === null ? null : player.buffer(port.buffer, symbols);
+  const from = port.buffer === null ? null : executor.buffer(port.buffer, symbols);
   return { port, shape, size: widthOf(port) * countOf(shape), from };
 }
 
 /**
  * Adds the copies of the results. Gives the buffer that they arrive in, and the function that reads it.
- * @param {BufferPlayer} player
+ * @param {BufferExecutor} executor
  * @param {Run} run
  * @param {Plan["model"]["outputs"]} outputs
  * @returns {[GPUBuffer, (bytes: ArrayBuffer) => Record<string, any>]}
  */
-export function collectOutputs(player, { symbols, commands, marks, kept }, outputs) {
-  const { gpu } = player;
-  const { checks } = player.plan;
+export function collectOutputs(executor, { symbols, commands, marks, kept }, outputs) {
+  const { gpu } = executor;
+  const { checks } = executor.plan;
   let end = 8 * checks.length;
   const results = outputs.map(({ name, port }) => {
-    const result = resultOf(player, port, symbols);
+    const result = resultOf(executor, port, symbols);
     const own = kept.includes(name) ? gpu.borrow(result.size, USAGE.storage) : null;
     return { ...result, name, own, offset: own ? 0 : (end += result.size) - result.size };
   });
   const staging = gpu.borrow(end, USAGE.read);
-  if (checks.length) commands.push({ from: player.status(), to: staging, offset: 0, size: 8 * checks.length });
+  if (checks.length) commands.push({ from: executor.status(), to: staging, offset: 0, size: 8 * checks.length });
   for (const { from, own, offset, size } of results)
     if (from) commands.push({ from, to: own ?? staging, offset, size });
   /** @param {ArrayBuffer} bytes */

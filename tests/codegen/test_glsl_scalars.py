@@ -41,8 +41,8 @@ def problems(chromium, shaders):
 
 
 def run(source, feeds):
-    with egl.exported(source, feeds) as player:
-        return player.run(feeds)
+    with egl.exported(source, feeds) as executor:
+        return executor.run(feeds)
 
 
 def table_of(rows):

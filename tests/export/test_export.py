@@ -212,7 +212,7 @@ def test_the_commands_export_and_serve_on_loopback(tmp_path, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["export", str(tmp_path / "dense.onnx"), "-o", str(folder), "-d", "numpy", "--precision", "f16"])
     printed = capsys.readouterr().out
-    assert "made up" in printed and "(batch, 8)" in printed and "webgpu: 4.8 kB of weights in 1 shard" in printed
+    assert "synthetic" in printed and "(batch, 8)" in printed and "webgpu: 4.8 kB of weights in 1 shard" in printed
     assert "webgl: " in printed
     (folder / ".env").write_text("secret")
     (folder / "link").symlink_to(tmp_path / "dense.onnx")

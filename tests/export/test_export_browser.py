@@ -20,7 +20,7 @@ from web_pages import arrays, fed
 
 import anygpu
 from anygpu import ops
-from anygpu.export import encoding
+from anygpu.plan import encoding
 
 both_threads = pytest.mark.parametrize("worker", [False, True], ids=["main", "worker"])
 

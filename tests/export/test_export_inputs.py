@@ -12,8 +12,9 @@ from web_pages import arrays
 
 import anygpu
 from anygpu.frontends import TensorInfo
-from anygpu.tools.cli.picture_files import Picture
-from anygpu.tools.cli.pictures import Layout, PictureOptions, fit_picture
+from anygpu.tools.cli.pictures import Layout, PictureOptions
+from anygpu.tools.cli.pictures.decoding import Picture
+from anygpu.tools.cli.pictures.fitting import fit_picture
 
 
 def identity(page, dtype, shape):

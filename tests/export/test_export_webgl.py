@@ -17,7 +17,7 @@ from web_pages import arrays, fed
 
 import anygpu
 from anygpu import ops
-from anygpu.export import encoding
+from anygpu.plan import encoding
 
 # Makes `getExtension` deny those in `hidden`.
 HIDING = """const { getExtension } = WebGL2RenderingContext.prototype;

@@ -310,7 +310,7 @@ def test_a_warning_is_one_line(command):
 def test_bench_makes_up_inputs_that_agree(command, options, shape):
     report = command(f"bench two.onnx -d numpy --runs 2 --json {options}").json
     assert [entry["shape"] for entry in report["inputs"]] == [shape, shape]
-    assert report["inputs"][1]["note"].startswith("made up")
+    assert report["inputs"][1]["note"].startswith("synthetic")
     assert (report["runs"], report["dispatches"]) == (2, None)
 
 
@@ -319,14 +319,14 @@ def test_bench_reports_times_and_the_plan(command):
     assert 0 < report["fastest_ms"] <= report["median_ms"] <= report["p90_ms"]
     assert min(report["load_ms"], report["first_run_ms"], report["dispatches"], report["shaders"]) > 0
     text = command("bench two.onnx -d webgpu --runs 3").out
-    for expected in ('Input "a": made up', "Load", "First run", "median of 3", "Dispatches", "Activations"):
+    for expected in ('Input "a": synthetic', "Load", "First run", "median of 3", "Dispatches", "Activations"):
         assert expected in text
 
 
 def test_profile_makes_up_inputs_and_says_so(command):
     outcome = command("profile two.onnx -d webgpu --runs 2 -o before.json -o page.html -o run.trace.json")
     assert outcome.status == 0, outcome.err
-    for wanted in ('Input "a": made up', "unattributed", "Elementwise | pointwise", 'Saved "page.html"'):
+    for wanted in ('Input "a": synthetic', "unattributed", "Elementwise | pointwise", 'Saved "page.html"'):
         assert wanted in outcome.out
     after = command("profile two.onnx a.npy -d webgpu --runs 2 --outputs relu --json").json
     assert after["notes"] == [] and after["title"] == "two.onnx" and after["dispatches"] == 1
@@ -366,5 +366,5 @@ def test_profile_and_verify_refuse(command, line, status, message):
 def test_tune(command, monkeypatch):
     monkeypatch.setenv("ANYGPU_CACHE", "cache")
     outcome = command("tune two.onnx -d webgpu --seconds 0.5 --precision f16")
-    assert outcome.status == 0 and "made up" in outcome.out and "Results are kept in" in outcome.out
+    assert outcome.status == 0 and "synthetic" in outcome.out and "Results are kept in" in outcome.out
     assert '"f32" or "f16"' in command("tune two.onnx --precision f8").err

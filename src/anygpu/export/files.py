@@ -5,17 +5,18 @@ import os
 import warnings
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from anygpu.errors import AnygpuWarning, InputError, UnsupportedError, quoted
-from anygpu.export import encoding, folder
+from anygpu.export import folder
 from anygpu.export.assets import asset
 from anygpu.export.declarations import declarations
+from anygpu.export.documents import plan_documents
 from anygpu.export.example import example_files
 from anygpu.export.subject import Exported
 from anygpu.export.variants import compile_variants
 from anygpu.graph.dtypes import format_of
 from anygpu.graph.precision import FULL, Precision, precision_named
+from anygpu.plan import encoding
 from anygpu.version import __version__
 
 _BACKENDS = ("webgpu", "webgl")
@@ -72,7 +73,7 @@ def _files(
     models, listed, every = [], "", [variant for variants in compiled.values() for variant in variants]
     for backend, variants in compiled.items():
         weights = encoding.Weights()
-        documents = encoding.encode(subject, variants, weights, backend, every)
+        documents = plan_documents(subject, variants, weights, backend, every)
         models.append(documents[0]["model"])
         listed += yield from _backend_files(backend, documents, weights)
     yield "model.js", _MODEL.format(version=__version__, backends=listed).encode() + asset("model.min.js")
@@ -86,7 +87,7 @@ def _files(
 
 
 def _backend_files(
-    backend: str, documents: Sequence[dict[str, Any]], weights: encoding.Weights
+    backend: str, documents: Sequence[encoding.Json], weights: encoding.Weights
 ) -> Generator[tuple[str, bytes], None, str]:
     """Returns their entry in model.js."""
     listed = {"plans": "", "shards": ""}

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from anygpu.errors import InputError, quoted
-from anygpu.export.encoding import FORMAT, SHARD_BYTES, VERSION
+from anygpu.export.documents import FORMAT, VERSION
+from anygpu.plan.encoding import SHARD_BYTES
 
 LIST = "anygpu-export.json"
 

@@ -87,7 +87,7 @@ class _Tracer:
         }
         self._earlier.append({})
         while True:
-            # Sizes share a symbol if they have always agreed, so each label gets a made-up past of its own.
+            # Sizes share a symbol if they have always agreed, so each label gets a synthetic past of its own.
             past = {label: -number for number, label in enumerate(labels.values(), 1)}
             self._earlier[-1] = {
                 name: tuple(past[labels[name, axis]] if (name, axis) in labels else n for axis, n in enumerate(x.shape))
@@ -118,12 +118,8 @@ class _Tracer:
         _require_whole_ports(compiled, TARGET if self._is_webgl else Target())
         reads = traced.signature.reads
         words = [[example(word) for word in read.words] for read in reads.values()]
-        return _Variant(
-            compiled,
-            {name: given.shape for name, given in examples.items()},
-            words,
-            [node.dtype.kind for node in reads],
-        )
+        shapes = {name: given.shape for name, given in examples.items()}
+        return _Variant(compiled, shapes, words, [node.dtype.kind for node in reads])
 
 
 def _in_words(traced: Trace, flat: Container[str] = ()) -> Graph:

@@ -1,23 +1,7 @@
 """What the compiler makes and the runtimes replay."""
 
-from anygpu.plan.plan import (
-    GRID_WIDTH,
-    Buffer,
-    Check,
-    Copy,
-    Dispatch,
-    Guard,
-    If,
-    Layout,
-    Loop,
-    Plan,
-    Port,
-    Read,
-    Step,
-    Work,
-    grid,
-)
-from anygpu.plan.sizes import Size, resolve, to_size
+from anygpu.plan.plan import Buffer, Check, Copy, Dispatch, Guard, If, Layout, Loop, Plan, Port, Read, Step, Work
+from anygpu.plan.sizes import GRID_WIDTH, Size, grid, resolve, to_size
 
 __all__ = [
     "GRID_WIDTH",

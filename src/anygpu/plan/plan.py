@@ -6,9 +6,6 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from anygpu.plan.sizes import Size, resolve
 
-# A dispatch of more workgroups than one dimension allows is laid out in rows of this many.
-GRID_WIDTH = 32768
-
 
 @dataclass(frozen=True)
 class Buffer:
@@ -194,7 +191,3 @@ def _unify(sizes: Sequence[Size], given: Sequence[int], symbols: dict[str, int])
         (symbols.setdefault(size, max(value, 1)) if isinstance(size, str) else size) == value
         for size, value in zip(sizes, given)
     )
-
-
-def grid(workgroups: int) -> tuple[int, int]:
-    return (workgroups, 1) if workgroups <= GRID_WIDTH else (GRID_WIDTH, -(-workgroups // GRID_WIDTH))

@@ -20,6 +20,10 @@ def to_size(value: Dim | Expr) -> Size:
     return (value.op, *map(to_size, value.args))
 
 
+# A dispatch of more workgroups than one dimension allows is laid out in rows of this many.
+GRID_WIDTH = 32768
+
+
 def resolve(size: Size, symbols: Mapping[str, int]) -> int:
     if isinstance(size, int):
         return size
@@ -40,3 +44,7 @@ class Resolved(dict[Size, int]):
         else:
             self[size] = resolve(size, self.symbols)
         return self[size]
+
+
+def grid(workgroups: int) -> tuple[int, int]:
+    return (workgroups, 1) if workgroups <= GRID_WIDTH else (GRID_WIDTH, -(-workgroups // GRID_WIDTH))

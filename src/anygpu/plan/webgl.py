@@ -1,4 +1,4 @@
-"""What a plan for WebGL has besides. There a dispatch is a draw, and its `workgroups` are the texels of a layer."""
+"""What a WebGL plan adds. There a dispatch is a draw call, and its `workgroups` are the texels of a layer."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -27,7 +27,8 @@ from anygpu.tools.batching.job import Job, Outcome, read_and_hash
 from anygpu.tools.batching.pipeline import run_items
 from anygpu.tools.cli import console, options, pictures
 from anygpu.tools.cli.inputs import decode_feeds
-from anygpu.tools.cli.picture_files import Picture, picture_suffixes
+from anygpu.tools.cli.pictures.decoding import Picture, picture_suffixes
+from anygpu.tools.cli.pictures.fitting import fit_picture, require_no_options
 
 _ARRAY_SUFFIXES = (".npy", ".npz")
 _ADDRESS = re.compile(r"auto|local|ray://.*|[^/\\]+:\d+")
@@ -170,9 +171,9 @@ def _check_pictures(parsed: Source, picture_options: pictures.PictureOptions, li
 
     arrays = sum(item.source.lower().endswith(_ARRAY_SUFFIXES) for item in listing.items)
     if arrays == len(listing.items):
-        pictures.require_no_options(picture_options)
+        require_no_options(picture_options)
     elif parsed.signature and (not arrays or picture_options != pictures.PictureOptions()):
-        pictures.fit_picture(Picture(Image.new("L", (1, 1), 128)), parsed.signature[0], picture_options)
+        fit_picture(Picture(Image.new("L", (1, 1), 128)), parsed.signature[0], picture_options)
 
 
 @contextlib.contextmanager

@@ -12,12 +12,13 @@ from anygpu.graph.dtypes import Array
 from anygpu.support.display import bytes_text, time_text
 from anygpu.tools.cli import console, options, pictures
 from anygpu.tools.cli.inputs import read_feeds
-from anygpu.tools.cli.synthetic import make_up_missing
+from anygpu.tools.cli.synthetic import synthesise_missing
 
 # An idle GPU needs a moment of work to raise its clock.
 _WARM_UP_SECONDS = 0.2
 _TIMING_SECONDS = 2.0
 _FEWEST_RUNS, _MOST_RUNS = 3, 1000
+_STATISTICS = ("dispatches", "shaders", "weight_bytes", "activation_bytes")
 
 
 def bench(
@@ -37,7 +38,7 @@ def bench(
     bgr: pictures.BgrOption = False,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Time a model, on the inputs given or on made-up ones."""
+    """Time a model, on the inputs given or on synthetic ones."""
     picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
     # A download is no part of the time to load.
     sources.resolve(source)
@@ -45,7 +46,7 @@ def bench(
     with options.load_model(source, device, outputs, precision) as model:
         load_seconds = time.perf_counter() - start
         feeds = read_feeds(inputs or [], model.inputs, picture_options)
-        make_up_missing(feeds, model.inputs, shapes or [])
+        synthesise_missing(feeds, model.inputs, shapes or [])
         figures = {"load_ms": load_seconds * 1e3, **_measure(model, feeds.arrays, runs)}
     if as_json:
         console.print_json({"device": console.device_record(model.device), "inputs": feeds.records(), **figures})
@@ -76,17 +77,12 @@ def _measure(model: Model, feeds: Mapping[str, Array], runs: int | None) -> dict
         "median_ms": float(np.median(steady)),
         "fastest_ms": min(steady),
         "p90_ms": float(np.percentile(steady, 90)),
-        **dict.fromkeys(("gpu_ms", "dispatches", "shaders", "weight_bytes", "activation_bytes")),
+        **dict.fromkeys(("gpu_ms", *_STATISTICS)),
     }
     if model.device.backend == "NumPy":
         return figures
     statistics = model.statistics(feeds)
-    figures.update(
-        dispatches=statistics.dispatches,
-        shaders=statistics.shaders,
-        weight_bytes=statistics.weight_bytes,
-        activation_bytes=statistics.activation_bytes,
-    )
+    figures |= {name: getattr(statistics, name) for name in _STATISTICS}
     if "timestamp-query" in model.device.features:
         figures["gpu_ms"] = model.gpu_time(feeds, repeats=min(len(steady), 20)) * 1e3
     return figures

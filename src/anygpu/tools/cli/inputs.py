@@ -14,8 +14,9 @@ from anygpu.frontends.source import TensorInfo
 from anygpu.graph.dtypes import Array
 from anygpu.support.display import bytes_text
 from anygpu.tools.cli.console import say
-from anygpu.tools.cli.picture_files import Picture, decode_picture
-from anygpu.tools.cli.pictures import PictureOptions, fit_picture, require_no_options
+from anygpu.tools.cli.pictures import PictureOptions
+from anygpu.tools.cli.pictures.decoding import Picture, decode_picture
+from anygpu.tools.cli.pictures.fitting import fit_picture, require_no_options
 
 _NPY_MAGIC, _ZIP_MAGIC = b"\x93NUMPY", b"PK"
 # What `numpy.savez` calls arrays that it is given without names.

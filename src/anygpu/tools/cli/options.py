@@ -39,7 +39,7 @@ ShapesOption = Annotated[
     typer.Option(
         "--shape",
         metavar="NAME=SIZES",
-        help="For made-up inputs: a whole shape, as in image=1x3x224x224, or a named dimension, as in length=128. "
+        help="For synthetic inputs: a whole shape, as in image=1x3x224x224, or a named dimension, as in length=128. "
         "Can be repeated.",
     ),
 ]

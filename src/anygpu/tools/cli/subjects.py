@@ -1,4 +1,4 @@
-"""What `profile` and `verify` work on: a model or a jit function, with inputs that are read or made up."""
+"""What `profile` and `verify` work on: a model or a jit function, with inputs that are read or synthetic."""
 
 import contextlib
 import inspect
@@ -18,7 +18,7 @@ from anygpu.frontends import TensorInfo
 from anygpu.tools.cli import options
 from anygpu.tools.cli.inputs import Feeds, read_feeds
 from anygpu.tools.cli.pictures import PictureOptions
-from anygpu.tools.cli.synthetic import make_up_missing
+from anygpu.tools.cli.synthetic import synthesise_missing
 
 SubjectArgument = Annotated[
     str,
@@ -58,7 +58,7 @@ def opened(
         infos = subject.inputs
     with subject:
         feeds = read_feeds(inputs or [], infos, pictures)
-        make_up_missing(feeds, infos, shapes or [])
+        synthesise_missing(feeds, infos, shapes or [])
         yield subject, feeds
 
 

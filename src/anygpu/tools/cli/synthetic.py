@@ -14,7 +14,7 @@ from anygpu.tools.cli.inputs import Feeds
 Shape = tuple[int, ...]
 
 
-def make_up_missing(feeds: Feeds, inputs: Sequence[TensorInfo], shape_options: Sequence[str]) -> None:
+def synthesise_missing(feeds: Feeds, inputs: Sequence[TensorInfo], shape_options: Sequence[str]) -> None:
     """Add an array and a note for each input that has none. A dimension's name has one size in all of them."""
     shapes, sizes = _parse(shape_options, inputs)
     for info in inputs:
@@ -31,7 +31,7 @@ def make_up_missing(feeds: Feeds, inputs: Sequence[TensorInfo], shape_options: S
             if math.prod(max(size, 1) for size in shape) > INT32_MAX:
                 raise InputError(f"input {quoted(info.name)} would have shape {shape_text(shape)}, which is too large.")
             feeds.arrays[info.name], kind = _values(info, shape)
-            feeds.notes[info.name] = f"made up, {kind} of shape {shape_text(shape)}"
+            feeds.notes[info.name] = f"synthetic, {kind} of shape {shape_text(shape)}"
 
 
 def _parse(options: Sequence[str], inputs: Sequence[TensorInfo]) -> tuple[dict[str, Shape], dict[str, int]]:

@@ -1,6 +1,6 @@
 // Turns a picture into an input, on the GPU: resized bilinearly, scaled, and in the input's layout.
 
-/** @import { Drawing } from "../formats.js" */
+/** @import { FittedPicture } from "../formats.js" */
 /** @import { WebGl } from "./backend.js" */
 /** @import { Texture } from "./texture.js" */
 
@@ -9,8 +9,8 @@ import { fittingSize } from "../pictures.js";
 import { texelsOf } from "./layout.js";
 import { draw, nearestTexture } from "./texture.js";
 
-/** Draws one input. */
-export class Painter {
+/** Converts the pictures of one input. */
+export class PictureConverter {
   #gpu;
   #texture;
 
@@ -21,16 +21,15 @@ export class Painter {
   }
 
   bind() {
-    const { gl } = this.#gpu;
-    gl.bindTexture(gl.TEXTURE_2D, this.#texture);
+    this.#gpu.gl.bindTexture(this.#gpu.gl.TEXTURE_2D, this.#texture);
   }
 
   /**
-   * @param {Drawing} drawing
+   * @param {FittedPicture} fitted
    * @param {Texture} target
    * @param {number[]} folded
    */
-  draw({ image, settings }, target, folded) {
+  convert({ image, settings }, target, folded) {
     const { gl, longestSide, programs } = this.#gpu;
     fittingSize(image, longestSide);
     this.bind();

@@ -5,13 +5,13 @@
 
 import { inputError, quoted } from "../errors.js";
 import { arrayFor } from "../feeds.js";
-import { Player, READ_BACK, dispatchesIn, mark, refusalOf } from "../player.js";
+import { BaseExecutor, READ_BACK, dispatchesIn, mark, refusalOf } from "../executor.js";
 import { accepts, countOf, resolve, roundedUp } from "../sizes.js";
 import { USAGE, gridOf } from "./device.js";
 import { collectOutputs, resultOf } from "./outputs.js";
-import { Painter } from "./painter.js";
+import { PictureConverter } from "./picture_converter.js";
 
-export class BufferPlayer extends Player {
+export class BufferExecutor extends BaseExecutor {
   /** @type {GPUBuffer[]} */
   #buffers = [];
   /** @type {Map<Dispatch, {buffers: GPUBuffer[], group: GPUBindGroup}>} */
@@ -20,8 +20,8 @@ export class BufferPlayer extends Player {
   #layouts = new Map();
   /** @type {GPUComputePipeline[]} */
   #pipelines = [];
-  /** @type {Map<string, Painter>} */
-  #painters = new Map();
+  /** @type {Map<string, PictureConverter>} */
+  #converters = new Map();
   /** @type {GPUBuffer | undefined} */
   #uniform;
   #published = "";
@@ -86,7 +86,7 @@ export class BufferPlayer extends Player {
     const { gpu } = this;
     const { marks, checks } = run;
     const finish = () => collectOutputs(this, run, outputs);
-    const steps = this.#play(this.plan.steps, run);
+    const steps = this.#execute(this.plan.steps, run);
     /** @type {Int32Array | undefined} */
     let words;
     let source = "";
@@ -145,7 +145,7 @@ export class BufferPlayer extends Player {
     const { queue } = this.gpu.device;
     for (const port of this.plan.inputs) {
       if (port.buffer === null) continue;
-      const { shape, data, buffer, drawing } = /** @type {Feed} */ (feeds.get(port.name));
+      const { shape, data, buffer, fitted } = /** @type {Feed} */ (feeds.get(port.name));
       const to = this.buffer(port.buffer, symbols);
       if (data) {
         const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
@@ -160,9 +160,10 @@ export class BufferPlayer extends Player {
       } else if (buffer) {
         const width = arrayFor(port).BYTES_PER_ELEMENT;
         commands.push({ from: buffer, to, offset: 0, size: roundedUp(countOf(shape) * width, 4) });
-      } else if (drawing) {
-        if (!this.#painters.has(port.name)) this.#painters.set(port.name, new Painter(this.gpu));
-        const { workgroups, ...bound } = /** @type {Painter} */ (this.#painters.get(port.name)).draw(drawing, to);
+      } else if (fitted) {
+        if (!this.#converters.has(port.name)) this.#converters.set(port.name, new PictureConverter(this.gpu));
+        const converter = /** @type {PictureConverter} */ (this.#converters.get(port.name));
+        const { workgroups, ...bound } = converter.convert(fitted, to);
         commands.push({ step: /** @type {any} */ (port), ...bound, ...gridOf(workgroups) });
       }
     }
@@ -184,7 +185,7 @@ export class BufferPlayer extends Player {
    * @param {Run} run
    * @returns {Generator<{buffer: GPUBuffer, words: number, step: Step & {source: string}}, boolean, Int32Array>}
    */
-  *#play(steps, run) {
+  *#execute(steps, run) {
     const { symbols } = run;
     for (const step of steps) {
       if (step.op === "dispatch" || step.op === "copy") {
@@ -198,14 +199,14 @@ export class BufferPlayer extends Player {
                 size: resolve(step.bytes, symbols),
               };
         run.commands.push(command);
-        run.played.push(command);
+        run.executed.push(command);
       } else if (step.op === "read") {
         const words = yield { buffer: this.buffer(step.buffer, symbols), words: step.expected.length, step };
         if (!accepts(step, words, symbols)) return false;
       } else if (step.op === "if" || step.op === "loop") {
         const condition = { buffer: this.buffer(step.condition, symbols), words: 1, step };
-        if (step.op === "if") yield* this.#play((yield condition)[0] ? step.then : step.otherwise, run);
-        else while ((yield condition)[0]) yield* this.#play(step.body, run);
+        if (step.op === "if") yield* this.#execute((yield condition)[0] ? step.then : step.otherwise, run);
+        else while ((yield condition)[0]) yield* this.#execute(step.body, run);
       }
     }
     return true;
@@ -221,7 +222,7 @@ export class BufferPlayer extends Player {
       gpu.device.queue.writeBuffer(this.#uniform, 0, words);
       this.#published = String(values);
     }
-    gpu.play(run.commands);
+    gpu.execute(run.commands);
     run.commands = [];
   }
 

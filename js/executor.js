@@ -45,8 +45,8 @@ export function checkError({ source, size, complaint }, index, symbols) {
   );
 }
 
-/** A backend's subclass adds the other members of `Replayer`. */
-export class Player {
+/** A backend's subclass adds the other members of `Executor`. */
+export class BaseExecutor {
   /** @type {Promise<void> | undefined} */
   compiling;
   isCompiled = false;
@@ -58,7 +58,7 @@ export class Player {
   }
 
   /**
-   * @this {import("./formats.js").Replayer}
+   * @this {import("./formats.js").Executor}
    * @param {() => void} [compiled] Is called for each shader.
    * @returns {Promise<void>}
    */

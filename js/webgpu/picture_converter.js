@@ -1,14 +1,14 @@
 // Turns a picture into an input, on the GPU: resized bilinearly, scaled, and in the input's layout.
 
-/** @import { Drawing } from "../formats.js" */
+/** @import { FittedPicture } from "../formats.js" */
 /** @import { WebGpu } from "./backend.js" */
 
 import { inputError, reasonOf } from "../errors.js";
 import { fittingSize } from "../pictures.js";
 import { USAGE } from "./device.js";
 
-/** Draws one input. It keeps its texture while the pictures' size stays the same. */
-export class Painter {
+/** Converts the pictures of one input. It keeps its texture while the pictures' size stays the same. */
+export class PictureConverter {
   /** @type {GPUTexture | undefined} */
   #texture;
   /** @type {{target: GPUBuffer, group: GPUBindGroup} | undefined} */
@@ -23,10 +23,10 @@ export class Painter {
 
   /**
    * Uploads the picture, and gives what a dispatch needs.
-   * @param {Drawing} drawing
+   * @param {FittedPicture} fitted
    * @param {GPUBuffer} target
    */
-  draw({ image, settings, words }, target) {
+  convert({ image, settings, words }, target) {
     const { gpu, pipeline, uniform } = this;
     const { device } = gpu;
     const [height, width] = fittingSize(image, device.limits.maxTextureDimension2D);

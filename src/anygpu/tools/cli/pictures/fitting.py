@@ -1,19 +1,17 @@
-"""Fits a picture to a model's input, and says how. A model's file does not tell which scaling it was trained on."""
+"""Fits a picture to a model's input, and says how."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import numpy as np
-import typer
 
 from anygpu.errors import InputError, quoted
 from anygpu.frontends.source import TensorInfo
 from anygpu.graph.dtypes import FLOAT32, INT8, Array, DType
 from anygpu.support.display import shape_text
-from anygpu.tools.cli.picture_files import Picture
+from anygpu.tools.cli.pictures import Layout, PictureOptions
+from anygpu.tools.cli.pictures.decoding import Picture
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -25,51 +23,6 @@ _LAYOUTS_BY_RANK = {2: ("HW",), 3: ("CHW", "HWC"), 4: ("NCHW", "NHWC")}
 # About what Pillow agrees to decode.
 _MOST_PIXELS = 180_000_000
 _STRIP_VALUES = 1 << 18
-
-
-class Layout(StrEnum):
-    NCHW = "nchw"
-    NHWC = "nhwc"
-    CHW = "chw"
-    HWC = "hwc"
-    HW = "hw"
-
-
-RangeOption = Annotated[
-    str | None,
-    typer.Option(
-        "--range", metavar="LOW,HIGH", help="Pictures: what black and white become. Default: 0,1 for a float input."
-    ),
-]
-MeanOption = Annotated[
-    str | None, typer.Option("--mean", metavar="R,G,B", help="Pictures: subtract this, after --range.")
-]
-StdOption = Annotated[
-    str | None, typer.Option("--std", metavar="R,G,B", help="Pictures: divide by this, after --mean.")
-]
-SizeOption = Annotated[
-    str | None,
-    typer.Option("--size", metavar="HEIGHTxWIDTH", help="Pictures: the size, where the model leaves it open."),
-]
-LayoutOption = Annotated[
-    Layout | None,
-    typer.Option("--layout", case_sensitive=False, help="Pictures: the order of axes, if the shape does not tell."),
-]
-CropOption = Annotated[bool, typer.Option("--crop", help="Pictures: crop the centre instead of stretching.")]
-BgrOption = Annotated[bool, typer.Option("--bgr", help="Pictures: blue first, as in OpenCV. So are --mean and --std.")]
-
-
-@dataclass(frozen=True)
-class PictureOptions:
-    """The options as they were typed."""
-
-    range: str | None = None
-    mean: str | None = None
-    std: str | None = None
-    size: str | None = None
-    layout: Layout | None = None
-    crop: bool = False
-    bgr: bool = False
 
 
 def fit_picture(picture: Picture, info: TensorInfo, options: PictureOptions) -> tuple[Array, str]:

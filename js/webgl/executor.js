@@ -1,4 +1,4 @@
-// Replays one plan on WebGL: a draw for each dispatch, and a wait only where the plan needs a value.
+// Replays one plan on WebGL: a draw call for each dispatch, and a wait only where the plan needs a value.
 
 /** @import { Check, Description, Dispatch, Feed, Host, Plan, Port, Run, Step, Symbols } from "../formats.js" */
 /** @import { WebGl } from "./backend.js" */
@@ -7,11 +7,11 @@
 
 import { quoted } from "../errors.js";
 import { elementsOf } from "../feeds.js";
-import { Player, READ_BACK, checkError, mark, refusalOf } from "../player.js";
+import { BaseExecutor, READ_BACK, checkError, mark, refusalOf } from "../executor.js";
 import { accepts, countOf, resolve } from "../sizes.js";
 import { HOST_KERNELS } from "./host.js";
 import { foldedOf, fromTexels, texelsOf, toTexels } from "./layout.js";
-import { Painter } from "./painter.js";
+import { PictureConverter } from "./picture_converter.js";
 import { Reader } from "./reading.js";
 import { Texture, draw } from "./texture.js";
 
@@ -23,16 +23,16 @@ const NO_BAD_INDEX = -(2 ** 31);
  */
 const resolveAll = (sizes, symbols) => sizes.map((size) => resolve(size, symbols));
 
-/** @typedef {Run & {reader: Reader}} Playing */
+/** @typedef {Run & {reader: Reader}} WebGlRun */
 
-export class TexturePlayer extends Player {
+export class TextureExecutor extends BaseExecutor {
   #gpu;
   /** @type {Texture[]} */
   #textures = [];
   /** @type {Program[]} */
   #programs = [];
-  /** @type {Map<string, Painter>} */
-  #painters = new Map();
+  /** @type {Map<string, PictureConverter>} */
+  #converters = new Map();
 
   /**
    * @param {WebGl} gpu
@@ -56,7 +56,7 @@ export class TexturePlayer extends Player {
   async run(feeds, given, outputs) {
     const gpu = this.#gpu;
     gpu.requireAlive();
-    /** @type {Playing} */
+    /** @type {WebGlRun} */
     const run = { ...given, reader: new Reader(gpu) };
     const { marks, reader, symbols } = run;
     let results;
@@ -64,7 +64,7 @@ export class TexturePlayer extends Player {
       mark(marks, "upload");
       this.#upload(feeds, symbols);
       mark(marks, "recording");
-      const refusal = await this.#play(this.plan.steps, run);
+      const refusal = await this.#execute(this.plan.steps, run);
       if (refusal) return { refusal };
       gpu.requireAlive();
       const entries = outputs.map(({ name, port }) => [name, this.#download(this.outputPort(port), run)]);
@@ -105,14 +105,14 @@ export class TexturePlayer extends Player {
     const gpu = this.#gpu;
     for (const port of this.plan.inputs) {
       if (port.buffer === null) continue;
-      const { data, drawing } = /** @type {Feed} */ (feeds.get(port.name));
+      const { data, fitted } = /** @type {Feed} */ (feeds.get(port.name));
       const [target, folded] = [this.#texture(port.buffer, symbols), foldedOf(port, symbols)];
       const state = gpu.state.find(({ name }) => name === port.name);
       if (state) {
         gpu.copy(state.texture, target, state.texels);
-      } else if (drawing) {
-        if (!this.#painters.has(port.name)) this.#painters.set(port.name, new Painter(gpu));
-        this.#painters.get(port.name)?.draw(drawing, target, folded);
+      } else if (fitted) {
+        if (!this.#converters.has(port.name)) this.#converters.set(port.name, new PictureConverter(gpu));
+        this.#converters.get(port.name)?.convert(fitted, target, folded);
       } else {
         target.write(toTexels(data, folded));
       }
@@ -122,7 +122,7 @@ export class TexturePlayer extends Player {
   /**
    * A tensor whose data arrives when the run next waits.
    * @param {Port} port
-   * @param {Playing} run
+   * @param {WebGlRun} run
    * @returns {Operand}
    */
   #download(port, { symbols, reader }) {
@@ -142,10 +142,10 @@ export class TexturePlayer extends Player {
 
   /**
    * @param {Step[]} steps
-   * @param {Playing} run
+   * @param {WebGlRun} run
    * @returns {Promise<string | undefined>} Why the plan does not hold for a value that it read back, if it does not.
    */
-  async #play(steps, run) {
+  async #execute(steps, run) {
     const { symbols } = run;
     for (const step of steps) {
       if (step.op === "dispatch") {
@@ -163,17 +163,17 @@ export class TexturePlayer extends Player {
         if (!accepts(step, words, symbols)) return refusalOf(step.source, words);
       } else {
         const holds = async () => (await this.#read(step.condition, 1, step.source, run))[0];
-        if (step.op === "if") await this.#play((await holds()) ? step.then : step.otherwise, run);
-        else while (await holds()) await this.#play(step.body, run);
+        if (step.op === "if") await this.#execute((await holds()) ? step.then : step.otherwise, run);
+        else while (await holds()) await this.#execute(step.body, run);
       }
     }
   }
 
   /**
    * @param {Dispatch} step
-   * @param {Playing} run
+   * @param {WebGlRun} run
    */
-  #dispatch(step, { symbols, played }) {
+  #dispatch(step, { symbols, executed }) {
     const call = {
       step,
       program: this.#programs[step.shader],
@@ -183,12 +183,12 @@ export class TexturePlayer extends Player {
       sizes: step.symbols.map((name) => symbols[name] ?? 1),
     };
     draw(this.#gpu.gl, call);
-    played.push(call);
+    executed.push(call);
   }
 
   /**
    * @param {Check} step
-   * @param {Playing} run
+   * @param {WebGlRun} run
    */
   #check(step, run) {
     run.reader.queue(this.#texture(step.reads[0], run.symbols), 1, ([index]) => {
@@ -198,7 +198,7 @@ export class TexturePlayer extends Player {
 
   /**
    * @param {Host} step
-   * @param {Playing} run
+   * @param {WebGlRun} run
    */
   async #host(step, run) {
     const { kernel, result, settings } = step;
@@ -212,7 +212,7 @@ export class TexturePlayer extends Player {
     if (result.buffer !== null) {
       this.#texture(result.buffer, symbols).write(toTexels(data, foldedOf(result, symbols)));
     }
-    run.played.push({ step });
+    run.executed.push({ step });
     mark(marks, "recording");
   }
 
@@ -221,7 +221,7 @@ export class TexturePlayer extends Player {
    * @param {number} buffer
    * @param {number} count
    * @param {string} source
-   * @param {Playing} run
+   * @param {WebGlRun} run
    */
   async #read(buffer, count, source, { marks, reader, symbols }) {
     let words = new Int32Array();

@@ -11,7 +11,7 @@ import numpy as np
 
 from anygpu.errors import AnygpuWarning
 from anygpu.graph.dtypes import Array
-from anygpu.tools.cli.deep_colour import WHITE, deep_colour
+from anygpu.tools.cli.pictures.deep_colour import WHITE, deep_colour
 
 if TYPE_CHECKING:
     from PIL.Image import Image
