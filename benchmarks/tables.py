@@ -72,7 +72,7 @@ def _means(rows: Sequence[Row], ratios: Mapping[str, _Ratio]) -> str:
 
 def notes(rows: Sequence[Row]) -> str:
     return "\n".join(
-        f"- {row.name}, {engine}: {note}"
+        f"- {row.name}, {engine}: {' '.join(note.split())}"
         for row in rows
         for engine, cell in row.cells.items()
         for note in (*cell.notes, *([f"failed: {cell.failure}"] if cell.failure else []))

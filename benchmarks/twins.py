@@ -92,4 +92,7 @@ def load(case: Network, folder: Path) -> Any:
     """The module that `export` wrote."""
     module = _architecture(case)
     module.load_state_dict(torch.load(case.path(folder).with_suffix(".pt"), weights_only=True))
+    if case.name == "minilm":
+        # Eagerly, transformers skips the all-ones mask. In a CUDA graph it makes one from a host tensor, and fails.
+        module = torch.nn.Sequential(module.transformer.embeddings, _HiddenState(module.transformer.encoder))
     return module.eval()

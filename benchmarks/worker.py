@@ -47,7 +47,7 @@ def _serve(connection: Connection, log: Path) -> None:
             try:
                 connection.send((function(*arguments), None))
             except Exception as error:
-                summary = " ".join(f"{type(error).__name__}: {error}".split())[:400]
+                summary = " ".join(f"{type(error).__name__}: {error}".split())
                 connection.send((None, (summary, traceback.format_exc(limit=-4))))
 
 

@@ -35,13 +35,10 @@ def _device(settings: Settings) -> str:
 
 
 def describe(settings: Settings) -> dict[str, str]:
+    facts = {"torch": str(torch.__version__)}
     if _device(settings) == "cpu":
-        return {"torch": str(torch.__version__), "torch device": "CPU"}
-    return {
-        "torch": str(torch.__version__),
-        "cuDNN": str(torch.backends.cudnn.version()),
-        "torch device": torch.cuda.get_device_name(),
-    }
+        return facts | {"torch device": "CPU"}
+    return facts | {"cuDNN": str(torch.backends.cudnn.version()), "torch device": torch.cuda.get_device_name()}
 
 
 def _capture(work: Callable[[], Any], calls: int) -> tuple[Any, Any]:
@@ -143,7 +140,7 @@ def measure_network(case: Network, settings: Settings, mode: str) -> Measurement
     try:
         graph, graph_output = _capture(lambda: module(graph_input), 1)
     except RuntimeError as error:
-        measurement.notes.append(f"no CUDA graph: {str(error).splitlines()[0][:120]}")
+        measurement.notes.append(f"no CUDA graph: {error}")
         return measurement
 
     def run_graph() -> list[Array]:

@@ -78,6 +78,18 @@ def test_models_get_means_and_variants_and_a_failed_cell_is_left_out_of_them():
     assert "| a | 3.00 | 2.00 | 1.50x |" in found["start-up"]
 
 
+def test_a_note_gives_a_whole_exception_on_one_line():
+    message = "It failed.\n" + "Here is why. " * 50 + "That is all."
+    child = worker.Worker(60)
+    try:
+        with pytest.raises(worker.WorkerError) as failed:
+            child.call(exec, f"raise ValueError({message!r})")
+    finally:
+        child.stop()
+    row = Row("a", "network", "", {"torch": Cell(notes=[message]), "anygpu": Cell(failure=str(failed.value))})
+    assert [line.endswith(" ".join(message.split())) for line in tables.notes([row]).splitlines()] == [True, True]
+
+
 def test_exports_have_a_section_of_their_own_and_leave_the_detectors_alone(tmp_path):
     first, second = timed(anygpu_node=0.001, tfjs=0.004), timed(anygpu_node=0.001, tfjs=0.016)
     first["anygpu-node"].figures.update(first_seconds=1)
