@@ -1,6 +1,7 @@
 """Set up everything that the checks need, and run ruff, mypy, import-linter, eslint, tsc and the tests.
 
-Arguments go to pytest, as in `python scripts/check.py -k convolution`.
+Arguments go to pytest, as in `python scripts/check.py -k convolution`. `--quick` leaves out the tests that are
+slow or need the network or a browser, and does not install a browser.
 """
 
 import os
@@ -15,6 +16,7 @@ from environment import PROGRAMS, ROOT, announce, install
 
 LINTERS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
 PYTEST = ["pytest", "--numprocesses=2", "--dist=worksteal"]
+QUICK = ["-m", "not (slow or network or browser)"]
 # Many tests start Python anew. This writes bytecode even where Python is told not to.
 PRECOMPILE = ["python", "-m", "compileall", "-q", "src", "benchmarks", "examples"]
 
@@ -35,14 +37,15 @@ def main() -> int:
     if {"-h", "--help"} & set(sys.argv[1:]):
         print(__doc__)
         return 0
+    quick, arguments = "--quick" in sys.argv, [given for given in sys.argv[1:] if given != "--quick"]
     with ThreadPoolExecutor(1) as beside:
         installing = beside.submit(install, "checks", "--requirement", "requirements-dev.txt", "--editable", ".")
-        system_packages.ensure()
+        system_packages.ensure(with_browser=not quick)
         node_packages.ensure()
         installing.result()
     passes(PRECOMPILE)
     announce("Running the tests, and beside them the linters and the type checks")
-    linters, tests = [*LINTERS, *node_packages.LINTERS], [*PYTEST, *sys.argv[1:]]
+    linters, tests = [*LINTERS, *node_packages.LINTERS], [*PYTEST, *(QUICK if quick else []), *arguments]
     with ThreadPoolExecutor(1) as beside:
         linted = [beside.submit(passes, command, quietly=True) for command in linters]
         outcomes = [passes(tests), *(job.result() for job in linted)]

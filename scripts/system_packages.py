@@ -19,23 +19,23 @@ _COMMANDS_ELSEWHERE = {
 }
 
 
-def ensure() -> None:
+def ensure(with_browser: bool = True) -> None:
     """Without a package the checks still start, and the tests that need it fail."""
-    has_browser = any(map(shutil.which, _BROWSERS))
+    lacks_browser = with_browser and not any(map(shutil.which, _BROWSERS))
     if sys.platform == "linux" and shutil.which("apt-get") and shutil.which("dpkg-query"):
         missing = [package for package in _MESA_PACKAGES if not _is_installed(package)]
         missing += [package for program, package in _PROGRAMS.items() if not shutil.which(program)]
-        if missing or not has_browser:
-            _install(missing if has_browser else [*missing, "chromium"])
+        if missing or lacks_browser:
+            _install([*missing, "chromium"] if lacks_browser else missing)
     elif sys.platform == "linux":
         has_lavapipe = any(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
-        if not (has_browser and has_lavapipe and find_library("vulkan") and find_library("EGL")):
+        if lacks_browser or not (has_lavapipe and find_library("vulkan") and find_library("EGL")):
             commands = [command for manager, command in _COMMANDS_ELSEWHERE.items() if shutil.which(manager)]
             advice = f"Run: {commands[0]}" if commands else "Install them with this system's package manager."
             announce(f"The tests need Mesa's Vulkan (lavapipe) and EGL drivers, and Chromium. {advice}")
     else:
         announce("The tests are written for Linux with Mesa. Here they use your GPU, and those of OpenGL may fail.")
-        if not has_browser:
+        if lacks_browser:
             announce("The browser tests need Chromium. Install it, and put it on PATH as `chromium`.")
 
 

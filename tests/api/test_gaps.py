@@ -9,9 +9,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from command_line import HEADER
+from coroutines import awaited
+from decoder_model import model_bytes as model_bytes
 from scipy import sparse
-from test_decoding import model_bytes as model_bytes
-from test_map import awaited
 
 import anygpu
 from anygpu import backend, ops

@@ -4,15 +4,15 @@ import asyncio
 import itertools
 import math
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tflite_models
+from coroutines import awaited
+from kernel_cases import CASES
 from onnx_models import assert_same, build, floats, node, run_onnxruntime
 from random_graphs import RandomGraph
 from serving_models import DENSE, FEEDS, PICTURES, TOKENS
-from test_kernels import CASES
 from tflite_graph_cases import running_sum
 
 import anygpu
@@ -30,12 +30,6 @@ def stacked(monkeypatch):
     monkeypatch.setattr(stream, "Workers", lambda count: Workers(0 if count == 1 else count))
     monkeypatch.setattr(stack.Stack, "submit", lambda self, load: sizes.append(len(load.results)) or submit(self, load))
     return sizes
-
-
-def awaited(coroutine):
-    """In another thread, as Playwright keeps a loop running in this one."""
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, coroutine).result()
 
 
 def check_all(model, items, results):

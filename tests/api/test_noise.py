@@ -7,23 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command_line import command as command
+from noise_models import ZEROS, assert_all_differ, noisy
 from onnx_models import build, node
 from tfjs_graphs import FLOAT, Graph
 
 import anygpu
 
-ZEROS = np.zeros((1, 16), np.float32)
 OPERATORS = ["RandomNormalLike", "RandomUniformLike", "RandomNormal", "RandomUniform", "Bernoulli", "Multinomial"]
-
-
-def noisy(**seed):
-    nodes = [node("RandomNormalLike", "x", "r", **seed), node("Add", "x r", "y")]
-    return build(nodes, {"x": (np.float32, ["batch", 16])}, ["y"])
-
-
-def assert_all_differ(draws):
-    draws = [np.asarray(draw).tobytes() for draw in draws]
-    assert len(set(draws)) == len(draws) > 1
 
 
 def sequence(model, *inputs):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import tfjs_oracle as tfjs
-from test_images import ROUND_ANGLES, assert_same, numbered, pictures, seeds
+from image_cases import ROUND_ANGLES, assert_same, numbered, pictures, seeds
 
 import anygpu
 from anygpu import ops

@@ -9,7 +9,7 @@ from backends import run_export
 from onnx import helper, load_from_string
 from onnx.reference import ReferenceEvaluator
 from onnx_models import build, node, single_operator
-from test_scalars import VALUES, cases
+from scalar_cases import VALUES, cases
 
 from anygpu import export
 from anygpu.codegen.library import functions

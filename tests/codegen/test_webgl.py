@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
+from kernel_cases import CASES, conv, ties
 from onnx_models import Stored, assert_same, build, floats, integers, node, run_onnxruntime, single_operator
-from random_graphs import RandomGraph
-from test_kernels import CASES, conv, ties
-from test_random_graphs import SEEDS, assert_close
+from random_graphs import SEEDS, RandomGraph, assert_close
 
 import anygpu
 from anygpu.graph.precision import HALF

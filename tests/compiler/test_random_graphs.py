@@ -3,22 +3,12 @@
 Set ANYGPU_SEEDS, as in "100:400", to try more of them.
 """
 
-import os
 import random
 
-import numpy as np
 import pytest
 from onnx_models import floats, run_onnxruntime
 from plans import Runner, plan_of
-from random_graphs import RandomGraph
-
-SEEDS = range(*map(int, os.environ.get("ANYGPU_SEEDS", "0:32").split(":")))
-
-
-def assert_close(actual, expected):
-    for got, wanted in zip(actual, expected, strict=True):
-        assert got.shape == wanted.shape
-        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4 * max(1, np.abs(wanted).max(initial=0)))
+from random_graphs import SEEDS, RandomGraph, assert_close
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -1,4 +1,4 @@
-"""Exports in Chromium, against ONNX Runtime, LiteRT and TensorFlow.js."""
+"""Exports on WebGPU in Chromium, against ONNX Runtime."""
 
 # ruff: noqa: E501
 
@@ -8,47 +8,19 @@ import re
 
 import numpy as np
 import pytest
-import tfjs_graph_cases
-import tfjs_graphs
-import tflite_graph_cases
-import tflite_models
+from export_cases import DENSE, X, assert_dense, both_threads, check, on_dense
 from folders import TESTS
-from onnx_models import assert_same, build, floats, graph, integers, node, run_onnxruntime
-from PIL import Image
+from onnx_models import assert_same, build, floats, node, run_onnxruntime
 from random_graphs import RandomGraph
-from web_pages import arrays, fed
+from web_pages import arrays
 
 import anygpu
-from anygpu import ops
 from anygpu.plan import encoding
-
-both_threads = pytest.mark.parametrize("worker", [False, True], ids=["main", "worker"])
-
-X = {"x": floats(2, 8)}
-WEIGHTS = {"w": floats(8, 300), "b": floats(300)}
-DENSE_NODES = [node("MatMul", "x w", "a", name="product"), node("Add", "a b", "c"), node("Relu", "c", "y")]
-DENSE = build(DENSE_NODES, {"x": (np.float32, ["batch", 8])}, ["y"], WEIGHTS)
-RUN_X = "const x = new Float32Array(given); const feeds = { x: { data: x, shape: [2, 8] } };"
 
 
 @pytest.fixture(scope="module")
 def dense(site):
     return site.export(DENSE, X)
-
-
-def check(site, model, *runs, worker=False, **options):
-    results = site.run(site.export(model, runs[0], **options), *runs, worker=worker)
-    for feeds, outputs in zip(runs, results):
-        assert not isinstance(outputs, str), outputs
-        assert_same(list(outputs.values()), run_onnxruntime(model, feeds))
-
-
-def on_dense(site, name, body):
-    return site.evaluate(name, RUN_X + body, X["x"].ravel().tolist())
-
-
-def assert_dense(plain, x=X["x"]):
-    assert_same([arrays(plain)["y"]], run_onnxruntime(DENSE, {"x": x}))
 
 
 @pytest.mark.parametrize("seed", range(*map(int, os.environ.get("ANYGPU_SEEDS", "0:4").split(":"))))
@@ -61,100 +33,9 @@ def test_random_graphs(site, seed):
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4 * max(1, np.abs(wanted).max(initial=0)))
 
 
-@both_threads
-def test_one_export_serves_many_lengths_and_refuses_others(site, worker):
-    nodes = [
-        node("Shape", "ids", "length", start=1),
-        node("Slice", "places zero length", "own"),
-        node("Gather", "words ids", "looked", name="lookup"),
-        node("Add", "looked own", "sum"),
-        node("Softmax", "sum", "y", axis=1),
-    ]
-    weights = {"words": floats(50, 8), "places": floats(16, 8), "zero": [0]}
-    model = build(nodes, {"ids": (np.int64, ["batch", "length"])}, ["y"], weights)
-    runs = [{"ids": integers(0, 50, *shape)} for shape in ((1, 5), (1, 16), (3, 1), (2, 9), (1, 5))]
-    check(site, model, *runs, worker=worker)
-    bad = {"ids": integers(0, 50, 1, 17)}, {"ids": np.array([[1, 77]])}, runs[0]
-    too_long, unknown, fine = site.run(site.export(model, runs[0]), *bad, worker=worker)
-    assert too_long.startswith("InputError") and "[1, 17]" in too_long and "16 >= length" in too_long
-    assert unknown == 'InputError: node "lookup" got index 77, but its axis has 50 entries.'
-    assert_same([fine["y"]], run_onnxruntime(model, runs[0]))
-
-
-@pytest.mark.parametrize("first", [30, 0])
-def test_a_count_that_is_read_back_may_be_zero(site, first):
-    nodes = [node("Relu", "x", "r"), node("NonZero", "r", "i"), node("Gather", "x i", "y")]
-    runs = [{"x": np.where(np.arange(90) < count, 1, -1) * np.abs(floats(90))} for count in (first, 0, 90, 1, 0, 7)]
-    runs = [{"x": feeds["x"].astype(np.float32)} for feeds in runs]
-    check(site, build(nodes, runs[0], ["y", "i"]), *runs)
-
-
 def test_an_input_may_decide_a_size(site):
     runs = [{"x": floats(40), "k": np.array([k])} for k in (5, 1, 40, 12)]
     check(site, build([node("TopK", "x k", "y i")], runs[0], ["y", "i"]), *runs)
-
-
-@both_threads
-def test_branches(site, worker):
-    runs = [{"x": np.abs(floats(70)) * sign} for sign in (np.float32(1), np.float32(-1))]
-    sides = {
-        f"{side}_branch": graph([node(op, "x", side)], {}, [side]) for side, op in (("then", "Sqrt"), ("else", "Neg"))
-    }
-    nodes = [node("ReduceMin", "x", "m"), node("Greater", "m zero", "c"), node("If", "c", "y", **sides)]
-    check(site, build(nodes, runs[0], ["y"], {"zero": 0.0}), *runs, *runs, worker=worker)
-
-
-@pytest.mark.parametrize("case", [case for case in tflite_graph_cases.CASES if case.gpu], ids=lambda c: c.operators[-1])
-def test_tflite_state_and_detection(site, case):
-    data = tflite_models.packed(tflite_models.build(*case.graphs))
-    interpreter = tflite_models.litert(data, case.xnnpack)
-    names = [details["name"] for details in interpreter.get_input_details()]
-    inputs = [[np.roll(value.array, run) for value in case.graphs[0].parameters()] for run in range(case.runs)]
-    runs = [dict(zip(names, given)) for given in inputs]
-    body = """const model = await load();
-        const all = () => Promise.all(given.map((feeds) => model.run(Object.fromEntries(feeds)).then(plain)));
-        await model.profile(Object.fromEntries(given[0]), { runs: 1 });
-        const first = all();
-        model.reset();
-        return [await all(), await first];"""
-    rounds = site.evaluate(site.export(data, runs[0]), body, list(map(fed, runs)))
-    assert rounds[0] == rounds[1]
-    for plain, given in zip(rounds[0], inputs):
-        tflite_models.assert_agree(arrays(plain), tflite_models.invoke(interpreter, given), case.steps, case.tolerance)
-
-
-@pytest.mark.parametrize("wanted", ["frames_around_a_branch", "while_functions", "tensor_arrays_in_a_loop"])
-def test_tensorflow_js_control_flow(site, tmp_path, wanted):
-    _, made, reference = [case for case in tfjs_graph_cases.CASES if case[0] == wanted][-1]
-    model = anygpu.load(made.save(tmp_path), device="numpy", outputs=made.outputs)
-    (outputs,) = site.run(site.export(model, made.feeds), made.feeds)
-    tfjs_graphs.assert_same(outputs, (reference or made).expected())
-
-
-@both_threads
-def test_a_jit_pipeline_with_a_model_an_angle_and_bytes(site, worker):
-    model = anygpu.load(DENSE, device="numpy")
-
-    @anygpu.jit
-    def pipeline(pixels, radians, more, best=3):
-        turned = ops.rotate_with_offset(ops.flip_left_right(pixels[None] / 255), radians)
-        values, indices = ops.topk(model(turned[..., :2].reshape(-1, 8) + more["shift"]), best)
-        return {"values": values, "indices": indices, "same": pixels}
-
-    pixels, shift = integers(0, 256, 6, 6, 3, dtype=np.uint8), floats(8)
-    examples = [{"pixels": pixels, "radians": angle, "more": {"shift": shift}} for angle in (0.3, np.pi / 2, -2.0)]
-    runs = [{"pixels": pixels, "radians": x["radians"], "more['shift']": shift} for x in examples]
-    for example, outputs in zip(examples, site.run(site.export(pipeline, examples[0]), *runs, worker=worker)):
-        assert_same(list(outputs.values()), list(pipeline.run(example).values()))
-
-
-def test_every_dtype_and_awkward_names(site):
-    dtypes = ["bool", "uint8", "int8", "int16", "uint16", "int32", "uint32", "int64", "float16", "float64"]
-    names = ["__proto__", "</script>", 'a"\\\n*/', "constructor", *"abcdef"]
-    feeds = {name: (np.arange(7) - 3 * (dtype[0] in "if")).astype(dtype) for name, dtype in zip(names, dtypes)}
-    nodes = [node("Identity", [name], [f"{name}`${{x}}"]) for name in names] + [node("Identity", "k", "toString")]
-    outputs = [made.output[0] for made in nodes]
-    check(site, build(nodes, feeds, outputs, {"k": np.array([-5, 9], np.int8)}), feeds)
 
 
 def test_weights_that_span_shards_and_half_precision(site, monkeypatch):
@@ -164,47 +45,6 @@ def test_weights_that_span_shards_and_half_precision(site, monkeypatch):
     (full,), (half,) = (site.run(name, X) for name in names)
     assert_same([full["y"]], run_onnxruntime(DENSE, X))
     np.testing.assert_allclose(half["y"], full["y"], atol=0.01)
-
-
-@both_threads
-def test_overlapping_runs_keep_their_own_inputs(site, dense, worker):
-    body = f"""const model = await load({{ worker: {json.dumps(worker)} }});
-        const runs = Array.from({{ length: 12 }}, (_, i) => {{
-            x[0] = i;
-            return model.run(i % 3 ? feeds : {{ x: x.subarray(0, 8) }}).then(plain);
-        }});
-        x.fill(NaN);
-        return Promise.all(runs);"""
-    for i, plain in enumerate(on_dense(site, dense, body)):
-        x = X["x"][: 2 if i % 3 else 1].copy()
-        x[0, 0] = i
-        assert_dense(plain, x)
-
-
-@both_threads
-@pytest.mark.parametrize("layout", ["nchw", "nhwc bytes"])
-def test_pictures(site, worker, layout):
-    pixels = integers(0, 256, 5, 7, 3, dtype=np.uint8)
-    planes = [
-        Image.fromarray(plane.astype(np.float32)).resize((14, 9), Image.BILINEAR) for plane in pixels.T.swapaxes(1, 2)
-    ]
-    resized = np.stack(planes)
-    expected = resized.transpose(1, 2, 0)[None] if "bytes" in layout else (resized[None, ::-1] / 127.5 - 1 - 0.5) / 2
-    example = {"x": expected.astype(np.uint8 if "bytes" in layout else np.float32)}
-    name = site.export(build([node("Identity", "x", "y")], example, ["y"]), example)
-    body = """const model = await load({ worker: given.worker });
-        const data = new ImageData(new Uint8ClampedArray(given.rgba), 7, 5);
-        const canvas = Object.assign(document.createElement("canvas"), { width: 7, height: 5 });
-        const offscreen = new OffscreenCanvas(7, 5);
-        for (const each of [canvas, offscreen]) each.getContext("2d").putImageData(data, 0, 0);
-        const pictures = [data, await createImageBitmap(data), offscreen, new VideoFrame(canvas, { timestamp: 0 }), canvas];
-        const runs = pictures.map((image) => model.run({ x: given.options ? { image, ...given.options } : image }));
-        canvas.getContext("2d").fillRect(0, 0, 7, 5);
-        return (await Promise.all(runs)).map(plain);"""
-    options = None if "bytes" in layout else {"range": [-1, 1], "mean": 0.5, "std": [2, 2, 2], "bgr": True}
-    rgba = np.dstack([pixels, np.full((5, 7), 255)]).ravel().tolist()
-    for plain in site.evaluate(name, body, {"worker": worker, "rgba": rgba, "options": options}):
-        np.testing.assert_allclose(arrays(plain)["y"], expected, atol=0.501 if "bytes" in layout else 1e-5)
 
 
 def test_tensors_stay_on_a_device_that_models_share(site, dense):
@@ -275,25 +115,6 @@ def test_the_profile_adds_up_and_opens_in_python(site, dense, tmp_path, how):
     assert (profile["dispatches"], profile["syncs"]) == (1, 0) and "MatMul | matmul" in str(report)
     report.save(tmp_path / "p.html")
     report.save(tmp_path / "p.trace.json")
-
-
-@both_threads
-def test_progress_rises_to_one(site, dense, worker):
-    body = f"const seen = []; await load({{ worker: {json.dumps(worker)}, onProgress: (p) => seen.push(p) }}); return seen;"
-    seen = site.evaluate(dense, body)
-    fractions = [progress["fraction"] for progress in seen]
-    assert fractions == sorted(fractions) and fractions[0] < fractions[-1] == 1
-    assert seen[-1]["loadedBytes"] == seen[-1]["totalBytes"] > WEIGHTS["w"].nbytes
-
-
-def test_it_loads_in_the_users_own_worker(site, dense):
-    script = f"""import {{ load }} from "./{dense}/model.js";
-        onmessage = async ({{ data }}) => postMessage(await (await load()).run(data));"""
-    (site.folder / "own-worker.js").write_text(script)
-    body = """const worker = new Worker("/own-worker.js", { type: "module" });
-        worker.postMessage(feeds);
-        return plain((await new Promise((accept) => (worker.onmessage = accept))).data);"""
-    assert_dense(on_dense(site, dense, body))
 
 
 @both_threads

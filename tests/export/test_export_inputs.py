@@ -4,10 +4,10 @@
 
 import numpy as np
 import pytest
+from export_cases import DENSE, X, both_threads
+from noise_models import ZEROS, assert_all_differ, noisy
 from onnx_models import build, graph, integers, node
 from PIL import Image
-from test_export_browser import DENSE, X, both_threads
-from test_noise import ZEROS, assert_all_differ, noisy
 from web_pages import arrays
 
 import anygpu

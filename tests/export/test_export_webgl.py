@@ -7,12 +7,11 @@ import re
 
 import numpy as np
 import pytest
-import test_export_browser as on_webgpu
 import tflite_graph_cases
 import tflite_models
+from export_cases import DENSE, X, assert_dense, both_threads, check, on_dense
 from folders import TESTS
 from onnx_models import assert_same, build, floats, integers, node, run_onnxruntime
-from test_export_browser import DENSE, X, assert_dense, both_threads, check, on_dense
 from web_pages import arrays, fed
 
 import anygpu
@@ -39,22 +38,6 @@ def steps_of(site, name):
     return {
         step["op"] for path in (site.folder / name).glob("plan-*") for step in json.loads(path.read_text())["steps"]
     }
-
-
-# These hold for both backends alike, and get this module's site.
-test_one_export_serves_many_lengths_and_refuses_others = (
-    on_webgpu.test_one_export_serves_many_lengths_and_refuses_others
-)
-test_a_count_that_is_read_back_may_be_zero = on_webgpu.test_a_count_that_is_read_back_may_be_zero
-test_branches = on_webgpu.test_branches
-test_tflite_state_and_detection = on_webgpu.test_tflite_state_and_detection
-test_tensorflow_js_control_flow = on_webgpu.test_tensorflow_js_control_flow
-test_a_jit_pipeline_with_a_model_an_angle_and_bytes = on_webgpu.test_a_jit_pipeline_with_a_model_an_angle_and_bytes
-test_every_dtype_and_awkward_names = on_webgpu.test_every_dtype_and_awkward_names
-test_overlapping_runs_keep_their_own_inputs = on_webgpu.test_overlapping_runs_keep_their_own_inputs
-test_pictures = on_webgpu.test_pictures
-test_progress_rises_to_one = on_webgpu.test_progress_rises_to_one
-test_it_loads_in_the_users_own_worker = on_webgpu.test_it_loads_in_the_users_own_worker
 
 
 @both_threads

@@ -6,9 +6,12 @@ import tfjs_oracle
 from plans import plan_of
 
 import anygpu
+from anygpu import frontends
 from anygpu.sources import download_folder
 from benchmarks.cases import CASES, Detector
 from benchmarks.model_files import fetch_detector
+
+pytestmark = pytest.mark.network
 
 DETECTORS = {case.stem: case for case in CASES if isinstance(case, Detector)}
 
@@ -17,7 +20,7 @@ def fetched(stem):
     folder = download_folder() / "detectors"
     folder.mkdir(parents=True, exist_ok=True)
     path = fetch_detector(DETECTORS[stem], folder)
-    return path, {anygpu.formats.read(path).inputs[0].name: DETECTORS[stem].input()}
+    return path, {frontends.read(path).inputs[0].name: DETECTORS[stem].input()}
 
 
 @pytest.mark.parametrize(("stem", "most"), [("nanodet", 70), ("handdetect", 110)])

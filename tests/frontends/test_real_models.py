@@ -14,6 +14,8 @@ import anygpu
 from anygpu.runtime.gpu import open_gpu
 from anygpu.sources import resolve
 
+pytestmark = pytest.mark.network
+
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 MINILM_SHA256 = "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e"
 WHISPER_SHA256 = "39e81b6c86a5b2b4beda1bb3145486a769d594801f780a66cad1ae72c7ad2c5e"

@@ -36,6 +36,7 @@ def example(script, *arguments):
     return done.returncode, done.stdout + done.stderr
 
 
+@pytest.mark.network
 def test_piper_agrees_with_onnxruntime_and_reads_back_once():
     piper = reference(PIPER)
     with anygpu.load(PIPER, device="webgpu") as model:
@@ -60,6 +61,7 @@ def heard_by_onnxruntime(transcribe, path):
     return tokens, tokenizer.decode(tokens).strip()
 
 
+@pytest.mark.network
 def test_transcribing_pipers_sentence_picks_the_same_tokens_as_onnxruntime(transcribe, tmp_path, monkeypatch, capsys):
     with wave.open(str(tmp_path / "fox.wav"), "wb") as sound:
         sound.setparams((1, 2, 22050, 0, "NONE", ""))
@@ -78,6 +80,7 @@ def test_transcribing_pipers_sentence_picks_the_same_tokens_as_onnxruntime(trans
     assert capsys.readouterr().out.strip() == text
 
 
+@pytest.mark.network
 def test_what_the_example_speaks_is_understood(transcribe, tmp_path):
     path = tmp_path / "a sentence.wav"
     assert example("speak.py", "Good morning, world.", "--output", path, "--device", "webgpu")[0] == 0

@@ -25,7 +25,7 @@ def cached(rebuild=False):
     """Every seed, by format."""
     version, seeds = pickle.loads(gzip.decompress(CACHE.read_bytes())) if CACHE.exists() else (None, None)
     if rebuild or version != _VERSION:
-        sys.path += map(str, (TESTS.parent, TESTS / "helpers", TESTS / "frontends/tfjs", TESTS / "frontends/tflite"))
+        sys.path += map(str, (TESTS.parent, TESTS / "helpers"))
         seeds = quick()
         seeds["onnx"] += _small([*_node_tests(), *_recorded()])
         CACHE.parent.mkdir(exist_ok=True)

@@ -1,12 +1,12 @@
 """The operations on pictures and boxes, against TensorFlow.js's cpu backend on seeded random cases."""
 
 import math
-import os
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tfjs_oracle as tfjs
+from image_cases import ROUND_ANGLES, assert_same, numbered, pictures, seeds
 
 import anygpu
 from anygpu.codegen.target import Target
@@ -43,27 +43,6 @@ class Program:
     @staticmethod
     def _feeds(arrays):
         return {f"x{place}": np.asarray(array) for place, array in enumerate(arrays)}
-
-
-def seeds(count, on_gpu=1):
-    """Every seed on NumPy, and the first few on the GPU, where each shader takes a while to compile."""
-    on_gpu = count if os.environ.get("ANYGPU_ALL_ON_GPU") else on_gpu
-    cases = [("numpy", seed) for seed in range(count)] + [("webgpu", seed) for seed in range(on_gpu)]
-    return pytest.mark.parametrize(("device", "seed"), cases)
-
-
-def pictures(random, batch=2, dtype=np.float32, largest=12):
-    shape = (batch, *random.integers(1, largest, 2), random.integers(1, 5))
-    return random.integers(0, 256, shape).astype(dtype)
-
-
-def numbered(*shape):
-    return np.arange(1, math.prod(shape) + 1, dtype=np.float32).reshape(shape)
-
-
-def assert_same(actual, expected):
-    assert actual.shape == np.shape(expected)
-    np.testing.assert_array_equal(actual, expected)
 
 
 def assert_close(actual, expected):
@@ -184,9 +163,6 @@ def test_one_plan_crops_and_enlarges_pictures_of_many_sizes(device):
     assert device == "numpy" or program.traces == 2
 
 
-ROUND_ANGLES = [math.pi * top / bottom for top, bottom in [(0, 1), (1, 2), (1, 1), (3, 2), (2, 1), (5, 2)]]
-ROUND_ANGLES += [math.pi * top / bottom for top, bottom in [(1, 4), (3, 4), (5, 4), (1, 6), (1, 3), (2, 3), (7, 6)]]
-ROUND_ANGLES += [-angle for angle in ROUND_ANGLES]
 PIVOTS = [
     ((41, 28), 0.5),
     ((33, 33), 0.5),

@@ -1,9 +1,12 @@
 """Seeded random ONNX graphs. Each step is tried on ONNX Runtime, and kept only if it gives tame values."""
 
+import os
 import random
 
 import numpy as np
 from onnx_models import build, floats, node, run_onnxruntime
+
+SEEDS = range(*map(int, os.environ.get("ANYGPU_SEEDS", "0:32").split(":")))
 
 _UNARY = ["Relu", "Sigmoid", "Tanh", "Neg", "Abs", "Erf", "Softplus", "HardSwish", "LeakyRelu", "Gelu", "Sin"]
 _BINARY = ["Add", "Add", "Sub", "Mul", "Mul", "Max", "Min"]
@@ -154,3 +157,9 @@ class RandomGraph:
     def add_resize(self, x, shape):
         scales = [1.0] * (len(shape) - 2) + [2.0, self.random.choice([1.0, 2.0, 3.0])]
         return self._op("Resize", x, "", scales, mode=self.random.choice(["nearest", "linear"]))
+
+
+def assert_close(actual, expected):
+    for got, wanted in zip(actual, expected, strict=True):
+        assert got.shape == wanted.shape
+        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4 * max(1, np.abs(wanted).max(initial=0)))

@@ -24,9 +24,9 @@ from anygpu.tools.cli import main
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Code that matches one of these is not run here.
 LEFT_TO_OTHER_TESTS = {
-    r"\bray\b": "test_ray.py",
-    r"^anygpu serve ": "test_export.py",
-    r"^@operator\(": "onnx_reader/test_onnx_elementwise.py",
+    r"\bray\b": "tools/test_ray.py",
+    r"^anygpu serve ": "export/test_export.py",
+    r"^@operator\(": "frontends/onnx/test_onnx_elementwise.py",
 }
 _TUNING_SECONDS = 0.2
 
