@@ -2,7 +2,7 @@ import js from "@eslint/js";
 import globals from "globals";
 
 export default [
-  { ignores: ["**/node_modules/", ".*/", "**/*.min.js", "build/"] },
+  { ignores: ["**/node_modules/", ".*/", "**/*.min.js", "build/", "tests/stored/"] },
   js.configs.recommended,
   { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" } },
   { files: ["**/*.cjs", "**/*.mjs"], languageOptions: { globals: globals.node } },
