@@ -21,7 +21,7 @@ from anygpu import limits, sources
 from anygpu.runtime import tuning
 from anygpu.tools.cli import main
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Code that matches one of these is not run here.
 LEFT_TO_OTHER_TESTS = {
     r"\bray\b": "tools/test_ray.py",
@@ -96,6 +96,20 @@ def test_the_code_on_a_page_runs(page, folder):
             with pytest.raises(SystemExit) as ended:
                 main(shlex.split(snippet.code, comments=True)[1:])
             assert ended.value.code == 0, f"{page.name}:{snippet.line}: {snippet.code}"
+
+
+def test_the_web_page_of_the_guide_runs(page):
+    guide = (ROOT / "docs/guide.md").read_text(encoding="utf-8")
+    (source,), (html,) = (
+        set(re.findall(r'hf://[^"\s]+\.onnx', guide)),
+        re.findall(r"```html\n(.*?)```", guide, re.DOTALL),
+    )
+    model = anygpu.load(docs_files.HUB[source](), "numpy")
+    model.export(page.folder / "guide/minilm", {info.name: [[1, 1, 1, 1]] for info in model.inputs})
+    (page.folder / "guide/index.html").write_text(f'{html}<link rel="icon" href="data:,">')
+    assert page.visit("guide/", lambda tab: tab.get_by_text("vectors from").inner_text()).startswith(
+        "4 vectors from web"
+    )
 
 
 def test_what_is_left_out_is_on_a_page_and_has_a_test():

@@ -11,16 +11,13 @@ from anygpu.profiling.report import writer_for
 from anygpu.support import files
 from anygpu.tools.cli import console, options, pictures, subjects
 
+_SAVE_HELP = "Save as .html, .json, .trace.json or .txt. Can be repeated."
+
 
 def profile(
     source: subjects.SubjectArgument,
     inputs: options.InputsArgument = None,
-    destinations: Annotated[
-        list[Path] | None,
-        typer.Option(
-            "--save", "-o", metavar="FILE", help="Save as .html, .json, .trace.json or .txt. Can be repeated."
-        ),
-    ] = None,
+    destinations: Annotated[list[Path] | None, typer.Option("--save", "-o", metavar="FILE", help=_SAVE_HELP)] = None,
     compare: Annotated[
         bool, typer.Option("--compare", help="Take two saved profiles, BEFORE.json AFTER.json, and show what changed.")
     ] = False,
