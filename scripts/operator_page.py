@@ -32,7 +32,7 @@ def _refusals() -> str:
 
 
 def page() -> str:
-    custom = {name for name, operator in tflite.OPERATORS.items() if operator.custom}
+    custom = {name for name, (operator,) in tflite.OPERATORS.items() if operator.custom}
     defined = defined_operators() - onnx.OPERATORS.keys()
     return f"""\
 <!-- Written by `python scripts/operator_page.py`. Do not edit. -->

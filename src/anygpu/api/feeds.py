@@ -156,7 +156,7 @@ def _contents(info: TensorInfo, value: Any, convert: Callable[[TensorInfo, Any],
     dtype = info.dtype if info.dtype is not None else host_array(value[0]).dtype if value else FLOAT32
     # Exporters declare the shape of one item where the others differ, and ONNX Runtime lets that pass.
     items = {
-        item_name(info.name, place): convert(TensorInfo(f"{info.name}[{place}]", dtype, None), item)
+        item_name(info, place): convert(TensorInfo(f"{info.name}[{place}]", dtype, None), item)
         for place, item in enumerate(value)
     }
     return {info.name: convert(TensorInfo(info.name, dtype, None), np.zeros(0, dtype)), **items}

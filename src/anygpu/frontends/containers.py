@@ -2,8 +2,10 @@
 
 A sequence is fed as an empty tensor under its own name, and each item under `item_name`. An optional that holds nothing
 is not fed. Either comes out as its items' elements in one vector, and a layout that says how to cut that up.
+The names that are made here end in a word that ends none of the model's own.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -23,13 +25,19 @@ def require_tensors(infos: Iterable[TensorInfo], user: str) -> None:
             raise UnsupportedError(f"{quoted(info.name)} is {kind}, but {user} takes and gives only tensors.")
 
 
-def item_name(name: str, position: int) -> str:
-    return f"{name}[{position}]\0"
+def spare_suffix(names: Iterable[str]) -> str:
+    """A `part_suffix` for a model with these inputs and outputs."""
+    taken = {name.rpartition(" ")[2] for name in names}
+    return next(f" #{number}" for number in itertools.count() if f"#{number}" not in taken)
+
+
+def item_name(info: TensorInfo, position: int) -> str:
+    return f"{info.name}[{position}]{info.part_suffix}"
 
 
 def output_names(info: TensorInfo) -> tuple[str, ...]:
     """The tensors that make up an output."""
-    return (info.name,) if info.is_tensor else (info.name, f"{info.name} layout\0")
+    return (info.name,) if info.is_tensor else (info.name, f"{info.name} layout{info.part_suffix}")
 
 
 def packed_output(blocks: Sequence[Node] | None) -> list[Node]:

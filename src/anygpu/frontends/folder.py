@@ -23,18 +23,18 @@ _HUB_REPOSITORY = re.compile(r"(models|datasets|spaces|kernels)--.+")
 
 @dataclass
 class Folder:
-    """`model` is None for a model given as bytes. `own` is the model's file, if that holds weights too."""
+    """`model` is None for a model given as bytes. `own_bytes` is its own size, if it holds weights too."""
 
     model: Path | None
     fetch: Fetch | None = None
-    own: bytes = b""
+    own_bytes: int = 0
     _paths: dict[str, tuple[Path, Path]] = field(default_factory=dict)
     _sizes: dict[Path, int] = field(default_factory=dict)
     _open: dict[Path, OpenFile] = field(default_factory=dict)
 
     @property
     def stored_bytes(self) -> int:
-        return len(self.own) + sum(self._sizes.values())
+        return self.own_bytes + sum(self._sizes.values())
 
     def require_unchanged(self) -> None:
         for file in self._open.values():

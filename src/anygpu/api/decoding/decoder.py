@@ -55,7 +55,7 @@ class Decoder:
         self._lasting = {name: info for name, info in inputs.items() if name not in (tokens, *DERIVED, *stored)}
         state = dict.fromkeys([*stored, *self._lasting], np.zeros((1, 0), INT32)) | dict(source.state)
         picking = Picking(float(temperature), top_k, tuple(map(int, host_array(list(suppress), subject="suppress"))))
-        self._step = Step(source, inputs[tokens], logits, found, picking, state)
+        self._step = Step(source, inputs[tokens], logits, found, picking, state=state)
         self._engine: GpuEngine | NumpyEngine = (
             StepEngine(self._step, engine, stored) if isinstance(engine, GpuEngine) else NumpyEngine(self._step)
         )

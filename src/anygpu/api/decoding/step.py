@@ -1,7 +1,7 @@
 """One step of decoding as a model of its own: tokens in, the next ones out, and the caches as its state."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from anygpu.compiler.passes.rewrite import replace
 from anygpu.errors import InputError, quoted
 from anygpu.frontends import Source, TensorInfo
 from anygpu.graph import Graph, Node, attribute, ir
-from anygpu.graph.dtypes import BOOL, FLOAT32, INT32, INT64, Array
+from anygpu.graph.dtypes import BOOL, FLOAT32, INT32, INT64
 from anygpu.graph.expr import Dim, Int, same_shape, walk
 from anygpu.graph.ir import noise
 
@@ -29,25 +29,14 @@ class Picking:
 
 
 @dataclass(eq=False)
-class Step:
+class Step(Source):
+    """Its state is the caches, the mask, the model's own state, and the inputs that hold for the whole sequence."""
+
     model: Source
     tokens: TensorInfo
     logits: str
     caches: Sequence[Cache]
     picking: Picking
-    # The caches, the mask, the model's own state, and the inputs that hold for the whole sequence.
-    state: Mapping[str, Array]
-
-    format: str = "decoder"
-    inputs: tuple[TensorInfo, ...] = ()
-    outputs: tuple[TensorInfo, ...] = ()
-    signature: tuple[TensorInfo, ...] = ()
-    unused_inputs: tuple[TensorInfo, ...] = ()
-    optional_inputs: tuple[TensorInfo, ...] = ()
-    aliases: Mapping[str, str] = field(default_factory=dict)
-    operators: Mapping[str, int] = field(default_factory=dict)
-    unsupported: tuple[str, ...] = ()
-    metadata: Mapping[str, object] = field(default_factory=dict)
 
     def trace(self, inputs: Mapping[str, Node]) -> dict[str, Node]:
         tokens = inputs[TOKENS]

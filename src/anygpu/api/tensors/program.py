@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from anygpu.api.tensors.expression import Call, Leaf, Operation, Value
-from anygpu.frontends import TensorInfo
+from anygpu.frontends import Source
 from anygpu.graph import Node
-from anygpu.graph.dtypes import Array
 from anygpu.graph.ir.noise import first_noise
 from anygpu.runtime.engine.stateful import Noise
 
@@ -24,7 +23,7 @@ class Draw:
 
 
 @dataclass(unsafe_hash=True)
-class Program:
+class Program(Source):
     """Holds no sizes and no inputs' data, so it equals every other program of its structure.
 
     Each step has an operation, and the numbers of its operands among the leaves and the results so far.
@@ -34,18 +33,6 @@ class Program:
     steps: tuple[tuple[Operation, tuple[int, ...]], ...] = ()
     results: tuple[int, ...] = ()
     draws: tuple[Draw, ...] = ()
-
-    format: str = "tensors"
-    inputs: tuple[TensorInfo, ...] = ()
-    outputs: tuple[TensorInfo, ...] = ()
-    signature: tuple[TensorInfo, ...] = ()
-    unused_inputs: tuple[TensorInfo, ...] = ()
-    optional_inputs: tuple[TensorInfo, ...] = ()
-    unsupported: tuple[str, ...] = ()
-    operators: Mapping[str, int] = field(default_factory=dict, compare=False)
-    metadata: Mapping[str, object] = field(default_factory=dict, compare=False)
-    state: Mapping[str, Array] = field(default_factory=dict, compare=False)
-    aliases: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(

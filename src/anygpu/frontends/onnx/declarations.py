@@ -18,14 +18,14 @@ def declared_dtype(value: ValueInfoProto) -> DType | None:
     return dtype_of(inner.tensor_type.elem_type) if inner.tensor_type.elem_type else None
 
 
-def declared_info(value: ValueInfoProto) -> TensorInfo:
+def declared_info(value: ValueInfoProto, part_suffix: str = "") -> TensorInfo:
     try:
         dtype = declared_dtype(value)
     except UnsupportedError:
         dtype = None
     inner, is_sequence, is_optional = _unwrapped(value.type)
     shape = tuple(map(_size, inner.tensor_type.shape.dim)) if inner.tensor_type.HasField("shape") else None
-    return TensorInfo(value.name, dtype, shape, is_sequence, is_optional)
+    return TensorInfo(value.name, dtype, shape, is_sequence, is_optional, part_suffix=part_suffix)
 
 
 def _unwrapped(declared: TypeProto) -> tuple[TypeProto, bool, bool]:

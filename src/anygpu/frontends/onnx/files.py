@@ -32,15 +32,16 @@ _EXPECTED = "expected an ONNX, TensorFlow.js or TFLite model"
 _ONNX_START = b"\x08"
 
 
-def parse_model(model: Path | bytes) -> tuple[ModelProto, bytes]:
-    """The model, and the bytes in which its large weights stay."""
+def parse_model(model: Path | bytes) -> tuple[ModelProto, dict[str, memoryview | None], int]:
+    """The model, the raw data that was cut out of its large initializers, and the file's size."""
     subject = quoted(model) if isinstance(model, Path) else "the data given"
     data = _contents(model) if isinstance(model, Path) else model
     if not data:
         raise ModelError(f"{subject} is empty; {_EXPECTED}.")
     proto = ModelProto()
     try:
-        proto.ParseFromString(without_weights(data))
+        rest, cut = without_weights(data)
+        proto.ParseFromString(rest)
     except DecodeError as error:
         # Protobuf gives up at 100 messages inside each other, and a graph in a graph takes three.
         if "depth" in str(error).lower() and data.startswith(_ONNX_START):
@@ -48,7 +49,7 @@ def parse_model(model: Path | bytes) -> tuple[ModelProto, bytes]:
         proto.Clear()
     # The opset is stored after the graph, so a file cut between the two still parses.
     if proto.HasField("graph") and proto.opset_import:
-        return proto, data
+        return proto, {tensor.name: raw for tensor, raw in zip(proto.graph.initializer, cut)}, len(data)
     for pattern, kind in _FOREIGN.items():
         if re.match(pattern, data[:4096], re.DOTALL):
             raise ModelError(f"{subject} seems to be {kind}; {_EXPECTED}.")

@@ -2,11 +2,10 @@
 
 import functools
 import itertools
-import typing
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper
@@ -14,11 +13,11 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 from anygpu import limits
 from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.frontends.folder import Folder
+from anygpu.frontends.onnx.calls import Body, OperatorCall
 from anygpu.frontends.onnx.declarations import declared_info
 from anygpu.frontends.onnx.definitions import Definition, find_definition
 from anygpu.frontends.onnx.functions import opset_of
-from anygpu.frontends.onnx.program import Body, Expansion, Program, Step
-from anygpu.frontends.onnx.registry import DEFAULT_DOMAINS, Operator, find_operator
+from anygpu.frontends.onnx.registry import DEFAULT_DOMAINS, OPERATORS
 from anygpu.frontends.onnx.schemas import Schema, find_schema, schema_of
 from anygpu.frontends.onnx.structure import (
     defined_names,
@@ -31,6 +30,8 @@ from anygpu.frontends.onnx.structure import (
 )
 from anygpu.frontends.onnx.values import Value
 from anygpu.frontends.onnx.weights import dtype_of, read_tensor
+from anygpu.frontends.program import Program, Step
+from anygpu.frontends.registry import Operator, permits
 from anygpu.graph import Node
 from anygpu.graph.dtypes import FLOAT32, INT64, DType
 from anygpu.graph.ir import constant
@@ -40,9 +41,12 @@ from anygpu.graph.ir.noise import NOISE
 class Parser:
     """What anygpu lacks is collected, so that all of it can be reported at once. A damaged model raises."""
 
-    def __init__(self, opsets: Mapping[str, int], folder: Folder) -> None:
-        """`opsets` has each domain's version, with the standard one under the empty name."""
-        self._opsets, self._folder = opsets, folder
+    def __init__(self, opsets: Mapping[str, int], folder: Folder, cut: Mapping[str, memoryview | None]) -> None:
+        """`opsets` has each domain's version, with the standard one under the empty name.
+
+        `cut` has the raw data that was cut out of the outermost graph's initializers.
+        """
+        self._opsets, self._folder, self._cut = opsets, folder, cut
         self.operators: Counter[str] = Counter()
         self._random_nodes = itertools.count()
         self._nodes = self._depth = 0
@@ -60,13 +64,13 @@ class Parser:
             for (what, noun), names in sorted(self._lacking.items())
         ]
 
-    def program(self, graph: GraphProto, wanted: Sequence[str], outer: Set[str] = frozenset()) -> Program:
+    def program(self, graph: GraphProto, wanted: Sequence[str], outer: Set[str] = frozenset()) -> Program[str]:
         self._nodes += len(graph.node)
         limits.require_nodes(self._nodes)
         limits.require_nesting(self._depth)
         visible = outer | defined_names(graph)
         needed = set(wanted)
-        steps: list[Step | Expansion] = []
+        steps: list[Step[str]] = []
         for node in reversed(running_order(graph, wanted, outer)):
             outputs = [name if name in needed else "" for name in node.output]
             if not any(outputs):
@@ -76,7 +80,7 @@ class Parser:
             domain = "" if node.domain in DEFAULT_DOMAINS else text(node.domain)
             opset = self._opsets.get(domain, 1) if domain else opset_of(node, self._opsets[""])
             full_name = f"{domain}.{text(node.op_type)}" if domain else text(node.op_type)
-            kind, operator = quoted(full_name)[1:-1], find_operator(full_name, opset)
+            kind, operator = quoted(full_name)[1:-1], OPERATORS.find(full_name, opset)
             self.operators[kind] += 1
             if operator is None and (definition := find_definition(node, domain, opset)):
                 needed.update(names_read(node))
@@ -92,12 +96,12 @@ class Parser:
             schema = (None if domain else find_schema(full_name, opset)) or schema_of(operator)
             if step := self._step(node, kind, operator, schema, outputs, branches):
                 steps.append(step)
-                needed.update([] if step.salt is None else [NOISE])
+                needed.update([NOISE] if "noise" in operator.attributes else [])
         stored = stored_tensors(graph)
-        weights = {}
+        weights, cut = {}, {} if self._depth else self._cut
         for name in sorted(needed & stored.keys()):
             try:
-                weights[name] = self._constant(stored[name], name)
+                weights[name] = read_tensor(stored[name], name, self._folder, cut.get(name))
             except UnsupportedError as lack:
                 self.refuse(str(lack), "weight", name)
         reads = needed - (stored.keys() - {value.name for value in graph.input})
@@ -113,30 +117,35 @@ class Parser:
         program = replace(program, reads=[name for name in program.reads if name not in stored])
         return Body(inputs, [declared_info(value) for value in wanted], program)
 
-    def _expansion(self, definition: Definition, wanted: list[str]) -> Expansion:
-        """What a definition lacks shows at once, unless it depends on types: only a trace knows those."""
+    def _expansion(self, definition: Definition, wanted: list[str]) -> Step[str]:
+        """A node that runs as its operator's definition.
+
+        What that lacks shows at once, unless it depends on the inputs' types: only a trace knows those.
+        """
         node, opsets, folder = definition.node, self._opsets, self._folder
 
         @functools.cache
-        def parsed(input_types: tuple[bytes, ...]) -> Program:
-            parser = Parser(opsets, folder)
+        def parsed(input_types: tuple[bytes, ...]) -> Program[str]:
+            parser = Parser(opsets, folder, {})
             program = parser.program(definition.graph(input_types), wanted, set(names_read(node)))
             if lacks := [what for what, _ in parser._lacking] + ["random numbers"] * (NOISE in program.reads):
                 raise UnsupportedError(f"{node.op_type}, whose definition needs {' and '.join(lacks)}")
             return program
 
-        def program_for(inputs: Sequence[Value]) -> Program:
+        def expanded(inputs: Sequence[Value], scope: Mapping[str, Value]) -> list[Value]:
             try:
-                return parsed(definition.input_types(inputs))
+                program = parsed(definition.input_types(inputs))
             except UnsupportedError as lack:
                 raise UnsupportedError(f"node {quoted(node_name(node))} is {lack}.") from lack
+            return program.trace(scope)
 
         if not definition.depends_on_types:
             try:
                 parsed(())
             except UnsupportedError as lack:
                 self.refuse(f"operator {lack}", "node", node_name(node))
-        return Expansion(list(node.input), program_for)
+        inputs = [name or None for name in node.input]
+        return Step(node_name(node), text(node.op_type), inputs, wanted, expanded, is_inline=True)
 
     def _step(
         self,
@@ -146,7 +155,7 @@ class Parser:
         schema: Schema,
         outputs: list[str],
         branches: dict[str, Body],
-    ) -> Step | None:
+    ) -> Step[str] | None:
         name = node_name(node)
         schema.check(node)
         inputs: list[str | Node | None] = [source or None for source in node.input]
@@ -156,14 +165,14 @@ class Parser:
             return None
         for position, parameter in enumerate(operator.inputs):
             inputs[position] = attributes.pop(parameter, inputs[position])
-        for parameter in operator.required:
-            if parameter not in attributes:
-                raise ModelError(f"node {quoted(name)} ({kind}) lacks its attribute {quoted(parameter)}.")
+        if missing := operator.missing(*attributes, "noise"):
+            raise ModelError(f"node {quoted(name)} ({kind}) lacks its attribute {quoted(missing)}.")
         attributes = {key: value for key, value in attributes.items() if key not in branches}
         salt = next(self._random_nodes) if "noise" in operator.attributes else None
         if branches and (kept := _kept_outputs(node)) is not None:
             outputs = [*outputs[:kept], *filter(None, outputs[kept:])]
-        return Step(name, kind, operator, inputs, attributes, branches, outputs, salt)
+        call = OperatorCall(kind, operator, attributes, branches, [source is not None for source in inputs], salt)
+        return Step(name, kind, inputs, [output or None for output in outputs], call)
 
     def _attributes(self, node: NodeProto, operator: Operator, schema: Schema) -> dict[str, Any] | None:
         """The node's attributes as its function takes them, or None if any is refused."""
@@ -185,16 +194,13 @@ class Parser:
     def _converted(self, key: str, value: Any, annotation: Any, node: NodeProto) -> Any:
         if annotation is Node:
             if isinstance(value, TensorProto | SparseTensorProto):
-                return self._constant(value, node.output[0])
+                return read_tensor(value, node.output[0], self._folder)
             return constant(value, FLOAT32 if np.asarray(value).dtype.kind == "f" and np.size(value) else INT64)
         if annotation is DType:
             return dtype_of(value)
-        if typing.get_origin(annotation) is Literal and value not in typing.get_args(annotation):
+        if not permits(annotation, value):
             raise UnsupportedError(f"{key}={quoted(value) if isinstance(value, str) else value}")
         return bool(value) if annotation is bool else value
-
-    def _constant(self, proto: TensorProto | SparseTensorProto, name: str) -> Node:
-        return read_tensor(proto, name, self._folder)
 
 
 def _kept_outputs(node: NodeProto) -> int | None:

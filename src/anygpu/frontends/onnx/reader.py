@@ -1,8 +1,6 @@
 """Reads an ONNX model into a Source."""
 
 import contextlib
-import difflib
-import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,69 +8,51 @@ from pathlib import Path
 
 from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inference
 
-from anygpu.errors import InputError, ModelError, UnsupportedError, quoted
-from anygpu.frontends.containers import item_name, output_names, packed_output
+from anygpu.errors import ModelError, UnsupportedError, quoted
+from anygpu.frontends.containers import item_name, output_names, packed_output, spare_suffix
 from anygpu.frontends.folder import Fetch, Folder
 from anygpu.frontends.onnx.declarations import declared_dtype, declared_info
 from anygpu.frontends.onnx.files import parse_model
 from anygpu.frontends.onnx.functions import inline_functions, standard_opset
 from anygpu.frontends.onnx.parser import Parser
-from anygpu.frontends.onnx.program import Program
 from anygpu.frontends.onnx.registry import NEWEST_OPSET
 from anygpu.frontends.onnx.structure import defined_names, stored_tensors, text
 from anygpu.frontends.onnx.values import TensorSequence, Value, described
+from anygpu.frontends.program import Program
+from anygpu.frontends.reading import FileSource, output_list, unknown_tensor
 from anygpu.frontends.source import Source, TensorInfo
-from anygpu.graph import Node, attribute
-from anygpu.graph.dtypes import Array
-from anygpu.graph.ir.budget import budgeted
+from anygpu.graph import Node
 from anygpu.graph.ir.masks import sparing_reads
 from anygpu.graph.ir.noise import NOISE, first_noise
 
 
-@dataclass(eq=False)
-class OnnxSource:
-    inputs: tuple[TensorInfo, ...]
-    outputs: tuple[TensorInfo, ...]
-    signature: tuple[TensorInfo, ...]
-    unused_inputs: tuple[TensorInfo, ...]
-    optional_inputs: tuple[TensorInfo, ...]
-    operators: Mapping[str, int]
-    unsupported: tuple[str, ...]
-    metadata: Mapping[str, object]
-    program: Program
+@dataclass(eq=False, kw_only=True)
+class OnnxSource(FileSource):
+    program: Program[str]
     folder: Folder
-    format: str = "onnx"
-    aliases: Mapping[str, str] = field(default_factory=dict)
-    state: Mapping[str, Array] = field(default_factory=dict)
     _read_counts: set[str] = field(default_factory=set)
 
-    def trace(self, inputs: Mapping[str, Node]) -> dict[str, Node]:
-        if self.unsupported:
-            raise UnsupportedError(f"the model needs what anygpu lacks: {'; '.join(self.unsupported)}.")
+    def _results(self, inputs: Mapping[str, Node]) -> dict[str, Node]:
         self.folder.require_unchanged()
-        # Else the first node to read an input would be named as its source.
-        attribute(inputs.values(), [])
         given: dict[str, Value] = {**inputs, **{info.name: _input_value(info, inputs) for info in self.inputs}}
-        trace = functools.partial(self._results, given)
-        has_masks = "NonZero" in self.operators and "ScatterND" in self.operators
-        with budgeted(sum(self.operators.values()), self.folder.stored_bytes, inputs.values()):
-            values = sparing_reads(trace, inputs.values(), self._read_counts) if has_masks else trace()
-        results = dict(zip((name for info in self.outputs for name in output_names(info)), values))
-        return results | {name: inputs[name] + 1 for name in self.state}
 
-    def _results(self, given: Mapping[str, Value]) -> list[Node]:
-        parts = map(_output_tensors, self.outputs, self.program.trace(given))
-        return [tensor for part in parts for tensor in part]
+        def trace() -> list[Node]:
+            return [x for part in map(_output_tensors, self.outputs, self.program.trace(given)) for x in part]
+
+        has_masks = "NonZero" in self.operators and "ScatterND" in self.operators
+        with self._budget(inputs):
+            values = sparing_reads(trace, inputs.values(), self._read_counts) if has_masks else trace()
+        return dict(zip((name for info in self.outputs for name in output_names(info)), values))
 
 
 def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: Fetch | None = None) -> Source:
     """Parse a model, keeping what `outputs` need. What anygpu lacks is listed in the result, and not raised."""
-    proto, data = parse_model(model)
+    proto, cut, size = parse_model(model)
     inline_functions(proto)
     graph = proto.graph
     opsets = _opsets(proto)
-    folder = Folder(model if isinstance(model, Path) else None, fetch, data)
-    parser = Parser(opsets, folder)
+    folder = Folder(model if isinstance(model, Path) else None, fetch, size)
+    parser = Parser(opsets, folder, cut)
     program = parser.program(graph, _wanted(graph, outputs))
 
     declared = _declared(proto, program.outputs, parser.operators)
@@ -87,19 +67,24 @@ def read_onnx(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: 
                 parser.refuse(str(lack), noun, name)
     opset = max([opsets[""], *filter(None, map(standard_opset, proto.functions))])
     too_new = [f"opset {opset} (the newest supported is {NEWEST_OPSET})"] if opset > NEWEST_OPSET else []
+    suffix = spare_suffix([*names, *program.outputs])
+
+    def infos(chosen: Iterable[str]) -> tuple[TensorInfo, ...]:
+        return tuple(declared_info(declared.get(name, ValueInfoProto(name=name)), suffix) for name in chosen)
+
     return OnnxSource(
-        inputs=tuple(declared_info(declared[name]) for name in inputs),
-        outputs=tuple(declared_info(declared.get(name, ValueInfoProto(name=name))) for name in program.outputs),
-        signature=tuple(
-            declared_info(declared[name]) for name in (names if outputs is None else inputs) if name not in stored
-        ),
-        unused_inputs=tuple(declared_info(declared[name]) for name in names if name not in needed),
-        optional_inputs=tuple(declared_info(declared[name]) for name in names if name in needed and name in stored),
+        format="onnx",
+        inputs=infos(inputs),
+        outputs=infos(program.outputs),
+        signature=infos(name for name in (names if outputs is None else inputs) if name not in stored),
+        unused_inputs=infos(name for name in names if name not in needed),
+        optional_inputs=infos(name for name in names if name in needed and name in stored),
         operators=dict(parser.operators.most_common()),
         unsupported=(*too_new, *parser.unsupported()),
         metadata=_metadata(proto),
         program=program,
         folder=folder,
+        stored_bytes=folder.stored_bytes,
         state={NOISE: first_noise()} if NOISE in needed else {},
     )
 
@@ -126,11 +111,9 @@ def _declared(model: ModelProto, outputs: Sequence[str], operators: Iterable[str
 
 
 def _input_value(info: TensorInfo, inputs: Mapping[str, Node]) -> Value:
-    if info.name not in inputs and not info.is_optional:
-        raise InputError(f"input {quoted(info.name)} is missing.")
     if info.name not in inputs or not info.is_sequence:
         return inputs.get(info.name)
-    names = itertools.takewhile(inputs.__contains__, (item_name(info.name, place) for place in itertools.count()))
+    names = itertools.takewhile(inputs.__contains__, (item_name(info, place) for place in itertools.count()))
     return TensorSequence(inputs[info.name].dtype).appended(*(inputs[name] for name in names))
 
 
@@ -150,16 +133,10 @@ def _wanted(graph: GraphProto, outputs: Sequence[str] | None) -> list[str]:
         if not declared:
             raise ModelError("the model declares no outputs. Name the tensors to compute with `outputs`.")
         return list(dict.fromkeys(declared))
-    wanted = [outputs] if isinstance(outputs, str) else list(dict.fromkeys(outputs))
-    choices = f"Its outputs are {', '.join(map(quoted, declared))}."
-    if not wanted:
-        raise InputError(f"`outputs` names no tensor of the model. {choices}")
-    defined = defined_names(graph)
+    wanted, defined = list(dict.fromkeys(output_list(outputs, declared))), defined_names(graph)
     for name in wanted:
         if name not in defined:
-            close = difflib.get_close_matches(str(name), sorted(defined))
-            hint = f" Did you mean {' or '.join(map(quoted, close))}?" if close else ""
-            raise InputError(f"the model has no tensor named {quoted(name)}.{hint} {choices}")
+            raise unknown_tensor(name, defined, declared)
     return wanted
 
 

@@ -1,7 +1,6 @@
 """Checks a node's inputs, outputs and attribute types against ONNX's specification."""
 
 import functools
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast, get_args
@@ -9,8 +8,8 @@ from typing import cast, get_args
 from onnx import AttributeProto, NodeProto, defs
 
 from anygpu.errors import ModelError, quoted
-from anygpu.frontends.onnx.registry import Operator
 from anygpu.frontends.onnx.structure import node_name
+from anygpu.frontends.registry import Operator
 from anygpu.graph.dtypes import INT32_MAX, DType
 
 # Exporters leave out Resize's roi and scales even in the opset that requires them.
@@ -81,9 +80,9 @@ def _copied(schema: defs.OpSchema) -> Schema:
 @functools.cache
 def schema_of(operator: Operator) -> Schema:
     """For a domain of which ONNX has no specification: what the operator's function takes."""
-    spec = inspect.getfullargspec(operator.function)
-    least = len(spec.args) - len(spec.defaults or ())
+    spec = operator.spec
+    most = INT32_MAX if spec.varargs else len(spec.args)
     optional = [type(None) in get_args(spec.annotations.get(name)) for name in spec.args]
-    counts = {"input": (least, INT32_MAX if spec.varargs else len(spec.args)), "output": (1, INT32_MAX)}
+    counts = {"input": (operator.fewest_inputs, most), "output": (1, INT32_MAX)}
     types = {name: _ATTRIBUTE_TYPES.get(annotation) for name, annotation in operator.attributes.items()}
     return Schema(types, [], optional, counts)

@@ -34,6 +34,10 @@ class TensorSequence:
         return self.known_blocks
 
     @property
+    def tensors(self) -> tuple[Node, ...]:
+        return self.known_blocks
+
+    @property
     def length(self) -> Dim:
         return sum(block.shape[0] for block in self.blocks)
 
@@ -77,11 +81,6 @@ class TensorSequence:
 
 
 Value: TypeAlias = Node | TensorSequence | None
-
-
-def tensors_in(values: Iterable[Value]) -> list[Node]:
-    parts = (value.known_blocks if isinstance(value, TensorSequence) else (value,) for value in values)
-    return [tensor for part in parts for tensor in part if tensor is not None]
 
 
 def described(value: Value) -> str:

@@ -11,7 +11,6 @@ from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.frontends.disk import Span
 from anygpu.frontends.folder import Folder
 from anygpu.frontends.onnx.structure import text
-from anygpu.frontends.onnx.wire import OWN_BYTES
 from anygpu.graph import Node
 from anygpu.graph.dtypes import INT64, UINT8, Array, DType, bits_of, is_float
 from anygpu.graph.ir import constant, value_of
@@ -58,8 +57,10 @@ def dtype_of(element_type: int) -> DType:
     return np.dtype(_TYPES[element_type][0])
 
 
-def read_tensor(proto: TensorProto | SparseTensorProto, name: str, folder: Folder) -> Node:
-    """A stored tensor, read-only. A large one in an external file stays there."""
+def read_tensor(
+    proto: TensorProto | SparseTensorProto, name: str, folder: Folder, cut: memoryview | None = None
+) -> Node:
+    """A stored tensor, read-only. A large one in an external file stays there. `cut` is raw data that was cut out."""
     subject, shape = f"tensor {quoted(name)}", tuple(proto.dims)
     if any(size < 0 for size in shape):
         raise ModelError(f"{subject} has a negative size in its shape {shape}.")
@@ -68,7 +69,7 @@ def read_tensor(proto: TensorProto | SparseTensorProto, name: str, folder: Folde
         values, indices = (value_of(read_tensor(part, name, folder)) for part in (proto.values, proto.indices))
         limits.require_foldable(shape, folder.stored_bytes, f"sparse {subject}")
         array = _densified(values, indices, shape, subject)
-    elif isinstance(flat := _flat_values(proto, subject, folder), Span):
+    elif isinstance(flat := _flat_values(proto, subject, folder, cut), Span):
         return external(flat, shape, dtype_of(proto.data_type))
     else:
         array = flat.reshape(shape)
@@ -76,15 +77,15 @@ def read_tensor(proto: TensorProto | SparseTensorProto, name: str, folder: Folde
     return constant(array)
 
 
-def _flat_values(proto: TensorProto, subject: str, folder: Folder) -> Array | Span:
+def _flat_values(proto: TensorProto, subject: str, folder: Folder, cut: memoryview | None) -> Array | Span:
     dtype, count = dtype_of(proto.data_type), math.prod(proto.dims)
     bits = bits_of(dtype)
     # Typed fields hold packed bytes too, unless codes would straddle those.
     if bits < 8 and (8 % bits == 0 or not proto.int32_data):
         length = -(-count * bits // 8)
-        data = _stored(proto, UINT8, length, subject, folder)
+        data = _stored(proto, UINT8, length, subject, folder, cut)
         return _codes(data.read(0, length) if isinstance(data, Span) else data, bits)[:count].view(dtype)
-    return _stored(proto, dtype, count, subject, folder)
+    return _stored(proto, dtype, count, subject, folder, cut)
 
 
 def _codes(data: Array, bits: int) -> Array:
@@ -96,10 +97,12 @@ def _codes(data: Array, bits: int) -> Array:
     return np.stack(codes, -1).astype(UINT8, copy=False).reshape(-1)
 
 
-def _stored(proto: TensorProto, dtype: DType, count: int, subject: str, folder: Folder) -> Array | Span:
-    if proto.data_location == TensorProto.EXTERNAL:
+def _stored(
+    proto: TensorProto, dtype: DType, count: int, subject: str, folder: Folder, cut: memoryview | None
+) -> Array | Span:
+    if cut is None and proto.data_location == TensorProto.EXTERNAL:
         return _external({entry.key: text(entry.value) for entry in proto.external_data}, dtype, count, subject, folder)
-    if raw := proto.raw_data:
+    if raw := cut or proto.raw_data:
         _check_length(len(raw), count * dtype.itemsize, "bytes", subject)
         return np.frombuffer(raw, dtype)
     values = np.array(getattr(proto, _TYPES[proto.data_type][1]))
@@ -121,8 +124,6 @@ def _external(entries: dict[str, str], dtype: DType, count: int, subject: str, f
     if not all(number.isdecimal() and len(number) < 20 for number in (offset, length)):
         raise ModelError(f"{stored}, at an invalid offset {quoted(offset)} or length {quoted(length)}.")
     _check_length(int(length), needed, "bytes", subject)
-    if location == OWN_BYTES and int(offset) + needed <= len(folder.own):
-        return np.frombuffer(folder.own, dtype, count, int(offset))
     data = folder.part(location, stored, int(offset), needed)
     return data if isinstance(data, Span) else data.view(dtype)
 

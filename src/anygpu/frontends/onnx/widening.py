@@ -1,17 +1,17 @@
 """Lets every operator take bfloat16, float8, int4 and the like: it computes in a wider dtype, and then rounds."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from onnx import defs
 
-from anygpu.frontends.onnx.registry import F, Function
+from anygpu.frontends.registry import F
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import DType, format_of, is_float
 from anygpu.graph.ir.quantised import plain
 
-_TAKE_ANY_FORMAT: set[Function] = set()
+_TAKE_ANY_FORMAT: set[Callable[..., Any]] = set()
 
 
 def takes_any_format(function: F) -> F:
@@ -20,7 +20,7 @@ def takes_any_format(function: F) -> F:
     return function
 
 
-def call(op_type: str, function: Function, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+def call(op_type: str, function: Callable[..., Any], inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
     if not any(map(_is_narrow, inputs)) or function in _TAKE_ANY_FORMAT or _only_passes_on(op_type):
         return function(*inputs, **attributes)
     returned: Any = function(*(plain(x) if _is_narrow(x) else x for x in inputs), **attributes)

@@ -1,7 +1,7 @@
 """The reader of TensorFlow.js graph models."""
 
-from anygpu.frontends.tfjs import operators
+from anygpu.frontends.tfjs.operators import OPERATORS
 from anygpu.frontends.tfjs.reader import read_tfjs
-from anygpu.frontends.tfjs.registry import OPERATORS, REFUSED
+from anygpu.frontends.tfjs.registry import REFUSED
 
-__all__ = ["OPERATORS", "REFUSED", "operators", "read_tfjs"]
+__all__ = ["OPERATORS", "REFUSED", "read_tfjs"]

@@ -7,13 +7,15 @@ from typing import Any
 
 from anygpu import limits
 from anygpu.errors import ModelError, UnsupportedError, quoted
+from anygpu.frontends.program import Program, Step
+from anygpu.frontends.reading import first_few
 from anygpu.frontends.tfjs import control
 from anygpu.frontends.tfjs.dilation import as_dilated
 from anygpu.frontends.tfjs.flow import Branch, Flow, Loop
 from anygpu.frontends.tfjs.graph import ARGUMENT, Edge, Function, NodeDef, NodeDefs, in_order, parse_function
 from anygpu.frontends.tfjs.operators.noise import noise_key
-from anygpu.frontends.tfjs.program import Program, Step
-from anygpu.frontends.tfjs.registry import OPERATORS, REFUSED, Operator
+from anygpu.frontends.tfjs.program import step_of, traced
+from anygpu.frontends.tfjs.registry import OPERATORS, REFUSED, TfjsOperator
 from anygpu.frontends.tfjs.values import Value
 from anygpu.frontends.tfjs.weights import Weights
 from anygpu.graph import ir
@@ -22,7 +24,6 @@ from anygpu.graph.ir.noise import NOISE
 
 # The state that random operators read.
 RUN_COUNT = Edge(NOISE)
-_NAMED_IN_REFUSAL = 3
 
 
 class Builder:
@@ -32,10 +33,10 @@ class Builder:
         self._library = {entry["signature"]["name"]: entry for entry in library}
         self._refusals: dict[str, dict[str, None]] = defaultdict(dict)
         self._calling: list[str] = []
-        self._functions: dict[str, tuple[Function, Program]] = {}
+        self._functions: dict[str, tuple[Function, Program[Edge]]] = {}
         self._random_nodes = itertools.count()
 
-    def program(self, nodes: NodeDefs, outputs: Sequence[Edge]) -> Program:
+    def program(self, nodes: NodeDefs, outputs: Sequence[Edge]) -> Program[Edge]:
         flow = Flow(nodes, outputs)
         self.operators.update(nodes[name].op for name in flow.needed if nodes[name].op != ARGUMENT)
         limits.require_nodes(self.operators.total())
@@ -51,16 +52,13 @@ class Builder:
         self._refusals[lack][name] = None
 
     def unsupported(self) -> tuple[str, ...]:
-        lines = []
-        for lack, names in self._refusals.items():
-            shown, more = ", ".join(map(quoted, list(names)[:_NAMED_IN_REFUSAL])), len(names) - _NAMED_IN_REFUSAL
-            lines.append(f"{lack} (node{'s' * (len(names) > 1)} {shown}{f' and {more} more' * (more > 0)})")
-        return tuple(lines)
+        refusals = self._refusals.items()
+        return tuple(f"{lack} (node{'s' * (len(names) > 1)} {first_few(names)})" for lack, names in refusals)
 
-    def _region(self, flow: Flow, outputs: Sequence[Edge], inside: Callable[[str], bool]) -> Program:
+    def _region(self, flow: Flow, outputs: Sequence[Edge], inside: Callable[[str], bool]) -> Program[Edge]:
         """The steps for the nodes that are `inside`. What they need of the others is read."""
         weights: dict[Edge, Value] = {}
-        steps: dict[str, Step] = {}
+        steps: dict[str, Step[Edge]] = {}
         reads: dict[Edge, None] = {}
 
         def makers(edges: Sequence[Edge]) -> list[str]:
@@ -79,7 +77,7 @@ class Builder:
 
         def needs(name: str) -> list[str]:
             steps[name] = self._step(flow, flow.nodes[name])
-            return makers(steps[name].inputs)
+            return makers([edge for edge in steps[name].inputs if isinstance(edge, Edge)])
 
         sources = [flow.source(edge) for edge in outputs]
         order = in_order(makers(sources), needs)
@@ -92,7 +90,7 @@ class Builder:
             self.refuse(str(lack), name)
             return ir.constant(0)
 
-    def _step(self, flow: Flow, node: NodeDef) -> Step:
+    def _step(self, flow: Flow, node: NodeDef) -> Step[Edge]:
         owner = flow.owners.get(node.name)
         if isinstance(owner, Branch):
             return self._branch(flow, owner)
@@ -104,11 +102,11 @@ class Builder:
         if node.op in ("While", "StatelessWhile"):
             return self._while(node, inputs)
         if node.op == "NoOp":
-            return Step(node, (), lambda _: [ir.as_tensor(1.0)])
+            return step_of(node, (), lambda _: [ir.as_tensor(1.0)])
         if (dilated := as_dilated(flow, node)) is not None:
             return dilated
         try:
-            if (operator := OPERATORS.get(node.op)) is None:
+            if (operator := OPERATORS.find(node.op)) is None:
                 if node.op in OPERATORS:
                     raise ModelError(f"{node} is read in a way that fits no branch or loop.")
                 name = node.op if node.op.isidentifier() else quoted(node.op)
@@ -116,21 +114,21 @@ class Builder:
             return self._call(node, operator, inputs)
         except UnsupportedError as lack:
             self.refuse(str(lack), node.name)
-            return Step(node, inputs, list)
+            return step_of(node, inputs, list)
 
-    def _call(self, node: NodeDef, operator: Operator, inputs: list[Edge]) -> Step:
+    def _call(self, node: NodeDef, operator: TfjsOperator, inputs: list[Edge]) -> Step[Edge]:
         keywords = operator.bind(node)
-        if not operator.is_random:
-            return Step(node, inputs, lambda values: operator.apply(values, keywords))
+        if "noise" not in operator.attributes:
+            return step_of(node, inputs, lambda values: operator.apply(values, keywords))
         salt = next(self._random_nodes)
-        return Step(
+        return step_of(
             node,
             [*inputs, RUN_COUNT],
             lambda values: operator.apply(values[:-1], keywords | {"noise": noise_key(values[-1], salt)}),
         )
 
-    def _branch(self, flow: Flow, branch: Branch) -> Step:
-        def side(outcome: bool) -> Program:
+    def _branch(self, flow: Flow, branch: Branch) -> Step[Edge]:
+        def side(outcome: bool) -> Program[Edge]:
             inside = (branch.predicate, outcome)
             program = self._region(flow, branch.sides[outcome], lambda name: inside in flow.place(name).outcomes)
             # A Merge's second output says which of its inputs arrived.
@@ -146,12 +144,12 @@ class Builder:
 
         def trace(values: list[Value]) -> list[Value]:
             given = dict(zip(reads, values[1:]))
-            return control.branch(values[0], lambda: then.trace(given), lambda: otherwise.trace(given), values)
+            return control.branch(values[0], lambda: traced(then, given), lambda: traced(otherwise, given), values)
 
         outputs = [*(Edge(merge.name) for merge in branch.merges), *then.outputs[len(branch.merges) :]]
-        return Step(branch.merges[0], [flow.source(branch.predicate), *reads], trace, outputs)
+        return step_of(branch.merges[0], [flow.source(branch.predicate), *reads], trace, outputs)
 
-    def _loop(self, flow: Flow, loop: Loop) -> Step:
+    def _loop(self, flow: Flow, loop: Loop) -> Step[Edge]:
         def inside(name: str) -> bool:
             return flow.place(name).frames == loop.frames and Edge(name) not in loop.variables
 
@@ -167,10 +165,15 @@ class Builder:
             return [final[loop.variables.index(edge)] for edge in ends]
 
         inputs = [*reads, *map(flow.source, loop.first)]
-        return Step(loop.exits[0], inputs, trace, [Edge(node.name) for node in loop.exits])
+        return step_of(loop.exits[0], inputs, trace, [Edge(node.name) for node in loop.exits])
 
     def _iteration(
-        self, node: NodeDef, condition: Program, tested: Sequence[Edge], body: Program, carried: Sequence[Edge]
+        self,
+        node: NodeDef,
+        condition: Program[Edge],
+        tested: Sequence[Edge],
+        body: Program[Edge],
+        carried: Sequence[Edge],
     ) -> Callable[[list[Value], dict[Edge, Value]], list[Value]]:
         """A function from the first state to the last. `tested` and `carried` are the two programs' names for it."""
         if RUN_COUNT in (*condition.reads, *body.reads):
@@ -183,17 +186,17 @@ class Builder:
                 return list((dict(enumerate(first)) | dict(zip(changing, state))).values())
 
             def trip(state: list[Value]) -> list[Value]:
-                results = body.trace(outer | dict(zip(carried, whole(state))))
+                results = traced(body, outer | dict(zip(carried, whole(state))))
                 return [results[position] for position in changing]
 
             def goes_on(state: list[Value]) -> Value:
-                return condition.trace(outer | dict(zip(tested, whole(state))))[0]
+                return traced(condition, outer | dict(zip(tested, whole(state))))[0]
 
             return whole(control.loop(goes_on, trip, [first[position] for position in changing]))
 
         return iterate
 
-    def _function(self, node: NodeDef, attribute: str, argument_count: int) -> tuple[Function, Program]:
+    def _function(self, node: NodeDef, attribute: str, argument_count: int) -> tuple[Function, Program[Edge]]:
         name = str(node.attributes.get(attribute))
         if name not in self._library:
             raise ModelError(f"{node} has {attribute} {quoted(name)}, which is not in the model's library.")
@@ -212,23 +215,23 @@ class Builder:
                 self._functions[name] = function, program
         return function, program
 
-    def _if(self, node: NodeDef, inputs: list[Edge]) -> Step:
+    def _if(self, node: NodeDef, inputs: list[Edge]) -> Step[Edge]:
         sides = [self._function(node, name, len(inputs) - 1) for name in ("then_branch", "else_branch")]
         if len(sides[0][0].results) != len(sides[1][0].results):
             raise ModelError(f"the branches of {node} differ in their number of results.")
         noise = [RUN_COUNT] if any(RUN_COUNT in program.reads for _, program in sides) else []
 
         def trace(values: list[Value]) -> list[Value]:
-            def side(function: Function, program: Program) -> Callable[[], list[Value]]:
-                return lambda: program.trace(dict(zip([*function.arguments, *noise], values[1:])))
+            def side(function: Function, program: Program[Edge]) -> Callable[[], list[Value]]:
+                return lambda: traced(program, dict(zip([*function.arguments, *noise], values[1:])))
 
             return control.branch(values[0], side(*sides[0]), side(*sides[1]), values)
 
-        return Step(node, [*inputs, *noise], trace)
+        return step_of(node, [*inputs, *noise], trace)
 
-    def _while(self, node: NodeDef, inputs: list[Edge]) -> Step:
+    def _while(self, node: NodeDef, inputs: list[Edge]) -> Step[Edge]:
         (test, condition), (trip, body) = (self._function(node, name, len(inputs)) for name in ("cond", "body"))
         if len(test.results) != 1 or len(trip.results) != len(inputs):
             raise ModelError(f"{node} needs one result from its condition, and {len(inputs)} from its body.")
         iterate = self._iteration(node, condition, test.arguments, body, trip.arguments)
-        return Step(node, inputs, lambda values: iterate(values, {}))
+        return step_of(node, inputs, lambda values: iterate(values, {}))

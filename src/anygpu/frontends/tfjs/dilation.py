@@ -3,10 +3,11 @@
 from typing import Any
 
 from anygpu.errors import UnsupportedError
+from anygpu.frontends.program import Step
 from anygpu.frontends.tfjs.flow import Flow
 from anygpu.frontends.tfjs.graph import Edge, NodeDef
 from anygpu.frontends.tfjs.operators.movement import batch_to_space, space_to_batch
-from anygpu.frontends.tfjs.program import Step
+from anygpu.frontends.tfjs.program import step_of
 from anygpu.frontends.tfjs.registry import OPERATORS
 from anygpu.frontends.tfjs.values import Value
 from anygpu.graph import Node, ir
@@ -16,12 +17,12 @@ _CONVOLUTIONS = ("Conv2D", "_FusedConv2D", "DepthwiseConv2dNative", "FusedDepthw
 _PLAIN = {"strides": (1, 1, 1, 1), "dilations": (1, 1, 1, 1), "padding": "VALID", "data_format": "NHWC"}
 
 
-def as_dilated(flow: Flow, last: NodeDef) -> Step | None:
+def as_dilated(flow: Flow, last: NodeDef) -> Step[Edge] | None:
     """One step for the three nodes that end in `last`, if they are that pattern."""
     if last.op != "BatchToSpaceND" or len(last.inputs) != 3:
         return None
     middle = flow.nodes[flow.source(last.inputs[0]).node]
-    operator = OPERATORS.get(middle.op)
+    operator = OPERATORS.find(middle.op)
     if operator is None or middle.op not in _CONVOLUTIONS:
         return None
     try:
@@ -50,4 +51,4 @@ def as_dilated(flow: Flow, last: NodeDef) -> Step | None:
         return operator.apply([padded, w, *extras], keywords | {"dilations": (1, *rates, 1)})
 
     inputs = [*first.inputs, *last.inputs[1:], *middle.inputs[1:]]
-    return Step(middle, [flow.source(edge) for edge in inputs], trace, [Edge(last.name)])
+    return step_of(middle, [flow.source(edge) for edge in inputs], trace, [Edge(last.name)])

@@ -1,26 +1,25 @@
 """Reads a TensorFlow.js graph model into a Source."""
 
 import contextlib
-import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from anygpu import limits
-from anygpu.errors import InputError, ModelError, UnsupportedError, quoted
+from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.frontends.folder import Fetch, Folder
+from anygpu.frontends.program import Program
+from anygpu.frontends.reading import FileSource, metadata, output_list, unknown_tensor
 from anygpu.frontends.source import Source, TensorInfo
 from anygpu.frontends.tfjs.attributes import DataType, DeclaredShape, data_type, declared_shape
 from anygpu.frontends.tfjs.builder import RUN_COUNT, Builder
 from anygpu.frontends.tfjs.files import model_file, parse_model
 from anygpu.frontends.tfjs.graph import Edge, NodeDef, NodeDefs, edge_of, parse_nodes
 from anygpu.frontends.tfjs.layout import first_fault
-from anygpu.frontends.tfjs.program import Program
+from anygpu.frontends.tfjs.program import traced
 from anygpu.frontends.tfjs.weights import Weights
-from anygpu.graph import Node, attribute
-from anygpu.graph.dtypes import Array
-from anygpu.graph.ir.budget import budgeted
+from anygpu.graph import Node
 from anygpu.graph.ir.noise import first_noise
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderWithDefault")
@@ -28,33 +27,14 @@ _PLACEHOLDERS = ("Placeholder", "PlaceholderWithDefault")
 _NEVER_OUTPUTS = (*_PLACEHOLDERS, "Const", "NoOp", "Assert", "TensorArrayCloseV3")
 
 
-@dataclass(eq=False)
-class TfjsSource:
-    inputs: tuple[TensorInfo, ...]
-    outputs: tuple[TensorInfo, ...]
-    signature: tuple[TensorInfo, ...]
-    unused_inputs: tuple[TensorInfo, ...]
-    optional_inputs: tuple[TensorInfo, ...]
-    operators: Mapping[str, int]
-    unsupported: tuple[str, ...]
-    metadata: Mapping[str, object]
-    aliases: Mapping[str, str]
-    state: Mapping[str, Array]
-    program: Program
-    stored_bytes: int
-    format: str = "tfjs"
+@dataclass(eq=False, kw_only=True)
+class TfjsSource(FileSource):
+    program: Program[Edge]
 
-    def trace(self, inputs: Mapping[str, Node]) -> dict[str, Node]:
-        if self.unsupported:
-            raise UnsupportedError(f"the model needs what anygpu lacks: {'; '.join(self.unsupported)}.")
-        for info in self.inputs:
-            if info.name not in inputs:
-                raise InputError(f"input {quoted(info.name)} is missing.")
-        # Else the first node to read an input would be named as its source.
-        attribute(inputs.values(), [])
-        results = {name: inputs[name] + 1 for name in self.state}
-        with budgeted(sum(self.operators.values()), self.stored_bytes, inputs.values()):
-            values = self.program.trace({Edge(name): x for name, x in inputs.items()})
+    def _results(self, inputs: Mapping[str, Node]) -> dict[str, Node]:
+        with self._budget(inputs):
+            values = traced(self.program, {Edge(name): x for name, x in inputs.items()})
+        results = {}
         for info, value in zip(self.outputs, values):
             if not isinstance(value, Node):
                 raise UnsupportedError(f"output {quoted(info.name)} is a list or is complex, which is unsupported.")
@@ -92,25 +72,27 @@ def _read(document: Mapping[str, Any], outputs: Sequence[str] | None, folder: Fo
 
     ordered = dict.fromkeys([*(edge.node for edge in input_keys.values()), *nodes])
     placeholders = {name: _input(nodes[name]) for name in ordered if nodes[name].op in _PLACEHOLDERS}
-    needed = {edge.node for edge in program.reads} | {step.node.name for step in program.steps}
+    needed = {edge.node for edge in program.reads} | {step.name for step in program.steps}
     required = [name for name in placeholders if nodes[name].op == "Placeholder"]
     inputs = [name for name in required if name in needed]
     for name in inputs:
         if placeholders[name].dtype is None and "dtype" in nodes[name].attributes:
             builder.refuse(f"an input of type {quoted(nodes[name].attributes['dtype'].name)}", name)
     described = {edge: signature["outputs"][key] for key, edge in output_keys.items()}
+    optional = [name for name in placeholders if name in needed and name not in required]
     return TfjsSource(
+        format="tfjs",
         inputs=tuple(placeholders[name] for name in inputs),
         outputs=tuple(_output(edge, described.get(edge, {})) for edge in wanted),
         signature=tuple(placeholders[name] for name in (required if outputs is None else inputs)),
         unused_inputs=tuple(info for name, info in placeholders.items() if name not in needed),
-        optional_inputs=tuple(info for name, info in placeholders.items() if name in needed and name not in required),
+        optional_inputs=tuple(placeholders[name] for name in optional),
         operators=dict(builder.operators.most_common()),
         unsupported=builder.unsupported(),
         metadata=_metadata(document),
         aliases=_aliases([*map(Edge, placeholders), *wanted], [*output_keys.items(), *input_keys.items()]),
         state={RUN_COUNT.node: first_noise()} if RUN_COUNT in program.reads else {},
-        program=program,
+        program=replace(program, reads=[*program.reads, *map(Edge, optional)]),
         stored_bytes=folder.stored_bytes,
     )
 
@@ -126,17 +108,12 @@ def _wanted(nodes: NodeDefs, keys: Mapping[str, Edge], outputs: Sequence[str] | 
         if not declared:
             raise ModelError("the model declares no outputs. Name the nodes to compute with `outputs`.")
         return declared
-    choices = f"Its outputs are {', '.join(map(quoted, declared))}."
     wanted = []
-    for name in [outputs] if isinstance(outputs, str) else map(str, outputs):
+    for name in map(str, output_list(outputs, declared)):
         edge = keys[name] if name in keys and edge_of(name) not in declared else edge_of(name)
         if edge.node not in nodes:
-            close = difflib.get_close_matches(name, [*keys, *nodes])
-            hint = f" Did you mean {' or '.join(map(quoted, close))}?" if close else ""
-            raise InputError(f"the model has no tensor named {quoted(name)}.{hint} {choices}")
+            raise unknown_tensor(name, [*keys, *nodes], declared)
         wanted.append(edge)
-    if not wanted:
-        raise InputError(f"`outputs` names no tensor of the model. {choices}")
     return list(dict.fromkeys(wanted))
 
 
@@ -170,9 +147,7 @@ def _info(name: str, kind: DataType | None, shape: DeclaredShape | None) -> Tens
 
 def _metadata(document: Mapping[str, Any]) -> dict[str, object]:
     custom = document.get("userDefinedMetadata") or {}
-    return {
-        "producer_name": str(document.get("convertedBy") or document.get("generatedBy") or ""),
-        **dict.fromkeys(("graph_name", "graph_description", "domain", "description"), ""),
-        "version": 0,
-        "custom_metadata_map": {key: str(value) for key, value in custom.items() if key != "signature"},
-    }
+    return metadata(
+        producer_name=str(document.get("convertedBy") or document.get("generatedBy") or ""),
+        custom_metadata_map={key: str(value) for key, value in custom.items() if key != "signature"},
+    )

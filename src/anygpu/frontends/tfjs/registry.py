@@ -1,25 +1,18 @@
-"""The table of operators. A function's signature says what it accepts.
+"""TensorFlow.js's table of operators. `frontends/registry.py` says how a signature is read.
 
-Positional parameters are the inputs. Keyword-only parameters are the attributes, and their annotations say what
-they may hold: `Literal` lists the supported values. The keyword `noise` comes from the reader instead: it is
-a key that differs for each node and each run.
+The keyword `noise` is no attribute, but a key for random numbers, which differs for each node and each run.
 """
 
-import functools
-import inspect
-import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal
 
 from anygpu.errors import ModelError, UnsupportedError, quoted
+from anygpu.frontends.registry import Operator, Registry, permits
 from anygpu.frontends.tfjs.attributes import DataType
 from anygpu.frontends.tfjs.graph import NodeDef
 from anygpu.frontends.tfjs.values import Complex, Value
-
-Function: TypeAlias = Callable[..., Value | Sequence[Value]]
-F = TypeVar("F", bound=Function)
 
 # These repeat what the inputs show, or only steer TensorFlow's own kernels and checks.
 _WITHOUT_EFFECT = frozenset(
@@ -30,37 +23,27 @@ _WITHOUT_EFFECT = frozenset(
 
 
 @dataclass(frozen=True)
-class Operator:
+class TfjsOperator(Operator):
     """A `linear` one treats the real and imaginary parts of complex inputs alike, and is called for each."""
 
-    function: Function
     linear: bool = False
-
-    @functools.cached_property
-    def _spec(self) -> inspect.FullArgSpec:
-        return inspect.getfullargspec(self.function)
-
-    @property
-    def is_random(self) -> bool:
-        return "noise" in self._spec.kwonlyargs
 
     def bind(self, node: NodeDef) -> dict[str, Any]:
         """The keyword arguments for a node. Raises UnsupportedError with all that the function does not read."""
-        spec, count = self._spec, len(node.inputs)
-        if count < len(spec.args) - len(spec.defaults or ()) or (count > len(spec.args) and not spec.varargs):
+        spec, count = self.spec, len(node.inputs)
+        if count < self.fewest_inputs or (count > len(spec.args) and not spec.varargs):
             raise ModelError(f"{node} has {count} inputs, but takes {', '.join(spec.args) or 'none'}.")
         keywords, lacks = {}, []
         for name, value in node.attributes.items():
-            if name in spec.kwonlyargs:
+            if name in self.attributes:
                 keywords[name] = value
-                lacks += _lacks(node, name, value, spec.annotations[name])
+                lacks += _lacks(node, name, value, self.attributes[name])
             elif not (name in _WITHOUT_EFFECT or value in ((), "") or _is_type(value)):
                 lacks.append(f"attribute {quoted(name)}")
         if lacks:
             raise UnsupportedError(f"{node.op} with {' and '.join(lacks)}")
-        for name in spec.kwonlyargs:
-            if name not in keywords and name not in (spec.kwonlydefaults or {}) and name != "noise":
-                raise ModelError(f"{node} lacks the attribute {quoted(name)}.")
+        if missing := self.missing(*keywords, "noise"):
+            raise ModelError(f"{node} lacks the attribute {quoted(missing)}.")
         return keywords
 
     def apply(self, inputs: Sequence[Value], keywords: Mapping[str, Any]) -> list[Value]:
@@ -68,8 +51,8 @@ class Operator:
             real: list[Any] = self.apply([x.real if isinstance(x, Complex) else x for x in inputs], keywords)
             imag: list[Any] = self.apply([x.imag if isinstance(x, Complex) else x for x in inputs], keywords)
             return list(map(Complex, real, imag))
-        for name, x in zip([*self._spec.args, *[self._spec.varargs or ""] * len(inputs)], inputs):
-            if not isinstance(x, self._spec.annotations[name]):
+        for name, x in zip([*self.spec.args, *[self.spec.varargs or ""] * len(inputs)], inputs):
+            if not isinstance(x, self.spec.annotations[name]):
                 kind = "complex" if isinstance(x, Complex) else f"a {type(x).__name__}"
                 raise UnsupportedError(f"its input {quoted(name)} cannot be {kind}.")
         results = self.function(*inputs, **keywords)
@@ -81,7 +64,9 @@ STRUCTURAL = (
     *("Const", "Placeholder", "NoOp", "Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch"),
     *("If", "StatelessIf", "While", "StatelessWhile"),
 )
-OPERATORS: dict[str, Operator | None] = dict.fromkeys(STRUCTURAL)
+OPERATORS = Registry(TfjsOperator)
+OPERATORS.update({name: [] for name in STRUCTURAL})
+operator = OPERATORS.register
 
 _REASONS = {
     "strings are not tensors of numbers": "StaticRegexReplace StringNGrams StringSplit StringToHashBucketFast",
@@ -96,14 +81,6 @@ _REASONS = {
 REFUSED: dict[str, str] = {name: reason for reason, names in _REASONS.items() for name in names.split()}
 
 
-def operator(*names: str, linear: bool = False) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        OPERATORS.update(dict.fromkeys(names, Operator(function, linear)))
-        return function
-
-    return register
-
-
 def _is_type(value: object) -> bool:
     return all(isinstance(item, DataType) for item in (value if isinstance(value, tuple) else (value,)))
 
@@ -111,9 +88,7 @@ def _is_type(value: object) -> bool:
 def _lacks(node: NodeDef, name: str, value: Any, annotation: Any) -> list[str]:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Literal:
-        return [] if value in arguments else [f"{name} {quoted(value)}"]
-    if origin in (typing.Union, types.UnionType):
-        return _lacks(node, name, value, arguments[0])
+        return [] if permits(annotation, value) else [f"{name} {quoted(value)}"]
     if origin is Sequence and isinstance(value, tuple):
         return [lack for item in value for lack in _lacks(node, name, item, arguments[0])]
     if origin is Sequence or not isinstance(value, int | float if annotation is float else annotation):

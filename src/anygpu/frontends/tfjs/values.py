@@ -19,6 +19,10 @@ class Complex:
     real: Node
     imag: Node
 
+    @property
+    def tensors(self) -> list[Node]:
+        return [self.real, self.imag]
+
 
 @dataclass(frozen=True)
 class TensorList:
@@ -36,6 +40,10 @@ class TensorList:
     def __post_init__(self) -> None:
         if not isinstance(self.items, Node):
             budget.charge_items(len(self.items))
+
+    @property
+    def tensors(self) -> list[Node]:
+        return [self.items] if isinstance(self.items, Node) else [item for item in self.items if item is not None]
 
     @property
     def length(self) -> Dim:

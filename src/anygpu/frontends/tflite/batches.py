@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from anygpu.errors import InputError, quoted
-from anygpu.frontends.tflite.program import Program, Step
+from anygpu.frontends.program import Step
+from anygpu.frontends.tflite.program import Subgraph
 from anygpu.frontends.tflite.registry import Variables
 from anygpu.frontends.tflite.structure import Declaration
 from anygpu.graph import Node, ir
@@ -23,23 +24,23 @@ def has_batch(tensor: Declaration) -> bool:
 
 
 def trace_any_batch(
-    program: Program,
+    program: Subgraph,
     arguments: Sequence[Node],
     variables: Variables,
     budget: Callable[[], AbstractContextManager[object]],
 ) -> list[Node]:
-    """`Program.trace`, or an InputError if the graph cannot take the arguments' batch."""
+    """`Subgraph.call`, or an InputError if the graph cannot take the arguments' batch."""
     given = dict(zip(program.parameters, arguments))
     resized = {tensor: x for tensor, x in given.items() if has_batch(tensor) and x.shape[0] != tensor.shape[0]}
     if not resized:
         with budget():
-            return program.trace(arguments, variables)
+            return program.call(arguments, variables)
     stand_ins = {tensor: _declared_rows(x, tensor) for tensor, x in resized.items()}
     with budget():
-        usual = program.values(list((given | stand_ins).values()), dict(variables))
+        usual = program.tensors(list((given | stand_ins).values()), dict(variables))
     try:
         with budget():
-            values = program.values(arguments, variables)
+            values = program.tensors(arguments, variables)
         batches = [(tensor.shape[0], x.shape[0]) for tensor, x in resized.items()]
         for step in program.steps:
             _require_rows(step, usual, values, batches)
@@ -57,7 +58,7 @@ def _declared_rows(x: Node, tensor: Declaration) -> Node:
 
 
 def _require_rows(
-    step: Step,
+    step: Step[Declaration],
     usual: Mapping[Declaration, Node],
     values: Mapping[Declaration, Node],
     batches: Sequence[tuple[int, Dim]],
@@ -79,12 +80,13 @@ def _require_rows(
             for declared, batch in batches
         )
 
-    if step.op_type in _READS_NO_ROWS or not any(changed_axes(tensor) for tensor in step.inputs if tensor is not None):
+    inputs, outputs = ([x for x in side if isinstance(x, Declaration)] for side in (step.inputs, step.outputs))
+    if step.op_type in _READS_NO_ROWS or not any(map(changed_axes, inputs)):
         return
     # A loop's counter is among its results.
     kept = any if step.op_type in ("IF", "WHILE") else all
-    if step.outputs and not kept(map(holds_rows, step.outputs)):
-        shapes = ", ".join(str(_shape(values[tensor])) for tensor in step.outputs)
+    if outputs and not kept(map(holds_rows, outputs)):
+        shapes = ", ".join(str(_shape(values[tensor])) for tensor in outputs)
         raise InputError(f"{step} would drop or merge rows, and give shape {shapes}.")
 
 

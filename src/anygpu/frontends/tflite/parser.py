@@ -1,18 +1,20 @@
 """Turns subgraphs into programs, dropping what is not needed and noting what is not supported."""
 
 import math
-import typing
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from anygpu import limits
 from anygpu.errors import ModelError, quoted
+from anygpu.frontends.program import Step
+from anygpu.frontends.reading import first_few
+from anygpu.frontends.registry import permits
 from anygpu.frontends.tflite.operators import OPERATORS
 from anygpu.frontends.tflite.operators.control import variable_name
-from anygpu.frontends.tflite.program import Program, Step
+from anygpu.frontends.tflite.program import OperatorCall, Subgraph
 from anygpu.frontends.tflite.quantisation import zeros
-from anygpu.frontends.tflite.registry import Operator, Subgraph
+from anygpu.frontends.tflite.registry import TfliteOperator
 from anygpu.frontends.tflite.structure import Call, Declaration, File, Graph
 from anygpu.frontends.tflite.weights import HELD_AS, read_array
 from anygpu.graph import Node, ir
@@ -25,39 +27,33 @@ _WITHOUT_EFFECT = frozenset(
         *("in_data_type", "out_data_type", "out_type", "output_type", "idx_out_type", "values_count"),
     }
 )
-_EXAMPLES = 3
 
 
 class Parser:
     def __init__(self, file: File) -> None:
         self.operators: Counter[str] = Counter()
         # What CALL_ONCE runs before the first call.
-        self.initialisers: list[Program] = []
+        self.initialisers: list[Subgraph] = []
         self.variable_tensors: dict[str, Array] = {}
         self._file = file
-        self._lacks: dict[str, list[str]] = {}
-        self._subgraphs: dict[int, Program] = {}
+        self._lacks: dict[str, dict[str, None]] = {}
+        self._subgraphs: dict[int, Subgraph] = {}
         self._open: list[int] = []
 
     def refuse(self, lack: str, where: str) -> None:
-        self._lacks.setdefault(lack, []).append(where)
+        self._lacks.setdefault(lack, {})[where] = None
 
     def unsupported(self) -> list[str]:
-        lines = []
-        for lack, places in self._lacks.items():
-            names = list(dict.fromkeys(places))
-            more = f" and {len(names) - _EXAMPLES} more" if len(names) > _EXAMPLES else ""
-            lines.append(f"{lack} (at {', '.join(map(quoted, names[:_EXAMPLES]))}{more})")
-        return lines
+        return [f"{lack} (at {first_few(places)})" for lack, places in self._lacks.items()]
 
-    def program(self, position: int, outputs: Sequence[int], every_input: bool = True) -> Program:
+    def program(self, position: int, outputs: Sequence[int], every_input: bool = True) -> Subgraph:
         if position in self._open:
             raise ModelError(f"subgraph {position} calls itself.")
         limits.require_nesting(len(self._open))
         self._open.append(position)
         graph = self._file.graphs[position]
         calls, needed = self._needed(graph, outputs)
-        steps = [step for call in calls if (step := self._step(call, graph)) is not None]
+        bound = [found for call in calls if (found := self._bound(call, graph)) is not None]
         self._open.pop()
 
         weights: dict[Declaration, Node] = {}
@@ -81,13 +77,15 @@ class Parser:
             else:
                 raise ModelError(f"tensor {quoted(tensor.name)} has no data, and nothing computes it before its use.")
         inputs = graph.inputs if every_input else [index for index in dict.fromkeys(graph.inputs) if index in needed]
-        return Program(
-            parameters=[graph.tensors[index] for index in inputs],
+        parameters = [graph.tensors[index] for index in inputs]
+        return Subgraph(
+            reads=[*parameters, *variable_tensors],
+            parameters=parameters,
             weights=weights,
             variable_tensors=variable_tensors,
-            steps=steps,
+            steps=[Step(call.name, call.op_type, call.inputs, call.outputs, call) for call in bound],
             outputs=[graph.tensors[index] for index in outputs],
-            assigned=frozenset(variable_tensors.values()) | self._assigned(steps),
+            assigned=frozenset(variable_tensors.values()) | self._assigned(bound),
         )
 
     def _needed(self, graph: Graph, outputs: Sequence[int]) -> tuple[list[Call], set[int]]:
@@ -107,30 +105,30 @@ class Parser:
         calls = (call for graph in self._file.graphs for call in graph.calls)
         return {_named(call.options) for call in calls if call.operator == "VAR_HANDLE"}
 
-    def _assigned(self, steps: Sequence[Step]) -> set[str]:
-        handles = {step.outputs[0]: step for step in steps if step.op_type == "VAR_HANDLE" and step.outputs}
+    def _assigned(self, calls: Sequence[OperatorCall]) -> set[str]:
+        handles = {call.outputs[0]: call for call in calls if call.op_type == "VAR_HANDLE" and call.outputs}
         names: set[str] = set()
-        for step in steps:
-            if step.op_type == "ASSIGN_VARIABLE" and (handle := step.inputs[0]) is not None:
+        for call in calls:
+            if call.op_type == "ASSIGN_VARIABLE" and (handle := call.inputs[0]) is not None:
                 # A handle that arrives as an argument could be any variable's.
                 names |= {_named(handles[handle].options)} if handle in handles else self._variable_names()
-            elif step.op_type != "CALL_ONCE":
-                names.update(*(value.assigned for value in step.options.values() if isinstance(value, Program)))
+            elif call.op_type != "CALL_ONCE":
+                names.update(*(value.assigned for value in call.options.values() if isinstance(value, Subgraph)))
         return names
 
-    def _subgraph(self, position: int) -> Program:
+    def _subgraph(self, position: int) -> Subgraph:
         if not 0 <= position < len(self._file.graphs):
             raise ModelError(f"it refers to subgraph {position}, but the model has {len(self._file.graphs)}.")
         if position not in self._subgraphs:
             self._subgraphs[position] = self.program(position, self._file.graphs[position].outputs)
         return self._subgraphs[position]
 
-    def _step(self, call: Call, graph: Graph) -> Step | None:
+    def _bound(self, call: Call, graph: Graph) -> OperatorCall | None:
         inputs = [graph.tensors[index] if index >= 0 else None for index in call.inputs]
         outputs = [graph.tensors[index] for index in call.outputs]
         name = outputs[0].name if outputs else f"{call.operator.lower()}_{graph.calls.index(call)}"
         self.operators[call.operator] += 1
-        operator = OPERATORS.get(call.operator)
+        operator = OPERATORS.find(call.operator)
         if operator is None or call.is_custom != (operator.custom is not None):
             self.refuse(
                 f"custom operator {quoted(call.operator)}" if call.is_custom else f"operator {call.operator}", name
@@ -148,28 +146,27 @@ class Parser:
             updated = [inputs[index] if index < len(inputs) else None for index in operator.updates]
             if not all(tensor is not None and tensor.is_variable for tensor in updated):
                 raise ModelError("its state is not a variable tensor.")
-            if "operands" in operator.spec.kwonlyargs:
+            if "operands" in operator.attributes:
                 options["operands"] = inputs
         except ModelError as error:
             raise ModelError(f"node {quoted(name)} ({call.operator}): {error}") from error
         if call.operator == "CALL_ONCE":
             self.initialisers.append(options["init_subgraph_index"])
-        return Step(name, call.operator, operator, inputs, options, [*outputs, *filter(None, updated)])
+        return OperatorCall(name, call.operator, operator, inputs, options, [*outputs, *filter(None, updated)])
 
     def _options(
-        self, call: Call, operator: Operator, name: str, outputs: Sequence[Declaration]
+        self, call: Call, operator: TfliteOperator, name: str, outputs: Sequence[Declaration]
     ) -> dict[str, Any] | None:
         """The function's keywords, or None if a value is unsupported."""
-        spec = operator.spec
         given = call.options if operator.custom is None else operator.custom(call.custom_options)
         options: dict[str, Any] = {}
         for option, value in given.items():
-            annotation = spec.annotations.get(option)
-            if option not in spec.kwonlyargs:
+            annotation = operator.attributes.get(option)
+            if option not in operator.attributes:
                 # TensorFlow's own attributes begin with an underscore.
                 if value and value != "NONE" and option not in _WITHOUT_EFFECT and not option.startswith("_"):
                     self.refuse(f"{call.operator} with the option {quoted(option)}", name)
-            elif typing.get_origin(annotation) is Literal and value not in typing.get_args(annotation):
+            elif not permits(annotation, value):
                 self.refuse(f"{call.operator} with {option} {value}", name)
                 return None
             elif operator.custom is not None and annotation in (int, float, bool):
@@ -178,13 +175,12 @@ class Parser:
                 options[option] = annotation(value)
             else:
                 options[option] = self._subgraph(value) if annotation is Subgraph else value
-        if "results" in spec.kwonlyargs:
+        if "results" in operator.attributes:
             if not outputs:
                 raise ModelError("it has no output.")
             options["results"] = outputs
-        for option in spec.kwonlyargs:
-            if option not in (*given, *(spec.kwonlydefaults or ()), "operands", "results", "variables"):
-                raise ModelError(f"it lacks the option {quoted(option)}.")
+        if missing := operator.missing(*given, "operands", "results", "variables"):
+            raise ModelError(f"it lacks the option {quoted(missing)}.")
         return options
 
 
@@ -192,7 +188,7 @@ def _named(options: Mapping[str, Any]) -> str:
     return variable_name(options.get("container", ""), options.get("shared_name", ""))
 
 
-def _fitted(inputs: list[Declaration | None], operator: Operator) -> list[Declaration | None]:
+def _fitted(inputs: list[Declaration | None], operator: TfliteOperator) -> list[Declaration | None]:
     """One entry for each of the function's parameters."""
     spec, count = operator.spec, len(operator.spec.args)
     if spec.varargs is None and len(inputs) > count:
@@ -200,7 +196,7 @@ def _fitted(inputs: list[Declaration | None], operator: Operator) -> list[Declar
     if spec.varargs is not None and spec.annotations[spec.varargs] is Node and None in inputs[count:]:
         raise ModelError("one of its inputs is left out.")
     inputs = inputs + [None] * (count - len(inputs))
-    for index in operator.required_inputs:
-        if inputs[index] is None:
-            raise ModelError(f"it lacks its input {quoted(operator.spec.args[index])}.")
+    for name, tensor in zip(operator.inputs, inputs):
+        if tensor is None and spec.annotations[name] is Node:
+            raise ModelError(f"it lacks its input {quoted(name)}.")
     return inputs

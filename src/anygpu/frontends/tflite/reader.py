@@ -1,55 +1,35 @@
 """Reads a TFLite model into a Source."""
 
-import difflib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from anygpu.errors import InputError, ModelError, UnsupportedError, quoted
+from anygpu.frontends.reading import FileSource, metadata, output_list, unknown_tensor
 from anygpu.frontends.source import Source, TensorInfo
 from anygpu.frontends.tflite.batches import has_batch, trace_any_batch
 from anygpu.frontends.tflite.flatbuffer import described, parse_file
 from anygpu.frontends.tflite.parser import Parser
-from anygpu.frontends.tflite.program import Program
+from anygpu.frontends.tflite.program import Subgraph
 from anygpu.frontends.tflite.registry import Variables
 from anygpu.frontends.tflite.structure import Declaration, File, Signature
 from anygpu.frontends.tflite.weights import DTYPES
-from anygpu.graph import Node, attribute, ir
-from anygpu.graph.dtypes import Array
+from anygpu.graph import Node, ir
 from anygpu.graph.ir.budget import budgeted
 
 _DEFAULT_SIGNATURE = "serving_default"
 
 
-@dataclass(eq=False)
-class TfliteSource:
-    inputs: tuple[TensorInfo, ...]
-    outputs: tuple[TensorInfo, ...]
-    signature: tuple[TensorInfo, ...]
-    unused_inputs: tuple[TensorInfo, ...]
-    operators: Mapping[str, int]
-    unsupported: tuple[str, ...]
-    metadata: Mapping[str, object]
-    aliases: Mapping[str, str]
-    state: Mapping[str, Array]
+@dataclass(eq=False, kw_only=True)
+class TfliteSource(FileSource):
+    program: Subgraph
     # The variables that no run changes.
     frozen: Mapping[str, Node]
-    program: Program
-    stored_bytes: int
-    optional_inputs: tuple[TensorInfo, ...] = ()
-    format: str = "tflite"
 
-    def trace(self, inputs: Mapping[str, Node]) -> dict[str, Node]:
-        if self.unsupported:
-            raise UnsupportedError(f"the model needs what anygpu lacks: {'; '.join(self.unsupported)}.")
-        for name in (*(info.name for info in self.inputs), *self.state):
-            if name not in inputs:
-                raise InputError(f"input {quoted(name)} is missing.")
-        # Else the first node to read an input would be named as its source.
-        attribute(inputs.values(), [])
+    def _results(self, inputs: Mapping[str, Node]) -> dict[str, Node]:
         variables = {**self.frozen, **{name: inputs[name] for name in self.state}}
-        budget = functools.partial(budgeted, sum(self.operators.values()), self.stored_bytes, inputs.values())
+        budget = functools.partial(self._budget, inputs)
         results = trace_any_batch(self.program, [inputs[info.name] for info in self.inputs], variables, budget)
         for name, initial in self.state.items():
             if (shape := variables[name].shape) != initial.shape:
@@ -82,13 +62,14 @@ def _source(file: File, outputs: Sequence[str] | None) -> Source:
     names = {tensor.name for tensor in (*declared, *program.outputs)}
     aliases = {alias: graph.tensors[index].name for alias, index in _aliases(entry)}
     return TfliteSource(
+        format="tflite",
         inputs=tuple(map(_info, program.parameters)),
         outputs=tuple(map(_info, program.outputs)),
         signature=tuple(map(_info, declared if outputs is None else program.parameters)),
         unused_inputs=tuple(_info(tensor) for tensor in declared if tensor not in program.parameters),
         operators=dict(parser.operators.most_common()),
         unsupported=unsupported,
-        metadata=_metadata(file, entry),
+        metadata=metadata(graph_name=entry.key or graph.name, description=file.description, version=file.version),
         aliases={alias: name for alias, name in aliases.items() if name in names and alias not in names},
         state={name: ir.value_of(x) for name, x in variables.items() if name in program.assigned},
         frozen={name: x for name, x in variables.items() if name not in program.assigned},
@@ -100,7 +81,7 @@ def _source(file: File, outputs: Sequence[str] | None) -> Source:
 def _initial_variables(parser: Parser) -> Variables:
     variables = {name: ir.constant(value) for name, value in parser.variable_tensors.items()}
     for initialiser in parser.initialisers:
-        initialiser.trace([], variables)
+        initialiser.call([], variables)
     return variables
 
 
@@ -118,10 +99,8 @@ def _chosen(file: File, outputs: Sequence[str] | None) -> tuple[Signature, list[
         if not first.outputs:
             raise ModelError("it declares no outputs.")
         return entries[0], list(dict.fromkeys(first.outputs))
-    wanted = [outputs] if isinstance(outputs, str) else list(outputs)
-    choices = f"Its outputs are {', '.join(quoted(first.tensors[index].name) for index in first.outputs)}."
-    if not wanted:
-        raise InputError(f"`outputs` names no tensor of the model. {choices}")
+    declared = [first.tensors[index].name for index in first.outputs]
+    wanted = output_list(outputs, declared)
     known: set[str] = set()
     for entry in entries:
         tensors = {tensor.name: index for index, tensor in enumerate(file.graphs[entry.graph].tensors)}
@@ -131,24 +110,10 @@ def _chosen(file: File, outputs: Sequence[str] | None) -> tuple[Signature, list[
         known.update(positions)
     for name in wanted:
         if name not in known:
-            close = difflib.get_close_matches(str(name), sorted(known))
-            hint = f" Did you mean {' or '.join(map(quoted, close))}?" if close else ""
-            raise InputError(f"the model has no tensor named {quoted(name)}.{hint} {choices}")
+            raise unknown_tensor(name, known, declared)
     raise InputError(f"no one signature has all of {', '.join(map(quoted, wanted))}. Load the model once for each.")
 
 
 def _info(tensor: Declaration) -> TensorInfo:
     shape = None if tensor.signature is None else tuple(size if size >= 0 else "?" for size in tensor.signature)
     return TensorInfo(tensor.name, DTYPES.get(tensor.type), shape, resizable_batch=has_batch(tensor))
-
-
-def _metadata(file: File, entry: Signature) -> dict[str, object]:
-    return {
-        "producer_name": "",
-        "graph_name": entry.key or file.graphs[entry.graph].name,
-        "graph_description": "",
-        "domain": "",
-        "description": file.description,
-        "version": file.version,
-        "custom_metadata_map": {},
-    }

@@ -1,11 +1,8 @@
 """One function an ONNX operator, one file a family. Importing a file registers its operators."""
 
-import importlib
-import pkgutil
-
 from anygpu.frontends.onnx.registry import OPERATORS
+from anygpu.frontends.registry import import_families
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+import_families(__name__)
 
 __all__ = ["OPERATORS"]

@@ -1,10 +1,11 @@
 """Elementwise arithmetic, comparisons, logic and casts."""
 
 import functools
+from collections.abc import Callable
 from typing import Literal
 
 from anygpu.frontends.onnx.operators.operands import scalar, widened
-from anygpu.frontends.onnx.registry import Function, operator
+from anygpu.frontends.onnx.registry import operator
 from anygpu.frontends.onnx.widening import takes_any_format
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import DType
@@ -62,11 +63,11 @@ _BINARY = {
 }
 
 
-def _unary(function: str) -> Function:
+def _unary(function: str) -> Callable[..., Node]:
     return lambda x: ir.elementwise(function, x)
 
 
-def _binary(function: str) -> Function:
+def _binary(function: str) -> Callable[..., Node]:
     return lambda *inputs: functools.reduce(functools.partial(ir.elementwise, function), inputs)
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from anygpu.errors import InputError, ModelError, UnsupportedError, quoted
+from anygpu.frontends.onnx.calls import Subgraph
 from anygpu.frontends.onnx.loops import Trip, iterate
 from anygpu.frontends.onnx.operators.operands import at_least_rank, one_size, scalar
-from anygpu.frontends.onnx.registry import Subgraph, operator
+from anygpu.frontends.onnx.registry import operator
 from anygpu.frontends.onnx.values import Value, require_tensor
 from anygpu.frontends.source import TensorInfo
 from anygpu.graph import Node, ir

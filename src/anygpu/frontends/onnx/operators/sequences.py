@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from anygpu.errors import InputError, ModelError
+from anygpu.frontends.onnx.calls import Subgraph
 from anygpu.frontends.onnx.loops import Trip, iterate
 from anygpu.frontends.onnx.operators.operands import scalar
-from anygpu.frontends.onnx.registry import Subgraph, operator
+from anygpu.frontends.onnx.registry import operator
 from anygpu.frontends.onnx.values import TensorSequence, Value, require_sequence, require_tensor
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32, DType

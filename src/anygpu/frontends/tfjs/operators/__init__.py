@@ -4,32 +4,9 @@ Where TensorFlow.js and TensorFlow give different results, these follow TensorFl
 or refuses a valid one, they follow TensorFlow.
 """
 
-from anygpu.frontends.tfjs.operators import (
-    arithmetic,
-    creation,
-    images,
-    indexing,
-    linear,
-    lists,
-    movement,
-    noise,
-    reductions,
-    sets,
-    spectral,
-    windows,
-)
+from anygpu.frontends.registry import import_families
+from anygpu.frontends.tfjs.registry import OPERATORS
 
-__all__ = [
-    "arithmetic",
-    "creation",
-    "images",
-    "indexing",
-    "linear",
-    "lists",
-    "movement",
-    "noise",
-    "reductions",
-    "sets",
-    "spectral",
-    "windows",
-]
+import_families(__name__)
+
+__all__ = ["OPERATORS"]

@@ -1,18 +1,8 @@
 """One function a TFLite operator, one file a family. Importing a file registers its operators."""
 
-from anygpu.frontends.tflite.operators import (  # noqa: F401
-    activations,
-    arithmetic,
-    control,
-    detection,
-    indexing,
-    linear,
-    movement,
-    recurrent,
-    reductions,
-    spectra,
-    windows,
-)
+from anygpu.frontends.registry import import_families
 from anygpu.frontends.tflite.registry import OPERATORS
+
+import_families(__name__)
 
 __all__ = ["OPERATORS"]

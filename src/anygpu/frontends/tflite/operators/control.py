@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from anygpu.errors import ModelError, UnsupportedError, quoted
-from anygpu.frontends.tflite.registry import Subgraph, Variables, operator
+from anygpu.frontends.tflite.program import Subgraph
+from anygpu.frontends.tflite.registry import Variables, operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import UINT8
 
@@ -62,7 +63,7 @@ def if_(
 
     def branch(subgraph: Subgraph) -> list[Node]:
         inner = dict(variables)
-        results = subgraph.trace(arguments, inner)
+        results = subgraph.call(arguments, inner)
         return [*(inner[name] for name in names), *results]
 
     then, otherwise = (functools.partial(branch, part) for part in (then_subgraph_index, else_subgraph_index))
@@ -94,12 +95,12 @@ def while_(
         return [*(values[index] for index in carried), *(inner[name] for name in names)]
 
     def condition(state: list[Node]) -> Node:
-        (holds,) = cond_subgraph_index.trace(*unpacked(state))
+        (holds,) = cond_subgraph_index.call(*unpacked(state))
         return ir.reshape(holds, ())
 
     def body(state: list[Node]) -> list[Node]:
         values, inner = unpacked(state)
-        return packed(body_subgraph_index.trace(values, inner), inner)
+        return packed(body_subgraph_index.call(values, inner), inner)
 
     results, final = unpacked(ir.while_loop(condition, body, packed(arguments, variables)))
     variables.update(final)
@@ -116,4 +117,4 @@ def composite(
     variables: Variables,
 ) -> list[Node]:
     """The name and the attributes describe what the decomposition spells out."""
-    return decomposition_subgraph_index.trace(arguments, variables)
+    return decomposition_subgraph_index.call(arguments, variables)
