@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from onnx_models import Stored, assert_same, build, floats, model_proto, node, run, single_operator
+from onnx_models import Stored, assert_same, build, floats, graph, model_proto, node, run, single_operator
 
 import anygpu
 from anygpu.frontends import read
@@ -181,3 +181,15 @@ def test_large_weights_are_views_of_the_files_bytes():
     for length in (len(data) // 2, len(data) - 30):
         with pytest.raises(anygpu.ModelError, match="truncated"):
             read(data[:length])
+
+
+def test_each_large_weight_keeps_its_own_bytes():
+    weights = {"small": floats(1), "a": floats(130, 130), "tiny": floats(130), "b": 3 * floats(130, 130)}
+    inner = {
+        f"{side}_branch": graph([node("Neg", "a", side)], {}, [side], {"a": 2 * weights["a"]})
+        for side in ("then", "else")
+    }
+    nodes = [node("Sum", list(weights), "y"), node("If", "flag", "z", **inner)]
+    feeds = {"flag": np.array(True)}
+    results = run(build(nodes, feeds, ["y", "z"], weights), feeds, "numpy")
+    assert_same(results, [sum(weights.values()), -2 * weights["a"]])

@@ -1,7 +1,5 @@
 """bfloat16, the small floats and integers, and packed streams, against ml_dtypes and ONNX's reference evaluator."""
 
-import typing
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ from onnx_models import Stored, build, floats, integers, model_proto, node, run,
 from plans import plan_of
 
 import anygpu
-from anygpu.frontends.onnx.operators import gguf_blocks
+from anygpu.graph.ir import GGUF_LAYOUTS
 
 BFLOAT16, E8M0 = np.dtype(ml_dtypes.bfloat16), np.dtype(ml_dtypes.float8_e8m0fnu)
 SMALL_FLOATS = ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float6_e2m3fn", "float6_e3m2fn"]
@@ -124,9 +122,9 @@ def test_pack_and_unpack(device, grouping, word):
     check_exactly(device, "Unpack", packed, Stored(37), axis=0, **grouping)
 
 
-@pytest.mark.parametrize("name", typing.get_args(gguf_blocks.Name))
+@pytest.mark.parametrize("name", [f"gguf:{name}" for name in GGUF_LAYOUTS])
 def test_gguf_blocks(device, name):
-    values, length, _ = gguf_blocks.LAYOUTS[name]
+    values, length, _ = GGUF_LAYOUTS[name.removeprefix("gguf:")]
     # With one bit cleared in each byte, no scale is infinite.
     data = integers(0, 256, 4 * length, dtype=np.uint8) & 0xBF
     model, feeds = single_operator("DequantizePacked", data, opset=OPSET, format=name, shape=[2, 2 * values])

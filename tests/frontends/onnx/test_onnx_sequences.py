@@ -145,3 +145,12 @@ def test_what_does_not_fit(tmp_path):
             model.export(tmp_path, {"s": RAGGED, "at": 0})
     with pytest.raises(anygpu.ModelError, match=r"\(Relu\): needs a tensor, but got a sequence"):
         anygpu.load(build([node("SequenceConstruct", "x", "s"), node("Relu", "s", "y")], {"x": X}, ["y"]), "numpy")
+
+
+@pytest.mark.parametrize("ending", ["", "\0", " #0"])
+def test_a_tensor_may_have_any_name_beside_a_sequence(ending):
+    item, layout = f"s[1]{ending}", f"t layout{ending}"
+    nodes = [node("SequenceInsert", ["s", item], "t"), node("Neg", [item], [layout])]
+    with anygpu.load(build(nodes, {item: X}, ["t", layout], s=SEQUENCE), device="numpy") as model:
+        results = model.run({"s": [2 * X], item: X})
+    assert_same([*results["t"], results[layout]], [2 * X, X, -X])

@@ -3,10 +3,10 @@
 from typing import Any
 
 from anygpu.errors import UnsupportedError
+from anygpu.frontends.common import batch_to_space, space_to_batch
 from anygpu.frontends.program import Step
 from anygpu.frontends.tfjs.flow import Flow
 from anygpu.frontends.tfjs.graph import Edge, NodeDef
-from anygpu.frontends.tfjs.operators.movement import batch_to_space, space_to_batch
 from anygpu.frontends.tfjs.program import step_of
 from anygpu.frontends.tfjs.registry import OPERATORS
 from anygpu.frontends.tfjs.values import Value

@@ -1,6 +1,7 @@
 """NumPy-like operations that build the graph. Readers and passes all use these."""
 
 from anygpu.graph.ir.activations import elu, gelu, hard_sigmoid, hard_swish, leaky_relu
+from anygpu.graph.ir.blocks import blocks_along, dequantise_blocks
 from anygpu.graph.ir.composites import Mask, attention, average_pool, normalize, pool, softmax
 from anygpu.graph.ir.control import cond, stored, while_loop
 from anygpu.graph.ir.core import (
@@ -18,6 +19,8 @@ from anygpu.graph.ir.core import (
 )
 from anygpu.graph.ir.einsum import einsum
 from anygpu.graph.ir.fourier import fft, inverse_real_fft
+from anygpu.graph.ir.gguf import GGUF_LAYOUTS, dequantise_gguf
+from anygpu.graph.ir.grouped_attention import attention_scores, causal_masks, grouped_attention, join_heads, split_heads
 from anygpu.graph.ir.images import crop_and_resize, flip_left_right, resize_image, rotate_with_offset, transform_image
 from anygpu.graph.ir.indexing import gather, gather_nd, put_along_axis, scatter, scatter_nd, take, take_along_axis, topk
 from anygpu.graph.ir.linear import Window, conv, conv_transpose, groups_of, matmul
@@ -44,6 +47,7 @@ from anygpu.graph.ir.reads import PIN_LIMIT, Pin, Read, Reads, ValueNeededError,
 from anygpu.graph.ir.rearrange import depth_to_space, one_hot, space_to_depth
 from anygpu.graph.ir.recurrent import Stage, Unit, recurrent
 from anygpu.graph.ir.resize import Taps, filter_table, linear_table, periodic_taps, resample, table_taps
+from anygpu.graph.ir.rotary import rotary_angles, rotary_embedding
 from anygpu.graph.ir.selection import non_max_suppression, nonzero, segment_reduce
 from anygpu.graph.ir.sets import distinct_rows
 from anygpu.graph.ir.slicing import batch_to_space, space_to_batch, strided_slice
@@ -70,6 +74,7 @@ from anygpu.graph.ir.views import (
 )
 
 __all__ = [
+    "GGUF_LAYOUTS",
     "PIN_LIMIT",
     "Mask",
     "Operand",
@@ -86,12 +91,15 @@ __all__ = [
     "argsort",
     "as_tensor",
     "attention",
+    "attention_scores",
     "average_pool",
     "batch_to_space",
     "bit_cast",
+    "blocks_along",
     "broadcast_shapes",
     "broadcast_to",
     "cast",
+    "causal_masks",
     "clip",
     "concat",
     "cond",
@@ -100,6 +108,8 @@ __all__ = [
     "conv_transpose",
     "crop_and_resize",
     "depth_to_space",
+    "dequantise_blocks",
+    "dequantise_gguf",
     "distinct_rows",
     "einsum",
     "elementwise",
@@ -117,11 +127,13 @@ __all__ = [
     "gather",
     "gather_nd",
     "gelu",
+    "grouped_attention",
     "groups_of",
     "hard_sigmoid",
     "hard_swish",
     "inverse_real_fft",
     "iota",
+    "join_heads",
     "leaky_relu",
     "linear_table",
     "matmul",
@@ -149,6 +161,8 @@ __all__ = [
     "resample",
     "reshape",
     "resize_image",
+    "rotary_angles",
+    "rotary_embedding",
     "rotate_with_offset",
     "scalar_of",
     "scan",
@@ -163,6 +177,7 @@ __all__ = [
     "space_to_depth",
     "split",
     "split_evenly",
+    "split_heads",
     "squeeze",
     "stack",
     "stored",

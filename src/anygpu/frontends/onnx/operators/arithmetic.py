@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Literal
 
+from anygpu.frontends import common
 from anygpu.frontends.onnx.operators.operands import scalar, widened
 from anygpu.frontends.onnx.registry import operator
 from anygpu.frontends.onnx.widening import takes_any_format
@@ -63,28 +64,18 @@ _BINARY = {
 }
 
 
-def _unary(function: str) -> Callable[..., Node]:
-    return lambda x: ir.elementwise(function, x)
-
-
 def _binary(function: str) -> Callable[..., Node]:
     return lambda *inputs: functools.reduce(functools.partial(ir.elementwise, function), inputs)
 
 
 for _name, _function in _UNARY.items():
-    operator(_name)(_unary(_function))
+    operator(_name)(common.unary(_function))
 for _name, _function in _BINARY.items():
     operator(_name)(_binary(_function))
 
-
-@operator("Greater")
-def greater(a: Node, b: Node) -> Node:
-    return a > b
-
-
-@operator("GreaterOrEqual")
-def greater_or_equal(a: Node, b: Node) -> Node:
-    return a >= b
+operator("Greater")(common.greater)
+operator("GreaterOrEqual")(common.greater_equal)
+operator("Where")(common.where)
 
 
 @operator("Reciprocal")
@@ -131,11 +122,6 @@ def is_inf(x: Node, *, detect_negative: bool = True, detect_positive: bool = Tru
     if detect_negative and detect_positive:
         return infinite
     return infinite & ir.where(x < 0, detect_negative, detect_positive)
-
-
-@operator("Where")
-def where(condition: Node, a: Node, b: Node) -> Node:
-    return ir.where(condition, a, b)
 
 
 @operator("Clip")

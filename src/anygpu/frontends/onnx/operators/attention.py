@@ -3,7 +3,6 @@
 from typing import Literal
 
 from anygpu.errors import InputError
-from anygpu.frontends.onnx.operators.heads import attend, by_head, heads_joined, rotated, score_stages, visible
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import BOOL, FLOAT32, INT32, DType, lowest
@@ -32,8 +31,8 @@ def attention(
     output_count: int,
 ) -> list[Node]:
     """Softmax computes in at least float32, whatever `softmax_precision` allows."""
-    query = by_head(q, q_num_heads, "q_num_heads")
-    key, value = (by_head(x, kv_num_heads, "kv_num_heads") for x in (k, v))
+    query = ir.split_heads(q, q_num_heads, "q_num_heads")
+    key, value = (ir.split_heads(x, kv_num_heads, "kv_num_heads") for x in (k, v))
     # The position among the keys of the first query.
     offset: Node | Dim = 0
     if past_key is not None and past_value is not None and nonpad_kv_seqlen is None:
@@ -47,12 +46,14 @@ def attention(
         lengths = ir.reshape(ir.cast(nonpad_kv_seqlen, INT32), (-1, 1, 1, 1))
         masks.append(ir.iota(key.shape[2], INT32) < lengths)
         offset = lengths - query.shape[2]
-    masks += visible(query.shape[2], key.shape[2], offset, left_window_size, 0 if is_causal else right_window_size)
+    masks += ir.causal_masks(
+        query.shape[2], key.shape[2], offset, left_window_size, 0 if is_causal else right_window_size
+    )
 
-    y = ir.cast(attend(query, key, value, scale, masks, softcap), q.dtype)
-    results = [heads_joined(y) if q.ndim == 3 else y, key, value]
+    y = ir.cast(ir.grouped_attention(query, key, value, scale, masks, softcap), q.dtype)
+    results = [ir.join_heads(y) if q.ndim == 3 else y, key, value]
     if output_count == 4:
-        results.append(ir.cast(score_stages(query, key, scale, masks, softcap)[qk_matmul_output_mode], q.dtype))
+        results.append(ir.cast(ir.attention_scores(query, key, scale, masks, softcap)[qk_matmul_output_mode], q.dtype))
     return results
 
 
@@ -76,7 +77,7 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Node:
-    heads = by_head(x, num_heads, "num_heads")
+    heads = ir.split_heads(x, num_heads, "num_heads")
     cos, sin = (cache if position_ids is None else ir.take(cache, position_ids) for cache in (cos_cache, sin_cache))
-    y = rotated(heads, cos, sin, rotary_embedding_dim or int(heads.shape[3]), interleaved)
-    return heads_joined(y) if x.ndim == 3 else y
+    y = ir.rotary_embedding(heads, cos, sin, rotary_embedding_dim or int(heads.shape[3]), interleaved)
+    return ir.join_heads(y) if x.ndim == 3 else y

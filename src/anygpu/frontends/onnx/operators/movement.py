@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from anygpu.errors import InputError
-from anygpu.frontends.onnx.operators.operands import at_least_rank, checked_lengths, integers, scalar
+from anygpu.frontends import common
+from anygpu.frontends.common import integers
+from anygpu.frontends.onnx.operators.operands import at_least_rank, checked_lengths, scalar
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import BOOL, INT32
@@ -12,6 +14,8 @@ from anygpu.graph.expr import Dim, ceil_div, product, same
 
 # Slice ends that ONNX Runtime reads as "all the rest", whichever way the step goes.
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+
+operator("Tile", since=6)(common.tile)
 
 
 @operator("Reshape")
@@ -48,11 +52,6 @@ def transpose(x: Node, *, perm: Sequence[int] | None = None) -> Node:
 @operator("Expand")
 def expand(x: Node, shape: Node) -> Node:
     return ir.broadcast_to(x, ir.broadcast_shapes(x.shape, ir.sizes_of(shape)))
-
-
-@operator("Tile", since=6)
-def tile(x: Node, repeats: Node) -> Node:
-    return ir.tile(x, ir.sizes_of(repeats))
 
 
 @operator("Concat")

@@ -6,11 +6,6 @@ from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT32
 from anygpu.graph.expr import Dim
 
 
-def integers(x: Node | None) -> list[int]:
-    """The values of an input such as `axes`. One that is left out has none."""
-    return [] if x is None else [int(value) for value in ir.sizes_of(x)]
-
-
 def scalar(x: Node, name: str) -> Node:
     if x.size != 1:
         raise InputError(f"{name} must have one element, but has shape {x.shape}.")

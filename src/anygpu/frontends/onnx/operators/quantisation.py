@@ -1,5 +1,8 @@
 """Quantising and dequantising, by tensor, by axis or by block."""
 
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
 from anygpu.errors import InputError
 from anygpu.frontends.onnx.operators.casts import cast
 from anygpu.frontends.onnx.registry import operator
@@ -9,12 +12,7 @@ from anygpu.graph import Node, ir, is_one
 from anygpu.graph.dtypes import FLOAT32, UINT8, DType, bits_of, format_of, is_float
 from anygpu.graph.ir.quantised import dequantise, plain, quantised, quotient, spread, to_codes
 
-
-def blocks_along(x: Node, axis: int, block_size: int) -> tuple[int, ...]:
-    if block_size < 0:
-        raise InputError(f"block_size is {block_size}, but cannot be negative.")
-    blocked = ir.normal_axis(axis, x.ndim) if block_size else None
-    return tuple(block_size if other == blocked else 1 for other in range(x.ndim))
+PackedFormat: TypeAlias = Literal[tuple(f"gguf:{name}" for name in ir.GGUF_LAYOUTS)]  # type: ignore[valid-type]
 
 
 def _along(parameter: Node, x: Node, axis: int) -> Node:
@@ -47,7 +45,7 @@ def quantize_linear(
         raise InputError(f"output_dtype is {dtype}, but the zero point is {zero.dtype}.")
     working = dtype_of(precision) if precision else x.dtype if x.dtype == scale.dtype else FLOAT32
     working = working if is_float(working) and bits_of(working) == 16 else FLOAT32
-    blocks = blocks_along(x, axis, block_size)
+    blocks = ir.blocks_along(x, axis, block_size)
     scale = spread(_along(plain(scale), x, axis), x.shape, blocks)
     zero = zero and spread(_along(plain(zero), x, axis), x.shape, blocks)
     steps = _rounded(quotient(_rounded(x, working), _rounded(scale, working)), working)
@@ -63,7 +61,7 @@ def dequantize_linear(
     x: Node, scale: Node, zero: Node | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Node:
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype if bits_of(scale.dtype) > 8 else FLOAT32
-    codes = quantised(x, _along(scale, x, axis), zero and _along(zero, x, axis), blocks_along(x, axis, block_size))
+    codes = quantised(x, _along(scale, x, axis), zero and _along(zero, x, axis), ir.blocks_along(x, axis, block_size))
     return ir.cast(dequantise(codes, FLOAT32 if format_of(dtype) else dtype), dtype)
 
 
@@ -80,3 +78,8 @@ def dynamic_quantize_linear(x: Node) -> tuple[Node, Node, Node]:
     both = ir.where(ir.constant([True, False]), scale, to_codes(quotient(below, scale), None, UINT8))
     scale, zero = both[0], ir.cast(both[1], UINT8)
     return to_codes(quotient(x, scale), zero, UINT8), scale, zero
+
+
+@operator("DequantizePacked")
+def dequantize_packed(x: Node, *, format: PackedFormat, shape: Sequence[int], output_dtype: DType = FLOAT32) -> Node:
+    return ir.dequantise_gguf(x, format.removeprefix("gguf:"), shape, output_dtype)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from anygpu.frontends.onnx.operators.operands import integers, one_size, widened
+from anygpu.frontends.common import integers
+from anygpu.frontends.onnx.operators.operands import one_size, widened
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from anygpu.errors import InputError
-from anygpu.frontends.onnx.operators.operands import at_least_rank, integers, widened
+from anygpu.frontends.common import integers
+from anygpu.frontends.onnx.operators.operands import at_least_rank, widened
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import INT32, INT32_MAX, INT64

@@ -1,8 +1,6 @@
 """Elementwise operators."""
 
-import functools
-from collections.abc import Callable
-
+from anygpu.frontends import common
 from anygpu.frontends.tfjs.attributes import DataType
 from anygpu.frontends.tfjs.operators.operands import Layout, along_channels, as_float
 from anygpu.frontends.tfjs.registry import operator
@@ -35,29 +33,21 @@ _BINARY = {
 }
 
 
-def _unary(function: str) -> Callable[[Node], Node]:
-    def apply(x: Node) -> Node:
-        return ir.elementwise(function, x)
-
-    return apply
-
-
-def _binary(function: str) -> Callable[[Node, Node], Node]:
-    def apply(a: Node, b: Node) -> Node:
-        return ir.elementwise(function, a, b)
-
-    return apply
-
-
 for _name, _function in _UNARY.items():
-    operator(_name)(_unary(_function))
+    operator(_name)(common.unary(_function))
 for _name, _function in _BINARY.items():
-    operator(_name)(_binary(_function))
+    operator(_name)(common.binary(_function))
 
-
-@operator("Add", "AddV2", "AddN", linear=True)
-def add(first: Node, *others: Node) -> Node:
-    return functools.reduce(Node.__add__, others, first)
+operator("Add", "AddV2", "AddN", linear=True)(common.add)
+operator("Square")(common.square)
+operator("SquaredDifference")(common.squared_difference)
+operator("NotEqual")(common.not_equal)
+operator("FloorDiv")(common.floor_divide)
+operator("Greater")(common.greater)
+operator("GreaterEqual")(common.greater_equal)
+operator("SelectV2")(common.where)
+operator("Relu6")(common.relu6)
+operator("Elu")(common.elu)
 
 
 @operator("BiasAdd")
@@ -93,39 +83,14 @@ def divide_or_zero(a: Node, b: Node) -> Node:
     return ir.where(ir.equal(b, 0), 0, divide(a, b))
 
 
-@operator("FloorDiv")
-def floor_divide(a: Node, b: Node) -> Node:
-    return ir.floored_quotient(a, b)
-
-
 @operator("Reciprocal")
 def reciprocal(x: Node) -> Node:
     return 1 / as_float(x)
 
 
-@operator("Square")
-def square(x: Node) -> Node:
-    return x * x
-
-
-@operator("SquaredDifference")
-def squared_difference(a: Node, b: Node) -> Node:
-    return square(a - b)
-
-
 @operator("ClipByValue")
 def clip(x: Node, low: Node, high: Node) -> Node:
     return ir.clip(x, low, high)
-
-
-@operator("Relu6")
-def relu6(x: Node) -> Node:
-    return ir.clip(x, 0, 6)
-
-
-@operator("Elu")
-def elu(x: Node) -> Node:
-    return ir.elu(x)
 
 
 @operator("Selu")
@@ -148,31 +113,11 @@ def is_finite(x: Node) -> Node:
     return ~(ir.elementwise("isnan", x) | ir.elementwise("isinf", x))
 
 
-@operator("NotEqual")
-def not_equal(a: Node, b: Node) -> Node:
-    return ~ir.equal(a, b)
-
-
-@operator("Greater")
-def greater(a: Node, b: Node) -> Node:
-    return b < a
-
-
-@operator("GreaterEqual")
-def greater_equal(a: Node, b: Node) -> Node:
-    return b <= a
-
-
 @operator("Select")
 def select_rows(condition: Node, a: Node, b: Node) -> Node:
     """A vector of conditions chooses along the first axis."""
     if condition.ndim == 1 and a.ndim > 1 and condition.shape[0] == a.shape[0]:
         condition = ir.reshape(condition, condition.shape + (1,) * (a.ndim - 1))
-    return ir.where(condition, a, b)
-
-
-@operator("SelectV2")
-def select(condition: Node, a: Node, b: Node) -> Node:
     return ir.where(condition, a, b)
 
 

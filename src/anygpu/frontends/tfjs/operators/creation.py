@@ -1,13 +1,18 @@
 """Operators that make tensors from shapes, or shapes from tensors, or that hand their input on."""
 
 from anygpu.errors import InputError
+from anygpu.frontends import common
+from anygpu.frontends.common import integer, size_in
 from anygpu.frontends.tfjs.attributes import DataType, DeclaredShape
-from anygpu.frontends.tfjs.operators.operands import FLOAT, as_float, as_int, integer, size_in
+from anygpu.frontends.tfjs.operators.operands import FLOAT, as_float, as_int
 from anygpu.frontends.tfjs.registry import operator
 from anygpu.frontends.tfjs.values import Complex, Value
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32, INT32
 from anygpu.graph.expr import Dim, ceil_div
+
+operator("Fill")(common.fill)
+operator("ZerosLike", linear=True)(common.zeros_like)
 
 
 @operator("Identity", "Snapshot", "StopGradient")
@@ -70,11 +75,6 @@ def broadcast_args(a: Node, b: Node) -> Node:
     return ir.sizes(ir.broadcast_shapes(ir.sizes_of(a), ir.sizes_of(b)), INT32)
 
 
-@operator("Fill")
-def fill(shape: Node, value: Node) -> Node:
-    return ir.broadcast_to(ir.reshape(value, ()), ir.sizes_of(shape))
-
-
 @operator("Zeros")
 def zeros(shape: Node, *, T: DataType = FLOAT) -> Node:
     return ir.full(ir.sizes_of(shape), 0, T.dtype)
@@ -83,11 +83,6 @@ def zeros(shape: Node, *, T: DataType = FLOAT) -> Node:
 @operator("Ones")
 def ones(shape: Node, *, T: DataType = FLOAT) -> Node:
     return ir.full(ir.sizes_of(shape), 1, T.dtype)
-
-
-@operator("ZerosLike", linear=True)
-def zeros_like(x: Node) -> Node:
-    return ir.full(x.shape, 0, x.dtype)
 
 
 @operator("OnesLike")

@@ -3,7 +3,8 @@
 import math
 from typing import Literal
 
-from anygpu.frontends.tfjs.operators.operands import as_float, as_int, integer, integers, size_in
+from anygpu.frontends.common import integer, integers, size_in
+from anygpu.frontends.tfjs.operators.operands import as_float, as_int
 from anygpu.frontends.tfjs.registry import operator
 from anygpu.graph import Node, ir
 

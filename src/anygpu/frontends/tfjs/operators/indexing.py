@@ -1,7 +1,8 @@
 """Reading and writing at positions that other tensors hold."""
 
 from anygpu.errors import InputError
-from anygpu.frontends.tfjs.operators.operands import as_int, integer, size_in
+from anygpu.frontends.common import integer, size_in
+from anygpu.frontends.tfjs.operators.operands import as_int
 from anygpu.frontends.tfjs.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import INT32

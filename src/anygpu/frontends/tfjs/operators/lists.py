@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from anygpu.errors import InputError
+from anygpu.frontends.common import integer, integers
 from anygpu.frontends.tfjs.attributes import DataType, DeclaredShape
-from anygpu.frontends.tfjs.operators.operands import as_int, integer, integers
+from anygpu.frontends.tfjs.operators.operands import as_int
 from anygpu.frontends.tfjs.registry import operator
 from anygpu.frontends.tfjs.values import TensorList, Value
 from anygpu.graph import Node, ir

@@ -4,10 +4,20 @@ from collections.abc import Sequence
 from typing import Literal
 
 from anygpu.errors import InputError
-from anygpu.frontends.tfjs.operators.operands import channels_last, in_layout, integer, integers
+from anygpu.frontends import common
+from anygpu.frontends.common import integer, integers
+from anygpu.frontends.tfjs.operators.operands import channels_last, in_layout
 from anygpu.frontends.tfjs.registry import operator
 from anygpu.graph import Node, ir
-from anygpu.graph.expr import Dim, same
+
+operator("ExpandDims", linear=True)(common.expand_dims)
+operator("Transpose", linear=True)(common.transpose)
+operator("BroadcastTo", linear=True)(common.broadcast_to)
+operator("Tile", linear=True)(common.tile)
+operator("ReverseV2", linear=True)(common.reverse)
+operator("MirrorPad", linear=True)(common.mirror_pad)
+operator("SpaceToBatchND")(common.space_to_batch)
+operator("BatchToSpaceND")(common.batch_to_space)
 
 
 @operator("Reshape", linear=True)
@@ -15,34 +25,9 @@ def reshape(x: Node, shape: Node) -> Node:
     return ir.reshape(x, ir.sizes_of(shape))
 
 
-@operator("ExpandDims", linear=True)
-def expand_dims(x: Node, axis: Node) -> Node:
-    return ir.expand_dims(x, integer(axis))
-
-
 @operator("Squeeze", linear=True)
 def squeeze(x: Node, *, squeeze_dims: Sequence[int] = (), axis: Sequence[int] = ()) -> Node:
     return ir.squeeze(x, axis or squeeze_dims or None)
-
-
-@operator("Transpose", linear=True)
-def transpose(x: Node, order: Node) -> Node:
-    return ir.transpose(x, integers(order))
-
-
-@operator("BroadcastTo", linear=True)
-def broadcast_to(x: Node, shape: Node) -> Node:
-    return ir.broadcast_to(x, ir.sizes_of(shape))
-
-
-@operator("Tile", linear=True)
-def tile(x: Node, repeats: Node) -> Node:
-    return ir.tile(x, ir.sizes_of(repeats))
-
-
-@operator("ReverseV2", linear=True)
-def reverse(x: Node, axes: Node) -> Node:
-    return ir.flip(x, integers(axes))
 
 
 @operator("Reverse", linear=True)
@@ -90,9 +75,7 @@ def split(axis: Node, x: Node, *, num_split: int = 1) -> list[Node]:
 
 @operator("SplitV", linear=True)
 def split_by_sizes(x: Node, sizes: Node, axis: Node, *, num_split: int = 0) -> list[Node]:
-    lengths = ir.sizes_of(sizes)
-    rest: Dim = x.shape[ir.normal_axis(integer(axis), x.ndim)] - sum(size for size in lengths if not same(size, -1))
-    return ir.split(x, [rest if same(size, -1) else size for size in lengths], integer(axis))
+    return common.split_by_sizes(x, sizes, axis)
 
 
 @operator("Slice", linear=True)
@@ -130,21 +113,6 @@ def pad(x: Node, widths: Node, fill: Node | None = None, *, constant_value: floa
     if fill is None or fill.is_constant:
         return ir.pad(x, pairs, fill=constant_value if fill is None else ir.number_of(fill, "the fill"))
     return ir.where(ir.pad(ir.broadcast_to(ir.constant(True), x.shape), pairs), ir.pad(x, pairs), fill)
-
-
-@operator("MirrorPad", linear=True)
-def mirror_pad(x: Node, widths: Node, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Node:
-    return ir.pad(x, ir.pairs_of(widths), mode.lower())
-
-
-@operator("SpaceToBatchND")
-def space_to_batch(x: Node, block: Node, pads: Node) -> Node:
-    return ir.space_to_batch(x, integers(block), ir.pairs_of(pads))
-
-
-@operator("BatchToSpaceND")
-def batch_to_space(x: Node, block: Node, crops: Node) -> Node:
-    return ir.batch_to_space(x, integers(block), ir.pairs_of(crops))
 
 
 @operator("DepthToSpace")

@@ -2,7 +2,8 @@
 
 import math
 
-from anygpu.frontends.tfjs.operators.operands import as_int, size_in
+from anygpu.frontends.common import size_in
+from anygpu.frontends.tfjs.operators.operands import as_int
 from anygpu.frontends.tfjs.registry import operator
 from anygpu.frontends.tfjs.values import Value
 from anygpu.graph import Node, ir

@@ -2,28 +2,12 @@
 
 from typing import Literal
 
-from anygpu.errors import InputError
 from anygpu.frontends.tfjs.attributes import DataType
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32, INT32
-from anygpu.graph.expr import Dim
 
 Layout = Literal["NHWC", "NCHW", "NWC", "NCW", "NDHWC", "NCDHW"]
 FLOAT, INTEGER = DataType("float"), DataType("int32")
-
-
-def integers(x: Node) -> list[int]:
-    return [int(value) for value in ir.sizes_of(x)]
-
-
-def size_in(x: Node) -> Dim:
-    if x.size != 1:
-        raise InputError(f"expected one number, not a tensor of shape {x.shape}.")
-    return ir.sizes_of(x)[0]
-
-
-def integer(x: Node) -> int:
-    return int(size_in(x))
 
 
 def as_float(x: Node) -> Node:

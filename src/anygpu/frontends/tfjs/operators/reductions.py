@@ -3,19 +3,12 @@
 from collections.abc import Callable
 from typing import Literal
 
-from anygpu.frontends.tfjs.operators.operands import (
-    Layout,
-    along_channels,
-    as_float,
-    as_int,
-    integer,
-    integers,
-    size_in,
-)
+from anygpu.frontends import common
+from anygpu.frontends.common import integer, integers, size_in
+from anygpu.frontends.tfjs.operators.operands import Layout, along_channels, as_float, as_int
 from anygpu.frontends.tfjs.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import BOOL, INT32
-from anygpu.graph.ir import Window
 
 
 def _reduction(kind: str) -> Callable[..., Node]:
@@ -31,6 +24,8 @@ operator("Mean", linear=True)(_reduction("mean"))
 operator("Prod")(_reduction("prod"))
 operator("Max", "Any")(_reduction("max"))
 operator("Min", "All")(_reduction("min"))
+
+operator("LogSoftmax")(common.log_softmax)
 
 
 @operator("EuclideanNorm")
@@ -97,11 +92,6 @@ def softmax(x: Node) -> Node:
     return ir.softmax(x)
 
 
-@operator("LogSoftmax")
-def log_softmax(x: Node) -> Node:
-    return ir.softmax(x, log=True)
-
-
 @operator("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def batch_norm(
     x: Node,
@@ -122,6 +112,4 @@ def batch_norm(
 def local_response_norm(
     x: Node, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Node:
-    lines = ir.reshape(x * x, (-1, 1, x.shape[ir.normal_axis(-1, x.ndim)], 1))
-    sums = ir.pool("sum", lines, Window((1, 2 * depth_radius + 1), (1, 1), (1, 1)), [(0, 0), (depth_radius,) * 2])
-    return x * (bias + alpha * ir.reshape(sums, x.shape)) ** -beta
+    return common.local_response_norm(x, radius=depth_radius, bias=bias, alpha=alpha, beta=beta)

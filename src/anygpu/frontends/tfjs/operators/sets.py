@@ -1,8 +1,9 @@
 """Operators on sets, whose results have a length that the data decides."""
 
 from anygpu.errors import InputError
+from anygpu.frontends.common import integer
 from anygpu.frontends.tfjs.operators.indexing import where
-from anygpu.frontends.tfjs.operators.operands import as_int, integer
+from anygpu.frontends.tfjs.operators.operands import as_int
 from anygpu.frontends.tfjs.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import INT32

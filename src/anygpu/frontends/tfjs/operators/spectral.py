@@ -1,7 +1,8 @@
 """Complex numbers and Fourier transforms."""
 
+from anygpu.frontends.common import integer
 from anygpu.frontends.tfjs.operators.arithmetic import as_complex
-from anygpu.frontends.tfjs.operators.operands import as_float, integer
+from anygpu.frontends.tfjs.operators.operands import as_float
 from anygpu.frontends.tfjs.registry import operator
 from anygpu.frontends.tfjs.values import Complex
 from anygpu.graph import Node, ir

@@ -1,12 +1,12 @@
 """Elementwise arithmetic, comparisons and changes of type."""
 
-import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from anygpu.errors import ModelError
+from anygpu.frontends import common
 from anygpu.frontends.tflite.operators.operands import Activation, activated
 from anygpu.frontends.tflite.registry import Declarations, operator
 from anygpu.frontends.tflite.weights import HELD_AS
@@ -33,67 +33,31 @@ _BINARY = {
 _ACTIVATED = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
 
 
-def _register(name: str, function: str) -> None:
-    def unary(x: Node) -> Node:
-        return ir.elementwise(function, x)
+def _with_activation(function: str) -> Callable[..., Node]:
+    def apply(a: Node, b: Node, *, activation: Activation = "NONE") -> Node:
+        return activated(ir.elementwise(function, a, b), activation)
 
-    def binary(a: Node, b: Node) -> Node:
-        return ir.elementwise(function, a, b)
-
-    def with_activation(a: Node, b: Node, *, activation: Activation = "NONE") -> Node:
-        return activated(binary(a, b), activation)
-
-    operator(name)(unary if name in _UNARY else binary if name in _BINARY else with_activation)
+    return apply
 
 
-for _name, _function in (_UNARY | _BINARY | _ACTIVATED).items():
-    _register(_name, _function)
+for _table, _maker in ((_UNARY, common.unary), (_BINARY, common.binary), (_ACTIVATED, _with_activation)):
+    for _name, _function in _table.items():
+        operator(_name)(_maker(_function))
 
-
-@operator("GREATER")
-def greater(a: Node, b: Node) -> Node:
-    return a > b
-
-
-@operator("GREATER_EQUAL")
-def greater_equal(a: Node, b: Node) -> Node:
-    return a >= b
-
-
-@operator("NOT_EQUAL")
-def not_equal(a: Node, b: Node) -> Node:
-    return ~ir.equal(a, b)
-
-
-@operator("SQUARE")
-def square(x: Node) -> Node:
-    return x * x
-
-
-@operator("SQUARED_DIFFERENCE")
-def squared_difference(a: Node, b: Node) -> Node:
-    return square(a - b)
-
-
-@operator("FLOOR_DIV")
-def floor_div(a: Node, b: Node) -> Node:
-    return ir.floored_quotient(a, b)
-
-
-@operator("ADD_N")
-def add_n(first: Node, *others: Node) -> Node:
-    return functools.reduce(Node.__add__, others, first)
+operator("ADD_N")(common.add)
+operator("SQUARE")(common.square)
+operator("SQUARED_DIFFERENCE")(common.squared_difference)
+operator("NOT_EQUAL")(common.not_equal)
+operator("FLOOR_DIV")(common.floor_divide)
+operator("GREATER")(common.greater)
+operator("GREATER_EQUAL")(common.greater_equal)
+operator("SELECT_V2", raw=True)(common.where)
 
 
 @operator("SELECT", raw=True)
 def select(condition: Node, a: Node, b: Node) -> Node:
     """A vector chooses between whole rows."""
     return ir.where(ir.reshape(condition, condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
-
-
-@operator("SELECT_V2", raw=True)
-def select_v2(condition: Node, a: Node, b: Node) -> Node:
-    return ir.where(condition, a, b)
 
 
 @operator("BUCKETIZE")

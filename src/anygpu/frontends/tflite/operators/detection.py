@@ -3,8 +3,8 @@
 import numpy as np
 
 from anygpu.errors import InputError
+from anygpu.frontends.common import integer
 from anygpu.frontends.tflite.flatbuffer import parse_flexbuffer
-from anygpu.frontends.tflite.operators.operands import integer
 from anygpu.frontends.tflite.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32, FLOAT32_MAX, INT32

@@ -4,12 +4,24 @@ from collections.abc import Sequence
 from typing import Literal
 
 from anygpu.errors import InputError
-from anygpu.frontends.tflite.operators.operands import integer, integers
+from anygpu.frontends import common
+from anygpu.frontends.common import integer, integers
 from anygpu.frontends.tflite.registry import Declarations, operator
 from anygpu.frontends.tflite.weights import HELD_AS
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import BOOL, INT32
 from anygpu.graph.expr import Dim, ceil_div, same
+
+operator("EXPAND_DIMS", raw=True)(common.expand_dims)
+operator("TRANSPOSE", raw=True)(common.transpose)
+operator("BROADCAST_TO", raw=True)(common.broadcast_to)
+operator("TILE", raw=True)(common.tile)
+operator("REVERSE_V2", raw=True)(common.reverse)
+operator("MIRROR_PAD", raw=True)(common.mirror_pad)
+operator("SPACE_TO_BATCH_ND")(common.space_to_batch)
+operator("BATCH_TO_SPACE_ND", raw=True)(common.batch_to_space)
+operator("FILL", raw=True)(common.fill)
+operator("ZEROS_LIKE")(common.zeros_like)
 
 
 @operator("RESHAPE", raw=True)
@@ -23,31 +35,6 @@ def reshape(x: Node, shape: Node | None, *, new_shape: Sequence[int] = ()) -> No
 @operator("SQUEEZE", raw=True)
 def squeeze(x: Node, *, squeeze_dims: Sequence[int] = ()) -> Node:
     return ir.squeeze(x, squeeze_dims or None)
-
-
-@operator("EXPAND_DIMS", raw=True)
-def expand_dims(x: Node, axis: Node) -> Node:
-    return ir.expand_dims(x, integer(axis))
-
-
-@operator("TRANSPOSE", raw=True)
-def transpose(x: Node, order: Node) -> Node:
-    return ir.transpose(x, integers(order))
-
-
-@operator("BROADCAST_TO", raw=True)
-def broadcast_to(x: Node, shape: Node) -> Node:
-    return ir.broadcast_to(x, ir.sizes_of(shape))
-
-
-@operator("TILE", raw=True)
-def tile(x: Node, repeats: Node) -> Node:
-    return ir.tile(x, ir.sizes_of(repeats))
-
-
-@operator("REVERSE_V2", raw=True)
-def reverse(x: Node, axes: Node) -> Node:
-    return ir.flip(x, integers(axes))
 
 
 @operator("CONCATENATION")
@@ -75,10 +62,7 @@ def split(axis: Node, x: Node, *, num_splits: int) -> list[Node]:
 
 @operator("SPLIT_V", raw=True)
 def split_v(x: Node, sizes: Node, axis: Node, *, num_splits: int = 0) -> list[Node]:
-    """One size may be -1, for the rest."""
-    along, given = ir.normal_axis(integer(axis), x.ndim), ir.sizes_of(sizes)
-    rest = x.shape[along] - sum(size for size in given if not same(size, -1))
-    return ir.split(x, [rest if same(size, -1) else size for size in given], along)
+    return common.split_by_sizes(x, sizes, axis)
 
 
 @operator("SLICE", raw=True)
@@ -132,11 +116,6 @@ def pad(x: Node, widths: Node, fill: Node | None) -> Node:
     return ir.where(inside, ir.pad(x, ir.pairs_of(widths)), ir.reshape(fill, ()))
 
 
-@operator("MIRROR_PAD", raw=True)
-def mirror_pad(x: Node, widths: Node, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Node:
-    return ir.pad(x, ir.pairs_of(widths), mode.lower())
-
-
 @operator("DILATE", raw=True)
 def dilate(x: Node, dilations: Node, fill: Node) -> Node:
     for axis, dilation in enumerate(integers(dilations)):
@@ -157,16 +136,6 @@ def space_to_depth(x: Node, *, block_size: int) -> Node:
     return ir.space_to_depth(x, block_size)
 
 
-@operator("SPACE_TO_BATCH_ND")
-def space_to_batch(x: Node, block: Node, pads: Node) -> Node:
-    return ir.space_to_batch(x, integers(block), ir.pairs_of(pads))
-
-
-@operator("BATCH_TO_SPACE_ND", raw=True)
-def batch_to_space(x: Node, block: Node, crops: Node) -> Node:
-    return ir.batch_to_space(x, integers(block), ir.pairs_of(crops))
-
-
 @operator("SHAPE", raw=True)
 def shape_(x: Node, *, results: Declarations) -> Node:
     return ir.sizes(x.shape, HELD_AS[results[0].type])
@@ -180,16 +149,6 @@ def rank(x: Node) -> Node:
 @operator("BROADCAST_ARGS")
 def broadcast_args(a: Node, b: Node) -> Node:
     return ir.sizes(ir.broadcast_shapes(ir.sizes_of(a), ir.sizes_of(b)), a.dtype)
-
-
-@operator("FILL", raw=True)
-def fill(shape: Node, value: Node) -> Node:
-    return ir.broadcast_to(ir.reshape(value, ()), ir.sizes_of(shape))
-
-
-@operator("ZEROS_LIKE")
-def zeros_like(x: Node) -> Node:
-    return ir.full(x.shape, 0, x.dtype)
 
 
 @operator("RANGE")

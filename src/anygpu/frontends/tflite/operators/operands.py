@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from anygpu.errors import InputError, ModelError
+from anygpu.errors import ModelError
 from anygpu.graph import Node, ir
 
 Activation = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
@@ -23,14 +23,3 @@ def biased(x: Node, bias: Node | None) -> Node:
     if bias.dtype.kind != x.dtype.kind:
         raise ModelError(f"its {bias.dtype} bias has no scale.")
     return x + bias
-
-
-def integers(x: Node) -> list[int]:
-    """The elements of a tensor of axes or counts."""
-    return [int(value) for value in ir.sizes_of(x)]
-
-
-def integer(x: Node) -> int:
-    if x.size != 1:
-        raise InputError(f"expected one number, not a tensor of shape {x.shape}.")
-    return integers(x)[0]

@@ -3,7 +3,7 @@
 import functools
 from typing import Literal
 
-from anygpu.frontends.tflite.operators.operands import integer, integers
+from anygpu.frontends.common import integer, integers
 from anygpu.frontends.tflite.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32_MAX

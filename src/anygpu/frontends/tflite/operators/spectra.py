@@ -1,6 +1,6 @@
 """Fourier transforms. A complex tensor is held with a leading axis of its real and imaginary parts."""
 
-from anygpu.frontends.tflite.operators.operands import integers
+from anygpu.frontends.common import integers
 from anygpu.frontends.tflite.registry import operator
 from anygpu.graph import Node, ir
 

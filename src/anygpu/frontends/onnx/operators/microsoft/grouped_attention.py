@@ -7,11 +7,10 @@ that comes out is as long as the one that went in, or as `total_sequence_length`
 from typing import Literal
 
 from anygpu.errors import InputError, UnsupportedError
-from anygpu.frontends.onnx.operators.heads import attend, by_head, heads_joined, rotated, visible
-from anygpu.frontends.onnx.operators.microsoft_attention import refuse_inputs
+from anygpu.frontends.onnx.operators.microsoft.attention import refuse_inputs
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, attribute, current_source, ir
-from anygpu.graph.dtypes import BOOL, INT32
+from anygpu.graph.dtypes import INT32
 from anygpu.graph.expr import Dim
 
 
@@ -81,31 +80,37 @@ def group_query_attention(
             raise InputError("do_rotary needs cos_cache and sin_cache, each of rank 2.")
         positions = _positions(position_ids, start, count, is_prompt=position_ids is not None and total == count)
         cos, sin = ir.take(cos_cache, positions), ir.take(sin_cache, positions)
-        query, key = (rotated(x, cos, sin, 2 * int(cos.shape[2]), rotary_interleaved) for x in (query, key))
+        query, key = (ir.rotary_embedding(x, cos, sin, 2 * int(cos.shape[2]), rotary_interleaved) for x in (query, key))
     present = [
         ir.concat([past, new], 2) if appends else _written(past, new, start, total)
         for past, new in ((past_key, key), (past_value, value))
     ]
     key, value = (x if appends else x[:, :, :total] for x in present)
 
-    (window,) = visible(count, key.shape[2], start, behind=local_window_size - 1)
+    (window,) = ir.causal_masks(count, key.shape[2], start, behind=local_window_size - 1)
     masks = [window & (ir.iota(key.shape[2], INT32) <= last)]
     if attention_bias is not None:
         masks.append(attention_bias[..., :total])
-    if head_sink is not None or smooth_softmax == 1:
-        sinks = ir.full((num_heads,), 0, q.dtype) if head_sink is None else head_sink
-        key, value, masks = _with_sink(key, value, masks, sinks)
-    return [heads_joined(attend(query, key, value, scale or None, masks, max(softcap, 0.0))), *present]
+    if head_sink is None and smooth_softmax == 1:
+        head_sink = ir.full((num_heads,), 0, q.dtype)
+    y = ir.grouped_attention(query, key, value, scale or None, masks, max(softcap, 0.0), head_sink)
+    return [ir.join_heads(y), *present]
 
 
 def _heads(q: Node, k: Node | None, v: Node | None, heads: int, shared: int) -> list[Node]:
     if q.ndim != 3 or (k is None) != (v is None):
         raise InputError(f"the query of shape {q.shape} needs rank 3, and a key and a value or neither.")
     if k is None or v is None:
-        return ir.split(by_head(q, heads + 2 * shared, "num_heads + 2 * kv_num_heads"), [heads, shared, shared], 1)
+        return ir.split(
+            ir.split_heads(q, heads + 2 * shared, "num_heads + 2 * kv_num_heads"), [heads, shared, shared], 1
+        )
     if k.shape[:2] != q.shape[:2]:
         raise UnsupportedError(f"keys of shape {k.shape} are not one for each query of shape {q.shape}.")
-    return [by_head(q, heads), by_head(k, shared, "kv_num_heads"), by_head(v, shared, "kv_num_heads")]
+    return [
+        ir.split_heads(q, heads),
+        ir.split_heads(k, shared, "kv_num_heads"),
+        ir.split_heads(v, shared, "kv_num_heads"),
+    ]
 
 
 def _normalised(x: Node, weight: Node | None, epsilon: float) -> Node:
@@ -154,11 +159,3 @@ def _written(past: Node, new: Node, start: Node, total: Dim) -> Node:
     moved = ir.gather(new, [ir.clip(place, 0, count - 1)], (0, 1, None, 3), shape, trusted=True)
     kept = ir.pad(past, [(0, 0), (0, 0), (0, length - held), (0, 0)])
     return ir.where(place < 0, kept, ir.where(place < count, moved, 0))
-
-
-def _with_sink(key: Node, value: Node, masks: list[Node], sinks: Node) -> tuple[Node, Node, list[Node]]:
-    """A sink takes a share of the softmax and gives nothing. So it is one more key, of zeros, with a bias."""
-    keys, same = key.shape[2], (0, 0)
-    masks = [ir.pad(ir.with_rank(mask, 4), [same, same, same, (0, 1)], fill=mask.dtype == BOOL) for mask in masks]
-    masks.append(ir.pad(ir.reshape(sinks, (1, -1, 1, 1)), [same, same, same, (keys, 0)]))
-    return ir.pad(key, [same, same, (0, 1), same]), ir.pad(value, [same, same, (0, 1), same]), masks

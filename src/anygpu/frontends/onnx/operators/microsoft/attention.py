@@ -6,13 +6,11 @@ from typing import Literal
 import numpy as np
 
 from anygpu.errors import InputError, UnsupportedError
-from anygpu.frontends.onnx.operators.heads import attend, by_head, heads_joined, rotated, score_stages, visible
+from anygpu.frontends.onnx.operators import attention as standard
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
-from anygpu.graph.dtypes import FLOAT32, INT32
+from anygpu.graph.dtypes import INT32
 from anygpu.graph.expr import Dim
-
-_ROTARY_BASE = 10000.0
 
 
 def refuse_inputs(**inputs: Node | None) -> None:
@@ -45,16 +43,14 @@ def attention(
         raise InputError(f"shapes {x.shape} and {weights.shape} need ranks 3 and 2, and qkv_hidden_sizes 3 entries.")
     packed = ir.matmul(x, weights) if bias is None else ir.matmul(x, weights) + bias
     widths: Sequence[Dim] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
-    query, key, value = (by_head(part, num_heads) for part in ir.split(packed, widths, -1))
+    query, key, value = (ir.split_heads(part, num_heads) for part in ir.split(packed, widths, -1))
     if past is not None and past.ndim != 5:
         raise InputError(f"past has shape {past.shape}, but needs (2, batch, heads, positions, features).")
     offset = 0 if past is None else past.shape[3]
     if do_rotary:
         width = rotary_embedding_dim or int(query.shape[3])
-        rates = ir.constant(_ROTARY_BASE ** (-np.arange(0, width, 2) / width), FLOAT32)
-        angles = ir.cast(ir.iota(x.shape[1], INT32) + offset, FLOAT32)[None, :, None] * rates
-        cos, sin = ir.elementwise("cos", angles), ir.elementwise("sin", angles)
-        query, key = (rotated(part, cos, sin, width, interleaved=False) for part in (query, key))
+        cos, sin = ir.rotary_angles(ir.iota(x.shape[1], INT32) + offset, width)
+        query, key = (ir.rotary_embedding(part, cos, sin, width) for part in (query, key))
     present = []
     if past is not None:
         present = [ir.concat([past, ir.stack([key, value])], 3)]
@@ -62,7 +58,7 @@ def attention(
     elif output_count > 1:
         present = [ir.stack([key, value])]
     masks = _masks(query, key, offset, mask_index, mask_filter_value, attention_bias, unidirectional)
-    return [heads_joined(attend(query, key, value, scale or None, masks)), *present]
+    return [ir.join_heads(ir.grouped_attention(query, key, value, scale or None, masks)), *present]
 
 
 @operator("com.microsoft.MultiHeadAttention")
@@ -90,7 +86,7 @@ def multi_head_attention(
         biases = ir.split(bias, [x.shape[2] if x.ndim == 3 else x.shape[1] * x.shape[3] for x in parts])
         # Keys and values that are already split into heads come from a cache, and have had their bias.
         parts = [x + own if x.ndim == 3 else x for x, own in zip(parts, biases)]
-    query, key, value = (by_head(x, num_heads) for x in parts)
+    query, key, value = (ir.split_heads(x, num_heads) for x in parts)
     offset: Dim = 0
     if past_key is not None and past_value is not None:
         key, value = ir.concat([past_key, key], 2), ir.concat([past_value, value], 2)
@@ -98,10 +94,10 @@ def multi_head_attention(
     elif past_key is not None or past_value is not None:
         raise InputError("past_key and past_value must be given together.")
     masks = _masks(query, key, offset, key_padding_mask, mask_filter_value, attention_bias, unidirectional)
-    results = [heads_joined(attend(query, key, value, scale or None, masks)), key, value]
+    results = [ir.join_heads(ir.grouped_attention(query, key, value, scale or None, masks)), key, value]
     if output_count == 4:
         # ONNX Runtime marks the scores of later keys with the lowest number.
-        scores = score_stages(query, key, scale or None, masks)[2]
+        scores = ir.attention_scores(query, key, scale or None, masks)[2]
         results.append(ir.cast(ir.maximum(scores, float(np.finfo(q.dtype).min)), q.dtype))
     return results
 
@@ -134,7 +130,7 @@ def _masks(
     if not causal:
         return masks
     if offset + query.shape[2] == key.shape[2]:
-        return masks + visible(query.shape[2], key.shape[2], offset)
+        return masks + ir.causal_masks(query.shape[2], key.shape[2], offset)
     if query.shape[2] != 1:
         raise UnsupportedError("unidirectional=1 has no agreed meaning where new keys and queries differ in number.")
     return masks
@@ -174,9 +170,10 @@ def rotary_embedding(
             f"the cache of shape {cos_cache.shape} needs rank 2, and rotary_embedding_dim needs num_heads."
         )
     width = rotary_embedding_dim or 2 * int(cos_cache.shape[1])
-    heads = by_head(x, num_heads or int(x.shape[-1]) // width)
+    heads = num_heads or int(x.shape[-1]) // width
     if position_ids.ndim < 2:
         # One number is the position of the first token.
-        position_ids = ir.reshape(position_ids, (1, 1)) + ir.iota(heads.shape[2])
-    y = rotated(heads, ir.take(cos_cache, position_ids), ir.take(sin_cache, position_ids), width, interleaved)
-    return heads_joined(y) if x.ndim == 3 else y
+        position_ids = ir.reshape(position_ids, (1, 1)) + ir.iota(ir.split_heads(x, heads).shape[2])
+    return standard.rotary_embedding(
+        x, cos_cache, sin_cache, position_ids, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=width
+    )

@@ -3,13 +3,11 @@
 from typing import Literal, TypeAlias
 
 from anygpu.errors import InputError, UnsupportedError
-from anygpu.frontends.onnx.operators.quantisation import blocks_along
 from anygpu.frontends.onnx.registry import operator
 from anygpu.frontends.onnx.widening import takes_any_format
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32, UINT8, format_of
 from anygpu.graph.expr import Dim, ceil_div
-from anygpu.graph.ir.quantised import dequantise, fields, quantised
 
 Bits: TypeAlias = Literal[2, 4, 8]
 
@@ -42,18 +40,14 @@ def matmul_n_bits(
     if block_size < 1 or block_size * bits % 8:
         raise InputError(f"a block of {block_size} codes of {bits} bits does not fill whole bytes.")
     blocks = ceil_div(K, block_size)
-    codes = fields(_rows(b, "B", N, blocks * block_size * bits // 8), bits)[:, :K]
-    scales = _rows(scales, "scales", N, blocks)
-    if zeros is None:
-        zeros = ir.constant(2 ** (bits - 1), UINT8)
-    elif zeros.dtype == UINT8:
-        zeros = fields(_rows(zeros, "zero_points", N, ceil_div(blocks * bits, 8)), bits)[:, :blocks]
-    else:
-        zeros = _rows(zeros, "zero_points", N, blocks)
-    if group_of is not None:
-        scales, zeros = (ir.take(x, group_of[:K], 1) if x.ndim else x for x in (scales, zeros))
-    weights = quantised(codes, scales, zeros, (1, block_size if group_of is None else 1), bits)
-    y = ir.matmul(a, ir.transpose(dequantise(weights, a.dtype)))
+    packed, scales = _rows(b, "B", N, blocks * block_size * bits // 8), _rows(scales, "scales", N, blocks)
+    if zeros is not None:
+        zeros = _rows(zeros, "zero_points", N, ceil_div(blocks * bits, 8) if zeros.dtype == UINT8 else blocks)
+    block_of = None if group_of is None else group_of[:K]
+    weights = ir.dequantise_blocks(
+        packed, scales, zeros, bits=bits, block_size=block_size, length=K, block_of=block_of, dtype=a.dtype
+    )
+    y = ir.matmul(a, ir.transpose(weights))
     return y if bias is None else y + bias
 
 
@@ -70,11 +64,6 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Node:
-    in_bytes = data.dtype == UINT8
-    if in_bytes:
-        data = fields(data, bits)
-        zeros = ir.constant(2 ** (bits - 1), UINT8) if zeros is None else fields(zeros, bits)[..., : scales.shape[-1]]
-    block_size = block_size or int(data.shape[ir.normal_axis(quantize_axis, data.ndim)])
-    codes = quantised(data, scales, zeros, blocks_along(data, quantize_axis, block_size), bits if in_bytes else None)
-    table = dequantise(codes, FLOAT32 if format_of(scales.dtype) else scales.dtype)
+    dtype = FLOAT32 if format_of(scales.dtype) else scales.dtype
+    table = ir.dequantise_blocks(data, scales, zeros, bits=bits, block_size=block_size, axis=quantize_axis, dtype=dtype)
     return ir.cast(ir.take(table, indices, gather_axis), scales.dtype)

@@ -1,0 +1,1 @@
+"""ONNX Runtime's own operators, most of which are in the domain com.microsoft."""
