@@ -21,7 +21,7 @@ from onnx_models import (
 
 import anygpu
 from anygpu.frontends import TensorInfo, read
-from anygpu.graph import ir
+from anygpu.graph import ancestors, ir
 
 X = floats(2, 3)
 FLOAT32 = np.dtype(np.float32)
@@ -70,7 +70,7 @@ def test_weights_are_the_same_objects_in_every_trace():
 
 def test_nodes_are_named_as_sources():
     source = read(build([node("Exp", "x", "e", name="first"), node("Softsign", "e", "y")], {"x": X}, ["y"]))
-    names = {part.sources for part in ir.ancestors(traced(source).values())}
+    names = {part.sources for part in ancestors(traced(source).values())}
     assert names == {(), ("first",), ("Softsign (y)",)}
 
 
@@ -78,7 +78,7 @@ def test_a_long_unsorted_graph():
     names = ["x", *(f"t{step}" for step in range(20_000))]
     nodes = [node("Neg", [before], [after]) for before, after in itertools.pairwise(names)]
     (result,) = traced(read(build(nodes[::-1], {"x": X}, names[-1:]))).values()
-    assert len(ir.ancestors([result])) == len(names)
+    assert len(ancestors([result])) == len(names)
 
 
 def test_everything_unsupported_is_listed_at_once():

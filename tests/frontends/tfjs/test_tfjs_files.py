@@ -11,7 +11,7 @@ from tfjs_graphs import FLOAT, Graph, Stored, assert_same, check, shape
 
 import anygpu
 from anygpu.frontends import read
-from anygpu.graph import ir
+from anygpu.graph import ancestors, ir
 
 
 def network():
@@ -114,7 +114,7 @@ def test_batch_spreading_becomes_dilation(tmp_path):
     g = Graph()
     g.giving(*tfjs_graph_cases.dilated(g, False, 2))
     inputs = {name: ir.placeholder(name, x.shape, x.dtype, ir.Pin(None)) for name, x in g.feeds.items()}
-    nodes = ir.ancestors(read(g.save(tmp_path)).trace(inputs).values())
+    nodes = ancestors(read(g.save(tmp_path)).trace(inputs).values())
     assert [node.attrs["dilations"] for node in nodes if node.op == "conv"] == [(2, 2)]
 
 

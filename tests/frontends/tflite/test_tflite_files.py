@@ -10,7 +10,7 @@ from tflite_stored_cases import added, sparse
 
 import anygpu
 from anygpu.frontends.tflite import read_tflite
-from anygpu.graph import ir
+from anygpu.graph import ancestors, ir
 
 X = Random(4).floats(2, 3)
 
@@ -84,7 +84,7 @@ def test_weights_are_the_same_tensors_in_every_trace():
 
     def weights():
         inputs = {name: ir.placeholder(name, X.shape, X.dtype, ir.Pin(None)) for name in "xy"}
-        return [node for node in ir.ancestors(source.trace(inputs).values()) if node.op == "constant"]
+        return [node for node in ancestors(source.trace(inputs).values()) if node.op == "constant"]
 
     (first,), (second,) = weights(), weights()
     assert first is second
