@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from anygpu.api.feeds import checked_feeds
-from anygpu.api.model import read_model
+from anygpu.api.opening import read_model
 from anygpu.errors import InputError, UnsupportedError
 from anygpu.export import Exported
 from anygpu.export.documents import plan_documents

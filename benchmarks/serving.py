@@ -124,14 +124,14 @@ def _growth(label: str, work: Callable[[int], None], warm_up: int, count: int) -
 
 
 def _memory_in_use() -> tuple[int, int, int]:
-    """The process's resident memory, wgpu's buffers, and what NVIDIA's driver reports for the card."""
-    import wgpu
+    """The process's resident memory, anygpu's buffers, and what NVIDIA's driver reports for the card."""
+    from anygpu.runtime.drivers.base import Buffer
 
     gc.collect()
     host = int(Path("/proc/self/statm").read_text(encoding="ascii").split()[1]) * os.sysconf("SC_PAGE_SIZE")
     query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
     card = sum(map(int, subprocess.check_output(query).split())) << 20 if shutil.which(query[0]) else 0
-    return host, wgpu.diagnostics.object_counts.get_dict()["Buffer"]["resource_mem"], card
+    return host, sum(x.size for x in gc.get_objects() if type(x) is Buffer), card
 
 
 _PARTS = {"throughput": _throughput, "threads": _threads, "memory": _memory}

@@ -1,6 +1,6 @@
 """The GPU's time for the draw calls of a WebGL export, through EGL."""
 
-from anygpu.api.model import read_model
+from anygpu.api.opening import read_model
 from benchmarks import egl, gles
 from benchmarks.results import Cell
 from benchmarks.webgl.subjects import Subject, fault

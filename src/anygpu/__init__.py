@@ -5,7 +5,6 @@ import importlib.util
 from typing import TYPE_CHECKING
 
 from anygpu.errors import AnygpuWarning, DeviceError, Error, InputError, ModelError, UnsupportedError
-from anygpu.support.interrupts import watch_finalizers as _watch_finalizers
 from anygpu.support.threads import importing as _importing
 from anygpu.version import __version__
 
@@ -35,8 +34,6 @@ __all__ = [
     "ops",
     "tensor",
 ]
-
-_watch_finalizers()
 
 # Each is imported at its first use, so that importing anygpu takes no time.
 _HOMES = {

@@ -9,7 +9,8 @@ from onnx.backend import base
 
 from anygpu.api.feeds import host_array
 from anygpu.api.loading import load
-from anygpu.api.model import Model, read_model
+from anygpu.api.model import Model
+from anygpu.api.opening import read_model
 from anygpu.errors import DeviceError, Error, InputError
 from anygpu.runtime import DeviceChoice, select
 

@@ -39,6 +39,21 @@ def test_tokens_agree_with_onnxruntime(model_bytes, device, monkeypatch):
             assert decoder.length == len(prompt[0]) + 16
 
 
+@pytest.mark.parametrize("name", ["tokens", "mask", "draw", "next"])
+def test_an_input_may_be_spelt_like_one_that_the_decoder_adds(model_bytes, device, name):
+    renamed = onnx.load_from_string(model_bytes)
+    for info in renamed.graph.input:
+        info.name = name if info.name == "context" else info.name
+    for node in renamed.graph.node:
+        node.input[:] = [name if given == "context" else given for given in node.input]
+
+    def picked(source, context):
+        decoder = anygpu.Decoder(anygpu.load(source, device), temperature=1, seed=0)
+        return [decoder.start([[1, 2]], {context: floats(1, 1, 16)}), decoder.step(), decoder.step()]
+
+    np.testing.assert_array_equal(picked(renamed.SerializeToString(), name), picked(model_bytes, "context"))
+
+
 def test_a_new_token_is_appended_in_place_with_no_trace(model_bytes, monkeypatch):
     with anygpu.load(model_bytes, device="webgpu") as model:
         decoder, context = anygpu.Decoder(model), {"context": anygpu.tensor(floats(1, 1, 16), device="webgpu")}

@@ -17,8 +17,9 @@ from tflite_graph_cases import running_sum
 
 import anygpu
 from anygpu import ops
-from anygpu.runtime import native, stack, stream
-from anygpu.support.threads import Workers
+from anygpu.runtime import stack, stream
+from anygpu.runtime.staging import Staging
+from anygpu.support.pools import Pool
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def stacked(monkeypatch):
     sizes, submit = [], stack.Stack.submit
     monkeypatch.setattr(stream, "_RUNS_BEFORE_STACKING", 1)
     monkeypatch.setattr(stream, "_BRISK_SECONDS", math.inf)
-    monkeypatch.setattr(stream, "Workers", lambda count: Workers(0 if count == 1 else count))
+    monkeypatch.setattr(stream, "Pool", lambda count: Pool(0 if count == 1 else count))
     monkeypatch.setattr(stack.Stack, "submit", lambda self, load: sizes.append(len(load.results)) or submit(self, load))
     return sizes
 
@@ -72,7 +73,7 @@ def test_an_endless_source_is_read_only_so_far_ahead_and_may_reuse_its_array(sta
 
 
 def test_the_next_run_is_submitted_before_this_one_is_awaited(monkeypatch):
-    model, second, wait = anygpu.load(PICTURES, "webgpu"), threading.Event(), native.Staging.wait
+    model, second, wait = anygpu.load(PICTURES, "webgpu"), threading.Event(), Staging.wait
 
     def items():
         yield from map(FEEDS[PICTURES], range(2))
@@ -82,7 +83,7 @@ def test_the_next_run_is_submitted_before_this_one_is_awaited(monkeypatch):
         assert is_urgent or second.wait(30)
         return wait(staging, is_urgent)
 
-    monkeypatch.setattr(native.Staging, "wait", held_up)
+    monkeypatch.setattr(Staging, "wait", held_up)
     check_all(PICTURES, map(FEEDS[PICTURES], range(2)), list(model.map(items())))
 
 
@@ -231,8 +232,8 @@ def test_an_array_may_be_reused_as_soon_as_run_async_is_called(device):
 
 
 def test_the_event_loop_goes_on_during_a_run(monkeypatch):
-    model, loop_ran, wait = anygpu.load(TOKENS, "webgpu"), threading.Event(), native.Staging.wait
-    monkeypatch.setattr(native.Staging, "wait", lambda *arguments: wait(*arguments) if loop_ran.wait(30) else None)
+    model, loop_ran, wait = anygpu.load(TOKENS, "webgpu"), threading.Event(), Staging.wait
+    monkeypatch.setattr(Staging, "wait", lambda *arguments: wait(*arguments) if loop_ran.wait(30) else None)
 
     async def serve():
         asyncio.get_running_loop().call_later(0.01, loop_ran.set)

@@ -10,7 +10,6 @@ from onnx_models import build, floats, integers, node, run_onnxruntime, single_o
 from plans import Runner, plan_of
 
 import anygpu
-from anygpu.runtime import native
 from anygpu.runtime.gpu import open_gpu
 
 W = floats(8, 300)
@@ -153,10 +152,11 @@ def test_a_plan_is_plain_data():
 def test_a_run_is_one_submission_and_binds_nothing(monkeypatch):
     model = anygpu.load(dense((2, 8)), device="webgpu")
     model(floats(2, 8))
-    submissions, submit = [], native.Commands.submit
-    monkeypatch.setattr(native.Commands, "submit", lambda self: submissions.append(submit(self)))
-    for method in ("create_buffer", "create_bind_group", "create_compute_pipeline"):
-        monkeypatch.setattr(type(open_gpu(model.device).device), method, None)
+    driver = open_gpu(model.device).driver
+    submissions, submit = [], driver.submit
+    monkeypatch.setattr(driver, "submit", lambda recording: submissions.append(submit(recording)))
+    for method in ("create_buffer", "create_bind_group", "create_pipeline"):
+        monkeypatch.setattr(driver, method, None)
     np.testing.assert_allclose(model(floats(2, 8, seed=1)), expect(floats(2, 8, seed=1)), atol=1e-5)
     assert len(submissions) == 1
 

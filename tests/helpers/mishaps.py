@@ -36,9 +36,23 @@ def check(model):
     assert_same(list(model.run(X).values()), EXPECTED)
 
 
-def lost_device(device):
-    from anygpu.runtime import native
+def raise_dropped():
+    """Python drops a Ctrl-C that lands in a finalizer. The function that this gives raises it, and no other."""
+    dropped = []
 
+    def hook(failure):
+        dropped.append(None) if failure.exc_type is KeyboardInterrupt else sys.__unraisablehook__(failure)
+
+    def again():
+        if dropped:
+            dropped.clear()
+            raise KeyboardInterrupt
+
+    sys.unraisablehook = hook
+    return again
+
+
+def lost_device(device):
     model, other, kept = (
         anygpu.load(PICTURES, device),
         anygpu.load(PICTURES, device),
@@ -49,8 +63,8 @@ def lost_device(device):
     next(results)
     # Destroying a device frees memory that another thread may be reading, which a real loss does not.
     time.sleep(0.5)
-    native.wait_idle(gpu := open_gpu(model.device).device)
-    gpu.destroy()
+    (driver := open_gpu(model.device).driver).poll(wait=True)
+    driver._opened.destroy()
     uses = [lambda: list(results), lambda: other.run(X), lambda: model.profile(X), lambda: np.asarray(kept)]
     for use in [*uses, lambda: np.asarray(kept + 1), lambda: asyncio.run(model.run_async(X))]:
         with pytest.raises(anygpu.DeviceError, match="was lost"):
@@ -97,7 +111,7 @@ def fork(device):
 def interrupts(device):
     """Ctrl-C at random moments of loading, compiling, running and mapping. Each must arrive, and just once."""
     model, dense, dice = anygpu.load(PICTURES, device), anygpu.load(DENSE, device), random.Random(0)
-    stream._RUNS_BEFORE_STACKING = 3
+    stream._RUNS_BEFORE_STACKING, again = 3, raise_dropped()
     uses = [
         lambda: model.run(X),
         lambda: model.run(X),
@@ -116,6 +130,7 @@ def interrupts(device):
             signal.setitimer(signal.ITIMER_REAL, dice.expovariate(500) + 1e-6)
             while signal.getitimer(signal.ITIMER_REAL)[0]:
                 dice.choice(uses)()
+            again()
             time.sleep(10)
             sys.exit("a Ctrl-C was lost")
         except KeyboardInterrupt:
@@ -135,7 +150,7 @@ def interrupted_batches(device):
     items = named(names_in("in"))
     decode = partial(decode_feeds, options=PictureOptions())
     job = Job("affine.onnx", device, None, "f32", decode, Path("in"), Path(), {})
-    model = job.load()
+    model, again = job.load(), raise_dropped()
 
     def interrupt(frame, event, argument):
         if event in ("call", "c_return") and next(calls) == moment:
@@ -151,6 +166,7 @@ def interrupted_batches(device):
             sys.setprofile(None)
             if next(calls) <= moment:
                 break
+            again()
             time.sleep(10)
             sys.exit(f"the Ctrl-C at call {moment} was lost")
         except KeyboardInterrupt:

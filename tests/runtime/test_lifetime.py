@@ -7,7 +7,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import wgpu
 from folders import HELPERS
 from onnx_models import assert_same, build, floats, node, run_onnxruntime
 from serving_models import DENSE, FEEDS, PICTURES
@@ -16,16 +15,17 @@ from wgpu.backends.wgpu_native._helpers import generate_report
 import anygpu
 from anygpu.api.tensors import execution
 from anygpu.runtime import gpu
+from anygpu.runtime.drivers.base import Buffer
 from anygpu.runtime.engine import gpu_engine
 
 
 def held():
     gc.collect()
-    return wgpu.diagnostics.object_counts.get_dict()["Buffer"]["resource_mem"]
+    return sum(x.size for x in gc.get_objects() if type(x) is Buffer)
 
 
 def alive():
-    """By the native library's count, which sees what Python has let go of in vain."""
+    """By the native library's count, which sees what Python has let go of but not freed."""
     gc.collect()
     counts = generate_report()["hub"]
     return sum(counts[kind]["kept"] for kind in ("buffers", "bindGroups", "commandBuffers"))

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from anygpu.errors import AnygpuWarning, UnsupportedError
 from anygpu.graph.precision import PrecisionName, precision_named
-from anygpu.runtime import NUMPY, DeviceChoice, listing_ahead, select
+from anygpu.runtime import NUMPY, DeviceChoice, select
+from anygpu.runtime.gpu import opening_ahead
 from anygpu.support import stopwatch
 from anygpu.support.threads import importing
 
@@ -33,9 +34,9 @@ def load(
     """
     policy = precision_named(precision)
     with stopwatch.Timeline(stopwatch.OPENING) as timeline:
-        with listing_ahead(device):
+        with opening_ahead(device):
             with importing:
-                from anygpu.api.model import opened, read_model
+                from anygpu.api.opening import opened, read_model
             stopwatch.mark(stopwatch.READING)
             parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs)
             stopwatch.mark(stopwatch.OPENING)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import math
 import os
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from anygpu import frontends, limits, sources
 from anygpu.api.feeds import checked_feeds, converted, converted_feeds, require_kind, require_shape, unknown_name
 from anygpu.api.tensors import Tensor, execution
 from anygpu.api.tensors.copies import copied
@@ -18,19 +15,18 @@ from anygpu.api.tensors.execution import Engine
 from anygpu.api.tensors.expression import Data, Value, value_of
 from anygpu.api.tensors.maths import cast
 from anygpu.api.tensors.models import ModelFunction
-from anygpu.errors import DeviceError, InputError, ModelError, quoted
+from anygpu.errors import DeviceError, InputError, quoted
 from anygpu.frontends import Source, TensorInfo
 from anygpu.frontends.containers import output_names, require_tensors, unpacked_output
-from anygpu.graph.ir import ValueNeededError
 from anygpu.graph.precision import FULL, Precision, PrecisionName
 from anygpu.runtime import Device, tuning
-from anygpu.runtime.engine import GpuEngine, NumpyEngine, Statistics
-from anygpu.runtime.engine.gpu_engine import Play
+from anygpu.runtime.engine import NumpyEngine, Statistics
+from anygpu.runtime.engine.gpu_engine import Launch
 from anygpu.runtime.engine.mapping import AHEAD, ASYNC_RUNS, mapped
-from anygpu.runtime.engine.tracing import Example
 from anygpu.runtime.tuning import Tuning
 from anygpu.support import stopwatch
-from anygpu.support.threads import Workers, new_lock
+from anygpu.support.pools import Pool
+from anygpu.support.threads import new_lock
 
 # Loading waits for what is imported here, so these two are imported where they are used.
 if TYPE_CHECKING:
@@ -48,12 +44,12 @@ class Model:
         self.outputs: tuple[TensorInfo, ...] = source.outputs
         self.metadata: Mapping[str, object] = source.metadata
         self._outputs_by_name = {info.name: info for info in source.outputs}
-        self._output_names = _tensor_names(source.outputs)
+        self._output_names = tensor_names(source.outputs)
         function = ModelFunction(source, device, precision, engine.noise)
         self._state: tuple[ModelFunction, Engine] | None = function, engine
         self._lock = new_lock()
         # State passes from run to run, so those keep their order.
-        self._workers = Workers(1 if source.state else ASYNC_RUNS)
+        self._pool = Pool(1 if source.state else ASYNC_RUNS)
         self._journal, self._title = stopwatch.Journal(), "model"
 
     def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
@@ -77,7 +73,7 @@ class Model:
         self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None
     ) -> Coroutine[Any, Any, dict[str, Any]]:
         """`run`, without holding up the event loop. The arrays are copied in the call, before it is awaited."""
-        return self._workers.awaited(functools.partial(self.run, copied(feeds), outputs))
+        return self._pool.awaited(functools.partial(self.run, copied(feeds), outputs))
 
     def map(
         self,
@@ -96,10 +92,10 @@ class Model:
         with self._lock:
             self._wanted(self._open()[0].source, outputs)
 
-        def start(item: Any, play: Play) -> Callable[[], Any]:
+        def start(item: Any, launch: Launch) -> Callable[[], Any]:
             if isinstance(item, Mapping):
-                return self._start(item, outputs, play)
-            finish = self._start(self._named(item if isinstance(item, tuple) else (item,)), outputs, play)
+                return self._start(item, outputs, launch)
+            finish = self._start(self._named(item if isinstance(item, tuple) else (item,)), outputs, launch)
             return lambda: _positional(finish())
 
         return mapped(start, items, ahead, return_errors)
@@ -200,25 +196,25 @@ class Model:
         return f"<anygpu.Model {inputs} -> {outputs} on {self.device}{' (closed)' * (self._state is None)}>"
 
     def _start(
-        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None, play: Play | None = None
+        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None, launch: Launch | None = None
     ) -> Callable[[], dict[str, Any]]:
         """Gives a function that waits for the results, during which other runs may start."""
         with self._lock:
             function, engine = self._open()
             wanted = self._wanted(function.source, outputs)
-            names = _tensor_names(wanted.values())
+            names = tensor_names(wanted.values())
             given = [x for x in feeds.values() if isinstance(x, Tensor)] if isinstance(feeds, Mapping) else []
             if any(tensor._value.traced for tensor in given) or function.must_be_recorded:
                 require_tensors((*function.source.inputs, *wanted.values()), "a jit function")
                 recorded = function.record(converted_feeds(function.source, feeds, _owned_value), names)
                 return _Recorded(dict, {spelling: recorded[info.name] for spelling, info in wanted.items()})
-            resident = bool(given)
-            data = self._data(feeds) if resident else checked_feeds(function.source, feeds)
-            finish = execution.start(engine, data, names, resident, play)
+            on_device = bool(given)
+            data = self._data(feeds) if on_device else checked_feeds(function.source, feeds)
+            finish = execution.start(engine, data, names, on_device, launch)
 
         def results() -> dict[str, Any]:
             found = finish()
-            found = {name: Tensor(value_of(found[name], self.device)) for name in names} if resident else found
+            found = {name: Tensor(value_of(found[name], self.device)) for name in names} if on_device else found
             return {spelling: unpacked_output(info, found) for spelling, info in wanted.items()}
 
         return results
@@ -258,7 +254,7 @@ def _positional(results: Mapping[str, Any]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _tensor_names(outputs: Iterable[TensorInfo]) -> tuple[str, ...]:
+def tensor_names(outputs: Iterable[TensorInfo]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for info in outputs for name in output_names(info)))
 
 
@@ -274,36 +270,3 @@ def _value(info: TensorInfo, given: Any) -> Value:
 def _owned_value(info: TensorInfo, given: Any) -> Value:
     """An array becomes a constant of the jit function, which the caller must not be able to change."""
     return _value(info, given) if isinstance(given, Tensor) else value_of(converted(info, given).copy())
-
-
-def opened(source: Source, device: Device, precision: Precision, tuned: bool) -> Model:
-    """The model on its device, compiled if its sizes are fixed."""
-    engine = execution.new_engine(source, device, precision, tuned)
-    _compile_ahead(source, engine)
-    if isinstance(engine, GpuEngine):
-        engine.await_device()
-    return Model(source, device, engine, precision)
-
-
-def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:
-    """Fetch and parse a model, with no device."""
-    return sources.read(source, lambda model, fetch: frontends.read(model, outputs, fetch))
-
-
-def _compile_ahead(source: Source, engine: Engine) -> None:
-    """With every size fixed, what would go wrong in the first run shows now."""
-    examples = {}
-    for info in source.inputs:
-        if not info.is_tensor:
-            return
-        if info.dtype is None or info.shape is None or any(isinstance(size, str) for size in info.shape):
-            return
-        examples[info.name] = Example(tuple(map(int, info.shape)), info.dtype)
-    # Sizes cost a damaged file nothing to declare. Huge ones are believed once they are fed.
-    if sum(math.prod(example.shape) for example in examples.values()) > limits.ELEMENTS:
-        return
-    try:
-        with contextlib.suppress(ValueNeededError):
-            engine.prepare(examples, _tensor_names(source.outputs))
-    except InputError as error:
-        raise ModelError(f"the model is inconsistent: {error}") from error

@@ -9,7 +9,8 @@ import numpy as np
 from anygpu.graph import Node, ir
 from anygpu.runtime import Device
 from anygpu.runtime.engine import GpuEngine
-from anygpu.runtime.engine.fragments import played
+from anygpu.runtime.engine.fragments import executed
+from anygpu.runtime.timing import sample_whole
 
 # The largest product is the one that takes about this many seconds.
 _PRODUCT_SECONDS = 0.004
@@ -49,8 +50,6 @@ def _shift(x: Node) -> Node:
 
 
 def _seconds(engine: GpuEngine, function: Callable[[Node], Node], side: int) -> float:
-    from anygpu.runtime.timing import sample_whole
-
-    executor = played(engine, function, {"x": np.ones((side, side), np.float32)})
+    executor = executed(engine, function, {"x": np.ones((side, side), np.float32)})
     # Long enough for an idle GPU to raise its clock.
     return min(sample_whole(engine.gpu, executor.replay.commands, 0.15))

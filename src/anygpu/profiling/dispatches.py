@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +18,10 @@ from anygpu.profiling.ceilings import Ceilings
 from anygpu.profiling.phases import Sample
 from anygpu.runtime.engine import GpuEngine
 from anygpu.runtime.engine.gpu_engine import Variant
+from anygpu.runtime.executor import Replay
+from anygpu.runtime.timing import has_timestamps, sample_whole, time_groups
 from anygpu.support import stopwatch
 from anygpu.support.display import time_text
-
-if TYPE_CHECKING:
-    from anygpu.runtime.executor import Replay
 
 _SECONDS = 0.4
 # After a second of idling, a GPU runs at a fraction of its speed until it has been kept busy for a while.
@@ -35,7 +34,7 @@ class Replayed:
     """A run's dispatches, by their `places` in the replay, with their milliseconds apart and together."""
 
     variant: Variant
-    replay: "Replay"
+    replay: Replay
     places: list[int]
     separate: Array
     one_pass: float
@@ -44,11 +43,9 @@ class Replayed:
 
 def time_dispatches(engine: GpuEngine) -> Replayed | None:
     """Replays the engine's latest run."""
-    from anygpu.runtime.timing import has_timestamps, sample_whole, time_groups
-
     assert engine.latest is not None
     replay, gpu = engine.latest.executor.replay, engine.gpu
-    places = [place for place, played in enumerate(replay.steps) if isinstance(played.step, Dispatch)]
+    places = [place for place, executed in enumerate(replay.steps) if isinstance(executed.step, Dispatch)]
     if not places:
         return None
     if gpu.description.is_hardware:

@@ -9,8 +9,8 @@ from anygpu.errors import OversizeError
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Dispatch, Plan, grid, resolve
 from anygpu.plan.sizes import Resolved, Size
+from anygpu.runtime.drivers.base import Binding, Call
 from anygpu.runtime.gpu import Gpu
-from anygpu.runtime.native import Call
 from anygpu.support import stopwatch
 
 Symbols = Mapping[str, int]
@@ -19,7 +19,10 @@ _UNIFORM_ALIGNMENT = 256
 
 
 class Bindings:
-    """`weights` holds the model's uploaded weights by key, and `weight_data` supplies those that it lacks."""
+    """`weights` holds the model's uploaded weights by key, and `weight_data` supplies those that it lacks.
+
+    Its methods are called inside `Gpu.in_use`.
+    """
 
     def __init__(
         self, gpu: Gpu, plan: Plan, weights: MutableMapping[str, Any], weight_data: Mapping[str, Callable[[], Array]]
@@ -36,7 +39,7 @@ class Bindings:
         # Each list of symbols that a step takes has a slice of one uniform buffer.
         self._uniforms = {names: i for i, names in enumerate(dict.fromkeys(s.symbols for s in steps if s.symbols))}
         stopwatch.mark(stopwatch.OPENING)
-        self._uniform = gpu.allocate(_UNIFORM_ALIGNMENT * max(len(self._uniforms), 1), "UNIFORM")
+        self._uniform = gpu.allocate(_UNIFORM_ALIGNMENT * max(len(self._uniforms), 1), "Uniform")
         self._published: dict[str, int] = {}
         stopwatch.mark(stopwatch.UPLOADING_WEIGHTS)
         for number, buffer in enumerate(plan.buffers):
@@ -93,11 +96,11 @@ class Bindings:
     def _new_call(self, step: Dispatch, symbols: Symbols) -> Call:
         buffers = [self.buffer(number, symbols) for number in step.reads + step.writes]
         if id(step) not in self._groups or self._groups[id(step)][0] != buffers:
-            resources = [{"buffer": buffer} for buffer in buffers]
+            resources = [Binding(buffer, 0, buffer.size) for buffer in buffers]
             if step.symbols:
                 offset = self._uniforms[step.symbols] * _UNIFORM_ALIGNMENT
-                resources.append({"buffer": self._uniform, "offset": offset, "size": _UNIFORM_ALIGNMENT})
-            self._groups[id(step)] = buffers, self._gpu.bind(step.layout, resources)
+                resources.append(Binding(self._uniform, offset, _UNIFORM_ALIGNMENT))
+            self._groups[id(step)] = buffers, self._gpu.driver.create_bind_group(step.layout, resources)
         return Call(self._pipelines[step.shader], self._groups[id(step)][1], grid(resolve(step.workgroups, symbols)))
 
     def publish(self, symbols: Symbols) -> None:
@@ -107,7 +110,7 @@ class Bindings:
             for names, row in self._uniforms.items():
                 values[row, : len(names)] = [symbols.get(name, 1) for name in names]
             self._published = {}
-            self._gpu.write(self._uniform, 0, values)
+            self._gpu.driver.write(self._uniform, 0, values)
             self._published = dict(symbols)
 
     def _checked(self, size: int, name: str) -> int:

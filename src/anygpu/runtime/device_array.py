@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anygpu.graph.dtypes import Array, DType
-
-if TYPE_CHECKING:
-    from anygpu.runtime.gpu import Gpu
+from anygpu.runtime.drivers.base import Buffer
+from anygpu.runtime.gpu import Gpu
+from anygpu.runtime.staging import download
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,8 +18,8 @@ class DeviceArray:
     `stored` is the dtype in the buffer, which an empty tensor lacks.
     """
 
-    gpu: "Gpu"
-    buffer: Any
+    gpu: Gpu
+    buffer: Buffer | None
     shape: tuple[int, ...]
     dtype: DType
     stored: DType
@@ -28,11 +27,5 @@ class DeviceArray:
     def numpy(self) -> Array:
         if self.buffer is None or 0 in self.shape:
             return np.zeros(self.shape, self.dtype)
-        from anygpu.runtime.native import Commands, Copy, Staging
-
-        size = math.prod(self.shape) * self.stored.itemsize
-        with self.gpu.reporting():
-            staging = Staging(self.gpu, size + -size % 4, upload=False)
-            Commands(self.gpu, [Copy(self.buffer, 0, staging.buffer, 0, staging.size)]).submit()
-            staging.request()
-            return staging.wait()[:size].view(self.stored).reshape(self.shape).astype(self.dtype)
+        data = download(self.gpu, self.buffer, math.prod(self.shape) * self.stored.itemsize)
+        return data.view(self.stored).reshape(self.shape).astype(self.dtype, copy=False)

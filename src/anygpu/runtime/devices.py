@@ -1,24 +1,16 @@
 """Lists the adapters, and picks one."""
 
-import atexit
-import contextlib
 import dataclasses
-import functools
-import os
 import platform
-import re
-import shutil
 import sys
-import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from anygpu.codegen.target import Target
 from anygpu.errors import AnygpuWarning, DeviceError, quoted
-from anygpu.support.threads import Workers, importing, new_lock
+from anygpu.runtime.drivers import adapters
 
 _BROWSER_LIMITS = {
     "max-storage-buffers-per-shader-stage": Target.storage_buffers,
@@ -29,8 +21,6 @@ _BROWSER_LIMITS = {
     "max-compute-workgroups-per-dimension": 65535,
     "min-uniform-buffer-offset-alignment": 256,
 }
-_KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
-_SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "basic render")
 
 
 @dataclass(frozen=True)
@@ -60,92 +50,11 @@ DeviceChoice: TypeAlias = Device | str | int | None
 NUMPY = Device(-1, "NumPy", "", "", "NumPy", is_hardware=False)
 
 
-_listing = new_lock()
-
-
-def adapters() -> list[Any]:
-    """wgpu's adapters, best first."""
-    with _listing:
-        return _adapters()
-
-
-@contextlib.contextmanager
-def listing_ahead(choice: DeviceChoice) -> Iterator[None]:
-    """Starts the drivers, and opens the device, during the block. Once wgpu is imported, that needs little Python."""
-    if _adapters.cache_info().currsize or choice == NUMPY or str(choice).strip().lower() == "numpy":
-        yield
-        return
-    _import_wgpu()
-    with importing:
-        from anygpu.runtime.gpu import open_gpu
-
-    # What goes wrong here does so again when the device is needed.
-    opening = Workers(1).start(lambda: open_gpu(select("webgpu" if choice is None else choice)))
-    try:
-        yield
-    finally:
-        opening.wait()
-
-
-@functools.cache
-def _import_wgpu() -> Any:
-    if sys.platform == "linux" and not Path(os.environ.get("XDG_RUNTIME_DIR") or "/none").is_dir():
-        # Servers and containers lack it. Old versions of Mesa then print errors, and new ones crash.
-        os.environ["XDG_RUNTIME_DIR"] = tempfile.mkdtemp(prefix="anygpu-")
-        atexit.register(_remove_if_own, os.environ["XDG_RUNTIME_DIR"], os.getpid())
-    with importing:
-        import wgpu
-
-        from anygpu.runtime.quick_import import import_backend
-
-        import_backend()
-    return wgpu
-
-
-@functools.cache
-def _adapters() -> list[Any]:
-    wgpu = _import_wgpu()
-
-    def rank(adapter: Any) -> tuple[bool, bool, int]:
-        kind = adapter.info["adapter_type"]
-        place = _KINDS.index(kind) if kind in _KINDS else _KINDS.index("Unknown")
-        return not _is_hardware(adapter.info), adapter.info["backend_type"].startswith("OpenGL"), place
-
-    found = sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank)
-    return [adapter for adapter in found if _can_compute(adapter)]
-
-
-def _can_compute(adapter: Any) -> bool:
-    """Compute shaders came with OpenGL 4.3. NVIDIA's driver gives wgpu a 3.3 context, whatever the card."""
-    version = re.match(r"(\d)\.(\d)", adapter.info["description"])
-    if adapter.info["backend_type"] == "OpenGL" and version and version.groups() < ("4", "3"):
-        return False
-    return bool(adapter.limits["max-storage-buffers-per-shader-stage"] >= Target.storage_buffers)
-
-
-def _remove_if_own(folder: str, process: int) -> None:
-    if os.getpid() == process:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def _is_hardware(info: Mapping[str, Any]) -> bool:
-    return info["adapter_type"] != "CPU" and not any(name in info["device"].lower() for name in _SOFTWARE_NAMES)
-
-
 def devices() -> list[Device]:
     """The WebGPU adapters of this machine, best first."""
     return [
-        Device(
-            index,
-            name=adapter.info["device"],
-            vendor=adapter.info["vendor"],
-            driver=adapter.info["description"],
-            backend=adapter.info["backend_type"],
-            is_hardware=_is_hardware(adapter.info),
-            features=frozenset(adapter.features),
-            limits=dict(adapter.limits),
-        )
-        for index, adapter in enumerate(adapters())
+        Device(index, x.name, x.vendor, x.description, x.backend, x.is_hardware, x.features, dict(x.limits))
+        for index, x in enumerate(adapters())
     ]
 
 

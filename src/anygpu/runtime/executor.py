@@ -1,10 +1,10 @@
-"""Replays a plan: one submission and one wait a run, and one more for each value that it reads back."""
+"""Executes a plan: one submission and one wait a run, and one more for each value that it reads back."""
 
 import functools
 import statistics
 from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,21 +16,20 @@ from anygpu.plan import Plan, Port, resolve
 from anygpu.plan.sizes import Resolved
 from anygpu.runtime.bindings import Bindings, Symbols, grown
 from anygpu.runtime.device_array import DeviceArray
+from anygpu.runtime.drivers.base import Buffer, Command, Copy
 from anygpu.runtime.gpu import Gpu
-from anygpu.runtime.native import Call, Commands, Copy, Staging
 from anygpu.runtime.spans import Span, checked_outputs, extent, fill, spans_of, status_ports, taken
+from anygpu.runtime.stack import Stack
+from anygpu.runtime.staging import Staging
 from anygpu.runtime.timing import has_timestamps, time_groups
 from anygpu.support import stopwatch
 from anygpu.support.stopwatch import mark
-
-if TYPE_CHECKING:
-    from anygpu.runtime.stack import Stack
 
 _READ_BYTES = 512
 # Each move to a larger buffer means new bind groups.
 _LEAST_ROOM = 1 << 20
 # Bounds on the staging buffers that a plan keeps for runs that overlap.
-_MOST_LANES, STAGED_BYTES = 8, 256 << 20
+_MOST_SLOTS, STAGED_BYTES = 8, 256 << 20
 
 # Waits for a run that has been submitted, and gives its outputs. It is called once, on any thread.
 Finish = Callable[[], dict[str, Any]]
@@ -44,7 +43,7 @@ class GuardError(Exception):
 
 
 class OutgrownError(GuardError, OversizeError):
-    """A symbolic size has made a tensor larger than a binding. A plan traced for that size has it in pieces."""
+    """A symbolic size has made a tensor larger than a binding. A plan traced for that size has it in shards."""
 
     def __init__(self, observed: list[Array], message: str) -> None:
         super().__init__(observed)
@@ -55,11 +54,11 @@ class OutgrownError(GuardError, OversizeError):
 _Batch = tuple[Staging, list[Span]]
 
 
-class Played(NamedTuple):
+class Executed(NamedTuple):
     """A step as it ran, after `reads` read-backs."""
 
     step: steps.Dispatch | steps.Copy
-    command: Call | Copy
+    command: Command
     reads: int
 
 
@@ -68,22 +67,22 @@ class Replay:
     """The steps that a run took. Its inputs are still in their buffers, so they give the same results again."""
 
     symbols: dict[str, int]
-    steps: list[Played] = field(default_factory=list)
+    steps: list[Executed] = field(default_factory=list)
     reads: int = 0
 
     @property
-    def commands(self) -> list[Call | Copy]:
-        return [played.command for played in self.steps]
+    def commands(self) -> list[Command]:
+        return [executed.command for executed in self.steps]
 
 
 @dataclass
-class _Lane:
+class _Slot:
     """What one run in flight needs for itself. The plan's buffers are shared, since the GPU takes runs in turn."""
 
     staging: dict[tuple[str, int], Staging] = field(default_factory=dict)
     last: "_Run | None" = None
     # The last run's final commands, and their recording for the next run.
-    ahead: tuple[list[Call | Copy], Commands | None] = field(default_factory=lambda: ([], None))
+    ahead: tuple[list[Command], object] = field(default_factory=lambda: ([], None))
 
     @property
     def bytes(self) -> int:
@@ -96,21 +95,21 @@ class _Run:
 
     symbols: dict[str, int]
     replay: Replay
-    commands: list[Call | Copy] = field(default_factory=list)
+    commands: list[Command] = field(default_factory=list)
     inputs: list[_Batch] = field(default_factory=list)
     outputs: list[_Batch] = field(default_factory=list)
     observed: list[Array] = field(default_factory=list)
     trips: limits.Trips | None = None
 
-    def add(self, step: steps.Dispatch | steps.Copy, command: Call | Copy) -> None:
+    def add(self, step: steps.Dispatch | steps.Copy, command: Command) -> None:
         self.commands.append(command)
-        self.replay.steps.append(Played(step, command, self.replay.reads))
+        self.replay.steps.append(Executed(step, command, self.replay.reads))
 
 
 class Executor:
     """One thread at a time may start runs."""
 
-    # Whether the plan's ports are the caller's tensors, and not pieces of them.
+    # Whether the plan's ports are the caller's tensors, and not shards of them.
     is_whole = True
 
     def __init__(
@@ -119,7 +118,7 @@ class Executor:
         self.gpu, self.plan, self.weights = gpu, plan, weights
         self.is_straight = all(isinstance(step, steps.Dispatch) for step in plan.steps)
         self._most_staged = gpu.description.limits["max-buffer-size"] // 16 * 16
-        self._lane, self._free_lanes = _Lane(), list[_Lane]()
+        self._slot, self._free_slots = _Slot(), list[_Slot]()
         self.replay = Replay({})
         # What the last `map` built, for the next one.
         self.spare_stack: Stack | None = None
@@ -139,43 +138,43 @@ class Executor:
         is_urgent: bool = True,
     ) -> Finish:
         """The outputs named in `keep` stay on the GPU, as DeviceArrays. Unless `is_urgent`, the last wait is asleep."""
-        # A run that ends early may leave its staging buffers half mapped, and so never gives its lane back.
-        lane = self._lane = self._free_lanes.pop() if self._free_lanes else _Lane()
+        # A run that ends early may leave its staging buffers half mapped, and so never gives its slot back.
+        slot = self._slot = self._free_slots.pop() if self._free_slots else _Slot()
         reusable = self.is_straight and not keep and not any(isinstance(value, DeviceArray) for value in feeds.values())
-        last = lane.last if reusable and lane.last is not None and lane.last.symbols == symbols else None
+        last = slot.last if reusable and slot.last is not None and slot.last.symbols == symbols else None
         run = last or _Run(own := dict(symbols), Replay(own))
         kept: list[tuple[Port, DeviceArray]] = []
-        with self.gpu.reporting():
+        with self.gpu.in_use():
             try:
                 if last is None:
                     self._begin(run, feeds, keep)
                 self._upload(run, feeds)
                 if last is None:
-                    self._play(self.plan.steps, run)
+                    self._execute(self.plan.steps, run)
                     kept = self._end(run, keep)
             except OversizeError as error:
                 raise OutgrownError(run.observed, str(error)) from None
             self._submit(run)
             for staging, _ in run.inputs + run.outputs:
                 staging.request()
-        lane.last, self.replay = run if reusable else None, run.replay
-        return functools.partial(self._finish, run, kept, lane, self._free_lanes, is_urgent)
+        slot.last, self.replay = run if reusable else None, run.replay
+        return functools.partial(self._finish, run, kept, slot, self._free_slots, is_urgent)
 
     def release(self) -> None:
         """Give back the memory of all but the weights, until the next run."""
-        self._lane, self._free_lanes, self.replay = _Lane(), [], Replay({})
+        self._slot, self._free_slots, self.replay = _Slot(), [], Replay({})
         self.spare_stack = None
         self._bindings.release()
 
     @property
     def staging_bytes(self) -> int:
-        return self._lane.bytes
+        return self._slot.bytes
 
     @property
     def held_bytes(self) -> int:
         """What `release` would give back."""
         stacked = stack.held_bytes if (stack := self.spare_stack) else 0
-        return stacked + self._bindings.held_bytes + sum(lane.bytes for lane in self._free_lanes.copy())
+        return stacked + self._bindings.held_bytes + sum(slot.bytes for slot in self._free_slots.copy())
 
     def gpu_time(self, repeats: int) -> float:
         """Median seconds that the GPU takes for the dispatches of the last run."""
@@ -185,23 +184,24 @@ class Executor:
         return statistics.median(time_groups(self.gpu, [commands])[0] for _ in range(5)) / repeats
 
     def _finish(
-        self, run: _Run, kept: list[tuple[Port, DeviceArray]], lane: _Lane, free: list[_Lane], is_urgent: bool
+        self, run: _Run, kept: list[tuple[Port, DeviceArray]], slot: _Slot, free: list[_Slot], is_urgent: bool
     ) -> dict[str, Any]:
         values: list[tuple[Port, Any]] = [*kept]
-        with self.gpu.reporting():
+        with self.gpu.in_use():
             # Recording takes about as long as a small model's kernels, so the next run's is done meanwhile.
             mark(stopwatch.RECORDING_AHEAD)
             # Sizes are in a uniform, so other sizes often take the same commands too.
-            repeats = run.commands == lane.ahead[0] or (lane.last is not None and not run.symbols)
-            lane.ahead = run.commands, Commands(self.gpu, run.commands) if repeats else None
+            repeats = run.commands == slot.ahead[0] or (slot.last is not None and not run.symbols)
+            driver = self.gpu.driver
+            slot.ahead = run.commands, driver.record(run.commands) if repeats and driver.records_ahead else None
             for staging, spans in run.outputs:
                 mark(stopwatch.WAITING)
                 staged = staging.wait(is_urgent)
                 mark(stopwatch.DOWNLOAD)
                 values += taken(staged, spans)
                 staging.release()
-        if not free or (len(free) < _MOST_LANES and len(free) * lane.bytes < STAGED_BYTES):
-            free.append(lane)
+        if not free or (len(free) < _MOST_SLOTS and len(free) * slot.bytes < STAGED_BYTES):
+            free.append(slot)
         return checked_outputs(self.plan, values, run.symbols)
 
     def _upload(self, run: _Run, feeds: Mapping[str, Array | DeviceArray]) -> None:
@@ -216,22 +216,22 @@ class Executor:
         sizes, used = self._bindings.sizes(run.symbols), [port for port in self.plan.inputs if port.buffer is not None]
         on_host = [port for port in used if not isinstance(feeds[port.name], DeviceArray)]
         run.inputs = self._batches("inputs", on_host + self._status, sizes)
-        resident = spans_of([port for port in used if isinstance(feeds[port.name], DeviceArray)], sizes)
-        sources = {span.port.name: cast(DeviceArray, feeds[span.port.name]).buffer for span in resident}
+        on_device = spans_of([port for port in used if isinstance(feeds[port.name], DeviceArray)], sizes)
+        sources: dict[str, Any] = {port.name: cast(DeviceArray, feeds[port.name]).buffer for port, *_ in on_device}
         # A tensor that is given back, as it is or with more appended, stays in the buffer where it is.
         returned = {port.buffer: port for port in self.plan.outputs if port.name in keep}
         lent = {
             port.buffer: self._room(sources[port.name], port, returned[port.buffer], run)
-            for port, *_ in resident
+            for port, *_ in on_device
             if port.buffer is not None and port.buffer in returned
         }
         self._bindings.lend(lent)
-        copied = [span for span in resident if span.port.buffer not in lent]
+        copied = [span for span in on_device if span.port.buffer not in lent]
         run.commands += [Copy(sources[span.port.name], 0, self._buffer(span, run), 0, span.padded) for span in copied]
         for staging, spans in run.inputs:
             run.commands += [Copy(staging.buffer, s.start, self._buffer(s, run), 0, s.padded) for s in spans]
 
-    def _room(self, present: Any, given: Port, returned: Port, run: _Run) -> Any:
+    def _room(self, present: Buffer, given: Port, returned: Port, run: _Run) -> Buffer:
         """A tensor's buffer, or a copy with room for what this run appends and for as much again."""
         (span,) = spans_of([returned], self._bindings.sizes(run.symbols))
         if (needed := span.size + -span.size % 16) <= present.size:
@@ -244,7 +244,7 @@ class Executor:
         run.commands.append(Copy(present, 0, buffer, 0, present.size))
         return buffer
 
-    def _play(self, block: Sequence[steps.Step], run: _Run) -> None:
+    def _execute(self, block: Sequence[steps.Step], run: _Run) -> None:
         for step in block:
             match step:
                 case steps.Dispatch():
@@ -258,12 +258,12 @@ class Executor:
                         raise GuardError(run.observed)
                 case steps.If():
                     holds = self._read(step.condition, 1, step.source, run)[0]
-                    self._play(step.then if holds else step.otherwise, run)
+                    self._execute(step.then if holds else step.otherwise, run)
                 case steps.Loop():
                     run.trips = run.trips or limits.Trips(functools.partial(self._given_bytes, run.symbols))
                     while self._read(step.condition, 1, step.source, run)[0]:
                         run.trips.add(step.source, step.is_counted)
-                        self._play(step.body, run)
+                        self._execute(step.body, run)
 
     def _given_bytes(self, symbols: Symbols) -> int:
         return self.plan.bytes("weight", symbols) + self.plan.bytes("input", symbols)
@@ -283,13 +283,13 @@ class Executor:
 
     def _submit(self, run: _Run) -> None:
         self._bindings.publish(run.symbols)
-        expected, commands = self._lane.ahead
-        if commands is None or run.commands != expected:
-            commands = Commands(self.gpu, run.commands)
+        expected, recording = self._slot.ahead
+        if recording is None or run.commands != expected:
+            recording = self.gpu.driver.record(run.commands)
         else:
-            self._lane.ahead = expected, None
+            self._slot.ahead = expected, None
         mark(stopwatch.SUBMITTING)
-        commands.submit()
+        self.gpu.driver.submit(recording)
 
     def _end(self, run: _Run, keep: Collection[str]) -> list[tuple[Port, DeviceArray]]:
         """Add the copies of the outputs, and return those that stay on the GPU."""
@@ -324,8 +324,8 @@ class Executor:
         return [*batches, (self._stage(what, len(batches), extent(spans)), spans)]
 
     def _stage(self, what: str, number: int, needed: int) -> Staging:
-        staging = self._lane.staging.get((what, number))
+        staging = self._slot.staging.get((what, number))
         if staging is None or staging.size < needed:
             size = grown(needed, staging, self._most_staged)
-            staging = self._lane.staging[what, number] = Staging(self.gpu, size, upload=what == "inputs")
+            staging = self._slot.staging[what, number] = Staging(self.gpu, size, upload=what == "inputs")
         return staging

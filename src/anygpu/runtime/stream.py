@@ -10,8 +10,8 @@ from anygpu.graph.dtypes import Array
 from anygpu.runtime.bindings import Symbols
 from anygpu.runtime.device_array import DeviceArray
 from anygpu.runtime.executor import STAGED_BYTES, Executor
-from anygpu.runtime.stack import Load, Stack, layers_for
-from anygpu.support.threads import Outcome, Workers
+from anygpu.runtime.stack import Stack, Submission, layers_for
+from anygpu.support.pools import Future, Pool
 
 _MOST_SUBMISSIONS = 4
 # A stack has shaders of its own, so it is made only after this many alike runs that came this close together.
@@ -23,33 +23,34 @@ class Stream:
 
     def __init__(self, ahead: int) -> None:
         self._ahead = ahead
-        self._finishers, self._builder = Workers(_MOST_SUBMISSIONS - 1), Workers(1)
-        self._submissions: deque[Outcome[Any]] = deque()
+        self._finishers, self._builder = Pool(_MOST_SUBMISSIONS - 1), Pool(1)
+        self._submissions: deque[Future[Any]] = deque()
         self._alike: tuple[Executor, Symbols] | None = None
         self._brisk_runs, self._last_start = 0, 0.0
-        self._building: Outcome[Stack] | None = None
+        self._building: Future[Stack] | None = None
         self._stack: Stack | None = None
-        self._open: tuple[Stack, Load] | None = None
+        self._open: tuple[Stack, Submission] | None = None
 
     def start(
         self, executor: Executor, feeds: Mapping[str, Array | DeviceArray], symbols: Symbols
-    ) -> Outcome[dict[str, Any]]:
+    ) -> Future[dict[str, Any]]:
         """The feeds have been copied when this returns."""
         last, self._last_start = self._last_start, time.perf_counter()
         is_brisk = self._last_start - last < _BRISK_SECONDS
         if (stack := self._stack_for(executor, symbols, is_brisk)) is None:
             self._make_room(executor)
-            self._submissions.append(result := self._finishers.start(executor.start(feeds, symbols, is_urgent=False)))
+            result = self._finishers.submit(executor.start(feeds, symbols, is_urgent=False))
+            self._submissions.append(result)
             return result
         if self._open is None:
             self._make_room(executor)
-            self._open = stack, stack.new_load()
+            self._open = stack, stack.new_submission()
         result = stack.add(self._open[1], feeds)
         if len(self._open[1].results) == stack.layers or not is_brisk:
             self._submit()
         return result
 
-    def finish(self, result: Outcome[dict[str, Any]]) -> dict[str, Any]:
+    def finish(self, result: Future[dict[str, Any]]) -> dict[str, Any]:
         if self._open is not None and result in self._open[1].results:
             self._submit()
         return result.result()
@@ -70,26 +71,31 @@ class Stream:
             spare, most = executor.spare_stack, self._ahead // 2
             if spare is not None and spare.symbols == symbols and spare.layers <= most:
                 self._stack, executor.spare_stack = spare, None
-            elif self._brisk_runs == _RUNS_BEFORE_STACKING and (layers := layers_for(executor, symbols, most)) > 1:
-                self._building = self._builder.start(functools.partial(Stack, executor, symbols, layers))
+            elif self._brisk_runs == _RUNS_BEFORE_STACKING and executor.is_straight and executor.is_whole:
+                self._build(executor, symbols, layers_for(executor.plan, symbols, most))
         # Runs go singly until it is ready, and for good if there is no memory for it.
-        if (building := self._building) is not None and building.is_done and building.error is None:
+        if (building := self._building) is not None and building.done() and building.exception() is None:
             self._stack, self._building = building.result(), None
         return self._stack
+
+    def _build(self, executor: Executor, symbols: Symbols, layers: int) -> None:
+        if layers > 1:
+            build = functools.partial(Stack, executor.gpu, executor.plan, executor.weights, symbols, layers)
+            self._building = self._builder.submit(build)
 
     def _submit(self) -> None:
         if self._open is None:
             return
-        (stack, load), self._open = self._open, None
+        (stack, submission), self._open = self._open, None
         try:
-            stack.submit(load)
+            stack.submit(submission)
         except Exception as error:
-            for result in load.results:
-                result.fail(error)
+            for result in submission.results:
+                result.set_exception(error)
         else:
-            self._submissions.append(self._finishers.start(functools.partial(stack.finish, load)))
+            self._submissions.append(self._finishers.submit(functools.partial(stack.finish, submission)))
 
     def _make_room(self, executor: Executor) -> None:
         room = min(max(STAGED_BYTES // max(executor.staging_bytes, 1), 2), _MOST_SUBMISSIONS)
-        while self._submissions and (len(self._submissions) >= room or self._submissions[0].is_done):
-            self._submissions.popleft().wait()
+        while self._submissions and (len(self._submissions) >= room or self._submissions[0].done()):
+            self._submissions.popleft().exception()

@@ -3,15 +3,14 @@
 import itertools
 import time
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from anygpu.runtime import native
+from anygpu.runtime.drivers.base import Call, Command
 from anygpu.runtime.gpu import Gpu
-from anygpu.runtime.native import Call, Commands, Copy
+from anygpu.runtime.staging import download
 
-Group = Sequence[Call | Copy]
+Group = Sequence[Command]
 
 # A query set holds 4,096 timestamps at most.
 _MOST_PASSES = 2048
@@ -26,7 +25,7 @@ def has_timestamps(gpu: Gpu) -> bool:
 
 def time_groups(gpu: Gpu, groups: Sequence[Group]) -> list[float]:
     """Run the groups in order, and give the seconds that each one's dispatches took."""
-    with gpu.reporting(), gpu.lock:
+    with gpu.in_use():
         return _by_timestamps(gpu, groups) if has_timestamps(gpu) else [_by_host(gpu, group) for group in groups]
 
 
@@ -42,11 +41,13 @@ def sample_whole(gpu: Gpu, commands: Group, seconds: float) -> list[float]:
 
 
 def _by_host(gpu: Gpu, group: Group) -> float:
-    commands = Commands(gpu, group)
-    start = time.perf_counter()
-    commands.submit()
-    native.wait_idle(gpu.device)
-    return time.perf_counter() - start
+    driver = gpu.driver
+    with driver.lock:
+        recording = driver.record(group)
+        start = time.perf_counter()
+        driver.submit(recording)
+        driver.poll(wait=True)
+        return time.perf_counter() - start
 
 
 def _by_timestamps(gpu: Gpu, groups: Sequence[Group]) -> list[float]:
@@ -63,28 +64,12 @@ def _by_timestamps(gpu: Gpu, groups: Sequence[Group]) -> list[float]:
     return seconds
 
 
-def _submit(gpu: Gpu, stretches: Sequence[Sequence[Any]], passes: int) -> list[float]:
-    device, count = gpu.device, 2 * max(passes, 1)
-    queries, ticks = device.create_query_set(type="timestamp", count=count), gpu.allocate(8 * count, "QUERY_RESOLVE")
-    encoder, written = device.create_command_encoder(), 0
-    for run in stretches:
-        if isinstance(run[0], Copy):
-            for copy in run:
-                encoder.copy_buffer_to_buffer(*copy)
-            continue
-        stamps = {
-            "query_set": queries,
-            "beginning_of_pass_write_index": written,
-            "end_of_pass_write_index": written + 1,
-        }
-        compute = encoder.begin_compute_pass(timestamp_writes=stamps)
-        native.record(compute, run)
-        compute.end()
-        written += 2
-    if written:
-        encoder.resolve_query_set(queries, 0, written, ticks, 0)
-    device.queue.submit([encoder.finish()])
-    starts, ends = np.frombuffer(device.queue.read_buffer(ticks), np.int64)[:written].reshape(-1, 2).T
+def _submit(gpu: Gpu, stretches: Sequence[Group], passes: int) -> list[float]:
+    driver, ticks = gpu.driver, gpu.allocate(16 * max(passes, 1), "QueryResolve")
+    with driver.lock:
+        driver.submit(driver.record_timed(stretches, ticks))
+        driver.poll(wait=True)
+    starts, ends = download(gpu, ticks, ticks.size).view(np.int64).reshape(-1, 2)[:passes].T
     # A counter that is reset between two timestamps makes a pass seem to end before it began.
-    durations: list[float] = (np.maximum(ends - starts, 0) * native.timestamp_period(device) * 1e-9).tolist()
+    durations: list[float] = (np.maximum(ends - starts, 0) * driver.timestamp_period() * 1e-9).tolist()
     return durations

@@ -62,7 +62,7 @@ def _growing_axis(past: TensorInfo) -> int:
 
 
 def append(stored: Node, more: Node) -> Node:
-    """Both joined along axis 1. On a GPU, `stored` must be a resident input, and the result an output that stays."""
+    """Both joined along axis 1. On a GPU, `stored` must be a device array, and the result an output that stays."""
     shape = (1, stored.shape[1] + more.shape[1], *stored.shape[2:])
     return ir.emit("append", [stored, more], shape, stored.dtype)
 

@@ -114,7 +114,7 @@ class Decoder:
         return array
 
     def _run(self, tokens: Array, mask: Array | None) -> Array:
-        feeds = {TOKENS: tokens}
+        feeds: dict[str, Array] = {TOKENS: tokens}
         if MASK in self._step.state:
             given = np.ones(tokens.shape, INT32) if mask is None else mask != 0
             feeds[NEW_MASK] = converted(TensorInfo(MASK, INT32, tokens.shape), given.astype(INT32))

@@ -14,8 +14,20 @@ from anygpu.graph.dtypes import BOOL, FLOAT32, INT32, INT64
 from anygpu.graph.expr import Dim, Int, same_shape, walk
 from anygpu.graph.ir import noise
 
-# No input of a model can have these names.
-TOKENS, NEW_MASK, DRAW, NEXT = "\0tokens", "\0mask", "\0draw", "\0next"
+
+class OwnName(str):
+    """The name of an input or output that the step adds. It equals none of a model's, even one spelt alike."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OwnName) and super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+TOKENS, NEW_MASK, DRAW, NEXT = map(OwnName, ("tokens", "mask", "draw", "next"))
 MASK = "attention_mask"
 # The inputs that follow from the tokens so far.
 DERIVED = (MASK, "position_ids", "cache_position", "use_cache_branch")

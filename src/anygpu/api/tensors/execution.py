@@ -14,7 +14,7 @@ from anygpu.graph.dtypes import FLOAT32, INT32, INT32_MAX, INT32_MIN, Array, DTy
 from anygpu.graph.precision import FULL, Precision
 from anygpu.runtime import NUMPY, Device, DeviceChoice, select
 from anygpu.runtime.engine import GpuEngine, NumpyEngine
-from anygpu.runtime.engine.gpu_engine import POOLED_BYTES, Play
+from anygpu.runtime.engine.gpu_engine import POOLED_BYTES, Launch
 from anygpu.runtime.tuning import Choices
 from anygpu.support.threads import new_lock
 
@@ -47,11 +47,11 @@ def new_engine(source: Source, device: Device, precision: Precision = FULL, tune
 
 
 def start(
-    engine: Engine, feeds: Mapping[str, Data], outputs: tuple[str, ...], resident: bool, play: Play | None = None
+    engine: Engine, feeds: Mapping[str, Data], outputs: tuple[str, ...], on_device: bool, launch: Launch | None = None
 ) -> Callable[[], dict[str, Any]]:
-    """Gives a function that waits for the results. With `resident`, they stay on the engine's device."""
+    """Gives a function that waits for the results. With `on_device`, they stay on the engine's device."""
     if isinstance(engine, GpuEngine):
-        return engine.start(feeds, outputs, resident, play)
+        return engine.start(feeds, outputs, on_device, launch)
     results = engine.run({name: on_host(data) for name, data in feeds.items()}, outputs)
     return lambda: results
 
@@ -114,7 +114,7 @@ def evaluated(roots: Sequence[Value], device: Device) -> list[Data]:
                 leaves[value], feeds[name] = Leaf(name, value.dtype, len(value.shape)), data
         feeds |= {f"{dtype} numbers": np.array(pack, dtype) for dtype, pack in numbers.items()}
         program = Program.of(leaves, calls, roots)
-        results = start(engine := _engine(program, device), feeds, program.output_names, resident=True)()
+        results = start(engine := _engine(program, device), feeds, program.output_names, on_device=True)()
         _limit_pool(engine)
         return list(results.values())
 

@@ -31,11 +31,12 @@ from anygpu.graph.dtypes import Array
 from anygpu.graph.precision import FULL, Precision, PrecisionName
 from anygpu.runtime import Device, DeviceChoice, tuning
 from anygpu.runtime.engine import GpuEngine, Statistics
-from anygpu.runtime.engine.gpu_engine import Play
+from anygpu.runtime.engine.gpu_engine import Launch
 from anygpu.runtime.engine.mapping import AHEAD, ASYNC_RUNS, mapped
 from anygpu.runtime.tuning import Tuning
 from anygpu.support import stopwatch
-from anygpu.support.threads import Workers, new_lock
+from anygpu.support.pools import Pool
+from anygpu.support.threads import new_lock
 
 # Loading waits for what is imported here, so these two are imported where they are used.
 if TYPE_CHECKING:
@@ -76,10 +77,10 @@ class _Run:
     # The arguments that are inputs, by name.
     given: dict[str, Value]
 
-    def start(self, play: Play | None = None) -> Callable[[], list[Any]]:
+    def start(self, launch: Launch | None = None) -> Callable[[], list[Any]]:
         """Gives a function that waits for the results."""
         outputs = self.recording.program.output_names
-        finish = execution.start(self.engine, self.feeds, outputs, self.gives_tensors, play) if outputs else dict
+        finish = execution.start(self.engine, self.feeds, outputs, self.gives_tensors, launch) if outputs else dict
         device = self.device if self.gives_tensors else None
 
         def results() -> list[Any]:
@@ -101,7 +102,7 @@ class Function:
         self._recordings: dict[Hashable, _Recording] = {}
         self._engines: dict[Hashable, Engine] = {}
         self._lock = new_lock()
-        self._workers = Workers(ASYNC_RUNS)
+        self._pool = Pool(ASYNC_RUNS)
         self._journal = stopwatch.Journal()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -124,7 +125,7 @@ class Function:
 
     def run_async(self, feeds: Mapping[str, Any]) -> Coroutine[Any, Any, dict[str, Any]]:
         """`run`, without holding up the event loop. The arrays are copied in the call, before it is awaited."""
-        return self._workers.awaited(functools.partial(self.run, copied(feeds)))
+        return self._pool.awaited(functools.partial(self.run, copied(feeds)))
 
     def map(
         self, items: Iterable[Mapping[str, Any]], *, ahead: int = AHEAD, return_errors: bool = False
@@ -226,10 +227,10 @@ class Function:
     def __repr__(self) -> str:
         return f"<anygpu.Function {self._name}>"
 
-    def _start(self, feeds: Mapping[str, Any], play: Play | None = None) -> Callable[[], dict[str, Any]]:
+    def _start(self, feeds: Mapping[str, Any], launch: Launch | None = None) -> Callable[[], dict[str, Any]]:
         with self._lock:
             run = self._fed(feeds)
-            names, finish = run.recording.names, run.start(play)
+            names, finish = run.recording.names, run.start(launch)
         return lambda: dict(zip(names, finish()))
 
     def _fed(self, feeds: Mapping[str, Any]) -> _Run:

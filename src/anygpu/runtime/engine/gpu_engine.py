@@ -8,7 +8,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,13 +20,13 @@ from anygpu.graph.dtypes import Array, DType
 from anygpu.graph.precision import FULL, Precision
 from anygpu.plan import If, Loop, Plan, Read, resolve
 from anygpu.runtime import Device, DeviceArray
+from anygpu.runtime.engine.sharded import ShardedExecutor
 from anygpu.runtime.engine.stateful import Stateful, drawing_anew
 from anygpu.runtime.engine.tracing import Example, Trace, examples_of, trace
 from anygpu.runtime.engine.transfer import upload
+from anygpu.runtime.executor import Executor, Finish, GuardError
+from anygpu.runtime.gpu import open_gpu
 from anygpu.support import stopwatch
-
-if TYPE_CHECKING:
-    from anygpu.runtime.executor import Executor, Finish
 
 _MOST_PLANS = 32
 # Beyond this, plans that are not in use give back their buffers, starting with the one used longest ago.
@@ -35,7 +35,7 @@ POOLED_BYTES = 1 << 30
 _OUTGROWN = 8
 
 Feeds = Mapping[str, Array | DeviceArray]
-Play = Callable[["Executor", Feeds, Mapping[str, int]], "Finish"]
+Launch = Callable[[Executor, Feeds, Mapping[str, int]], Finish]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Variant:
     """A plan, and what it holds for besides its own guards."""
 
     plan: Plan
-    executor: "Executor"
+    executor: Executor
     outputs: tuple[str, ...]
     forms: dict[str, tuple[DType, DType | None]]
     pinned: dict[str, bytes]
@@ -103,8 +103,6 @@ class GpuEngine(Stateful[DeviceArray]):
         self, source: Source, device: Device, precision: Precision = FULL, choose: Chooser = first_candidate
     ) -> None:
         stopwatch.mark(stopwatch.OPENING)
-        from anygpu.runtime.gpu import open_gpu
-
         self.gpu = open_gpu(device)
         self.target = self.gpu.target
         self.source, self.precision, self._choose = source, precision, choose
@@ -148,15 +146,12 @@ class GpuEngine(Stateful[DeviceArray]):
     def trace(self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()) -> Trace:
         return trace(self.source, examples, outputs, self._traced_shapes, observed)
 
-    def compile(self, graph: Graph, signature: Signature) -> tuple[Plan, "Executor"]:
+    def compile(self, graph: Graph, signature: Signature) -> tuple[Plan, Executor]:
         stopwatch.mark(stopwatch.COMPILING)
         compiled = compile_graph(graph, signature, self.target, self._choose, self.precision, self.gpu.begin_compiling)
         return compiled.plan, self.executor(compiled)
 
-    def executor(self, compiled: Compiled) -> "Executor":
-        from anygpu.runtime.engine.sharded import ShardedExecutor
-        from anygpu.runtime.executor import Executor
-
+    def executor(self, compiled: Compiled) -> Executor:
         if compiled.input_shards or compiled.output_shards:
             return ShardedExecutor(self.gpu, compiled, self._weights)
         return Executor(self.gpu, compiled.plan, self._weights, compiled.weights)
@@ -165,16 +160,16 @@ class GpuEngine(Stateful[DeviceArray]):
         feeds = {**feeds, **self.state}
         return next(self._matching(feeds, outputs), None) or self._fresh(feeds, outputs, ())
 
-    def run(self, feeds: Feeds, outputs: tuple[str, ...], resident: bool = False) -> dict[str, Any]:
-        """Gives arrays, or with `resident` leaves the outputs on the GPU."""
-        return self.start(feeds, outputs, resident)()
+    def run(self, feeds: Feeds, outputs: tuple[str, ...], on_device: bool = False) -> dict[str, Any]:
+        """Gives arrays, or with `on_device` leaves the outputs on the GPU."""
+        return self.start(feeds, outputs, on_device)()
 
     def start(
-        self, feeds: Feeds, outputs: tuple[str, ...], resident: bool = False, play: Play | None = None
-    ) -> "Finish":
-        """Other runs may start before this one is finished. `play` takes one that goes from the host to the host."""
+        self, feeds: Feeds, outputs: tuple[str, ...], on_device: bool = False, launch: Launch | None = None
+    ) -> Finish:
+        """Other runs may start before this one is finished. `launch` takes one that goes from the host to the host."""
         try:
-            return self._start(feeds, outputs, resident, play)
+            return self._start(feeds, outputs, on_device, launch)
         except OutOfMemoryError:
             pass
         # Outside the handler, whose traceback holds the failed run's buffers.
@@ -182,7 +177,7 @@ class GpuEngine(Stateful[DeviceArray]):
         gc.collect()
         self.gpu.flush()
         try:
-            return self._start(feeds, outputs, resident, play)
+            return self._start(feeds, outputs, on_device, launch)
         except OutOfMemoryError as error:
             self.release()
             traceback.clear_frames(error.__traceback__)
@@ -198,11 +193,9 @@ class GpuEngine(Stateful[DeviceArray]):
         return sum(variant.executor.held_bytes for variant in self._variants)
 
     @drawing_anew
-    def _start(self, feeds: Feeds, outputs: tuple[str, ...], resident: bool, play: Play | None) -> "Finish":
-        from anygpu.runtime.executor import GuardError
-
+    def _start(self, feeds: Feeds, outputs: tuple[str, ...], on_device: bool, launch: Launch | None) -> Finish:
         feeds = {name: self._here(value) for name, value in feeds.items()} | dict(self.state)
-        keep = (*self.state, *(outputs if resident else ()))
+        keep = (*self.state, *(outputs if on_device else ()))
         matching = self._matching(feeds, outputs)
         observed: list[Array] = []
         stalled, has_failed = 0, False
@@ -213,10 +206,10 @@ class GpuEngine(Stateful[DeviceArray]):
             if variant is not self.latest:
                 self._limit_pool(variant.executor)
             try:
-                if play is None or keep or any(isinstance(value, DeviceArray) for value in feeds.values()):
+                if launch is None or keep or any(isinstance(value, DeviceArray) for value in feeds.values()):
                     finish = variant.executor.start(feeds, symbols, keep)
                 else:
-                    finish = play(variant.executor, feeds, symbols)
+                    finish = launch(variant.executor, feeds, symbols)
             except GuardError as failure:
                 is_stalled = found is None and len(failure.observed) <= len(observed)
                 if is_stalled and isinstance(failure, OversizeError):
@@ -243,7 +236,7 @@ class GpuEngine(Stateful[DeviceArray]):
         halved = sum(resolve(buffer.bytes, symbols) for buffer in plan.buffers if buffer.name.endswith(".float16"))
         return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs, halved)
 
-    def rehearse(self, feeds: Feeds, outputs: tuple[str, ...]) -> Variant:
+    def dry_run(self, feeds: Feeds, outputs: tuple[str, ...]) -> Variant:
         """Run only so that the executor has something to replay."""
         with self.keeping_state():
             self.run(feeds, outputs)
@@ -251,7 +244,7 @@ class GpuEngine(Stateful[DeviceArray]):
         return self.latest
 
     def gpu_time(self, feeds: Feeds, outputs: tuple[str, ...], repeats: int) -> float:
-        return self.rehearse(feeds, outputs).executor.gpu_time(repeats)
+        return self.dry_run(feeds, outputs).executor.gpu_time(repeats)
 
     def close(self) -> None:
         self._variants, self.latest, self.state, self._first_state = [], None, {}, {}
@@ -259,12 +252,12 @@ class GpuEngine(Stateful[DeviceArray]):
         with contextlib.suppress(DeviceError):
             self.gpu.flush()
 
-    def _with_new_state(self, results: dict[str, Any]) -> "Finish":
+    def _with_new_state(self, results: dict[str, Any]) -> Finish:
         """The next run needs it, and a run that fails must not change it. So such runs do not overlap."""
         self.state = {name: results.pop(name) for name in self.state}
         return lambda: results
 
-    def _limit_pool(self, wanted: "Executor") -> None:
+    def _limit_pool(self, wanted: Executor) -> None:
         self._last_used.pop(wanted, None)
         held = 0
         for executor in reversed(list(self._last_used)):

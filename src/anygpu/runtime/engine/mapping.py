@@ -3,25 +3,23 @@
 import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from anygpu.errors import DeviceError, Error, InputError
-from anygpu.runtime.engine.gpu_engine import Feeds, Play
-from anygpu.support.threads import Outcome
-
-if TYPE_CHECKING:
-    from anygpu.runtime.executor import Executor, Finish
-    from anygpu.runtime.stream import Stream
+from anygpu.runtime.engine.gpu_engine import Feeds, Launch
+from anygpu.runtime.executor import Executor, Finish
+from anygpu.runtime.stream import Stream
+from anygpu.support.pools import Future
 
 AHEAD = 16
 # The threads behind `run_async`: enough for one run to upload and one to download while a third computes.
 ASYNC_RUNS = 4
 
-Start = Callable[[Any, Play], "Finish"]
+Start = Callable[[Any, Launch], Finish]
 
 
 def mapped(start: Start, items: Iterable[Any], ahead: int, return_errors: bool) -> Iterator[Any]:
-    """`start` begins one item's run. It plays it through its second argument, if that run can overlap with others."""
+    """`start` begins one item's run. It goes through the second argument, if that run can overlap with others."""
     if isinstance(items, Mapping | str | bytes) or not (isinstance(items, Iterable) or hasattr(items, "__getitem__")):
         raise InputError(f"map takes an iterable with one item for each run, not a {type(items).__name__}.")
     if isinstance(ahead, bool) or not isinstance(ahead, int) or ahead < 1:
@@ -33,9 +31,9 @@ class _Mapper:
     def __init__(self, start: Start, ahead: int, return_errors: bool) -> None:
         self._start, self._ahead, self._return_errors = start, ahead, return_errors
         self._stream: Stream | None = None
-        self._played: Outcome[Any] | None = None
+        self._launched: Future[Any] | None = None
         # How to finish each run, and what it waits for, if anything.
-        self._pending: deque[tuple[Finish, Outcome[Any] | None]] = deque()
+        self._pending: deque[tuple[Finish, Future[Any] | None]] = deque()
 
     def results(self, items: Iterator[Any]) -> Iterator[Any]:
         try:
@@ -55,16 +53,16 @@ class _Mapper:
                 # As in a plain loop, the results before a failure are not lost.
                 yield from self._rest()
                 raise
-            self._played = None
+            self._launched = None
             try:
-                finish = self._start(item, self._play)
+                finish = self._start(item, self._launch)
             except Exception as error:
                 if not self._is_returned(error):
                     yield from self._rest()
                     raise
                 finish = functools.partial(_raise, error)
-            pending.append((finish, self._played))
-            while pending and (len(pending) >= self._ahead or (run := pending[0][1]) is None or run.is_done):
+            pending.append((finish, self._launched))
+            while pending and (len(pending) >= self._ahead or (run := pending[0][1]) is None or run.done()):
                 yield self._next()
         yield from self._rest()
 
@@ -83,13 +81,11 @@ class _Mapper:
     def _is_returned(self, error: Exception) -> bool:
         return self._return_errors and isinstance(error, Error) and not isinstance(error, DeviceError)
 
-    def _play(self, executor: "Executor", feeds: Feeds, symbols: Mapping[str, int]) -> "Finish":
+    def _launch(self, executor: Executor, feeds: Feeds, symbols: Mapping[str, int]) -> Finish:
         if self._stream is None:
-            from anygpu.runtime.stream import Stream
-
             self._stream = Stream(self._ahead)
-        self._played = self._stream.start(executor, feeds, symbols)
-        return functools.partial(self._stream.finish, self._played)
+        self._launched = self._stream.start(executor, feeds, symbols)
+        return functools.partial(self._stream.finish, self._launched)
 
 
 def _raise(error: Exception) -> NoReturn:

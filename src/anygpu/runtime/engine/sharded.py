@@ -1,4 +1,4 @@
-"""Plays a plan whose inputs or outputs are larger than a binding. The host cuts and joins them."""
+"""Executes a plan whose inputs or outputs are larger than a binding. The host cuts and joins them."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, MutableMapping

@@ -1,18 +1,14 @@
 """Puts an array on the GPU, where it stays."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from anygpu.errors import UnsupportedError, quoted
 from anygpu.graph.dtypes import Array, packed
 from anygpu.runtime import DeviceArray
-
-if TYPE_CHECKING:
-    from anygpu.runtime.gpu import Gpu
+from anygpu.runtime.gpu import Gpu
 
 
-def upload(gpu: "Gpu", array: Array, name: str) -> DeviceArray:
+def upload(gpu: Gpu, array: Array, name: str) -> DeviceArray:
     stored = packed(array.dtype)
     if (size := array.size * stored.itemsize) > (limit := gpu.description.limits["max-buffer-size"]):
         raise UnsupportedError(

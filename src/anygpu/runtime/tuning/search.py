@@ -1,6 +1,5 @@
 """Spends a time budget on a model's kernels, the costliest first."""
 
-import functools
 import math
 import os
 import statistics
@@ -15,6 +14,7 @@ from anygpu.errors import DeviceError, InputError
 from anygpu.graph.dtypes import Array
 from anygpu.runtime.engine import DeviceArray, GpuEngine, NumpyEngine
 from anygpu.runtime.engine.tracing import examples_of
+from anygpu.runtime.timing import sample_whole
 from anygpu.runtime.tuning.choices import Choices, signature
 from anygpu.runtime.tuning.summary import Tuning
 from anygpu.runtime.tuning.trials import Trial
@@ -62,9 +62,7 @@ def tune(
 
 def _replayed(engine: GpuEngine, feeds: Feeds, outputs: tuple[str, ...]) -> Callable[[float], float]:
     """Run with the engine's present choices. Gives a function that times that run's kernels for some seconds."""
-    from anygpu.runtime.timing import sample_whole
-
-    commands = engine.rehearse(feeds, outputs).executor.replay.commands
+    commands = engine.dry_run(feeds, outputs).executor.replay.commands
     return lambda seconds: statistics.median(sample_whole(engine.gpu, commands, seconds))
 
 
@@ -77,12 +75,11 @@ def _in_turns(first: Callable[[float], float], second: Callable[[float], float])
 
 
 def _recording_seconds(engine: GpuEngine) -> float:
-    from anygpu.runtime.native import Commands
-
+    """With the submission, in which a driver may do much of that."""
     assert engine.latest is not None
-    record = functools.partial(Commands, engine.gpu, engine.latest.executor.replay.commands)
-    with engine.gpu.reporting():
-        return min(timeit.repeat(record, repeat=3, number=1))
+    gpu, commands = engine.gpu, engine.latest.executor.replay.commands
+    with gpu.in_use():
+        return min(timeit.repeat(lambda: gpu.driver.submit(gpu.driver.record(commands)), gpu.flush, repeat=3, number=1))
 
 
 def _trials(engine: GpuEngine, feeds: Feeds, outputs: tuple[str, ...], may_add_dispatches: bool) -> dict[str, Trial]:

@@ -1,9 +1,8 @@
-"""Runs one kernel's candidates alone, on made-up inputs."""
+"""Runs one kernel's candidates alone, on synthetic inputs."""
 
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,9 +13,8 @@ from anygpu.errors import Error
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Port, resolve
 from anygpu.runtime.engine import GpuEngine
-
-if TYPE_CHECKING:
-    from anygpu.runtime.executor import Executor
+from anygpu.runtime.executor import Executor
+from anygpu.runtime.timing import time_groups
 
 _TOLERANCE = 2e-4
 _PASS_SECONDS = 0.0005
@@ -33,7 +31,7 @@ class Trial:
     engine: GpuEngine
     group: Group
     symbols: Mapping[str, int]
-    # False where the host takes about as long to record a run as the GPU does to play it.
+    # False where the host takes about as long to record a run as the GPU does to execute it.
     may_add_dispatches: bool = True
     uses: int = 1
     tried: int = 0
@@ -74,7 +72,7 @@ class Trial:
         if right:
             self._judge(default, right)
 
-    def _judge(self, default: "Executor", executors: Mapping[Candidate, "Executor"]) -> None:
+    def _judge(self, default: Executor, executors: Mapping[Candidate, Executor]) -> None:
         usual, *others = map(statistics.median, self._times([default, *executors.values()], _SCREENINGS))
         self.default_seconds = usual
         seconds, best = min(zip(others, executors), key=lambda pair: pair[0])
@@ -91,16 +89,14 @@ class Trial:
         except Error:
             return None
 
-    def _checked(self, compiled: Compiled, feeds: Mapping[str, Array], expected: Array) -> "Executor | None":
+    def _checked(self, compiled: Compiled, feeds: Mapping[str, Array], expected: Array) -> Executor | None:
         try:
             executor = self.engine.executor(compiled)
             return executor if _agree(executor.run(feeds, self.symbols)["result"], expected) else None
         except Error:
             return None
 
-    def _times(self, executors: Sequence["Executor"], samples: int) -> list[list[float]]:
-        from anygpu.runtime.timing import time_groups
-
+    def _times(self, executors: Sequence[Executor], samples: int) -> list[list[float]]:
         repeats = max(1, min(_MOST_REPEATS, int(_PASS_SECONDS / max(self.default_seconds or 1.0, 1e-6))))
         groups = [executor.replay.commands * repeats for executor in executors]
         rounds = [time_groups(self.engine.gpu, groups) for _ in range(samples)]

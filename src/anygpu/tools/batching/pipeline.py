@@ -2,7 +2,6 @@
 
 import errno
 import functools
-import itertools
 import os
 import threading
 from collections import deque
@@ -14,7 +13,7 @@ from anygpu.api.model import Model
 from anygpu.errors import Error, InputError, quoted
 from anygpu.frontends import TensorInfo
 from anygpu.graph.dtypes import Array
-from anygpu.support import threads
+from anygpu.support.pools import Future, Pool
 from anygpu.tools import saving
 from anygpu.tools.batching.items import Item
 from anygpu.tools.batching.job import Job, Outcome
@@ -34,20 +33,19 @@ def run_items(model: Model, job: Job, items: Iterable[Item], report: Callable[[O
     """`report` hears of each item once it is written or has failed, from one thread at a time."""
     reporting = threading.Lock()
     running: deque[tuple[Item, Stamp]] = deque()
-    writing: deque[threads.Outcome[None]] = deque()
-    readers = threads.Workers(min(os.cpu_count() or 1, _MOST_READERS))
-    writers = [threads.Workers(1) for _ in range(_WRITERS)]
+    writing: deque[Future[None]] = deque()
+    readers, writers = Pool(min(os.cpu_count() or 1, _MOST_READERS)), Pool(_WRITERS)
 
     def end(item: Item, error: Error | None = None) -> None:
         with reporting:
             report(Outcome(item.source, None if error is None else str(error)))
 
     def feeds() -> Iterator[_Arrays]:
-        reading: deque[tuple[Item, threads.Outcome[tuple[_Arrays, Stamp]]]] = deque()
+        reading: deque[tuple[Item, Future[tuple[_Arrays, Stamp]]]] = deque()
         unread, room = iter(items), 2
         while True:
             while len(reading) < room and (item := next(unread, None)) is not None:
-                reading.append((item, readers.start(functools.partial(_read, job, item, model.inputs))))
+                reading.append((item, readers.submit(functools.partial(_read, job, item, model.inputs))))
             if not reading:
                 return
             item, read = reading.popleft()
@@ -71,21 +69,19 @@ def run_items(model: Model, job: Job, items: Iterable[Item], report: Callable[[O
             end(item)
 
     try:
-        for result, writer in zip(independent_results(model, feeds()), itertools.cycle(writers)):
+        for result in independent_results(model, feeds()):
             item, stamp = running.popleft()
             if isinstance(result, Error):
                 end(item, result)
                 continue
-            writing.append(writer.start(functools.partial(write, item, stamp, result)))
-            while writing and (writing[0].is_done or len(writing) > _room(result)):
+            writing.append(writers.submit(functools.partial(write, item, stamp, result)))
+            while writing and (writing[0].done() or len(writing) > _room(result)):
                 writing.popleft().result()
         for written in writing:
             written.result()
     except BaseException:
-        # What has been computed is still written. Ctrl-C may have kept a job out of `writing`, but an empty one ends
-        # after all that its writer was given.
-        for writer in writers:
-            writer.start(lambda: None).wait()
+        # What has been computed is still written. Ctrl-C may have kept a job out of `writing`.
+        writers.shutdown()
         raise
 
 

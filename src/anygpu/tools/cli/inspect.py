@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from anygpu.api.model import read_model
+from anygpu.api.opening import read_model
 from anygpu.frontends.source import Source, TensorInfo
 from anygpu.support.display import shape_text
 from anygpu.tools.cli import console

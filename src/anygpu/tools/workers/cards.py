@@ -46,7 +46,6 @@ def worker_device(choice: DeviceChoice, gpu_ids: Sequence[str] | None) -> Device
 
 
 def assigned_device(gpu_id: str) -> Device:
-    # Listing the adapters also prepares the environment that Mesa's drivers need.
     hardware = [device for device in devices() if device.is_hardware]
     if not hardware:
         raise _unplaced(gpu_id, f"this machine has no hardware adapter. {driver_advice()}")

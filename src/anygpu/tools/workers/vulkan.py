@@ -7,6 +7,8 @@ from ctypes import POINTER, byref, c_char, c_char_p, c_uint8, c_uint32, c_uint64
 from dataclasses import dataclass
 from typing import Any
 
+from anygpu.runtime.drivers import starting_mesa
+
 _LOADER = "vulkan-1.dll" if sys.platform == "win32" else "libvulkan.so.1"
 _VERSION_1_1 = 1 << 22 | 1 << 12
 _KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}
@@ -77,6 +79,7 @@ class _Extension(ctypes.Structure):
     _fields_ = (("name", c_char * 256), ("version", c_uint32))
 
 
+@starting_mesa()
 def vulkan_cards() -> list[Card]:
     """In the loader's order. Empty without Vulkan 1.1."""
     try:

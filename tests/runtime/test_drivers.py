@@ -1,0 +1,130 @@
+"""The driver interface, and what the wgpu driver knows of wgpu. test_lifetime.py has loss, fork and exit."""
+
+import gc
+import sys
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from onnx_models import assert_same, run_onnxruntime
+from serving_models import FEEDS, PICTURES
+from wgpu.backends.wgpu_native._helpers import generate_report
+
+import anygpu
+from anygpu.plan import Layout
+from anygpu.runtime import select
+from anygpu.runtime.drivers import wgpu
+from anygpu.runtime.drivers.base import Binding, Call, Copy
+from anygpu.runtime.gpu import Gpu, open_gpu
+from anygpu.runtime.staging import Staging, download
+
+COUNT = """
+@group(0) @binding(0) var<storage, read_write> counts: array<i32>;
+@compute @workgroup_size(1) fn main(@builtin(workgroup_id) at: vec3u) { counts[at.z] += 1; }
+"""
+LAYOUT = Layout(0, 1, False)
+
+
+@pytest.fixture(params=["webgpu", "opengl"])
+def gpu(request):
+    return open_gpu(select(request.param))
+
+
+def counting(gpu):
+    """A buffer, and a call that adds 1 to a word of it for each layer."""
+    buffer, driver = gpu.allocate(16), gpu.driver
+    group = driver.create_bind_group(LAYOUT, [Binding(buffer, 0, 16)])
+    return buffer, Call(driver.create_pipeline(COUNT, LAYOUT), group, (1, 1))
+
+
+def native_objects(gpu):
+    gc.collect()
+    gpu.flush()
+    return {kind: counts["kept"] for kind, counts in generate_report()["hub"].items()}
+
+
+def test_writes_calls_and_copies_take_effect_in_order(gpu):
+    (buffer, call), other = counting(gpu), gpu.allocate(16)
+    recording = gpu.driver.record([call, Copy(buffer, 0, other, 0, 16), call], layers=3)
+    gpu.driver.write(buffer, 4, np.int32([10]))
+    gpu.driver.submit(recording)
+    assert [download(gpu, x, 16).view(np.int32).tolist() for x in (other, buffer)] == [[1, 11, 1, 0], [2, 12, 2, 0]]
+
+
+def test_a_recording_that_is_never_submitted_is_freed(gpu):
+    before = native_objects(gpu)
+    gpu.driver.record([counting(gpu)[1]])
+    assert native_objects(gpu) == before
+
+
+def test_what_is_finished_is_submitted_despite_ctrl_c(gpu):
+    def interrupt(frame, event, argument):
+        if event == "c_return" and argument.__name__ == "extend":
+            raise KeyboardInterrupt
+
+    buffer, call = counting(gpu)
+    before = native_objects(gpu)
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(interrupt)
+        gpu.driver.submit(gpu.driver.record([call]))
+    assert download(gpu, buffer, 4).view(np.int32) == 1 and native_objects(gpu) == before
+
+
+def test_mistakes_raise_and_leave_the_device_usable(gpu):
+    buffer, call = counting(gpu)
+    with pytest.raises(anygpu.DeviceError, match="failed"):
+        gpu.driver.submit(gpu.driver.record([Copy(buffer, 0, gpu.allocate(4), 0, 16)]))
+    with pytest.raises(anygpu.DeviceError, match="failed"):
+        gpu.driver.create_pipeline("fn main(", LAYOUT)
+    gpu.driver.submit(gpu.driver.record([call]))
+    assert download(gpu, buffer, 4).view(np.int32) == 1 and not gpu.has_failed
+
+
+def test_ctrl_c_in_a_callback_arrives_and_so_does_the_news(gpu):
+    def interrupt(frame, event, argument):
+        if frame.f_code is wgpu._on_mapped.__code__:
+            raise KeyboardInterrupt
+
+    answers, buffer = [], gpu.driver.create_buffer(4, "MapRead", "CopyDst")
+    gpu.driver.map(buffer, False, answers.append)
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(interrupt)
+        gpu.driver.poll(wait=True)
+    assert answers == [True]
+
+
+def test_a_steady_run_has_no_finalizer_to_drop_a_ctrl_c():
+    model, feeds, called = anygpu.load(PICTURES, "webgpu"), FEEDS[PICTURES](0), set()
+    model.run(feeds), gc.collect()
+    sys.setprofile(lambda frame, event, argument: called.add(frame.f_code.co_name))
+    model.run(feeds)
+    sys.setprofile(None)
+    assert "submit" in called and not called & {"_free", "__del__"}
+
+
+@pytest.mark.parametrize(("version", "is_listed"), [("3.3.0 NVIDIA", False), ("4.5 Mesa", True), ("OpenGL ES", True)])
+def test_opengl_needs_compute_shaders(version, is_listed):
+    info, limits = {"description": version, "backend_type": "OpenGL"}, {"max-storage-buffers-per-shader-stage": 8}
+    assert wgpu._can_compute(SimpleNamespace(info=info, limits=limits)) == is_listed
+
+
+def test_a_driver_may_forbid_recording_ahead(monkeypatch):
+    model, feeds = anygpu.load(PICTURES, "webgpu"), FEEDS[PICTURES](0)
+    driver, recordings = open_gpu(model.device).driver, []
+    record = driver.record
+    monkeypatch.setattr(driver, "records_ahead", False)
+    monkeypatch.setattr(driver, "record", lambda *given: recordings.append(None) or record(*given))
+    for _ in range(3):
+        assert_same(list(model.run(feeds).values()), run_onnxruntime(PICTURES, feeds))
+    assert len(recordings) == 3
+
+
+def test_a_wait_ends_when_a_driver_reports_a_loss_and_never_answers(monkeypatch):
+    gpu = Gpu(select("webgpu"))
+    monkeypatch.setattr(gpu.driver, "map", lambda *request: None)
+    staging = Staging(gpu, 16, upload=True)
+    threading.Timer(0.01, gpu.driver.loss).start()
+    with gpu.in_use(), pytest.raises(anygpu.DeviceError, match="was lost"):
+        staging.wait()
+    assert gpu.has_failed
