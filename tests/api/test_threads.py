@@ -63,7 +63,7 @@ assert "numpy" not in sys.modules and set(anygpu.__all__) <= set(dir(anygpu)) an
 sys.setswitchinterval(1e-5)
 with concurrent.futures.ThreadPoolExecutor(32) as threads:
     list(threads.map(lambda name: getattr(anygpu, name), anygpu.__all__))
-assert anygpu.model.load is anygpu.load
+assert anygpu.api.loading.load is anygpu.load
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=100)
 

@@ -18,6 +18,8 @@ def attributes():
     owners = {**modules, "ffi": wgpu.backends.wgpu_native.ffi, "parser": wgpu.backends.wgpu_native.ffi._parser}
     for name, module in modules.items():
         owners |= {f"{name}.{key}": value for key, value in vars(module).items() if isinstance(value, type)}
+    # protobuf adds a constant to a message's class when it is first read.
+    owners = {name: owner for name, owner in owners.items() if type(owner) is not type(onnx.TensorProto)}
     # Importing a submodule adds it to its package, and Python keeps notes of its own in classes and modules.
     return {
         f"{name}.{key}": value

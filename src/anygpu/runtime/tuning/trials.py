@@ -12,9 +12,9 @@ from anygpu.compiler import Compiled, compile_group
 from anygpu.errors import Error
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Port, resolve
+from anygpu.runtime import timing
 from anygpu.runtime.engine import GpuEngine
 from anygpu.runtime.executor import Executor
-from anygpu.runtime.timing import time_groups
 
 _TOLERANCE = 2e-4
 _PASS_SECONDS = 0.0005
@@ -99,7 +99,7 @@ class Trial:
     def _times(self, executors: Sequence[Executor], samples: int) -> list[list[float]]:
         repeats = max(1, min(_MOST_REPEATS, int(_PASS_SECONDS / max(self.default_seconds or 1.0, 1e-6))))
         groups = [executor.replay.commands * repeats for executor in executors]
-        rounds = [time_groups(self.engine.gpu, groups) for _ in range(samples)]
+        rounds = [timing.time_groups(self.engine.gpu, groups) for _ in range(samples)]
         return [[seconds / repeats for seconds in own] for own in zip(*rounds)]
 
     def _synthetic(self, port: Port) -> Array:
