@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from anygpu.errors import AnygpuWarning, UnsupportedError
+from anygpu.errors import AnygpuWarning
 from anygpu.graph.precision import PrecisionName, precision_named
 from anygpu.runtime import NUMPY, DeviceChoice, select
 from anygpu.runtime.gpu import opening_ahead
@@ -15,7 +15,6 @@ from anygpu.support.threads import importing
 
 if TYPE_CHECKING:
     from anygpu.api.model import Model
-    from anygpu.frontends import Source
 
 
 def load(
@@ -36,7 +35,7 @@ def load(
     with stopwatch.Timeline(stopwatch.OPENING) as timeline:
         with opening_ahead(device):
             with importing:
-                from anygpu.api.opening import opened, read_model
+                from anygpu.api.opening import opened, read_model, require_supported
             stopwatch.mark(stopwatch.READING)
             parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs)
             stopwatch.mark(stopwatch.OPENING)
@@ -52,8 +51,3 @@ def load(
         # Only the last part: a profile gets shared, and a URL may carry a token.
         model._title = PurePath(os.fspath(source).partition("?")[0]).name or model._title
     return model
-
-
-def require_supported(parsed: "Source") -> None:
-    if parsed.unsupported:
-        raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from anygpu.api.feeds import checked_feeds, converted, converted_feeds, require_kind, require_shape, unknown_name
@@ -186,9 +185,7 @@ class Model:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *failure: object) -> None:
         self.close()
 
     def __repr__(self) -> str:
@@ -231,7 +228,7 @@ class Model:
         return self._state
 
     def _data(self, feeds: Mapping[str, Any]) -> dict[str, Data]:
-        values = converted_feeds(self._open()[0].source, feeds, _value)
+        values = converted_feeds(self._open()[0].source, feeds, input_value)
         return {name: execution.data_of(value, self.device) for name, value in values.items()}
 
     def _wanted(self, source: Source, outputs: Sequence[str] | None) -> dict[str, TensorInfo]:
@@ -258,7 +255,7 @@ def tensor_names(outputs: Iterable[TensorInfo]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for info in outputs for name in output_names(info)))
 
 
-def _value(info: TensorInfo, given: Any) -> Value:
+def input_value(info: TensorInfo, given: Any) -> Value:
     if not isinstance(given, Tensor):
         return value_of(converted(info, given))
     require_kind(info, given.dtype)
@@ -269,4 +266,4 @@ def _value(info: TensorInfo, given: Any) -> Value:
 
 def _owned_value(info: TensorInfo, given: Any) -> Value:
     """An array becomes a constant of the jit function, which the caller must not be able to change."""
-    return _value(info, given) if isinstance(given, Tensor) else value_of(converted(info, given).copy())
+    return input_value(info, given) if isinstance(given, Tensor) else value_of(converted(info, given).copy())

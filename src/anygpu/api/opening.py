@@ -9,13 +9,14 @@ from anygpu import frontends, limits, sources
 from anygpu.api.model import Model, tensor_names
 from anygpu.api.tensors import execution
 from anygpu.api.tensors.execution import Engine
-from anygpu.errors import InputError, ModelError
+from anygpu.errors import InputError, ModelError, UnsupportedError
 from anygpu.frontends import Source
 from anygpu.graph.ir import ValueNeededError
 from anygpu.graph.precision import Precision
 from anygpu.runtime import Device
 from anygpu.runtime.engine import GpuEngine
 from anygpu.runtime.engine.tracing import Example
+from anygpu.support import stopwatch
 
 
 def opened(source: Source, device: Device, precision: Precision, tuned: bool) -> Model:
@@ -23,13 +24,20 @@ def opened(source: Source, device: Device, precision: Precision, tuned: bool) ->
     engine = execution.new_engine(source, device, precision, tuned)
     _compile_ahead(source, engine)
     if isinstance(engine, GpuEngine):
-        engine.await_device()
+        # The device opens in the background. This raises if that failed.
+        stopwatch.mark(stopwatch.OPENING)
+        engine.gpu.opening.result()
     return Model(source, device, engine, precision)
 
 
 def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:
     """Fetch and parse a model, with no device."""
     return sources.read(source, lambda model, fetch: frontends.read(model, outputs, fetch))
+
+
+def require_supported(parsed: Source) -> None:
+    if parsed.unsupported:
+        raise UnsupportedError("the model needs what anygpu does not have:\n  " + "\n  ".join(parsed.unsupported))
 
 
 def _compile_ahead(source: Source, engine: Engine) -> None:

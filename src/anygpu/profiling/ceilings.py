@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anygpu.graph import Node, ir
+from anygpu.compiler import Signature
+from anygpu.graph import Graph, Node, ir
+from anygpu.graph.expr import Guards
 from anygpu.runtime import Device
 from anygpu.runtime.engine import GpuEngine
-from anygpu.runtime.engine.fragments import executed
 from anygpu.runtime.timing import sample_whole
 
 # The largest product is the one that takes about this many seconds.
@@ -50,6 +51,9 @@ def _shift(x: Node) -> Node:
 
 
 def _seconds(engine: GpuEngine, function: Callable[[Node], Node], side: int) -> float:
-    executor = executed(engine, function, {"x": np.ones((side, side), np.float32)})
+    x = np.ones((side, side), np.float32)
+    graph = Graph({"result": function(ir.placeholder("x", x.shape, x.dtype, ir.Pin(None), None))})
+    _, executor = engine.compile(graph, Signature({"x": (x.shape, x.dtype)}, Guards()))
+    executor.run({"x": x}, {}, keep=["result"])
     # Long enough for an idle GPU to raise its clock.
     return min(sample_whole(engine.gpu, executor.replay.commands, 0.15))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anygpu.graph.dtypes import Array, DType
+from anygpu.errors import UnsupportedError, quoted
+from anygpu.graph.dtypes import Array, DType, packed
 from anygpu.runtime.drivers.base import Buffer
 from anygpu.runtime.gpu import Gpu
 from anygpu.runtime.staging import download
@@ -29,3 +30,13 @@ class DeviceArray:
             return np.zeros(self.shape, self.dtype)
         data = download(self.gpu, self.buffer, math.prod(self.shape) * self.stored.itemsize)
         return data.view(self.stored).reshape(self.shape).astype(self.dtype, copy=False)
+
+
+def upload(gpu: Gpu, array: Array, name: str) -> DeviceArray:
+    stored = packed(array.dtype)
+    if (size := array.size * stored.itemsize) > (limit := gpu.description.limits["max-buffer-size"]):
+        raise UnsupportedError(
+            f"{quoted(name)} takes {size:,} bytes, but a tensor that stays on {gpu.description} has {limit:,} at most."
+        )
+    buffer = gpu.upload(np.asarray(array, stored, order="C"), size + -size % 4) if size else None
+    return DeviceArray(gpu, buffer, array.shape, array.dtype, stored)

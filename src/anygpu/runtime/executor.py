@@ -31,6 +31,7 @@ _LEAST_ROOM = 1 << 20
 # Bounds on the staging buffers that a plan keeps for runs that overlap.
 _MOST_SLOTS, STAGED_BYTES = 8, 256 << 20
 
+Feeds = Mapping[str, Array | DeviceArray]
 # Waits for a run that has been submitted, and gives its outputs. It is called once, on any thread.
 Finish = Callable[[], dict[str, Any]]
 
@@ -125,18 +126,10 @@ class Executor:
         self._status = status_ports(plan)
         self._bindings = Bindings(gpu, plan, weights, weight_data)
 
-    def run(
-        self, feeds: Mapping[str, Array | DeviceArray], symbols: Symbols, keep: Collection[str] = ()
-    ) -> dict[str, Any]:
+    def run(self, feeds: Feeds, symbols: Symbols, keep: Collection[str] = ()) -> dict[str, Any]:
         return self.start(feeds, symbols, keep)()
 
-    def start(
-        self,
-        feeds: Mapping[str, Array | DeviceArray],
-        symbols: Symbols,
-        keep: Collection[str] = (),
-        is_urgent: bool = True,
-    ) -> Finish:
+    def start(self, feeds: Feeds, symbols: Symbols, keep: Collection[str] = (), is_urgent: bool = True) -> Finish:
         """The outputs named in `keep` stay on the GPU, as DeviceArrays. Unless `is_urgent`, the last wait is asleep."""
         # A run that ends early may leave its staging buffers half mapped, and so never gives its slot back.
         slot = self._slot = self._free_slots.pop() if self._free_slots else _Slot()
@@ -204,14 +197,14 @@ class Executor:
             free.append(slot)
         return checked_outputs(self.plan, values, run.symbols)
 
-    def _upload(self, run: _Run, feeds: Mapping[str, Array | DeviceArray]) -> None:
+    def _upload(self, run: _Run, feeds: Feeds) -> None:
         mark(stopwatch.UPLOAD)
         for staging, spans in run.inputs:
             fill(staging.wait(), spans, feeds)
             staging.release()
         mark(stopwatch.RECORDING)
 
-    def _begin(self, run: _Run, feeds: Mapping[str, Array | DeviceArray], keep: Collection[str]) -> None:
+    def _begin(self, run: _Run, feeds: Feeds, keep: Collection[str]) -> None:
         mark(stopwatch.RECORDING)
         sizes, used = self._bindings.sizes(run.symbols), [port for port in self.plan.inputs if port.buffer is not None]
         on_host = [port for port in used if not isinstance(feeds[port.name], DeviceArray)]

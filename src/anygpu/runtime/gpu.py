@@ -11,7 +11,7 @@ from anygpu.errors import DeviceError
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Layout
 from anygpu.runtime.devices import NUMPY, Device, DeviceChoice, select
-from anygpu.runtime.drivers import adapters, are_listed, libraries
+from anygpu.runtime.drivers import adapters, libraries
 from anygpu.runtime.drivers.base import Buffer, Driver
 from anygpu.support.pools import Future, Pool
 from anygpu.support.threads import new_lock
@@ -79,7 +79,8 @@ class Gpu:
     def begin_compiling(self, code: str, layout: Layout) -> Future[object]:
         """Pipelines are shared by their code."""
         with self.in_use(), self._lock:
-            if (job := self._pipelines.pop(code, None)) is None:
+            # One that failed may have lacked only memory.
+            if (job := self._pipelines.pop(code, None)) is None or (job.done() and job.exception()):
                 job = self._pool.submit(lambda: self.opening.result().create_pipeline(code, layout))
                 self.shaders_compiled += 1
             self._pipelines[code] = job
@@ -87,17 +88,11 @@ class Gpu:
 
     def pipelines(self, shaders: Sequence[tuple[str, Layout]]) -> list[object]:
         """Each shader's text begins with a header of comments, which is left out."""
-        codes = [text.partition("\n\n")[2] for text, _ in shaders]
-        jobs = [self.begin_compiling(code, layout) for code, (_, layout) in zip(codes, shaders)]
+        jobs = [self.begin_compiling(text.partition("\n\n")[2], layout) for text, layout in shaders]
         with self._lock:
             # Only now, or a plan with more shaders than this would compile them twice.
             for code in list(self._pipelines)[:-_MOST_PIPELINES]:
                 del self._pipelines[code]
-        for code, job in zip(codes, jobs):
-            if job.exception() is not None:
-                # It may have lacked only memory.
-                with self._lock:
-                    self._pipelines.pop(code, None)
         return [job.result() for job in jobs]
 
     def allocate(self, size: int, usage: str = "Storage") -> Buffer:
@@ -117,10 +112,9 @@ class Gpu:
 
     def flush(self) -> None:
         """Finish what is pending, and let go of the buffers that nothing refers to."""
-        with self.in_use(), self.driver.lock:
+        with self.in_use():
             self._pending_bytes = 0
-            self.driver.submit(self.driver.record([]))
-            self.driver.poll(wait=True)
+            self.driver.execute(self.driver.record([]))
 
 
 _open: dict[Device, Gpu] = {}
@@ -139,7 +133,7 @@ def open_gpu(description: Device) -> Gpu:
 @contextlib.contextmanager
 def opening_ahead(choice: DeviceChoice) -> Iterator[None]:
     """Starts the drivers, and opens the device, during the block. Once they are imported, that needs little Python."""
-    if are_listed() or choice == NUMPY or str(choice).strip().lower() == "numpy":
+    if _open or choice == NUMPY or str(choice).strip().lower() == "numpy":
         yield
         return
     libraries()

@@ -3,13 +3,10 @@
 import functools
 import time
 from collections import deque
-from collections.abc import Mapping
 from typing import Any
 
-from anygpu.graph.dtypes import Array
 from anygpu.runtime.bindings import Symbols
-from anygpu.runtime.device_array import DeviceArray
-from anygpu.runtime.executor import STAGED_BYTES, Executor
+from anygpu.runtime.executor import STAGED_BYTES, Executor, Feeds
 from anygpu.runtime.stack import Stack, Submission, layers_for
 from anygpu.support.pools import Future, Pool
 
@@ -31,9 +28,7 @@ class Stream:
         self._stack: Stack | None = None
         self._open: tuple[Stack, Submission] | None = None
 
-    def start(
-        self, executor: Executor, feeds: Mapping[str, Array | DeviceArray], symbols: Symbols
-    ) -> Future[dict[str, Any]]:
+    def start(self, executor: Executor, feeds: Feeds, symbols: Symbols) -> Future[dict[str, Any]]:
         """The feeds have been copied when this returns."""
         last, self._last_start = self._last_start, time.perf_counter()
         is_brisk = self._last_start - last < _BRISK_SECONDS
@@ -72,16 +67,13 @@ class Stream:
             if spare is not None and spare.symbols == symbols and spare.layers <= most:
                 self._stack, executor.spare_stack = spare, None
             elif self._brisk_runs == _RUNS_BEFORE_STACKING and executor.is_straight and executor.is_whole:
-                self._build(executor, symbols, layers_for(executor.plan, symbols, most))
+                if (layers := layers_for(executor.plan, symbols, most)) > 1:
+                    build = functools.partial(Stack, executor.gpu, executor.plan, executor.weights, symbols, layers)
+                    self._building = self._builder.submit(build)
         # Runs go singly until it is ready, and for good if there is no memory for it.
         if (building := self._building) is not None and building.done() and building.exception() is None:
             self._stack, self._building = building.result(), None
         return self._stack
-
-    def _build(self, executor: Executor, symbols: Symbols, layers: int) -> None:
-        if layers > 1:
-            build = functools.partial(Stack, executor.gpu, executor.plan, executor.weights, symbols, layers)
-            self._building = self._builder.submit(build)
 
     def _submit(self) -> None:
         if self._open is None:

@@ -26,7 +26,9 @@ def has_timestamps(gpu: Gpu) -> bool:
 def time_groups(gpu: Gpu, groups: Sequence[Group]) -> list[float]:
     """Run the groups in order, and give the seconds that each one's dispatches took."""
     with gpu.in_use():
-        return _by_timestamps(gpu, groups) if has_timestamps(gpu) else [_by_host(gpu, group) for group in groups]
+        if has_timestamps(gpu):
+            return _by_timestamps(gpu, groups)
+        return [gpu.driver.execute(gpu.driver.record(group)) for group in groups]
 
 
 def sample_whole(gpu: Gpu, commands: Group, seconds: float) -> list[float]:
@@ -38,16 +40,6 @@ def sample_whole(gpu: Gpu, commands: Group, seconds: float) -> list[float]:
     while not samples or time.perf_counter() < deadline:
         samples.append(time_groups(gpu, [[*commands] * repeats])[0] / repeats)
     return samples
-
-
-def _by_host(gpu: Gpu, group: Group) -> float:
-    driver = gpu.driver
-    with driver.lock:
-        recording = driver.record(group)
-        start = time.perf_counter()
-        driver.submit(recording)
-        driver.poll(wait=True)
-        return time.perf_counter() - start
 
 
 def _by_timestamps(gpu: Gpu, groups: Sequence[Group]) -> list[float]:
@@ -66,9 +58,7 @@ def _by_timestamps(gpu: Gpu, groups: Sequence[Group]) -> list[float]:
 
 def _submit(gpu: Gpu, stretches: Sequence[Group], passes: int) -> list[float]:
     driver, ticks = gpu.driver, gpu.allocate(16 * max(passes, 1), "QueryResolve")
-    with driver.lock:
-        driver.submit(driver.record_timed(stretches, ticks))
-        driver.poll(wait=True)
+    driver.execute(driver.record_timed(stretches, ticks))
     starts, ends = download(gpu, ticks, ticks.size).view(np.int64).reshape(-1, 2)[:passes].T
     # A counter that is reset between two timestamps makes a pass seem to end before it began.
     durations: list[float] = (np.maximum(ends - starts, 0) * driver.timestamp_period() * 1e-9).tolist()

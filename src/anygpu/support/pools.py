@@ -86,8 +86,7 @@ class Pool:
 
     def shutdown(self) -> None:
         """Wait for all that has been submitted."""
-        if self._size:
-            _off_main_thread(lambda: self._executor().shutdown())
+        _off_main_thread(lambda: self._executor().shutdown())
 
     def _executor(self) -> futures.Executor:
         if (process := os.getpid()) not in self._executors:

@@ -10,10 +10,9 @@ import numpy as np
 from anygpu.api.decoding.caches import find_caches
 from anygpu.api.decoding.engine import StepEngine
 from anygpu.api.decoding.step import DERIVED, DRAW, MASK, NEW_MASK, NEXT, TOKENS, Picking, Step
-from anygpu.api.feeds import converted, host_array, require_kind, require_shape, unknown_name
-from anygpu.api.model import Model
+from anygpu.api.feeds import converted, host_array, unknown_name
+from anygpu.api.model import Model, input_value
 from anygpu.api.tensors import Tensor, execution
-from anygpu.api.tensors.maths import cast
 from anygpu.errors import InputError, quoted
 from anygpu.frontends import TensorInfo
 from anygpu.graph.dtypes import INT32, UINT32, Array
@@ -103,9 +102,7 @@ class Decoder:
         device = self._model.device
         if not isinstance(value, Tensor):
             return execution.upload(converted(info, value), device)
-        require_kind(info, value.dtype)
-        require_shape(info, value.shape)
-        return execution.data_of((value if info.dtype is None else cast(value, info.dtype))._value, device)
+        return execution.data_of(input_value(info, value), device)
 
     def _checked(self, tokens: Any) -> Array:
         array = converted(TensorInfo(self._step.tokens.name, self._step.tokens.dtype, ("batch", "length")), tokens)

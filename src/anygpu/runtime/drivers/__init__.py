@@ -19,7 +19,6 @@ _LIBRARIES = ("wgpu",)
 _listing = new_lock()
 
 
-@functools.cache
 def libraries() -> list[ModuleType]:
     with importing:
         return [importlib.import_module(f"{__name__}.{name}") for name in _LIBRARIES]
@@ -29,10 +28,6 @@ def adapters() -> list[Adapter]:
     """The adapters of all libraries, best first."""
     with _listing:
         return _adapters()
-
-
-def are_listed() -> bool:
-    return _adapters.cache_info().currsize > 0
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import abc
 import threading
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -65,6 +66,14 @@ class Driver(abc.ABC):
         """Note that the device is lost, and give the error to raise."""
         self.is_lost = True
         return DeviceError(f"{self.name} was lost. Load the model again.")
+
+    def execute(self, recording: object) -> float:
+        """Submit and wait, with no other thread's work in between. Gives the seconds that this took."""
+        with self.lock:
+            start = time.perf_counter()
+            self.submit(recording)
+            self.poll(wait=True)
+            return time.perf_counter() - start
 
     @abc.abstractmethod
     def create_buffer(self, size: int, *usages: str) -> Buffer:

@@ -15,7 +15,7 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import TracebackType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import wgpu
@@ -92,7 +92,7 @@ class WgpuDriver(Driver):
         source = ffi.new("WGPUShaderSourceWGSL *", [{"sType": lib.WGPUSType_ShaderSourceWGSL}, [text, len(text)]])
         module = self._create("ShaderModule", nextInChain=ffi.addressof(source.chain))
         stage = {"module": module, "entryPoint": [_MAIN, len(_MAIN)]}
-        return _Direct.of(self._create("ComputePipeline", layout=self._layout(layout)[1], compute=stage))
+        return _with_pointer(self._create("ComputePipeline", layout=self._layout(layout)[1], compute=stage))
 
     def create_bind_group(self, layout: Layout, bindings: Sequence[Binding]) -> object:
         listed = [
@@ -101,7 +101,7 @@ class WgpuDriver(Driver):
         ]
         entries, group = ffi.new("WGPUBindGroupEntry[]", listed), self._layout(layout)[0]
         with self.lock:
-            return _Direct.of(self._create("BindGroup", layout=group, entryCount=len(entries), entries=entries))
+            return _with_pointer(self._create("BindGroup", layout=group, entryCount=len(entries), entries=entries))
 
     def record(self, commands: Sequence[Command], layers: int = 1) -> object:
         with self._turn:
@@ -273,15 +273,9 @@ def _pointer(handle: Any) -> Any:
     return ctypes.c_void_p.from_param(_address(handle))
 
 
-class _Direct(NamedTuple):
-    """A pipeline or a bind group, with its pointer ready for the three calls of a dispatch."""
-
-    handle: Any
-    pointer: Any
-
-    @classmethod
-    def of(cls, handle: Any) -> "_Direct":
-        return cls(handle, _pointer(handle))
+def _with_pointer(handle: Any) -> tuple[Any, Any]:
+    """A pipeline or a bind group, ready for the three calls of a dispatch."""
+    return handle, _pointer(handle)
 
 
 _set_pipeline = _keeping_interpreter(lib.wgpuComputePassEncoderSetPipeline)
@@ -293,9 +287,9 @@ def _dispatch(encoder: Any, calls: Iterable[Any], layers: int, descriptor: Any) 
     handle = lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
     try:
         compute = _pointer(handle)
-        for pipeline, bind_group, (x, y) in calls:
-            _set_pipeline(compute, pipeline.pointer)
-            _set_bind_group(compute, 0, bind_group.pointer, None, None)
+        for (_, pipeline), (_, bind_group), (x, y) in calls:
+            _set_pipeline(compute, pipeline)
+            _set_bind_group(compute, 0, bind_group, None, None)
             _launch(compute, x, y, layers)
         lib.wgpuComputePassEncoderEnd(handle)
     finally:

@@ -20,11 +20,11 @@ from anygpu.graph.dtypes import Array, DType
 from anygpu.graph.precision import FULL, Precision
 from anygpu.plan import If, Loop, Plan, Read, resolve
 from anygpu.runtime import Device, DeviceArray
+from anygpu.runtime.device_array import upload
 from anygpu.runtime.engine.sharded import ShardedExecutor
 from anygpu.runtime.engine.stateful import Stateful, drawing_anew
 from anygpu.runtime.engine.tracing import Example, Trace, examples_of, trace
-from anygpu.runtime.engine.transfer import upload
-from anygpu.runtime.executor import Executor, Finish, GuardError
+from anygpu.runtime.executor import Executor, Feeds, Finish, GuardError
 from anygpu.runtime.gpu import open_gpu
 from anygpu.support import stopwatch
 
@@ -34,7 +34,6 @@ POOLED_BYTES = 1 << 30
 # Sizes this many times larger than a plan's kernels were chosen for get a plan of their own.
 _OUTGROWN = 8
 
-Feeds = Mapping[str, Array | DeviceArray]
 Launch = Callable[[Executor, Feeds, Mapping[str, int]], Finish]
 
 
@@ -122,11 +121,6 @@ class GpuEngine(Stateful[DeviceArray]):
     def choose(self, chooser: Chooser) -> None:
         """Plans are compiled again. `latest` keeps the weights on the GPU until then."""
         self._choose, self._variants = chooser, []
-
-    def await_device(self) -> None:
-        """The device opens in the background. This raises if that fails."""
-        stopwatch.mark(stopwatch.OPENING)
-        self.gpu.opening.result()
 
     @_collector_paused()
     def prepare(

@@ -1,7 +1,7 @@
 """Executes a plan whose inputs or outputs are larger than a binding. The host cuts and joins them."""
 
 import dataclasses
-from collections.abc import Collection, Mapping, MutableMapping
+from collections.abc import Collection, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from anygpu.graph.dtypes import Array
 from anygpu.plan import Port, resolve
 from anygpu.runtime import DeviceArray
 from anygpu.runtime.bindings import Symbols
-from anygpu.runtime.engine.transfer import upload
-from anygpu.runtime.executor import Executor, Finish
+from anygpu.runtime.device_array import upload
+from anygpu.runtime.executor import Executor, Feeds, Finish
 from anygpu.runtime.gpu import Gpu
 from anygpu.support import stopwatch
 
@@ -28,13 +28,7 @@ class ShardedExecutor(Executor):
         plan = dataclasses.replace(compiled.plan, inputs=tuple(inputs), outputs=tuple(outputs))
         super().__init__(gpu, plan, weights, compiled.weights)
 
-    def start(
-        self,
-        feeds: Mapping[str, Array | DeviceArray],
-        symbols: Symbols,
-        keep: Collection[str] = (),
-        is_urgent: bool = True,
-    ) -> Finish:
+    def start(self, feeds: Feeds, symbols: Symbols, keep: Collection[str] = (), is_urgent: bool = True) -> Finish:
         """Such runs are too large to overlap."""
         feeds = dict(feeds)
         for name, shards in self._inputs.items():

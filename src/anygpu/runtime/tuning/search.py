@@ -5,21 +5,19 @@ import os
 import statistics
 import time
 import timeit
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from anygpu.codegen.wgsl import kernels
 from anygpu.compiler import compile_graph, first_candidate
 from anygpu.errors import DeviceError, InputError
-from anygpu.graph.dtypes import Array
-from anygpu.runtime.engine import DeviceArray, GpuEngine, NumpyEngine
+from anygpu.runtime.engine import GpuEngine, NumpyEngine
 from anygpu.runtime.engine.tracing import examples_of
+from anygpu.runtime.executor import Feeds
 from anygpu.runtime.timing import sample_whole
 from anygpu.runtime.tuning.choices import Choices, signature
 from anygpu.runtime.tuning.summary import Tuning
 from anygpu.runtime.tuning.trials import Trial
-
-Feeds = Mapping[str, Array | DeviceArray]
 
 _LARGEST_BATCH = 8
 _SAMPLES = 7

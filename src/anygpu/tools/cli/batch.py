@@ -14,7 +14,7 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperCommand
 
-from anygpu.api.loading import require_supported
+from anygpu.api.opening import require_supported
 from anygpu.errors import Error, InputError, quoted
 from anygpu.frontends import Source
 from anygpu.frontends.containers import require_tensors
