@@ -66,8 +66,9 @@ class Stream:
             spare, most = executor.spare_stack, self._ahead // 2
             if spare is not None and spare.symbols == symbols and spare.layers <= most:
                 self._stack, executor.spare_stack = spare, None
-            elif self._brisk_runs == _RUNS_BEFORE_STACKING and executor.is_straight and executor.is_whole:
-                if (layers := layers_for(executor.plan, symbols, most)) > 1:
+            elif self._brisk_runs == _RUNS_BEFORE_STACKING:
+                can_stack = executor.is_straight and executor.is_whole
+                if can_stack and (layers := layers_for(executor.plan, symbols, most)) > 1:
                     build = functools.partial(Stack, executor.gpu, executor.plan, executor.weights, symbols, layers)
                     self._building = self._builder.submit(build)
         # Runs go singly until it is ready, and for good if there is no memory for it.
