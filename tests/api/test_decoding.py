@@ -1,6 +1,7 @@
 """Decoding token by token, against a loop around ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 from decoder_model import WORDS
 from decoder_model import model_bytes as model_bytes

@@ -70,7 +70,7 @@ def check_chain(x, k, chain):
     """Runs stages that the estimates would not put together at this size, and gives their shaders."""
     model, feeds = top_k(x, k)
     forced = Candidate("chain", functools.partial(sorting.build, chain))
-    runner = Runner(model, choose=lambda node, found: forced if node.op == "argsort" else found[0])
+    runner = Runner(model, choose=lambda node, found: forced if node.primitive.name == "argsort" else found[0])
     assert "chain" in [step.kernel for step in runner.plan(feeds).steps]
     np.testing.assert_array_equal(runner.run(feeds)[1], best_indices(x, k, True))
     return runner.plan(feeds).shaders

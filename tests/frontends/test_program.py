@@ -9,7 +9,7 @@ import anygpu
 from anygpu.frontends.program import Program, Step
 from anygpu.frontends.registry import Operator, Registry, permits
 from anygpu.graph import Node, ir
-from anygpu.graph.ir.budget import budgeted
+from anygpu.graph.budget import budgeted
 
 
 def traced(*steps, **given):

@@ -12,6 +12,7 @@ from anygpu import ops
 from anygpu.codegen.wgsl.kernels import Task
 from anygpu.compiler import passes
 from anygpu.compiler.passes.rewrite import applies, rewrite
+from anygpu.graph import ir
 from anygpu.graph.expr import SCALARS, apply, const
 
 IMAGE = {"x": floats(1, 8, 10, 10)}
@@ -53,14 +54,14 @@ def test_a_right_model_passes():
 
 @pytest.mark.parametrize("culprit", ["conv 1", "pool", "conv 2", "softmax"])
 def test_a_wrong_kernel_is_named_even_where_the_output_hides_it(monkeypatch, culprit):
-    plant(monkeypatch, lambda task: task.node.op in ("conv", "pool", "softmax") and culprit in task.node.sources, 1.01)
+    plant(monkeypatch, lambda task: task.node.is_a(ir.Conv, ir.Pool, ir.Softmax) and culprit in task.node.sources, 1.01)
     verdict = verified(NETWORK, IMAGE)
     assert (verdict.ok, verdict.node, verdict.kind) == (False, culprit, "differs")
     assert f'"{culprit}" is the first that differs' in str(verdict)
 
 
 def test_a_kernel_that_gives_nan_is_named(monkeypatch):
-    plant(monkeypatch, lambda task: task.node.op == "pool", np.nan)
+    plant(monkeypatch, lambda task: task.node.primitive.name == "pool", np.nan)
     verdict = verified(NETWORK, IMAGE)
     assert (verdict.node, verdict.kind) == ("pool", "nan")
 
@@ -71,7 +72,7 @@ def test_a_wrong_function_inside_a_fused_kernel_is_named(monkeypatch):
 
 
 def test_a_fault_that_needs_fusion_is_told_apart(monkeypatch):
-    plant(monkeypatch, lambda task: any(x.attrs.get("function") == "negative" for x in task._group.epilogue), 1.1)
+    plant(monkeypatch, lambda task: any(x.primitive.label == "negative" for x in task._group.epilogue), 1.1)
     verdict = verified(NETWORK, IMAGE)
     assert verdict.node == "negate" and "right when it is not fused" in verdict.message
 
@@ -108,7 +109,7 @@ def test_a_model_that_reads_back(monkeypatch):
     nodes = [node("Relu", "x", "r"), node("NonZero", "r", "i"), node("Gather", "x i", "g")]
     model = build([*nodes, node("Softmax", "g", "y", name="late")], feeds, ["y"])
     assert verified(model, feeds).ok
-    plant(monkeypatch, lambda task: task.node.op == "softmax", 2)
+    plant(monkeypatch, lambda task: task.node.primitive.name == "softmax", 2)
     assert verified(model, feeds).node == "late"
 
 
@@ -118,7 +119,7 @@ def test_a_jit_function(monkeypatch):
 
     verdict = anygpu.jit(function, device="webgpu").verify({"x": floats(8, 8)})
     assert verdict.ok and list(verdict.outputs) == ["scores"]
-    plant(monkeypatch, lambda task: task.node.op == "matmul", 2)
+    plant(monkeypatch, lambda task: task.node.primitive.name == "matmul", 2)
     assert anygpu.jit(function, device="webgpu").verify({"x": floats(8, 8)}).node == "matmul"
 
 

@@ -43,7 +43,7 @@ def times(monkeypatch):
 
     def candidates(group, target):
         found = offered(group, target)
-        if group.root.op != "matmul":
+        if group.root.primitive.name != "matmul":
             return found[:1]
         own = [dataclasses.replace(candidate, name=name) for candidate, name in zip(found, NAMES)]
         return [*own[:2], kernels.Candidate(NAMES[2], lambda task: wrong(found[2], task)), own[3]]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from anygpu.codegen import arithmetic, formats, sampling
-from anygpu.graph import Node, inverse, is_one, reshape_groups
+from anygpu.graph import Node, inverse, ir, is_one, reshape_groups
 from anygpu.graph.dtypes import FLOAT64, INT32_MAX, WIDE_KINDS, DType, bits_of, is_float, is_signed, is_wide, kind_of
 from anygpu.graph.expr import (
     Dim,
@@ -25,13 +25,12 @@ from anygpu.graph.expr import (
     walk,
 )
 from anygpu.graph.expr.index import high
+from anygpu.graph.node import Parameter
+from anygpu.graph.shapes import permuted
 
 Load = Callable[[Node, Shape], Expr]
 Check = Callable[[Node, Dim | None], int]
 
-VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "pad", "cast"})
-_FORMULAS = frozenset({"angle_terms", "resize_points", "crop_points", "transform_points"})
-LIGHT = VIEWS | _FORMULAS | {"elementwise", "bounded", "concat", "gather", "iota", "sizes", "sample", "rotation"}
 _LONG_DIVISIONS = ("divide", "floor_divide", "mod", "fmod", "power")
 # A longer table is halved, since the printers recurse through a chain of choices.
 _LONGEST_CHOICE = 32
@@ -39,64 +38,70 @@ _LONGEST_CHOICE = 32
 
 def is_literal(node: Node) -> bool:
     """Whether a node's elements need no buffer."""
-    is_computed = node.op in ("iota", "sizes", "resize_points") and not node.is_constant
-    return is_computed or (node.op == "constant" and is_one(node.size))
+    is_computed = node.primitive.is_light and not node.inputs and not node.is_constant
+    return is_computed or (node.is_a(ir.Constant) and is_one(node.size))
 
 
 def is_costly(node: Node) -> bool:
     """Whether an element takes hundreds of instructions, and perhaps a loop, as emulated arithmetic does."""
-    function = node.attrs.get("function")
-    if node.op not in ("elementwise", "cast", "bounded") or function in ("where", "negative", "abs"):
+    function = node.primitive.label
+    if not node.is_a(ir.Pointwise) or function in ("where", "negative", "abs"):
         return False
     return FLOAT64 in (node.dtype, node.inputs[-1].dtype) or (is_wide(node.dtype) and function in _LONG_DIVISIONS)
 
 
 def buffers_of(node: Node) -> list[Node]:
     """The stored tensors that a load of this one reads."""
-    return [x for x in (node.inputs if node.op == "unpack" else [node]) if not is_literal(x)]
+    return [x for x in (node.inputs if node.is_a(ir.Unpack) else [node]) if not is_literal(x)]
 
 
 def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
     kind = kind_of(node.dtype)
-    match node.op:
-        case "constant":
-            return const(node.attrs["value"].item(), kind)
-        case "iota":
+    match primitive := node.primitive:
+        case ir.Constant():
+            return const(primitive.value.item(), kind)
+        case ir.Iota():
             return convert(as_expr(index[0]), kind)
-        case "sizes":
-            sizes = node.attrs["value"].flat
+        case ir.Sizes():
+            sizes = primitive.value.flat
             if kind in WIDE_KINDS:
                 return convert(choose(ravel(index, node.shape), map(arithmetic.in_64_bits, sizes)), kind)
             return convert(choose(ravel(index, node.shape), sizes), kind)
-        case "elementwise":
+        case ir.Elementwise():
             operands = [load(x, broadcast_index(index, x)) for x in node.inputs]
-            return wrapped(arithmetic.step(node.attrs["function"], operands), node.dtype)
-        case "cast":
+            return wrapped(arithmetic.step(primitive.function, operands), node.dtype)
+        case ir.Cast():
             return _cast(load(node.inputs[0], index), node.inputs[0].dtype, node.dtype)
-        case "bounded":
+        case ir.Bounded():
             return intern("bounded", kind, (load(node.inputs[0], index),), check(node, None))
-        case "unpack":
+        case ir.Unpack():
             return _unpacked(node, index, load)
-        case "pad":
+        case ir.Pad():
             return _padded(node, index, load)
-        case "concat":
+        case ir.Concat():
             return _joined(node, index, load)
-        case "gather":
+        case ir.Gather():
             return _gathered(node, index, load, check)
-        case "sample":
+        case ir.Sample():
             return sampling.sample(node, index, load)
-        case "rotation":
+        case ir.Rotation():
             return sampling.rotation(node, index, load)
-        case op if op in _FORMULAS:
-            return _spelled_out(node, index, load, check)
-    return load(node.inputs[0], _source_index(node, index))
+        case ir.Reshape():
+            return load(node.inputs[0], _reshaped(index, node.shape, node.inputs[0].shape))
+        case ir.Transpose():
+            return load(node.inputs[0], permuted(index, inverse(primitive.order)))
+        case ir.Slice(starts=starts, steps=steps):
+            return load(node.inputs[0], tuple(start + at * step for at, start, step in zip(index, starts, steps)))
+        case ir.Broadcast():
+            return load(node.inputs[0], broadcast_index(index, node.inputs[0]))
+    return _spelled_out(node, index, load, check)
 
 
 def carried(node: Node, index: Shape) -> Shape:
     """Where an input's element ends up in an epilogue node."""
-    if node.op == "transpose":
-        return tuple(index[axis] for axis in node.attrs["order"])
-    return _reshaped(index, node.inputs[0].shape, node.shape) if node.op == "reshape" else index
+    if isinstance(node.primitive, ir.Transpose):
+        return permuted(index, node.primitive.order)
+    return _reshaped(index, node.inputs[0].shape, node.shape) if node.is_a(ir.Reshape) else index
 
 
 def broadcast_index(index: Sequence[Dim], operand: Node) -> Shape:
@@ -158,9 +163,9 @@ def _cast(value: Expr, source: DType, dtype: DType) -> Expr:
 
 def indexed_position(node: Node, indices: Sequence[Node], index: Shape, load: Load, check: Check) -> Shape:
     """The element of its first input that a gather or a scatter refers to at `index`."""
-    given = iter(indices)
+    given, indexing = iter(indices), ir.Indexing.of(node)
     position: list[Dim] = []
-    for size, follows in zip(node.inputs[0].shape, node.attrs["follows"]):
+    for size, follows in zip(node.inputs[0].shape, indexing.follows):
         if follows is not None:
             position.append(index[follows])
             continue
@@ -170,7 +175,7 @@ def indexed_position(node: Node, indices: Sequence[Node], index: Shape, load: Lo
             value = convert(apply("minimum", value, const(INT32_MAX, "u32")), "i32")
         elif value.kind in WIDE_KINDS:
             value = intern("call", "i32", (value, const(value.kind == "i64", "bool")), "saturated_index")
-        if not node.attrs["trusted"]:
+        if not indexing.trusted:
             value = intern("checked", "i32", (value, as_expr(size)), check(node, size), (0, high(size) - 1))
         position.append(minimum(maximum(as_dim(value), 0), size - 1))
     return tuple(position)
@@ -178,11 +183,11 @@ def indexed_position(node: Node, indices: Sequence[Node], index: Shape, load: Lo
 
 def _unpacked(node: Node, index: Shape, load: Load) -> Expr:
     """A quantised weight, from its code. Neighbours in a row share a word, and so one load."""
-    (codes, scale, zero), per_word = node.inputs, node.attrs["per_word"]
+    (codes, scale, zero), per_word = node.inputs, ir.Unpack.of(node).per_word
     kind, bits = kind_of(node.dtype), 32 // per_word
     code = load(codes, (*index[:-1], index[-1] // per_word))
     value = convert(formats.field(code, as_expr(index[-1] % per_word * bits), bits) if per_word > 1 else code, kind)
-    block = [position // size for position, size in zip(index, node.attrs["blocks"])]
+    block = [position // size for position, size in zip(index, ir.Unpack.of(node).blocks)]
     for function, operand, neutral in (("subtract", zero, 0), ("multiply", scale, 1)):
         amount = convert(load(operand, broadcast_index(block, operand)), kind)
         value = value if amount is const(neutral, kind) else apply(function, value, amount)
@@ -192,7 +197,7 @@ def _unpacked(node: Node, index: Shape, load: Load) -> Expr:
 def _gathered(node: Node, index: Shape, load: Load, check: Check) -> Expr:
     position = indexed_position(node, node.inputs[1:], index, load, check)
     value = load(node.inputs[0], position)
-    if node.attrs["trusted"]:
+    if not node.primitive.is_checked:
         return value
     # A table whose rows are all alike is read without the index. An unsimplified choice keeps its check alive.
     used = set(walk([value]))
@@ -204,31 +209,20 @@ def _gathered(node: Node, index: Shape, load: Load, check: Check) -> Expr:
 
 def _spelled_out(node: Node, index: Shape, load: Load, check: Check) -> Expr:
     """An element of a composite's decomposition, which loads nothing but the composite's inputs."""
-    inputs = {type(node)("input", (), x.shape, x.dtype, {}, False): x for x in node.inputs}
+    inputs = {Node(Parameter(), (), x.shape, x.dtype): x for x in node.inputs}
     found: dict[tuple[Node, tuple[Expr, ...]], Expr] = {}
 
     def inner(part: Node, place: Shape) -> Expr:
         if part in inputs:
             return load(inputs[part], place)
-        if part.op == "constant":
-            values = [const(value, kind_of(part.dtype)) for value in part.attrs["value"].flat]
+        if isinstance(part.primitive, ir.Constant):
+            values = [const(value, kind_of(part.dtype)) for value in part.primitive.value.flat]
             return choose(ravel(place, part.shape), values)
         if (key := (part, tuple(map(as_expr, place)))) not in found:
             found[key] = element(part, place, inner, check)
         return found[key]
 
-    return inner(node.decomposition(list(inputs)), index)
-
-
-def _source_index(node: Node, index: Shape) -> Shape:
-    source = node.inputs[0]
-    if node.op == "reshape":
-        return _reshaped(index, node.shape, source.shape)
-    if node.op == "transpose":
-        return tuple(index[axis] for axis in inverse(node.attrs["order"]))
-    if node.op == "slice":
-        return tuple(start + at * step for at, start, step in zip(index, node.attrs["starts"], node.attrs["steps"]))
-    return broadcast_index(index, source)
+    return inner(node.primitive.decompose(node, *inputs), index)
 
 
 def _reshaped(index: Shape, before: Shape, after: Shape) -> Shape:
@@ -241,12 +235,12 @@ def _reshaped(index: Shape, before: Shape, after: Shape) -> Shape:
 
 
 def _padded(node: Node, index: Shape, load: Load) -> Expr:
-    source, mode = node.inputs[0], node.attrs["mode"]
-    shifted = [position - before for position, before in zip(index, node.attrs["before"])]
-    if mode == "constant":
-        return guarded(lambda place: load(source, place), shifted, source.shape, node.attrs["fill"])
+    source, pad = node.inputs[0], ir.Pad.of(node)
+    shifted = [position - before for position, before in zip(index, pad.before)]
+    if pad.mode == "constant":
+        return guarded(lambda place: load(source, place), shifted, source.shape, pad.fill)
     axes = zip(shifted, source.shape, node.shape)
-    return load(source, tuple(at if same(size, padded) else _folded(at, size, mode) for at, size, padded in axes))
+    return load(source, tuple(at if same(size, padded) else _folded(at, size, pad.mode) for at, size, padded in axes))
 
 
 def _folded(position: Dim, size: Dim, mode: str) -> Dim:
@@ -266,7 +260,7 @@ def _folded(position: Dim, size: Dim, mode: str) -> Dim:
 
 
 def _joined(node: Node, index: Shape, load: Load) -> Expr:
-    axis = node.attrs["axis"]
+    axis = ir.Concat.of(node).axis
     start = node.shape[axis]
     result: Expr | None = None
     for part in reversed(node.inputs):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from anygpu.graph import Node, is_one
+from anygpu.graph import Node, ir, is_one
 from anygpu.graph.expr import Dim, Expr, Shape, apply, as_dim, as_expr, clamp_index, const, convert, intern, less
 
 _Load = Callable[[Node, Shape], Expr]
@@ -22,7 +22,7 @@ def sample(node: Node, index: Shape, load: _Load) -> Expr:
         value = load(images, (picture, clamp_index(row, height), clamp_index(column, width), index[3]))
         return apply("where", apply("and", _within(row, height), _within(column, width)), value, filling)
 
-    if node.attrs["method"] == "nearest":
+    if ir.Sample.of(node).method == "nearest":
         return pixel(*(convert(apply("less_equal", _number(0.5), part), "i32") for part in (down, across)))
     first, second = as_expr(0), as_expr(1)
     upper, lower = (_between(pixel(row, first), pixel(row, second), across) for row in (first, second))
@@ -33,7 +33,7 @@ def rotation(node: Node, index: Shape, load: _Load) -> Expr:
     """Both coordinates follow one formula, if the axes change places and the sine its sign."""
     is_y = less(index[3], 1)
     y, x = (convert(as_expr(position), "f32") for position in index[1:3])
-    pivot_y, pivot_x = map(_pivot_terms, node.attrs["pivot"])
+    pivot_y, pivot_x = map(_pivot_terms, ir.Rotation.of(node).pivot)
     cos, sin = ([load(node.inputs[0], (row, term)) for term in (0, 1, 3)] for row in range(2))
     for terms in (cos, sin):
         terms[2] = apply("multiply", terms[2], _number(2.0**52))

@@ -1,12 +1,11 @@
 """A kernel's view of its work: one node, whose fused neighbours show only through `load` and `store`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import cast
 
 from anygpu.codegen import arithmetic, inline
-from anygpu.codegen.wgsl import Launch, Storage, Write
-from anygpu.graph import Node
+from anygpu.codegen.storage import Storage, Write
+from anygpu.graph import Node, ir, is_one
 from anygpu.graph.dtypes import FLOAT32, DType, kind_of, packed, widened
 from anygpu.graph.expr import Dim, Expr, Shape, as_expr, const, convert
 
@@ -30,13 +29,9 @@ class Group:
     offsets: Shape | None = None
     unfused: str = ""
 
-
-@dataclass(frozen=True)
-class Candidate:
-    """One way to compute a node. A family lists its candidates with the likely fastest first."""
-
-    name: str
-    build: Callable[["Task"], list[Launch]]
+    @property
+    def computed(self) -> set[Node]:
+        return {*self.inlined, *self.epilogue, *([self.root] if self.is_heavy else [])}
 
 
 class Task:
@@ -51,7 +46,7 @@ class Task:
         """An element of any node that the root or the epilogue reads, or of any constant."""
         key = (node, tuple(map(as_expr, index)))
         if key not in self._loaded:
-            if node in self._group.inlined or inline.is_literal(node) or node.op == "unpack":
+            if node in self._group.inlined or inline.is_literal(node) or node.is_a(ir.Unpack):
                 self._loaded[key] = inline.element(node, tuple(index), self.load, self.check)
             else:
                 self._loaded[key] = self._storage(node).load(index)
@@ -77,7 +72,7 @@ class Task:
 
     def scratch(self, shape: Sequence[Dim], dtype: DType = FLOAT32) -> Storage:
         """Memory that passes from one launch of this kernel to the next."""
-        node = Node("scratch", (), tuple(shape), dtype, {}, False)
+        node = Node(ir.Scratch(), (), tuple(shape), dtype)
         node.sources = self.node.sources
         return self._storage(node)
 
@@ -92,9 +87,20 @@ class Task:
 
 
 def stored_dtype(node: Node) -> DType:
-    if node.op == "input" and node.attrs["stored"] is not None:
-        return cast(DType, node.attrs["stored"])
-    return packed(node.dtype) if node.is_constant or node.op == "input" else widened(node.dtype)
+    if isinstance(node.primitive, ir.Input) and node.primitive.stored is not None:
+        return node.primitive.stored
+    return packed(node.dtype) if node.is_constant or node.is_a(ir.Input) else widened(node.dtype)
+
+
+def in_quads(weights: Node) -> Node:
+    """Constant weights, padded once so that each row is whole vectors."""
+    if not weights.is_constant or is_one(weights.size):
+        return weights
+    tensor, more = weights, -int(weights.shape[-1]) % 4
+    if tensor.is_a(ir.Unpack):
+        # Its codes are padded already.
+        return ir.rebuild(tensor, tensor.inputs, (*tensor.shape[:-1], tensor.shape[-1] + more))
+    return ir.pad(tensor, [(0, 0)] * (weights.ndim - 1) + [(0, more)])
 
 
 def power_of_two(at_least: int) -> int:

@@ -7,11 +7,9 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from anygpu.codegen.inline import broadcast_index, clamped, inside
-from anygpu.codegen.task import Task
-from anygpu.codegen.wgsl.kernels.products import in_quads, window_position
-from anygpu.codegen.wgsl.kernels.transposed import Phases, phases_of
-from anygpu.graph import JOINS, Node, neutral
+from anygpu.codegen.inline import broadcast_index, inside
+from anygpu.codegen.task import Task, in_quads
+from anygpu.graph import JOINS, Node, Primitive, ir, neutral
 from anygpu.graph.dtypes import is_wide
 from anygpu.graph.expr import (
     Dim,
@@ -25,7 +23,6 @@ from anygpu.graph.expr import (
     convert,
     divisible,
     less,
-    product,
     same,
 )
 
@@ -49,6 +46,16 @@ class Reduction:
     finish: Callable[[Expr], Expr] = lambda value: value
 
 
+Family = Callable[[Task], tuple[str, Reduction]]
+# Each gives a kernel's name and its terms.
+TERMS: dict[type[Primitive], Family] = {}
+
+
+def terms_of(primitive: type[Primitive]) -> Callable[[Family], Family]:
+    return lambda family: TERMS.setdefault(primitive, family)
+
+
+@terms_of(ir.Matmul)
 def _matmul(task: Task) -> tuple[str, Reduction]:
     a, b = task.node.inputs
     weights, depth = in_quads(b), a.shape[-1]
@@ -60,73 +67,58 @@ def _matmul(task: Task) -> tuple[str, Reduction]:
                 _unless(exists, task.load(a, broadcast_index((*batch, row, k), a))),
                 _unless(exists, task.load(weights, broadcast_index((*batch, k, column), weights))),
             )
-            for k, exists in _lanes(turn, depth, _per_turn(b))
+            for k, exists in _lanes(turn, depth, per_turn(b))
         ]
 
-    return "matmul", Reduction(terms, {"k": ceil_div(depth, _per_turn(b))})
+    return "matmul", Reduction(terms, {"k": ceil_div(depth, per_turn(b))})
 
 
+@terms_of(ir.Conv)
 def _convolution(task: Task) -> tuple[str, Reduction]:
-    node, w = task.node, task.node.inputs[1]
-    weights, window = in_quads(w), _Window(node, [int(size) for size in w.shape[:-2]])
+    node, conv, w = task.node, ir.Conv.of(task.node), task.node.inputs[1]
+    weights, window = in_quads(w), TapLoops(node, [int(size) for size in w.shape[:-2]])
 
     def terms(index: Shape, *counters: Dim) -> Terms:
         found: Terms = []
         for tap in window.taps(counters):
-            pixel = (index[0], *window_position(node, index[1:-1], tap))
-            found += _channels(task, weights, pixel, tap, _in_picture(node, pixel[1:]), index[-1], counters[-1])
+            pixel = (index[0], *conv.position(index[1:-1], tap))
+            found += channel_terms(task, weights, pixel, tap, _in_picture(node, pixel[1:]), index[-1], counters[-1])
         return found
 
-    name = "depthwise" if node.attrs["groups"] > 1 and w.shape[-2] == 1 else "direct"
-    return name, Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], _per_turn(w))})
+    name = "depthwise" if conv.groups > 1 and w.shape[-2] == 1 else "direct"
+    return name, Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], per_turn(w))})
 
 
-def _transposed(task: Task) -> tuple[str, Reduction]:
-    """An output pixel visits only the taps of its phase."""
-    (x, w), axes = task.node.inputs, phases_of(task.node)
-    weights, window = in_quads(w), _Window(w, [max(axis.most, 1) for axis in axes])
-
-    def terms(index: Shape, *counters: Dim) -> Terms:
-        cells, phases = zip(*((at // axis.stride, at % axis.stride) for at, axis in zip(index[1:], axes)))
-        found: Terms = []
-        for numbers in window.taps(counters):
-            pixel = (index[0], *map(Phases.source, axes, phases, cells, numbers))
-            tap = clamped(map(Phases.tap, axes, phases, numbers), w.shape)
-            exists = inside((*pixel[1:], *numbers), (*x.shape[1:-1], *map(Phases.count, axes, phases)))
-            found += _channels(task, weights, pixel, tap, exists, index[-1], counters[-1])
-        return found
-
-    return "by phase", Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], _per_turn(w))})
-
-
-def _channels(task: Task, weights: Node, pixel: Shape, tap: Shape, exists: Expr, output: Dim, turn: Dim) -> Terms:
+def channel_terms(task: Task, weights: Node, pixel: Shape, tap: Shape, exists: Expr, output: Dim, turn: Dim) -> Terms:
     """The terms of one turn's input channels at one tap."""
-    (x, w), groups = task.node.inputs, task.node.attrs["groups"]
+    (x, w), groups = task.node.inputs, ir.Convolution.of(task.node).groups
     first = output // (w.shape[-1] // groups) * w.shape[-2] if groups > 1 else 0
     return [
         (
             _unless(apply("and", exists, is_channel), task.load(x, (*pixel, first + channel))),
             _unless(is_channel, task.load(weights, (*tap, channel, output))),
         )
-        for channel, is_channel in _lanes(turn, w.shape[-2], _per_turn(w))
+        for channel, is_channel in _lanes(turn, w.shape[-2], per_turn(w))
     ]
 
 
+@terms_of(ir.Pool)
 def _pool(task: Task) -> tuple[str, Reduction]:
-    node, (x,), window = task.node, task.node.inputs, _Window(task.node, task.node.attrs["taps"])
-    fill = neutral(node.attrs["kind"], node.dtype)
+    node, pool, (x,) = task.node, ir.Pool.of(task.node), task.node.inputs
+    window, fill = TapLoops(node, pool.taps), neutral(pool.kind, node.dtype)
 
     def terms(index: Shape, *counters: Dim) -> Terms:
-        pixels = [window_position(node, index[1:-1], tap) for tap in window.taps(counters)]
+        pixels = [pool.position(index[1:-1], tap) for tap in window.taps(counters)]
         return [(_unless(inside(at, x.shape[1:]), task.load(x, (index[0], *at, index[-1])), fill),) for at in pixels]
 
-    return "pool", Reduction(terms, window.loops, JOINS[node.attrs["kind"]], fill)
+    return "pool", Reduction(terms, window.loops, JOINS[pool.kind], fill)
 
 
+@terms_of(ir.Reduce)
 def _reduce(task: Task) -> tuple[str, Reduction]:
-    node, (x,) = task.node, task.node.inputs
-    *outer, inner = node.attrs["axes"]
-    fill, lanes = neutral(node.attrs["kind"], node.dtype), 1 if is_wide(node.dtype) else 4
+    node, reduce, (x,) = task.node, ir.Reduce.of(task.node), task.node.inputs
+    *outer, inner = reduce.axes
+    fill, lanes = neutral(reduce.kind, node.dtype), 1 if is_wide(node.dtype) else 4
 
     def terms(index: Shape, *counters: Dim) -> Terms:
         found: Terms = []
@@ -137,23 +129,23 @@ def _reduce(task: Task) -> tuple[str, Reduction]:
         return found
 
     def finish(total: Expr) -> Expr:
-        count = as_expr(product(x.shape[axis] for axis in node.attrs["axes"]))
-        return apply("divide", total, convert(count, total.kind)) if node.attrs["kind"] == "mean" else total
+        count = as_expr(reduce.length(node))
+        return apply("divide", total, convert(count, total.kind)) if reduce.kind == "mean" else total
 
     loops = {f"i{axis}": x.shape[axis] for axis in outer} | {"k": ceil_div(x.shape[inner], lanes)}
-    return "reduce", Reduction(terms, loops, JOINS[node.attrs["kind"]], fill, finish)
+    return "reduce", Reduction(terms, loops, JOINS[reduce.kind], fill, finish)
 
 
 def _in_picture(node: Node, pixel: Shape) -> Expr:
     """Along an axis with no padding, only results that are themselves padding read outside."""
     sizes, last_tap = node.inputs[0].shape[1:], [size - 1 for size in node.inputs[1].shape[:-2]]
-    ends = window_position(node, [size - 1 for size in node.shape[1:-1]], last_tap)
-    axes = zip(pixel, sizes, node.attrs["before"], ends)
+    ends = ir.Conv.of(node).position([size - 1 for size in node.shape[1:-1]], last_tap)
+    axes = zip(pixel, sizes, ir.Conv.of(node).before, ends)
     padded = [(at, size) for at, size, before, end in axes if not (at_most(before, 0) and at_most(end, size - 1))]
     return inside([at for at, _ in padded], [size for _, size in padded])
 
 
-class _Window:
+class TapLoops:
     def __init__(self, node: Node, sizes: Sequence[int]) -> None:
         self._unrolled = sizes[-1] if sizes[-1] <= _WIDEST and not is_wide(node.dtype) else 1
         self.loops = {f"tap{axis}": size for axis, size in enumerate((*sizes[:-1], sizes[-1] // self._unrolled))}
@@ -163,7 +155,7 @@ class _Window:
         return ((*rest, last + step) for step in range(self._unrolled))
 
 
-def _per_turn(weights: Node) -> int:
+def per_turn(weights: Node) -> int:
     """The terms of the depth in one turn of the loop. With no row of taps to unroll, the depth is unrolled."""
     if is_wide(weights.dtype):
         return 1
@@ -180,12 +172,3 @@ def _lanes(turn: Dim, size: Dim, count: int) -> list[tuple[Dim, Expr]]:
 def _unless(exists: Expr, value: Expr, otherwise: float = 0) -> Expr:
     """Padding may hold NaN, so a factor of zero would not do."""
     return apply("where", exists, value, const(otherwise, value.kind))
-
-
-FAMILIES: dict[str, Callable[[Task], tuple[str, Reduction]]] = {
-    "matmul": _matmul,
-    "conv": _convolution,
-    "conv_transpose": _transposed,
-    "pool": _pool,
-    "reduce": _reduce,
-}

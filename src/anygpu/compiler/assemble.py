@@ -10,7 +10,7 @@ from anygpu.codegen.target import Target
 from anygpu.codegen.wgsl import Launch, Storage, kernels
 from anygpu.codegen.wgsl.kernels import Candidate, Group
 from anygpu.compiler import passes
-from anygpu.compiler.fusion import CONTROL, Schedule, schedule
+from anygpu.compiler.fusion import Schedule, schedule
 from anygpu.compiler.limits import binding_limit, overflows, require_bindable, stored_by
 from anygpu.compiler.memory import Slot, assign_slots, byte_size
 from anygpu.compiler.tables import Buffers, Shaders, label, port
@@ -19,6 +19,7 @@ from anygpu.errors import OversizeError, UnsupportedError
 from anygpu.graph import Body, Graph, Node, ancestors, inherit, ir
 from anygpu.graph.dtypes import INT32, INT32_MIN, Array, DType, is_wide, packed
 from anygpu.graph.expr import Guards, Int, Shape, example, forget, walk
+from anygpu.graph.names import ShardName
 from anygpu.graph.precision import FULL, Precision
 from anygpu.plan import to_size
 
@@ -113,11 +114,12 @@ def assembled(graph: Graph, signature: Signature, assembler: "Assembler") -> Com
             outputs.append(replace(buffers.output(name, shards[0][1]), dtype=whole.dtype.name))
             continue
         outputs.append(port(name, whole.shape, whole.dtype, packed(whole.dtype), None))
-        output_shards[name] = [Shard(buffers.output(f"{name}\0{i}", x), where) for i, (where, x) in enumerate(shards)]
+        names = [ShardName(f"shard {number} of {name}") for number in range(len(shards))]
+        output_shards[name] = [Shard(buffers.output(own, x), where) for own, (where, x) in zip(names, shards)]
     input_shards: dict[str, list[Shard]] = {}
     for node, (name, region) in assembler.input_shards.items():
-        if ("input", node.attrs["name"]) in buffers.numbers:
-            input_shards.setdefault(name, []).append(Shard(buffers.output(node.attrs["name"], node), region))
+        if ("input", own := ir.Input.of(node).port) in buffers.numbers:
+            input_shards.setdefault(name, []).append(Shard(buffers.output(own, node), region))
     inputs = [
         port(name, shape, dtype, signature.stored.get(name, packed(dtype)), buffers.numbers.get(("input", name)))
         for name, (shape, dtype) in signature.inputs.items()
@@ -153,7 +155,7 @@ def compile_group(group: Group, candidate: Candidate, target: Target, announce: 
     touched = dict.fromkeys(node for nodes, _ in launches for node in nodes if not node.is_constant)
     buffers.slots = {node: Slot(byte_size(node, kernels.stored_dtype(node)), node) for node in touched}
     steps = [step for _, make in launches for step in make()]
-    read = [node for node in touched if node.op != "scratch" and node is not group.destination]
+    read = [node for node in touched if not node.is_a(ir.Scratch) and node is not group.destination]
     inputs = [buffers.output(str(node.serial), node) for node in read]
     return assembler.finish(inputs, [buffers.output("result", group.destination)], (), steps)
 
@@ -210,7 +212,7 @@ class Assembler:
         self.buffers.aliases |= order.aliases
         picks: defaultdict[Node, list[Node]] = defaultdict(list)
         for node in ancestors(results):
-            if node.op == "result":
+            if node.is_a(ir.Result):
                 picks[node.inputs[0]].append(node)
 
         # Steps are made once their tensors have slots. None marks a read-back.
@@ -219,11 +221,11 @@ class Assembler:
         unread = results[:reads]
         written: set[Node] = set()
         for group in order.groups:
-            is_control = group.is_heavy and group.root.op in CONTROL
+            is_control = group.is_heavy and group.root.is_a(ir.Control)
             for nodes, make in self._control(group.root, picks[group.root]) if is_control else self.kernel(group):
                 holders = map(self.buffers.holder, nodes)
                 touched.append(
-                    [x for x in holders if not (x.is_constant or x.op == "input" or x in self.buffers.slots)]
+                    [x for x in holders if not (x.is_constant or x.is_a(ir.Input) or x in self.buffers.slots)]
                 )
                 pending.append(make)
             written.add(group.destination)
@@ -257,7 +259,7 @@ class Assembler:
         return shards, order
 
     def _has_kernel(self, node: Node) -> bool:
-        return node.op in (*CONTROL, "result", "parameter", "copy", "append") or kernels.has_kernel(node, self._target)
+        return not node.primitive.needs_kernel or node.is_a(ir.Append) or kernels.has_kernel(node, self._target)
 
     def _read(self, node: Node) -> Callable[[], list[plan.Step]]:
         return lambda: [plan.Read(self.buffers.number(node))]
@@ -299,9 +301,9 @@ class Assembler:
 
     def _control(self, node: Node, picks: list[Node]) -> Steps:
         """A branch or a loop leaves its results in buffers of its own, which for a loop also carry the state."""
-        bodies: tuple[Body, ...] = node.attrs["bodies"]
-        results = [Node("scratch", (), x.shape, x.dtype, {}, False) for x in bodies[0].results]
-        self.buffers.aliases |= {pick: results[pick.attrs["place"]] for pick in picks}
+        bodies = ir.Control.of(node).bodies
+        results = [Node(ir.Scratch(), (), x.shape, x.dtype) for x in bodies[0].results]
+        self.buffers.aliases |= {pick: results[ir.Result.of(pick).place] for pick in picks}
 
         def filled(values: Sequence[Node]) -> list[plan.Step]:
             number = self.buffers.number
@@ -316,12 +318,12 @@ class Assembler:
             return (*steps, *filled([value for ((_, value),) in values]))
 
         def make() -> list[plan.Step]:
-            source = node.sources[-1] if node.sources else node.op
-            if node.op == "if":
+            source = node.sources[-1] if node.sources else node.primitive.name
+            if node.is_a(ir.If):
                 then, otherwise = (compiled(body, node.inputs[1:]) for body in bodies)
                 return [plan.If(self.buffers.number(node.inputs[0]), then, otherwise, source)]
             body = compiled(bodies[0], [*results, *node.inputs[len(results) :]])
-            loop = plan.Loop(self.buffers.number(results[0]), body, source, node.attrs["is_counted"])
+            loop = plan.Loop(self.buffers.number(results[0]), body, source, ir.Loop.of(node).is_counted)
             return [*filled(node.inputs), loop]
 
         return [([*node.inputs, *results], make)]
@@ -332,6 +334,5 @@ def _nodes(storages: Sequence[Storage]) -> list[Node]:
 
 
 def sources_of(group: Group) -> tuple[str, ...]:
-    nodes = {*group.inlined, *group.epilogue, *([group.root] if group.is_heavy else [])}
-    ordered = [*sorted(nodes, key=lambda node: node.serial), group.destination]
+    ordered = [*sorted(group.computed, key=lambda node: node.serial), group.destination]
     return tuple(dict.fromkeys(name for node in ordered for name in node.sources or ()))

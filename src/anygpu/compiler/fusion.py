@@ -5,17 +5,16 @@ node that is left is either inlined into the kernels that read it, or stored by 
 """
 
 import heapq
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from enum import IntEnum
 
-from anygpu.codegen.inline import LIGHT, VIEWS, buffers_of, carried, is_costly, is_literal
+from anygpu.codegen.inline import buffers_of, carried, is_costly, is_literal
 from anygpu.codegen.target import Target
 from anygpu.codegen.wgsl.kernels import Group
-from anygpu.graph import Node, ancestors, is_one
+from anygpu.graph import Node, ancestors, ir, is_one, readers_of
 from anygpu.graph.expr import Dim, Shape, same_shape, typical, variable
+from anygpu.graph.node import Accepts
 
 # Bounds on a shader's size, and so on its compile time.
 _MOST_NODES = 64
@@ -24,18 +23,6 @@ _MOST_PLACES = 16
 _MOST_SELECTED_PARTS = 4
 _CHEAP = ("add", "subtract", "multiply", "relu", "not")
 _STATUS = "status"
-
-CONTROL = ("if", "loop")
-# What no draw can do.
-ON_HOST = ("scatter", "suppress")
-
-
-class _Accepts(IntEnum):
-    """What may be computed inside a load. Products read an element many times, so they take little."""
-
-    VIEWS = 0
-    CHEAP = 1
-    ANYTHING = 2
 
 
 @dataclass(eq=False)
@@ -46,7 +33,7 @@ class _Kernel:
 
 
 # One way in which a node is read: by which kernel, through which chain of views, and what that load accepts.
-_Read = tuple[_Kernel, Hashable, _Accepts]
+_Read = tuple[_Kernel, Hashable, Accepts]
 
 
 @dataclass(frozen=True)
@@ -67,13 +54,10 @@ class _Scheduler:
         self.outputs, self.sizes_known, self.is_webgl = set(outputs), sizes_known, target.is_webgl
         found = ancestors(outputs, stop=lambda node: node.is_constant)
         self.nodes = [
-            node for node in found if not node.is_constant and node.op not in ("input", "parameter", "result")
+            node for node in found if not (node.is_constant or node.primitive.is_given or node.is_a(ir.Result))
         ]
         self.position = {node: place for place, node in enumerate(self.nodes)}
-        self.readers: defaultdict[Node, list[Node]] = defaultdict(list)
-        for node in self.nodes:
-            for operand in node.inputs:
-                self.readers[operand].append(node)
+        self.readers = readers_of(self.nodes)
         # One binding is for the result, and one for scratch memory.
         self.budget = target.storage_buffers - 2
         self.kernels: list[_Kernel] = []
@@ -83,7 +67,7 @@ class _Scheduler:
 
     def run(self) -> Schedule:
         for node in self.nodes:
-            if node.op not in LIGHT:
+            if not node.primitive.is_light:
                 self._add_heavy(node)
         for node in reversed(self.nodes):
             if node not in self.computed_by:
@@ -91,25 +75,26 @@ class _Scheduler:
         return Schedule([kernel.group for kernel in sorted(self.kernels, key=lambda k: k.position)], self.aliases)
 
     def _add_heavy(self, root: Node) -> None:
-        if root.op in ("copy", "append"):
+        if root.is_a(ir.Copy, ir.Append):
             kernel = self._new_kernel(Group(root.inputs[-1], root), root)
             self.computed_by[root], kernel.buffers = kernel, self._buffers([root])
-            self.reads[root.inputs[-1]].add((kernel, (), _Accepts.ANYTHING))
-            if root.op == "append":
+            self.reads[root.inputs[-1]].add((kernel, (), Accepts.ANYTHING))
+            if root.is_a(ir.Append):
                 self.aliases[root] = root.inputs[0]
                 kernel.group.offsets = (0, root.inputs[0].shape[1]) + (0,) * (root.ndim - 2)
             return
-        epilogue = [] if root.op in (ON_HOST if self.is_webgl else ["scatter"]) else self._epilogue(root)
+        is_bare = root.primitive.writes_anywhere if self.is_webgl else root.is_a(ir.Scatter)
+        epilogue = [] if is_bare else self._epilogue(root)
         members = [root, *epilogue]
         kernel = self._new_kernel(Group(root, members[-1], True, epilogue=epilogue), members[-1])
         self.computed_by.update(dict.fromkeys(members, kernel))
         kernel.buffers = self._buffers(members)
         for place, operand in enumerate(root.inputs):
-            self.reads[operand].add((kernel, place, _accepted(root, place)))
+            self.reads[operand].add((kernel, place, root.primitive.accepts(root, place)))
         for node in epilogue:
             for operand in node.inputs:
                 if operand not in members:
-                    self.reads[operand].add((kernel, "epilogue", _Accepts.ANYTHING))
+                    self.reads[operand].add((kernel, "epilogue", Accepts.ANYTHING))
 
     def _epilogue(self, root: Node) -> list[Node]:
         """The longest run of followers that keeps one element to one, and of which only the last is needed outside."""
@@ -124,8 +109,8 @@ class _Scheduler:
             if node in places:
                 continue
             inner = [operand for operand in node.inputs if operand in places]
-            follows = (node.op in ("reshape", "transpose") and not self.is_webgl) or (
-                node.op in ("elementwise", "cast")
+            follows = (node.primitive.is_layout and not self.is_webgl) or (
+                node.is_a(ir.Elementwise, ir.Cast)
                 and all(same_shape(x.shape, node.shape) and same_shape(places[x], places[inner[0]]) for x in inner)
             )
             follows = follows and not is_costly(node)
@@ -136,7 +121,7 @@ class _Scheduler:
             for operand in inner:
                 unread[operand] -= 1
             scattered = scattered or _turns_rows(node)
-            final = node in self.outputs or all(reader.op == "concat" for reader in self.readers[node])
+            final = node in self.outputs or all(reader.is_a(ir.Concat) for reader in self.readers[node])
             if not any(unread.values()) and (final or not scattered):
                 best = len(run)
             unread[node] = len(self.readers[node]) + (node in self.outputs)
@@ -150,15 +135,15 @@ class _Scheduler:
             return
         obstacle = "" if needed else self._obstacle(node)
         inlinable = not (needed or obstacle)
-        if node.op == "concat" and not self.is_webgl and self._best_in_place(node, inlinable):
+        if node.is_a(ir.Concat) and not self.is_webgl and self._best_in_place(node, inlinable):
             self._concat_in_place(node, obstacle)
         elif inlinable:
             self._inline(node, self.reads[node])
-        elif node.op == "reshape" and node.inputs[0] in self.computed_by and not self.is_webgl:
+        elif node.is_a(ir.Reshape) and node.inputs[0] in self.computed_by and not self.is_webgl:
             self.aliases[node] = node.inputs[0]
         else:
             kernel = self._new_kernel(Group(node, node, unfused=obstacle), node)
-            self._inline(node, {(kernel, (), _Accepts.ANYTHING)})
+            self._inline(node, {(kernel, (), Accepts.ANYTHING)})
 
     def _obstacle(self, node: Node) -> str:
         """What keeps a node from being computed where it is read, or "" if nothing does."""
@@ -173,26 +158,26 @@ class _Scheduler:
             if is_costly(node) and (kernel.group.is_heavy or sum(map(is_costly, kernel.group.inlined)) >= _MOST_COSTLY):
                 return "its 64-bit arithmetic would make the kernel that reads it too long"
         accepts = min(level for _, _, level in reads)
-        if node.op in VIEWS:
+        if _is_free(node):
             # Reading across rows again and again is slower than turning them once.
-            slow = accepts < _Accepts.ANYTHING and _turns_rows(node) and typical(node.shape[-1]) > 4
+            slow = accepts < Accepts.ANYTHING and _turns_rows(node) and typical(node.shape[-1]) > 4
             if slow and typical(node.size) > 32768:
                 return "it changes the layout for a kernel that reads each element many times"
             return "" if len(reads) <= _MOST_PLACES * len(kernels) else f"it is read in {len(reads)} places"
         if (places := len({read[:2] for read in reads})) > 1:
             return f"it is read in {places} places, and would be computed in each"
-        if accepts == _Accepts.CHEAP:
-            computed = sum(other.op not in VIEWS for other in next(iter(kernels)).group.inlined)
-            if computed < 2 and (node.op == "concat" or node.attrs.get("function") in _CHEAP):
+        if accepts == Accepts.CHEAP:
+            computed = sum(not _is_free(other) for other in next(iter(kernels)).group.inlined)
+            if computed < 2 and (node.is_a(ir.Concat) or node.primitive.label in _CHEAP):
                 return ""
-        return "" if accepts == _Accepts.ANYTHING else "the next kernel reads each element many times"
+        return "" if accepts == Accepts.ANYTHING else "the next kernel reads each element many times"
 
     def _inline(self, node: Node, reads: set[_Read]) -> None:
         for kernel, path, accepts in reads:
             kernel.group.inlined.add(node)
             kernel.buffers = (kernel.buffers - {node}) | self._buffers([node])
             for place, operand in enumerate(node.inputs):
-                same_place = node.op in ("elementwise", "cast", "bounded")
+                same_place = node.is_a(ir.Pointwise)
                 self.reads[operand].add((kernel, path if same_place else (path, node, place), accepts))
 
     def _writes_itself(self, part: Node) -> bool:
@@ -200,14 +185,14 @@ class _Scheduler:
         kernel = self.computed_by.get(part)
         alone = len(self.readers[part]) == 1 and part not in self.outputs
         sized = self.sizes_known or all(isinstance(size, int) for size in self.readers[part][0].shape)
-        return kernel is not None and alone and sized and kernel.group.root.op != "scatter"
+        return kernel is not None and alone and sized and not kernel.group.root.is_a(ir.Scatter)
 
     def _best_in_place(self, node: Node, inlinable: bool) -> bool:
         copies = sum(not self._writes_itself(part) for part in node.inputs)
         return len(node.inputs) > _MOST_SELECTED_PARTS or copies <= (0 if inlinable else 1)
 
     def _concat_in_place(self, node: Node, obstacle: str) -> None:
-        axis = node.attrs["axis"]
+        axis = ir.Concat.of(node).axis
         start: Dim = 0
         for part in node.inputs:
             if self._writes_itself(part):
@@ -216,7 +201,7 @@ class _Scheduler:
                 reason = obstacle and "it copies a part of a concatenation that its own kernel cannot write in place"
                 kernel = self._new_kernel(group := Group(part, node, unfused=reason), node)
                 kernel.buffers = {part}
-                self.reads[part].add((kernel, (), _Accepts.ANYTHING))
+                self.reads[part].add((kernel, (), Accepts.ANYTHING))
             group.destination = node
             group.offsets = tuple(start if other == axis else 0 for other in range(node.ndim))
             start += part.shape[axis]
@@ -228,22 +213,19 @@ class _Scheduler:
     @staticmethod
     def _buffers(members: list[Node]) -> set[Hashable]:
         found: set[Hashable] = {y for node in members for x in node.inputs if x not in members for y in buffers_of(x)}
-        if any(node.op == "bounded" or not node.attrs.get("trusted", True) for node in members):
+        if any(node.primitive.is_checked for node in members):
             found.add(_STATUS)
         return found
 
 
-def _accepted(root: Node, place: int) -> _Accepts:
-    if root.op == "attention" and place >= 3:
-        return _Accepts.CHEAP
-    if root.op == "matmul" or (root.op == "conv" and math.prod(root.inputs[1].shape[:-2]) == 1):
-        return _Accepts.CHEAP if place == 0 else _Accepts.VIEWS
-    return _Accepts.VIEWS if root.op in ("conv", "conv_transpose", "attention", "pool") else _Accepts.ANYTHING
+def _is_free(node: Node) -> bool:
+    """Whether it costs so little that each load may compute it anew."""
+    return node.primitive.is_view or node.is_a(ir.Cast)
 
 
 def _turns_rows(node: Node) -> bool:
     """Whether a transposition changes which axis is contiguous."""
-    if node.op != "transpose":
+    if not isinstance(node.primitive, ir.Transpose):
         return False
-    moved = [axis for axis in node.attrs["order"] if not is_one(node.inputs[0].shape[axis])]
+    moved = [axis for axis in node.primitive.order if not is_one(node.inputs[0].shape[axis])]
     return bool(moved) and moved[-1] != max(moved)

@@ -25,8 +25,7 @@ def overflows(groups: Iterable[Group], results: Sequence[Node], target: Target) 
 
 def stored_by(group: Group) -> set[Node]:
     """The tensors that a kernel reads from buffers, and the one that it writes."""
-    computed = {*group.inlined, *group.epilogue, *([group.root] if group.is_heavy else [])}
-    read = {group.root, *(operand for node in computed for operand in node.inputs)} - computed
+    read = {group.root, *(operand for node in group.computed for operand in node.inputs)} - group.computed
     return {group.destination}.union(*map(buffers_of, read))
 
 

@@ -9,7 +9,7 @@ from anygpu.codegen.wgsl.kernels import stored_dtype
 from anygpu.compiler.memory import Slot, byte_size
 from anygpu.compiler.weights import weight_data, weight_key
 from anygpu.errors import quoted
-from anygpu.graph import Node
+from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import Array, DType
 from anygpu.graph.expr import Shape
 from anygpu.plan import to_size
@@ -36,8 +36,8 @@ class Buffers:
         node = self.holder(node)
         if node.is_constant:
             return self._weight(node, stored_dtype(node))
-        if node.op == "input":
-            name, size = node.attrs["name"], to_size(byte_size(node, stored_dtype(node)))
+        if isinstance(node.primitive, ir.Input):
+            name, size = node.primitive.port, to_size(byte_size(node, stored_dtype(node)))
             return self._add(("input", name), plan.Buffer("input", f"input {quoted(name)}", size))
         slot = self.slots[node]
         if slot not in self.numbers:
@@ -95,4 +95,4 @@ def port(name: str, shape: Shape, dtype: DType, stored: DType, buffer: int | Non
 
 
 def label(node: Node) -> str:
-    return f"node {quoted(node.principal)}" if node.sources else f"a {node.op}"
+    return f"node {quoted(node.principal)}" if node.sources else f"a {node.primitive.name}"

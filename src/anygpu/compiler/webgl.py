@@ -5,32 +5,25 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import cast
 
 from anygpu import plan
-from anygpu.codegen.inline import LIGHT
 from anygpu.codegen.target import Target
-from anygpu.codegen.terms import FAMILIES
-from anygpu.codegen.webgl.kernels import DrawTask, draw
+from anygpu.codegen.webgl.kernels import DrawTask, draw, has_draw
 from anygpu.codegen.webgl.texture import LAYERS, WIDEST, Layout
 from anygpu.codegen.wgsl import Launch
 from anygpu.codegen.wgsl.kernels import Group
 from anygpu.compiler import passes
 from anygpu.compiler.assemble import Assembler, Compiled, Signature, Steps, assembled, first_candidate, sources_of
-from anygpu.compiler.fusion import CONTROL, ON_HOST
 from anygpu.compiler.memory import Slot, assign_slots
 from anygpu.compiler.tables import Buffers, label
 from anygpu.compiler.work import describe
 from anygpu.errors import UnsupportedError
-from anygpu.graph import Graph, Node
+from anygpu.graph import Graph, Node, ir
 from anygpu.graph.dtypes import is_wide
 from anygpu.graph.expr import divisible, typical
-from anygpu.graph.node import DECOMPOSITIONS
 from anygpu.graph.precision import Precision
 from anygpu.plan import to_size, webgl
 
 # Two of a kernel's buffers are for its result and scratch memory, and 16 samplers are granted.
 TARGET = Target(storage_buffers=18, binding_bytes=16 * WIDEST**2, is_webgl=True)
-
-_RESTATED = ("arg_reduce", "scan", "argsort", *ON_HOST)
-_KNOWN = {*LIGHT, *FAMILIES, *_RESTATED, *CONTROL, "input", "result", "parameter", "copy"}
 
 
 def compile_webgl(graph: Graph, signature: Signature, precision: Precision, state: Collection[str]) -> Compiled:
@@ -44,6 +37,12 @@ def compile_webgl(graph: Graph, signature: Signature, precision: Precision, stat
     }
     folded = dataclasses.replace(compiled.plan, inputs=ports["inputs"], outputs=ports["outputs"])
     return dataclasses.replace(compiled, plan=folded)
+
+
+def _is_known(node: Node) -> bool:
+    """Whether a node has a kernel, needs none, or is restated for WebGL."""
+    is_restated = node.is_a(ir.Ranking, ir.Scan) or node.primitive.writes_anywhere
+    return node.primitive.is_light or has_draw(node) or not node.primitive.needs_kernel or is_restated
 
 
 def _folded(port: plan.Port, layout: Layout | None) -> webgl.FoldedPort:
@@ -60,7 +59,7 @@ class _Textures(Buffers):
     def layout(self, node: Node) -> Layout:
         if (holder := self.holder(node)) not in self.layouts:
             # A picture's pixel gets a texel of its own.
-            is_picture = holder.op == "input" and holder.ndim == 4 and holder.attrs["name"] not in self._state
+            is_picture = holder.is_a(ir.Input) and holder.ndim == 4 and ir.Input.of(holder).port not in self._state
             is_flat = not (is_picture and isinstance(holder.shape[-1], int) and holder.shape[-1] == 3)
             shape, is_flat = ((*holder.shape, 2), True) if is_wide(holder.dtype) else (holder.shape, is_flat)
             self.layouts[holder] = Layout(shape, is_flat, is_weight=holder.is_constant)
@@ -69,10 +68,10 @@ class _Textures(Buffers):
     def number(self, node: Node) -> int:
         number, holder, layout = super().number(node), self.holder(node), self.layout(node)
         if (buffer := self.buffers[number]).role != "weight":
-            size = to_size(16 * layout.texels) if holder.op == "input" else buffer.bytes
+            size = to_size(16 * layout.texels) if holder.is_a(ir.Input) else buffer.bytes
             self.buffers[number] = webgl.Texture(buffer.role, buffer.name, size, layout.width, layout.layers)
-        if holder.op == "input":
-            self.port_layouts["inputs", holder.attrs["name"]] = layout
+        if holder.is_a(ir.Input):
+            self.port_layouts["inputs", ir.Input.of(holder).port] = layout
         return number
 
     def output(self, name: str, node: Node) -> plan.Port:
@@ -87,15 +86,16 @@ class _WebGlAssembler(Assembler):
 
     def lowered(self, graph: Graph) -> tuple[Graph, list[Node]]:
         def strangers() -> list[Node]:
-            return [node for node in graph.nodes() if not node.is_constant and node.op not in _KNOWN]
+            return [node for node in graph.nodes() if not node.is_constant and not _is_known(node)]
 
         graph = passes.lower(graph, lambda node: True)
         # A decomposition may hold composites in turn.
         while found := strangers():
             for node in found:
-                if node.op not in DECOMPOSITIONS:
-                    raise UnsupportedError(f"{label(node)} needs a {node.op} kernel, which WebGL does not have.")
-            graph = passes.lower(graph, lambda node: node.op in _KNOWN)
+                if not node.primitive.is_composite:
+                    name = node.primitive.name
+                    raise UnsupportedError(f"{label(node)} needs a {name} kernel, which WebGL does not have.")
+            graph = passes.lower(graph, _is_known)
         return passes.restate_for_webgl(passes.halve_weights(graph, self._precision))
 
     def slots_for(self, steps: Sequence[Sequence[Node] | None], kept: Iterable[Node]) -> dict[Node, Slot]:
@@ -113,15 +113,15 @@ class _WebGlAssembler(Assembler):
 
     def kernel(self, group: Group, may_substitute: bool = True) -> Steps:
         root, number, sources = group.root, self.buffers.number, sources_of(group)
-        is_draw = not group.is_heavy or root.op in FAMILIES
-        if is_draw and group.destination.op != "copy":
+        is_draw = not group.is_heavy or has_draw(root)
+        if is_draw and not group.destination.is_a(ir.Copy):
             self.textures.layouts[group.destination] = _layout_for(group)
         task = DrawTask(group, self.textures.layout)
         if is_draw:
             name, launch = draw(task, group.is_heavy)
         else:
-            written = () if root.op == "check" else (task.texture(root),)
-            name, launch = root.op, Launch("", tuple(map(task.texture, root.inputs)), written, False, (), 0)
+            written = () if root.is_a(ir.Check) else (task.texture(root),)
+            name, launch = root.primitive.name, Launch("", tuple(map(task.texture, root.inputs)), written, False, (), 0)
         if len(launch.reads) > TARGET.storage_buffers - 2:
             raise UnsupportedError(f"{label(root)} needs more than {TARGET.storage_buffers - 2} textures at once.")
         reads, writes = ([cast(Node, texture.key) for texture in side] for side in (launch.reads, launch.writes))
@@ -131,13 +131,13 @@ class _WebGlAssembler(Assembler):
             bound = tuple(map(number, reads)), tuple(map(number, writes)), launch.symbols, to_size(launch.workgroups)
             if is_draw:
                 return [plan.Dispatch(self.shaders.number(launch.code, name, sources), *bound, name, sources, work)]
-            if root.op == "check":
-                size = None if root.attrs["size"] is None else to_size(root.attrs["size"])
+            if isinstance(check := root.primitive, ir.Check):
+                size = None if check.size is None else to_size(check.size)
                 return [webgl.Check(-1, *bound, name, (label(root),), work, size)]
             *operands, result = (
                 _folded(Buffers.output(self.buffers, "", x), self.textures.layout(x)) for x in reads + writes
             )
-            settings = {key: value for key, value in root.attrs.items() if key != "trusted"}
+            settings = {key: value for key, value in vars(root.primitive).items() if key != "trusted"}
             return [webgl.Host(-1, *bound, name, sources, work, tuple(operands), result, settings)]
 
         return [(reads + writes, make)]
@@ -148,6 +148,6 @@ def _layout_for(group: Group) -> Layout:
     shape = group.destination.shape
     if is_wide(group.destination.dtype):
         return Layout((*shape, 2))
-    if group.is_heavy and group.root.op != "reduce" and not is_wide(group.root.dtype):
+    if group.is_heavy and not group.root.is_a(ir.Reduce) and not is_wide(group.root.dtype):
         return Layout(shape, False, LAYERS if typical(shape[-2]) > 2 else 1)
     return Layout(shape, not shape or divisible(shape[-1], 4) or typical(shape[-1]) < 3)

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from anygpu.graph import Node, ancestors
+from anygpu.graph import Node, ancestors, ir
 from anygpu.graph.dtypes import Array, DType
 from anygpu.graph.reference import evaluate
 
@@ -15,11 +15,11 @@ _HASHED_BYTES = 1 << 20
 def weight_key(weight: Node) -> str:
     keys: dict[Node, str] = {}
     for node in ancestors([weight]):
-        digest = hashlib.sha256(f"{node.op} {node.dtype} {node.shape}".encode())
-        if node.op != "constant":
-            digest.update(repr((sorted(node.attrs.items()), [keys[operand] for operand in node.inputs])).encode())
-        elif node.attrs["value"].nbytes <= _HASHED_BYTES:
-            digest.update(node.attrs["value"].tobytes())
+        digest = hashlib.sha256(f"{node.primitive.name} {node.dtype} {node.shape}".encode())
+        if not isinstance(node.primitive, ir.Constant):
+            digest.update(repr((vars(node.primitive), [keys[operand] for operand in node.inputs])).encode())
+        elif node.primitive.value.nbytes <= _HASHED_BYTES:
+            digest.update(node.primitive.value.tobytes())
         else:
             digest.update(str(node.serial).encode())
         keys[node] = digest.hexdigest()[:32]

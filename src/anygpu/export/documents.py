@@ -9,6 +9,7 @@ from anygpu.export.ports import array_name, output_arrays, own_shaders, picture_
 from anygpu.export.subject import Exported
 from anygpu.graph.dtypes import widened
 from anygpu.graph.ir.noise import is_noise
+from anygpu.graph.names import plain_name
 from anygpu.plan import Guard, Plan, Port, Size
 from anygpu.plan.encoding import Json, Weights, encode
 from anygpu.version import __version__
@@ -26,12 +27,15 @@ def plan_documents(
     arrays = output_arrays(port for compiled in (*variants, *others) for port in compiled.plan.outputs)
     names = _size_names(subject, variants[0].plan)
     documents = [_plan(compiled, weights, _size_names(subject, compiled.plan), arrays) for compiled in variants]
-    state = []
+    state: list[Json] = []
     for name, array in subject.source.state.items():
         words = np.asarray(array, widened(array.dtype), order="C")
         number = weights.number(("state", name), words.nbytes, words.copy)
         noise = {"count": int(array[0])} if is_noise(name) else {}
         state.append({"name": name, "shape": array.shape, "weight": number, **noise})
+    taken = {*subject.shown, *subject.outputs.values(), *subject.source.state}
+    for entry in (*state, *(port for plan in documents for port in (*plan["inputs"], *plan["outputs"]))):
+        entry["name"] = plain_name(entry["name"], taken)
     source, inputs = subject.source, _public_inputs(subject, variants, names)
     model = {
         "title": subject.title,

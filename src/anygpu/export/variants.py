@@ -126,7 +126,7 @@ def _in_words(traced: Trace, flat: Container[str] = ()) -> Graph:
     """Constants and inputs may be packed, but every output that the runtime reads has whole words."""
     outputs = dict(traced.graph.outputs)
     for name, node in outputs.items():
-        if (node.is_constant or node.op == "input" or name in flat) and (isinstance(node.size, Int) or node.size):
+        if (node.is_constant or node.is_a(ir.Input) or name in flat) and (isinstance(node.size, Int) or node.size):
             outputs[name] = ir.stored(node)
     return Graph(outputs)
 

@@ -13,8 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from anygpu import limits
 from anygpu.errors import Error, InputError, ModelError, UnsupportedError, quoted
-from anygpu.graph import Node, attribute, tracing
-from anygpu.graph.ir import budget
+from anygpu.graph import Node, attribute, budget, tracing
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from anygpu.errors import InputError, UnsupportedError, quoted
 from anygpu.frontends.source import Source
 from anygpu.graph import Node, attribute
-from anygpu.graph.ir.budget import budgeted
+from anygpu.graph.budget import budgeted
 from anygpu.graph.ir.noise import NOISE
 
 _NAMED_IN_REFUSAL = 3

@@ -1,8 +1,12 @@
-"""Facts about views that passes and kernels share."""
+"""Facts about axes and views that primitives, passes and kernels share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
+from anygpu.errors import InputError
 from anygpu.graph.expr import Dim, Shape, example, product, same
+
+T = TypeVar("T")
 
 
 def is_one(size: Dim) -> bool:
@@ -10,8 +14,29 @@ def is_one(size: Dim) -> bool:
     return same(size, 1)
 
 
+def normal_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InputError(f"axis {axis} is out of range for a tensor of rank {rank}.")
+    return int(axis % rank)
+
+
+def normal_axes(axes: int | Iterable[int] | None, rank: int) -> tuple[int, ...]:
+    """Sorted and without repeats. None means all."""
+    if axes is None:
+        return tuple(range(rank))
+    return tuple(sorted({normal_axis(axis, rank) for axis in (axes if isinstance(axes, Iterable) else [axes])}))
+
+
 def inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def permuted(values: Sequence[T], order: Sequence[int]) -> tuple[T, ...]:
+    return tuple(values[axis] for axis in order)
+
+
+def replaced(values: Sequence[T], axis: int, value: T) -> tuple[T, ...]:
+    return (*values[:axis], value, *values[axis + 1 :])
 
 
 def keeps_order(shape: Shape, order: Sequence[int]) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from anygpu.errors import DeviceError, InputError, printable, quoted
-from anygpu.graph import Graph, Node, ancestors
+from anygpu.graph import Graph, Node, ancestors, ir
 from anygpu.graph.dtypes import FLOAT16, Array
 from anygpu.graph.expr import example
 from anygpu.graph.precision import FULL
@@ -25,8 +25,7 @@ from anygpu.support.display import counted, shape_text, table
 
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 2e-2
 _FETCHED_AT_ONCE = 96 << 20
-# Rounding can tip these over, in a few elements.
-_JUMPING = {"arg_reduce", "argsort", "suppress", "round", "floor", "ceil", "sign"}
+# Rounding can tip a result that jumps over, in a few elements.
 _TIPPED_SHARE = 0.01
 
 
@@ -56,8 +55,9 @@ class Verdict:
 class _FaultError(Exception):
     def __init__(self, node: Node, kind: Literal["differs", "nan", "infinite"], what: str) -> None:
         self.kind = kind
-        self.name: str = node.attrs["name"] if node.op == "input" else node.sources[-1] if node.sources else node.op
-        self.message = f"{'Input' if node.op == 'input' else 'Node'} {quoted(self.name)} {what}"
+        source = node.sources[-1] if node.sources else node.primitive.name
+        self.name = ir.Input.of(node).port if node.is_a(ir.Input) else source
+        self.message = f"{'Input' if node.is_a(ir.Input) else 'Node'} {quoted(self.name)} {what}"
 
 
 def verify(
@@ -88,7 +88,7 @@ def _errors(got: Array, wanted: Array) -> Array:
 
 def _can_jump(node: Node) -> bool:
     from_floats = node.dtype.kind != "f" and any(operand.dtype.kind == "f" for operand in node.inputs)
-    return from_floats or node.attrs.get("function", node.op) in _JUMPING
+    return from_floats or node.primitive.may_jump
 
 
 class _Verifier:
@@ -143,7 +143,7 @@ class _Verifier:
         return Verdict(None, None, message, len(self._compared), errors)
 
     def _can_fetch(self, node: Node) -> bool:
-        computed = not node.is_constant and node.op not in ("input", "if", "loop", "copy")
+        computed = not node.is_constant and not node.is_a(ir.Input, ir.Control, ir.Copy)
         return computed and 4 * example(node.size) <= self._engine.target.binding_bytes
 
     def _fetch(self, nodes: Sequence[Node]) -> dict[Node, Array]:
@@ -232,7 +232,7 @@ def _turns_bad(node: Node, operands: Sequence[Array], value: Array) -> _FaultErr
     ending = "on the GPU and on NumPy alike, so the cause lies in the model or its inputs."
     if np.isnan(value).any():
         return _FaultError(node, "nan", f"is the first to turn NaN, in {_part(np.isnan(value))}, {ending}")
-    if node.op != "pad" and all(np.isfinite(x).all() for x in floats):
+    if not node.is_a(ir.Pad) and all(np.isfinite(x).all() for x in floats):
         return _FaultError(node, "infinite", f"is the first to turn infinite, in {_part(np.isinf(value))}, {ending}")
     return None
 

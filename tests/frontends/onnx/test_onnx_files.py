@@ -176,8 +176,8 @@ def test_large_weights_are_views_of_the_files_bytes():
     model.graph.initializer[0].data_location = onnx.TensorProto.DEFAULT
     data = model.SerializeToString()
     (stored,) = read(data).program.weights.values()
-    np.testing.assert_array_equal(stored.attrs["value"], weights)
-    assert np.shares_memory(stored.attrs["value"], np.frombuffer(data, np.uint8))
+    np.testing.assert_array_equal(stored.primitive.value, weights)
+    assert np.shares_memory(stored.primitive.value, np.frombuffer(data, np.uint8))
     for length in (len(data) // 2, len(data) - 30):
         with pytest.raises(anygpu.ModelError, match="truncated"):
             read(data[:length])

@@ -189,7 +189,7 @@ def test_branches_are_pruned_to_the_wanted_outputs():
     assert read(model).unsupported == ('operator Mystery (2 nodes, such as "Mystery (odd)")',)
     source = read(model, ["b"])
     assert (source.unsupported, [info.name for info in source.inputs]) == ((), ["x"])
-    assert traced(source)["b"].attrs["function"] == "negative"
+    assert traced(source)["b"].primitive.function == "negative"
 
 
 def function(name, inputs, outputs, nodes, opset=21, **options):

@@ -181,7 +181,9 @@ def test_each_kernel_convolves_integers(inputs, outputs, group):
     families = {}
 
     def first_of_each(node, candidates):
-        families.update({each.name.split(":")[0]: each.name for each in candidates[::-1] if node.op == "conv"})
+        families.update(
+            {each.name.split(":")[0]: each.name for each in candidates[::-1] if node.primitive.name == "conv"}
+        )
         return candidates[0]
 
     Runner(model, choose=first_of_each).plan(feeds)

@@ -96,7 +96,7 @@ def test_a_trace_holds_for_other_sizes(name):
     guards = expr.Guards()
     batch, length = expr.symbol("batch", 2, 2, guards), expr.symbol("length", 6, 6, guards)
     x = ir.placeholder("x", (batch, 4, length, 4), np.dtype(np.float32), ir.Pin(None))
-    assert read(model_of(name)).trace({"x": x})["y"].op != "constant"
+    assert read(model_of(name)).trace({"x": x})["y"].primitive.name != "constant"
     for size, relation in guards.assumed:
         for sizes in SIZES:
             value = value_at(size, dict(zip(("batch", "length"), sizes)))

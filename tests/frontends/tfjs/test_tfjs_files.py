@@ -115,7 +115,7 @@ def test_batch_spreading_becomes_dilation(tmp_path):
     g.giving(*tfjs_graph_cases.dilated(g, False, 2))
     inputs = {name: ir.placeholder(name, x.shape, x.dtype, ir.Pin(None)) for name, x in g.feeds.items()}
     nodes = ancestors(read(g.save(tmp_path)).trace(inputs).values())
-    assert [node.attrs["dilations"] for node in nodes if node.op == "conv"] == [(2, 2)]
+    assert [node.primitive.dilations for node in nodes if node.primitive.name == "conv"] == [(2, 2)]
 
 
 @pytest.mark.parametrize("shard", ["shard0.bin", "shard1.bin", "shard2.bin"])

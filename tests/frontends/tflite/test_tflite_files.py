@@ -84,7 +84,7 @@ def test_weights_are_the_same_tensors_in_every_trace():
 
     def weights():
         inputs = {name: ir.placeholder(name, X.shape, X.dtype, ir.Pin(None)) for name in "xy"}
-        return [node for node in ancestors(source.trace(inputs).values()) if node.op == "constant"]
+        return [node for node in ancestors(source.trace(inputs).values()) if node.primitive.name == "constant"]
 
     (first,), (second,) = weights(), weights()
     assert first is second

@@ -9,7 +9,6 @@ from anygpu.errors import InputError, UnsupportedError, quoted
 from anygpu.frontends import Source, TensorInfo
 from anygpu.graph import Node, ir
 from anygpu.graph.expr import Dim
-from anygpu.graph.node import DECOMPOSITIONS
 
 _PAST = re.compile(r"^past(_key_values)?")
 
@@ -59,12 +58,3 @@ def _growing_axis(past: TensorInfo) -> int:
             "A decoder needs one open size for the positions, and at most one before it for the batch."
         )
     return open_axes[-1]
-
-
-def append(stored: Node, more: Node) -> Node:
-    """Both joined along axis 1. On a GPU, `stored` must be a device array, and the result an output that stays."""
-    shape = (1, stored.shape[1] + more.shape[1], *stored.shape[2:])
-    return ir.emit("append", [stored, more], shape, stored.dtype)
-
-
-DECOMPOSITIONS["append"] = lambda node, stored, more: ir.concat([stored, more], 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anygpu.api.decoding.caches import Cache, append
+from anygpu.api.decoding.caches import Cache
 from anygpu.compiler.passes.rewrite import replace
 from anygpu.errors import InputError, quoted
 from anygpu.frontends import Source, TensorInfo
@@ -13,21 +13,9 @@ from anygpu.graph import Graph, Node, attribute, ir
 from anygpu.graph.dtypes import BOOL, FLOAT32, INT32, INT64
 from anygpu.graph.expr import Dim, Int, same_shape, walk
 from anygpu.graph.ir import noise
+from anygpu.graph.names import PrivateName
 
-
-class OwnName(str):
-    """The name of an input or output that the step adds. It equals none of a model's, even one spelt alike."""
-
-    __hash__ = str.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, OwnName) and super().__eq__(other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-
-TOKENS, NEW_MASK, DRAW, NEXT = map(OwnName, ("tokens", "mask", "draw", "next"))
+TOKENS, NEW_MASK, DRAW, NEXT = map(PrivateName, ("tokens", "mask", "draw", "next"))
 MASK = "attention_mask"
 # The inputs that follow from the tokens so far.
 DERIVED = (MASK, "position_ids", "cache_position", "use_cache_branch")
@@ -77,7 +65,7 @@ class Step(Source):
             if node not in appended:
                 return None
             cache, stored = appended[node]
-            grown[cache.past.name] = append(stored, cache.stored(replaced[node.inputs[1]]))
+            grown[cache.past.name] = ir.append(stored, cache.stored(replaced[node.inputs[1]]))
             attribute([view := cache.viewed(grown[cache.past.name])], node.sources or ())
             return view
 
@@ -94,7 +82,7 @@ class Step(Source):
         derived["use_cache_branch"] = ir.constant([before != 0], BOOL)
         if MASK in state:
             more = ir.cast(ir.transpose(inputs[NEW_MASK])[None], INT32)
-            state[MASK] = more if before == 0 else append(state[MASK], more)
+            state[MASK] = more if before == 0 else ir.append(state[MASK], more)
             mask = derived[MASK] = ir.transpose(state[MASK][0])
             # Padding takes no position.
             derived["position_ids"] = ir.maximum(ir.scan("sum", mask, 1)[:, before:] - 1, 0)
@@ -123,7 +111,7 @@ class Step(Source):
 
 def _appends(present: Node, past: Node, cache: Cache, inputs: Mapping[str, Node]) -> bool:
     """Whether `present` is `past` and more, of a size that the inputs tell before the run."""
-    if present.op != "concat" or present.attrs["axis"] != cache.axis or present.inputs[:-1] != (past,):
+    if not present.is_a(ir.Concat) or ir.Concat.of(present).axis != cache.axis or present.inputs[:-1] != (past,):
         return False
     known, needed = (
         {part for part in walk(size for x in side for size in x.shape if isinstance(size, Int)) if part.op == "symbol"}

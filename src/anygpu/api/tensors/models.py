@@ -15,6 +15,7 @@ from anygpu.errors import UnsupportedError
 from anygpu.frontends import Source
 from anygpu.graph import Node, ir
 from anygpu.graph.ir.noise import NOISE, first_noise, is_noise
+from anygpu.graph.names import NoiseName
 from anygpu.graph.precision import Precision
 from anygpu.runtime import Device
 from anygpu.runtime.engine.stateful import Noise
@@ -45,7 +46,7 @@ def noise_leaves(values: Iterable[Value]) -> tuple[dict[Value, Leaf], tuple[Draw
     found = [value for value in values if isinstance(value, _NoiseValue)]
     owners = [value.noise for value in found]
     draws = tuple(
-        Draw(f"{NOISE} {number}", noise, owners[:number].count(noise), owners.count(noise))
+        Draw(NoiseName(f"{NOISE} {number}"), noise, owners[:number].count(noise), owners.count(noise))
         for number, noise in enumerate(owners)
     )
     return {value: Leaf(draw.name, value.dtype, 1) for value, draw in zip(found, draws)}, draws

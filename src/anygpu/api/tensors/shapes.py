@@ -12,7 +12,7 @@ from anygpu.api.tensors.maths import typed
 from anygpu.errors import InputError
 from anygpu.graph import Node, ir
 from anygpu.graph.expr import Dim
-from anygpu.graph.ir.views import PAD_MODES
+from anygpu.graph.primitives.joins import PAD_MODES
 
 
 def reshape(x: Operand, shape: int | Sequence[int]) -> Tensor:

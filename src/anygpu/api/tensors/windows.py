@@ -8,7 +8,7 @@ from anygpu.api.tensors.core import Operand, Tensor, apply, as_tensor
 from anygpu.api.tensors.maths import floating
 from anygpu.errors import InputError
 from anygpu.graph import Node, ir
-from anygpu.graph.ir.linear import Pads
+from anygpu.graph.primitives.windows import Pads
 
 Sizes = int | Sequence[int]
 Padding = str | int | Sequence[int | Sequence[int]]

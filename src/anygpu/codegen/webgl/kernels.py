@@ -6,10 +6,10 @@ Elements that read the same texel share its fetch.
 from collections.abc import Callable, Sequence
 
 from anygpu.codegen.task import Group, Task, stored_dtype
-from anygpu.codegen.terms import FAMILIES
 from anygpu.codegen.webgl.printer import Sum, fragment_shader
 from anygpu.codegen.webgl.texture import Layout, Texture
 from anygpu.codegen.wgsl import Launch, Storage
+from anygpu.codegen.wgsl.kernels import TERMS
 from anygpu.graph import Node
 from anygpu.graph.dtypes import is_wide, kind_of
 from anygpu.graph.expr import Dim, Expr, Shape, as_expr, at_most, const, intern, same, unravel, variable
@@ -31,9 +31,13 @@ class DrawTask(Task):
         return self._storages[node]
 
 
+def has_draw(node: Node) -> bool:
+    return type(node.primitive) in TERMS
+
+
 def draw(task: DrawTask, is_heavy: bool) -> tuple[str, Launch]:
     """A kernel's name, and its shader."""
-    name, reduction = FAMILIES[task.node.op](task) if is_heavy else ("pointwise", None)
+    name, reduction = TERMS[type(task.node.primitive)](task) if is_heavy else ("pointwise", None)
     target, kind = task.texture(task.destination), kind_of(task.node.dtype)
     place = dict(zip(("outer", "line", "quad"), target.layout.grid))
     sums: list[Sum] = []

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from anygpu.compiler.passes.rewrite import Readers, rewrite
-from anygpu.graph import Graph, Node
+from anygpu.graph import Graph, Node, ir
 from anygpu.graph.expr import Expr
 
 _SMALL = 64
@@ -15,10 +15,11 @@ def deduplicate(graph: Graph) -> Graph:
     seen: dict[Hashable, Node] = {}
 
     def rule(node: Node, readers: Readers) -> Node | None:
-        if node.op == "input":
+        if node.primitive.is_given:
             return None
-        attrs = tuple(node.attrs["value"].flat) if node.op == "sizes" else tuple(sorted(node.attrs.items()))
-        key = (node.op, tuple(map(_identity, node.inputs)), _plain(node.shape), node.dtype, _plain(attrs))
+        primitive = node.primitive
+        settings = tuple(primitive.value.flat if isinstance(primitive, ir.Sizes) else vars(primitive).values())
+        key = (primitive.name, tuple(map(_identity, node.inputs)), _plain(node.shape), node.dtype, _plain(settings))
         first = seen.setdefault(key, node)
         return None if first is node else first
 
@@ -26,8 +27,8 @@ def deduplicate(graph: Graph) -> Graph:
 
 
 def _identity(node: Node) -> Hashable:
-    if node.op == "constant" and node.size <= (_SMALL if node.dtype.kind == "f" else _SMALL_INTEGERS):
-        return (node.dtype, node.shape, node.attrs["value"].tobytes())
+    if node.is_a(ir.Constant) and node.size <= (_SMALL if node.dtype.kind == "f" else _SMALL_INTEGERS):
+        return (node.dtype, node.shape, ir.Constant.of(node).value.tobytes())
     return node
 
 

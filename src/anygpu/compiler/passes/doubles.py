@@ -2,15 +2,13 @@
 
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from anygpu.compiler.passes.rewrite import applies, replace, updated
-from anygpu.graph import Graph, Node, inherit, ir
+from anygpu.compiler.passes.rewrite import replace, updated
+from anygpu.graph import Graph, Node, inherit, ir, readers_of
 from anygpu.graph.dtypes import FLOAT32, FLOAT64
 from anygpu.graph.expr import SCALARS
 
-_ARITHMETIC = ("elementwise", "reduce", "scan", "matmul", "conv", "conv_transpose", "pool", "scatter")
 # Below this, an odd function is its first term.
 _TINY = 1e-20
 
@@ -23,37 +21,30 @@ _abs, _exp, _expm1, _log, _log1p, _sign, _sqrt, _arctan2 = (
 def check_range(graph: Graph) -> Graph:
     """Reports the float64 results of the model's own nodes that are beyond float32's range, but no step inside one."""
     nodes, outputs = graph.nodes(), set(graph.outputs.values())
-    computed = {x for x in nodes if x.dtype == FLOAT64 and x.op in _ARITHMETIC and not (x.is_constant or _selects(x))}
+    # A bound or a mask may be the largest float64, and passes through what only selects.
+    computed = {x for x in nodes if x.dtype == FLOAT64 and x.primitive.may_overflow and not x.is_constant}
     if not computed:
         return graph
-    readers: defaultdict[Node, list[Node]] = defaultdict(list)
-    for node in nodes:
-        for operand in node.inputs:
-            readers[operand].append(node)
+    readers = readers_of(nodes)
 
     @functools.cache
     def is_result(node: Node) -> bool:
-        passing = [x for x in readers[node] if x.dtype == FLOAT64 and x.op in ("reshape", "transpose", "slice")]
+        passing = [x for x in readers[node] if x.dtype == FLOAT64 and x.is_a(ir.Reshape, ir.Transpose, ir.Slice)]
         return node in outputs or any(x.sources != node.sources for x in readers[node]) or any(map(is_result, passing))
 
     def substitute(node: Node, replaced: Mapping[Node, Node]) -> Node | None:
         if node not in computed or not is_result(node):
             return None
-        inherit([checked := ir.emit("bounded", [updated(node, replaced)], node.shape, FLOAT64)], node)
+        inherit([checked := ir.emit(ir.Bounded(), [updated(node, replaced)], node.shape, FLOAT64)], node)
         return checked
 
     return replace(graph, substitute)
 
 
-def _selects(node: Node) -> bool:
-    """A bound or a mask may be the largest float64, and passes through these."""
-    is_choice = applies(node, "where", "maximum", "minimum", "negative", "abs", "double_of_bits")
-    return is_choice or node.attrs.get("kind") in ("max", "min", "set")
-
-
 def spelled_out(node: Node) -> Node | None:
     """An elementwise node in terms of the functions that shaders have for its dtype, if it is not one of them."""
-    if node.dtype != FLOAT64 or SCALARS[name := node.attrs["function"]].doubles or SCALARS[name].reinterprets:
+    name = ir.Elementwise.of(node).function
+    if node.dtype != FLOAT64 or SCALARS[name].doubles or SCALARS[name].reinterprets:
         return None
     return _FORMULAS[name](*node.inputs)
 

@@ -1,5 +1,7 @@
 """Folds padding, and scales such as batch norm's, into convolutions and matrix products."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from anygpu.compiler.passes.rewrite import Readers, either_way, rewrite
@@ -13,19 +15,19 @@ def fold_into_weights(graph: Graph) -> Graph:
 
 
 def _padding(node: Node, readers: Readers) -> Node | None:
-    if node.op != "conv":
+    if not isinstance(conv := node.primitive, ir.Conv):
         return None
     x, w = node.inputs
-    if x.op != "pad" or x.attrs["mode"] != "constant" or x.attrs["fill"] != 0:
+    if not isinstance(pad := x.primitive, ir.Pad) or pad.mode != "constant" or pad.fill != 0:
         return None
     if not all(same(x.shape[axis], x.inputs[0].shape[axis]) for axis in (0, -1)):
         return None
-    before = tuple(own + more for own, more in zip(node.attrs["before"], x.attrs["before"][1:]))
-    return ir.rebuild(node, [x.inputs[0], w], before=before)
+    before = tuple(own + more for own, more in zip(conv.before, pad.before[1:]))
+    return ir.rebuild(node, [x.inputs[0], w], primitive=replace(conv, before=before))
 
 
 def _by_channel(node: Node) -> bool:
-    return node.op == "constant" and all(map(is_one, node.shape[:-1])) and bool(np.isfinite(node.attrs["value"]).all())
+    return node.is_a(ir.Constant) and all(map(is_one, node.shape[:-1])) and bool(np.isfinite(ir.value_of(node)).all())
 
 
 def _linear(node: Node, readers: Readers) -> tuple[Node, Node | None] | None:
@@ -33,7 +35,7 @@ def _linear(node: Node, readers: Readers) -> tuple[Node, Node | None] | None:
     if readers(node) != 1:
         return None
     for product, bias in [(node, None), *either_way(node, "add")]:
-        linear = product.op in ("conv", "conv_transpose", "matmul") and product.inputs[1].is_constant
+        linear = product.is_a(ir.Linear) and product.inputs[1].is_constant
         if linear and readers(product) == 1 and same(product.size, node.size) and (bias is None or _by_channel(bias)):
             return product, bias
     return None

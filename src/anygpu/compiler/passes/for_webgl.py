@@ -1,6 +1,7 @@
 """Restates a graph for fragment shaders, which share nothing, and write only their own texel."""
 
 import math
+from dataclasses import replace
 
 from anygpu.compiler.passes.lower import joined_in_stages
 from anygpu.compiler.passes.restate import BLOCK, LONGEST_LOOP, first_best, in_blocks, in_stages, sort_keys
@@ -8,7 +9,7 @@ from anygpu.compiler.passes.rewrite import Readers, rewrite
 from anygpu.errors import UnsupportedError, quoted
 from anygpu.graph import Graph, Node, inherit, ir, neutral
 from anygpu.graph.dtypes import BOOL, FLOAT32, INT32, INT32_MAX, INT32_MIN
-from anygpu.graph.expr import Dim, product, same_shape, typical
+from anygpu.graph.expr import Dim, product, typical
 
 _MOST_PARTS = 8
 _MOST_COMPARISONS = 1 << 32
@@ -16,34 +17,34 @@ _MOST_COMPARISONS = 1 << 32
 
 def restate_for_webgl(graph: Graph) -> tuple[Graph, list[Node]]:
     """Also gives a `check` for each index or float64 that may be out of range, since a draw cannot report one."""
-    graph = rewrite(graph, _tiling_transposed, first_best, _scan, _argsort, _wide_concat)
+    graph = rewrite(graph, _as_matmul, first_best, _scan, _argsort, _wide_concat)
     checks: list[Node] = []
 
     def check(node: Node, is_bad: Node, word: Node, size: Dim | None) -> None:
         worst = ir.reduce("max", ir.where(is_bad, word, INT32_MIN))
-        checks.append(ir.emit("check", [ir.stored(worst)], (), BOOL, size=size))
+        checks.append(ir.emit(ir.Check(size=size), [ir.stored(worst)], (), BOOL))
         inherit(checks[-1:], node)
 
     def checked(node: Node, readers: Readers) -> Node | None:
-        if node.op == "bounded":
+        if node.is_a(ir.Bounded):
             (x,) = node.inputs
             is_beyond = ir.elementwise("isinf", ir.cast(x, FLOAT32)) & ~ir.elementwise("isinf", x)
             check(node, is_beyond, ir.constant(0, INT32), None)
             return x
-        if node.op not in ("gather", "scatter") or node.attrs["trusted"]:
+        if not isinstance(indexing := node.primitive, ir.Indexing) or indexing.trusted:
             return None
-        sizes = [size for size, follows in zip(node.inputs[0].shape, node.attrs["follows"]) if follows is None]
+        sizes = [node.inputs[0].shape[axis] for axis in indexing.indexed_axes]
         first = len(node.inputs) - len(sizes)
         indices = list(map(_saturated, node.inputs[first:]))
         for index, size in zip(indices, sizes):
             check(node, (index < -size) | (index >= size), index, size)
         valid = [ir.clip(ir.where(x < 0, x + size, x), 0, size - 1) for x, size in zip(indices, sizes)]
-        return ir.rebuild(node, [*node.inputs[:first], *valid], trusted=True)
+        return ir.rebuild(node, [*node.inputs[:first], *valid], primitive=replace(indexing, trusted=True))
 
     graph = rewrite(graph, checked)
-    everything = Graph(graph.outputs | {f"\0check {number}": check for number, check in enumerate(checks)})
-    results = rewrite(everything, in_stages, _on_host).outputs
-    return Graph({name: results.pop(name) for name in graph.outputs}), list(results.values())
+    everything = Graph({str(place): node for place, node in enumerate([*graph.outputs.values(), *checks])})
+    results = list(rewrite(everything, in_stages, _on_host).outputs.values())
+    return Graph(dict(zip(graph.outputs, results))), results[len(graph.outputs) :]
 
 
 def _saturated(index: Node) -> Node:
@@ -55,30 +56,20 @@ def _saturated(index: Node) -> Node:
 
 def _on_host(node: Node, readers: Readers) -> Node | None:
     """JavaScript needs each operand in a texture of its own."""
-    return ir.rebuild(node, [ir.stored(x) for x in node.inputs]) if node.op in ("scatter", "suppress") else None
+    return ir.rebuild(node, [ir.stored(x) for x in node.inputs]) if node.primitive.writes_anywhere else None
 
 
-def _tiling_transposed(node: Node, readers: Readers) -> Node | None:
-    """Where the filter is as large as the stride, one product gives all phases, and its rows share each weight."""
-    if node.op != "conv_transpose" or node.ndim != 4 or node.attrs["groups"] != 1 or node.inputs[1].op == "unpack":
-        return None
-    (x, w), strides = node.inputs, node.attrs["strides"]
-    batch, height, width, depth = x.shape
-    tiles = same_shape(node.shape[1:3], (height * strides[0], width * strides[1])) and same_shape(w.shape[:2], strides)
-    if not tiles or set(node.attrs["dilations"]) != {1} or not same_shape(node.attrs["before"], (0, 0)):
-        return None
-    columns = ir.reshape(ir.moveaxis(w, 2, 0), (depth, w.size // depth))
-    shares = ir.matmul(ir.reshape(x, (batch * height * width, depth)), columns)
-    return ir.reshape(ir.moveaxis(ir.reshape(shares, (batch, height, width, *strides, -1)), 3, 2), node.shape)
+def _as_matmul(node: Node, readers: Readers) -> Node | None:
+    return node.primitive.as_matmul(node) if isinstance(node.primitive, ir.Linear) else None
 
 
 def _wide_concat(node: Node, readers: Readers) -> Node | None:
     """A fragment fetches from every part, and has few samplers."""
-    return joined_in_stages(node, _MOST_PARTS) if node.op == "concat" and len(node.inputs) > _MOST_PARTS else None
+    return joined_in_stages(node, _MOST_PARTS) if node.is_a(ir.Concat) and len(node.inputs) > _MOST_PARTS else None
 
 
 def _scan(node: Node, readers: Readers) -> Node | None:
-    return _running(node.attrs["kind"], node.inputs[0], exclusive=False) if node.op == "scan" else None
+    return _running(ir.Scan.of(node).kind, node.inputs[0], exclusive=False) if node.is_a(ir.Scan) else None
 
 
 def _running(kind: str, x: Node, exclusive: bool) -> Node:
@@ -92,15 +83,15 @@ def _running(kind: str, x: Node, exclusive: bool) -> Node:
     whole = ir.reshape(
         before + within if kind == "sum" else before * within, (*x.shape[:-1], product(blocks.shape[-2:]))
     )
-    return ir.emit("slice", [whole], x.shape, x.dtype, starts=(0,) * x.ndim, steps=(1,) * x.ndim)
+    return ir.corner(whole, x.shape)
 
 
 def _argsort(node: Node, readers: Readers) -> Node | None:
-    if node.op != "argsort":
+    if not node.is_a(ir.Argsort):
         return None
     keys = sort_keys(node.inputs[0])
     try:
-        return ir.cast(_largest(keys if node.attrs["largest"] else ~keys, int(node.shape[-1])), node.dtype)
+        return ir.cast(_largest(keys if ir.Argsort.of(node).largest else ~keys, int(node.shape[-1])), node.dtype)
     except UnsupportedError as error:
         raise UnsupportedError(f"node {quoted((node.sources or ('top-k',))[-1])} {error}") from None
 

@@ -12,7 +12,6 @@ from anygpu.graph.precision import Precision
 
 # A GPU may flush float16's subnormals, below 6e-5, to zero. That must be small beside the largest value.
 _LOWEST_PEAK, _HIGHEST_PEAK = 2.0**-6, 65504
-_PRODUCTS = ("matmul", "conv", "conv_transpose")
 _SMALLEST_WEIGHT = 256
 _SPARED_SHARE = 0.04
 # Smaller tables and addends tend to be coordinates, such as anchors, for which three digits are too few.
@@ -29,7 +28,7 @@ def halve_weights(graph: Graph, precision: Precision) -> Graph:
 
     def product(node: Node, readers: Readers) -> Node | None:
         """Output channels are brought into range by powers of two, which the epilogue undoes."""
-        if node.op not in _PRODUCTS or node.inputs[1] not in peaks:
+        if not node.is_a(ir.Linear) or node.inputs[1] not in peaks:
             return None
         x, weights = node.inputs
         if weights.shape not in scaled:
@@ -42,7 +41,7 @@ def halve_weights(graph: Graph, precision: Precision) -> Graph:
 
 def _worth_halving(graph: Graph) -> list[Node]:
     """Widening slows a shallow product, so the smallest weights, which would save little, are left alone."""
-    operands = dict.fromkeys(node.inputs[1] for node in graph.nodes() if node.op in _PRODUCTS and not node.is_constant)
+    operands = dict.fromkeys(x.inputs[1] for x in graph.nodes() if x.is_a(ir.Linear) and not x.is_constant)
     weights = [x for x in operands if _is_weight(x, _SMALLEST_WEIGHT)]
     sizes = sorted(int(x.size) for x in weights)
     spared = bisect.bisect_right(list(itertools.accumulate(sizes)), _SPARED_SHARE * sum(sizes))
@@ -51,14 +50,14 @@ def _worth_halving(graph: Graph) -> list[Node]:
 
 def _table(node: Node, readers: Readers) -> Node | None:
     """Embeddings, whether they are looked up or added."""
-    for place in (0,) if node.op == "gather" else (0, 1) if applies(node, "add") else ():
+    for place in (0,) if node.is_a(ir.Gather) else (0, 1) if applies(node, "add") else ():
         if _is_weight(table := node.inputs[place], _SMALLEST_TABLE) and _in_range(_peaks(table, None)):
             return ir.rebuild(node, [_halved(x) if x is table else x for x in node.inputs])
     return None
 
 
 def _is_weight(x: Node, smallest: int) -> bool:
-    return x.is_constant and x.op != "unpack" and x.dtype == FLOAT32 and x.size >= smallest
+    return x.is_constant and not x.is_a(ir.Unpack) and x.dtype == FLOAT32 and x.size >= smallest
 
 
 def _peaks(x: Node, axes: tuple[int, ...] | None) -> Array:

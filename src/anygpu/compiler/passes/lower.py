@@ -7,6 +7,7 @@ from anygpu.compiler.passes.rewrite import Readers, rewrite
 from anygpu.graph import Graph, Node, ir, is_one, keeps_order
 from anygpu.graph.dtypes import INT32, highest, is_wide, lowest
 from anygpu.graph.expr import Dim, at_most, example, product, typical
+from anygpu.graph.shapes import replaced
 
 # A window with more taps than this is pooled one axis at a time.
 _LARGE_WINDOW = 64
@@ -19,7 +20,7 @@ _MANY_PARTS, _PARTS_A_STAGE = 256, 64
 
 def lower(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
     def decompose(node: Node, readers: Readers) -> Node | None:
-        return None if node.op == "input" or has_kernel(node) else node.decomposition(list(node.inputs))
+        return None if has_kernel(node) else node.primitive.decompose(node, *node.inputs)
 
     rules = (_trivial_transpose, _odd_channels, _whole_pool, _large_pool, _narrow_scatter, _roomy_sort, _many_parts)
     return rewrite(graph, *rules, decompose)
@@ -27,7 +28,7 @@ def lower(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
 
 def joined_in_stages(concat: Node, most: int) -> Node:
     """The same, from concatenations of at most so many parts."""
-    parts, axis = list(concat.inputs), concat.attrs["axis"]
+    parts, axis = list(concat.inputs), ir.Concat.of(concat).axis
     while len(parts) > most:
         parts = [ir.stored(ir.concat(parts[start : start + most], axis)) for start in range(0, len(parts), most)]
     return ir.concat(parts, axis)
@@ -35,20 +36,22 @@ def joined_in_stages(concat: Node, most: int) -> Node:
 
 def _many_parts(node: Node, readers: Readers) -> Node | None:
     """A part's place is a literal in the shader that writes it. In stages, places repeat, and so do shaders."""
-    return joined_in_stages(node, _PARTS_A_STAGE) if node.op == "concat" and len(node.inputs) > _MANY_PARTS else None
+    return joined_in_stages(node, _PARTS_A_STAGE) if node.is_a(ir.Concat) and len(node.inputs) > _MANY_PARTS else None
 
 
 def _trivial_transpose(node: Node, readers: Readers) -> Node | None:
-    if node.op == "transpose" and keeps_order(node.inputs[0].shape, node.attrs["order"]):
-        return ir.emit("reshape", node.inputs, node.shape, node.dtype)
+    if isinstance(node.primitive, ir.Transpose) and keeps_order(node.inputs[0].shape, node.primitive.order):
+        return ir.emit(ir.Reshape(), node.inputs, node.shape, node.dtype)
     return None
 
 
 def _odd_channels(node: Node, readers: Readers) -> Node | None:
     """A picture that a convolution reads many times is first copied with each pixel in whole vectors."""
-    if node.op != "conv" or node.attrs["groups"] != 1 or not isinstance(channels := node.inputs[0].shape[-1], int):
+    if not isinstance(node.primitive, ir.Conv) or node.primitive.groups != 1:
         return None
     x, w = node.inputs
+    if not isinstance(channels := x.shape[-1], int):
+        return None
     loads = typical(product(node.shape[:-1]) * product(w.shape[:-1]))
     if channels % 4 == 0 or channels < 16 or not w.is_constant or loads < max(_MANY_LOADS, 8 * typical(x.size)):
         return None
@@ -58,48 +61,41 @@ def _odd_channels(node: Node, readers: Readers) -> Node | None:
 
 def _whole_pool(node: Node, readers: Readers) -> Node | None:
     """One window over the whole picture is a reduction, which many threads can share."""
-    if (
-        node.op != "pool"
-        or is_wide(node.dtype)
-        or not all(map(is_one, node.shape[1:-1]))
-        or max(node.attrs["dilations"]) > 1
-    ):
+    if not isinstance(pool := node.primitive, ir.Pool) or is_wide(node.dtype) or max(pool.dilations) > 1:
         return None
     x = node.inputs[0]
-    geometry = zip(x.shape[1:-1], node.attrs["taps"], node.attrs["before"])
-    if all(at_most(0, before) and at_most(size + before, taps) for size, taps, before in geometry):
-        return ir.reduce(node.attrs["kind"], x, range(1, x.ndim - 1), keepdims=True)
+    geometry = zip(x.shape[1:-1], pool.taps, pool.before)
+    is_covered = all(at_most(0, before) and at_most(size + before, taps) for size, taps, before in geometry)
+    if is_covered and all(map(is_one, node.shape[1:-1])):
+        return ir.reduce(pool.kind, x, range(1, x.ndim - 1), keepdims=True)
     return None
 
 
 def _large_pool(node: Node, readers: Readers) -> Node | None:
-    if node.op != "pool" or math.prod(taps := node.attrs["taps"]) <= max(_LARGE_WINDOW, *taps):
+    if not isinstance(pool := node.primitive, ir.Pool) or math.prod(pool.taps) <= max(_LARGE_WINDOW, *pool.taps):
         return None
-    x = node.inputs[0]
-    for axis in range(len(taps)):
-        only = {
-            name: tuple(value if other == axis else neutral for other, value in enumerate(node.attrs[name]))
-            for name, neutral in (("taps", 1), ("strides", 1), ("dilations", 1), ("before", 0))
-        }
-        x = ir.rebuild(node, [x], node.shape[: axis + 2] + x.shape[axis + 2 :], **only)
+    x, ones = node.inputs[0], (1,) * len(pool.taps)
+    for axis in range(len(ones)):
+        strides, dilations, taps = (replaced(ones, axis, v[axis]) for v in (pool.strides, pool.dilations, pool.taps))
+        only = ir.Pool(strides, dilations, replaced((0,) * len(ones), axis, pool.before[axis]), pool.kind, taps)
+        x = ir.rebuild(node, [x], node.shape[: axis + 2] + x.shape[axis + 2 :], only)
     return x
 
 
 def _roomy_sort(node: Node, readers: Readers) -> Node | None:
     """Sorting needs fixed sizes. Rounded up, with the padding sorted last, they serve many lengths and many k."""
-    if node.op != "argsort":
+    if not node.is_a(ir.Argsort):
         return None
     (x,), k = node.inputs, node.shape[-1]
     *rows, length = x.shape
     if isinstance(length, int) and isinstance(k, int):
         return None
     room = _room(length, _LONG_ROW // max(typical(product(rows)) // 16, 1))
-    last = lowest(x.dtype) if node.attrs["largest"] else math.nan if x.dtype.kind == "f" else highest(x.dtype)
-    padded = ir.emit("pad", [x], (*rows, room), x.dtype, before=(0,) * x.ndim, mode="constant", fill=last)
+    last = lowest(x.dtype) if ir.Argsort.of(node).largest else math.nan if x.dtype.kind == "f" else highest(x.dtype)
+    padded = ir.emit(ir.Pad(before=(0,) * x.ndim, fill=last), [x], (*rows, room), x.dtype)
     kept = k if isinstance(k, int) else room if room <= _LONG_ROW else min(_room(k, 128), room)
     order = ir.rebuild(node, [x if isinstance(length, int) else padded], (*rows, kept))
-    whole = {"starts": (0,) * x.ndim, "steps": (1,) * x.ndim}
-    return order if isinstance(k, int) else ir.emit("slice", [order], node.shape, node.dtype, **whole)
+    return order if isinstance(k, int) else ir.corner(order, node.shape)
 
 
 def _room(size: Dim, least: int) -> int:
@@ -112,7 +108,8 @@ def _room(size: Dim, least: int) -> int:
 
 def _narrow_scatter(node: Node, readers: Readers) -> Node | None:
     """Atomics work on whole words, so narrow values are merged as int32 and narrowed afterwards."""
-    if node.op != "scatter" or node.attrs["kind"] == "set" or node.dtype.kind == "f" or node.dtype.itemsize >= 4:
+    is_narrow = node.dtype.kind != "f" and node.dtype.itemsize < 4
+    if not isinstance(node.primitive, ir.Scatter) or node.primitive.kind == "set" or not is_narrow:
         return None
     inputs = [ir.cast(node.inputs[0], INT32), ir.cast(node.inputs[1], INT32), *node.inputs[2:]]
-    return ir.cast(ir.emit("scatter", inputs, node.shape, INT32, **node.attrs), node.dtype)
+    return ir.cast(ir.emit(node.primitive, inputs, node.shape, INT32), node.dtype)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from anygpu.compiler.passes.rewrite import either_way, replace
-from anygpu.graph import Graph, Node, attribute, ir, is_one
+from anygpu.graph import Graph, Node, attribute, ir, is_one, readers_of
 from anygpu.graph.expr import divisible, same_shape
 
 # Well under the smallest limit on a binding.
@@ -23,15 +23,12 @@ class _Member:
 
 def merge_products(graph: Graph) -> Graph:
     nodes, outputs = graph.nodes(), set(graph.outputs.values())
-    readers: defaultdict[Node, list[Node]] = defaultdict(list)
-    for node in nodes:
-        for operand in node.inputs:
-            readers[operand].append(node)
+    readers = readers_of(nodes)
     siblings: defaultdict[Node, list[_Member]] = defaultdict(list)
     for node in filter(_mergeable, nodes):
         member = _member(node, [] if node in outputs else readers[node])
         # A product followed by arithmetic would lose its epilogue, and so gain nothing.
-        if member.end not in outputs and all(other.op in ("reshape", "transpose") for other in readers[member.end]):
+        if member.end not in outputs and all(other.primitive.is_layout for other in readers[member.end]):
             siblings[node.inputs[0]].append(member)
     families = {
         member.end: family
@@ -59,7 +56,7 @@ def merge_products(graph: Graph) -> Graph:
 
 
 def _mergeable(node: Node) -> bool:
-    if node.op != "matmul" or node.is_constant:
+    if not node.is_a(ir.Matmul) or node.is_constant:
         return False
     weights = node.inputs[1]
     return weights.is_constant and all(map(is_one, weights.shape[:-2])) and divisible(weights.shape[-1], 4)

@@ -7,10 +7,10 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from anygpu.compiler.passes.rewrite import Readers, rewrite
-from anygpu.graph import Graph, Node, attribute, ir, is_one, reshape_groups
+from anygpu.graph import Graph, Node, Primitive, attribute, ir, is_one, reshape_groups
 from anygpu.graph.dtypes import BOOL, FLOAT32, format_of
 from anygpu.graph.expr import Dim
-from anygpu.graph.ir.quantised import Quantised, quantised, unpacked_in_loads
+from anygpu.graph.primitives.quantised import Quantised, quantised, unpacked_in_loads
 
 # Shorter rows would be mostly padding.
 _SHORTEST_ROW = 4
@@ -22,7 +22,7 @@ def pack_weights(graph: Graph) -> Graph:
 
 def _weights(node: Node, readers: Readers) -> Node | None:
     """A scale for each output channel leaves the sum, for the epilogue."""
-    if node.op not in ("matmul", "conv", "conv_transpose") or (found := _packable(node.inputs[1])) is None:
+    if not node.is_a(ir.Linear) or (found := _packable(node.inputs[1])) is None:
         return None
     by_channel = all(map(is_one, found.scale.shape[:-1])) and (found.blocks[-1] == 1 or is_one(found.scale.size))
     # Unscaled sums could overflow float16.
@@ -34,7 +34,7 @@ def _weights(node: Node, readers: Readers) -> Node | None:
 
 def _table(node: Node, readers: Readers) -> Node | None:
     """An embedding, or the left side of a product."""
-    if node.op not in ("gather", "matmul") or len(node.inputs) != 2 or (found := _packable(node.inputs[0])) is None:
+    if not node.is_a(ir.Gather, ir.Matmul) or len(node.inputs) != 2 or (found := _packable(node.inputs[0])) is None:
         return None
     return ir.rebuild(node, [_packed(found, node.inputs[0]), node.inputs[1]])
 
@@ -50,22 +50,22 @@ def _packable(x: Node) -> Quantised | None:
 
 
 def _as_codes(x: Node) -> Quantised | None:
-    if x.op == "dequantise":
+    if isinstance(x.primitive, ir.Dequantise):
         codes, scale, zero = x.inputs
-        return Quantised(codes, scale, zero, x.attrs["blocks"], x.attrs["bits"])
-    if x.op == "cast" and x.dtype == FLOAT32:
+        return Quantised(codes, scale, zero, x.primitive.blocks, x.primitive.bits)
+    if x.is_a(ir.Cast) and x.dtype == FLOAT32:
         source = x.inputs[0].dtype
         is_narrow = format_of(source) is not None or (source.itemsize == 1 and source != BOOL)
         return quantised(x.inputs[0]) if is_narrow else None
-    if x.op == "concat":
+    if x.is_a(ir.Concat):
         return _joined(x)
-    move = _MOVES.get(x.attrs.get("function", x.op))
+    move = _scaled if x.primitive.label == "multiply" else _MOVES.get(type(x.primitive))
     inner = _as_codes(x.inputs[0]) if move else None
     return move(x, inner) if move and inner else None
 
 
 def _transposed(view: Node, x: Quantised) -> Quantised:
-    order = view.attrs["order"]
+    order = ir.Transpose.of(view).order
     codes, scale, zero = (ir.transpose(part, order) for part in (x.codes, x.scale, x.zero))
     return Quantised(codes, scale, zero, tuple(x.blocks[axis] for axis in order), x.bits)
 
@@ -94,7 +94,7 @@ def _reshaped(view: Node, x: Quantised) -> Quantised | None:
 
 
 def _sliced(view: Node, x: Quantised) -> Quantised | None:
-    starts, steps = view.attrs["starts"], view.attrs["steps"]
+    starts, steps = ir.Slice.of(view).starts, ir.Slice.of(view).steps
     if any(block > 1 and (start % block or step != 1) for block, start, step in zip(x.blocks, starts, steps)):
         return None
 
@@ -102,9 +102,9 @@ def _sliced(view: Node, x: Quantised) -> Quantised | None:
         axes = list(zip(part.shape, view.shape, starts, x.blocks))
         shape = [1 if is_one(own) else -(-size // block) for own, size, _, block in axes]
         firsts = tuple(0 if is_one(own) else start // block for own, _, start, block in axes)
-        return ir.emit("slice", [part], shape, part.dtype, starts=firsts, steps=steps)
+        return ir.emit(ir.Slice(starts=firsts, steps=steps), [part], shape, part.dtype)
 
-    codes = ir.emit("slice", [x.codes], view.shape, x.codes.dtype, **view.attrs)
+    codes = ir.emit(view.primitive, [x.codes], view.shape, x.codes.dtype)
     return Quantised(codes, part_of(x.scale), part_of(x.zero), x.blocks, x.bits)
 
 
@@ -116,7 +116,7 @@ def _scaled(product: Node, x: Quantised) -> Quantised | None:
 
 
 def _joined(whole: Node) -> Quantised | None:
-    axis = whole.attrs["axis"]
+    axis = ir.Concat.of(whole).axis
     parts = [found for part in whole.inputs if (found := _as_codes(part))]
     forms = {(part.blocks, part.bits, part.codes.dtype, part.scale.dtype, part.zero.dtype) for part in parts}
     if len(parts) < len(whole.inputs) or len(forms) > 1 or parts[0].blocks[axis] > 1:
@@ -133,9 +133,8 @@ def _joined(whole: Node) -> Quantised | None:
     return Quantised(ir.concat([part.codes for part in parts], axis), scale, zero, parts[0].blocks, parts[0].bits)
 
 
-_MOVES: dict[str, Callable[[Node, Quantised], Quantised | None]] = {
-    "transpose": _transposed,
-    "reshape": _reshaped,
-    "slice": _sliced,
-    "multiply": _scaled,
+_MOVES: dict[type[Primitive], Callable[[Node, Quantised], Quantised | None]] = {
+    ir.Transpose: _transposed,
+    ir.Reshape: _reshaped,
+    ir.Slice: _sliced,
 }

@@ -7,16 +7,14 @@ from anygpu.graph import Graph, Node, ir, is_one
 from anygpu.graph.expr import same_shape
 from anygpu.graph.ir import Mask, scalar_of
 
-_LAYOUTS = ("reshape", "transpose")
-
 
 def recognise(graph: Graph) -> Graph:
     return rewrite(rewrite(graph, _norm, _gelu, _softmax), _attention)
 
 
 def _reduction(node: Node, kind: str) -> tuple[Node, tuple[int, ...]] | None:
-    if node.op == "reduce" and node.attrs["kind"] == kind:
-        return node.inputs[0], node.attrs["axes"]
+    if isinstance(node.primitive, ir.Reduce) and node.primitive.kind == kind:
+        return node.inputs[0], node.primitive.axes
     return None
 
 
@@ -77,14 +75,14 @@ def _softmax(node: Node, readers: Readers) -> Node | None:
 
 def _attention(node: Node, readers: Readers) -> Node | None:
     """matmul(softmax(masks(scale * matmul(q, k))), v), where nothing else reads the scores or the weights."""
-    if node.op != "matmul" or node.dtype.kind != "f":
+    if not node.is_a(ir.Matmul) or node.dtype.kind != "f":
         return None
     weights, value = node.inputs
     matrix, batch = weights.shape[-2:], weights.shape[:-2]
 
     def regrouped(x: Node) -> Node:
         """Skip reshapes that only split or merge batch axes."""
-        while x.op == "reshape" and readers(x) == 1 and same_shape(x.inputs[0].shape[-2:], matrix):
+        while x.is_a(ir.Reshape) and readers(x) == 1 and same_shape(x.inputs[0].shape[-2:], matrix):
             x = x.inputs[0]
         return x
 
@@ -100,7 +98,7 @@ def _attention(node: Node, readers: Readers) -> Node | None:
     clears_nan = _clears_nan(weights) and readers(weights) == 1
     if clears_nan:
         weights = weights.inputs[2]
-    if weights.op != "softmax" or weights.attrs != {"axes": (weights.ndim - 1,), "log": False}:
+    if not isinstance(softmax := weights.primitive, ir.Softmax) or softmax.log or softmax.axes != (weights.ndim - 1,):
         return None
     if readers(weights) != 1 + clears_nan:
         return None
@@ -108,7 +106,7 @@ def _attention(node: Node, readers: Readers) -> Node | None:
     masks: list[Mask] = []
     scale = 1.0
     scores = regrouped(weights.inputs[0])
-    while scores.op != "matmul":
+    while not scores.is_a(ir.Matmul):
         inner, factor = without_scale(scores)
         if inner is not scores:
             scale *= factor
@@ -150,19 +148,19 @@ def _mask(node: Node) -> tuple[Node, Mask] | None:
 
 
 def _uniform(node: Node) -> float | None:
-    return scalar_of(node.inputs[0] if node.op == "broadcast" else node)
+    return scalar_of(node.inputs[0] if node.is_a(ir.Broadcast) else node)
 
 
 def _leads_to_product(node: Node, depth: int = 6) -> bool:
-    if node.op == "reshape" or applies(node, "add", "multiply", "divide", "where"):
+    if node.is_a(ir.Reshape) or applies(node, "add", "multiply", "divide", "where"):
         return depth > 0 and any(_leads_to_product(operand, depth - 1) for operand in node.inputs)
-    return node.op == "matmul" and not node.is_constant
+    return node.is_a(ir.Matmul) and not node.is_constant
 
 
 def _unscaled(node: Node, depth: int = LOOK_BACK) -> tuple[Node, float]:
     """Take a scale out from under reshapes and transposes, so that Q, K and V stay alike and can be merged."""
     node, scale = without_scale(node)
-    if node.op not in _LAYOUTS or node.is_constant or not depth:
+    if not node.primitive.is_layout or node.is_constant or not depth:
         return node, scale
     inner, inner_scale = _unscaled(node.inputs[0], depth - 1)
     return (node if inner is node.inputs[0] else ir.rebuild(node, [inner])), scale * inner_scale

@@ -3,7 +3,7 @@
 from anygpu.compiler.passes.rewrite import Readers
 from anygpu.graph import Node, ir, neutral
 from anygpu.graph.dtypes import INT32, INT32_MAX, INT64, highest, is_wide, lowest, summed
-from anygpu.graph.expr import ceil_div, divisible, product, typical
+from anygpu.graph.expr import ceil_div, divisible, typical
 
 # The most turns of one thread's loop, and the turns of each where a reduction is split.
 LONGEST_LOOP, BLOCK = 256, 64
@@ -11,34 +11,25 @@ LONGEST_LOOP, BLOCK = 256, 64
 
 def in_stages(node: Node, readers: Readers) -> Node | None:
     """A long reduction as several short ones."""
-    if node.op != "reduce":
+    if not isinstance(reduction := node.primitive, ir.Reduce):
         return None
-    (x,), kind = node.inputs, node.attrs["kind"]
-    count = product(x.shape[axis] for axis in node.attrs["axes"])
-    if typical(count) <= LONGEST_LOOP * (4 if node.attrs["axes"] == (x.ndim - 1,) else 1):
+    (x,), kind, axes = node.inputs, reduction.kind, reduction.axes
+    if typical(reduction.length(node)) <= LONGEST_LOOP * (4 if axes == (x.ndim - 1,) else 1):
         return None
     join = "sum" if kind == "mean" else kind
-    for axis in node.attrs["axes"]:
+    for axis in axes:
         while typical(x.shape[axis]) > LONGEST_LOOP:
             x = ir.reduce(join, in_blocks(x, axis, BLOCK, neutral(join, x.dtype)), axis + 1)
         x = ir.reduce(join, x, axis, keepdims=True)
-    return averaged(node, x)
-
-
-def averaged(reduction: Node, total: Node) -> Node:
-    """A reduction's result from its total, which for a mean is a sum."""
-    if reduction.attrs["kind"] == "mean":
-        count = product(reduction.inputs[0].shape[axis] for axis in reduction.attrs["axes"])
-        total = total / ir.cast(ir.sizes(count), summed(total.dtype))
-    return ir.cast(total, reduction.dtype)
+    return reduction.from_total(node, x)
 
 
 def first_best(node: Node, readers: Readers) -> Node | None:
     """The place of an extreme, from two plain reductions."""
-    if node.op != "arg_reduce":
+    if not isinstance(best := node.primitive, ir.ArgReduce):
         return None
-    (x,), (axis,) = node.inputs, node.attrs["axes"]
-    is_best = ir.equal(x, ir.reduce(node.attrs["kind"], x, axis, True)) | ir.elementwise("isnan", x)
+    (x,), (axis,) = node.inputs, best.axes
+    is_best = ir.equal(x, ir.reduce(best.kind, x, axis, True)) | ir.elementwise("isnan", x)
     places = ir.reshape(ir.iota(x.shape[axis], INT32), x.shape[axis : axis + 1] + (1,) * (x.ndim - axis - 1))
     return ir.cast(ir.reduce("min", ir.where(is_best, places, INT32_MAX), axis, True), node.dtype)
 
@@ -56,6 +47,5 @@ def in_blocks(x: Node, axis: int, block: int, fill: float) -> Node:
     """With that axis padded, and split in two. It records no guard."""
     before, after, count = x.shape[:axis], x.shape[axis + 1 :], ceil_div(x.shape[axis], block)
     if not divisible(x.shape[axis], block):
-        padding = {"before": (0,) * x.ndim, "mode": "constant", "fill": fill}
-        x = ir.emit("pad", [x], (*before, count * block, *after), x.dtype, **padding)
-    return ir.emit("reshape", [x], (*before, count, block, *after), x.dtype)
+        x = ir.emit(ir.Pad(before=(0,) * x.ndim, fill=fill), [x], (*before, count * block, *after), x.dtype)
+    return ir.emit(ir.Reshape(), [x], (*before, count, block, *after), x.dtype)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from anygpu.graph import Graph, Node, ancestors, attribute, inherit
-from anygpu.graph.ir import rebuild, scalar_of
+from anygpu.graph.ir import Elementwise, rebuild, scalar_of
 
 Readers = Callable[[Node], int]
 Rule = Callable[[Node, Readers], Node | None]
@@ -13,9 +13,6 @@ Rule = Callable[[Node, Readers], Node | None]
 _SOURCE_SEARCH = 48
 # How far back a pattern looks through repeats, so that a long chain is not walked again from each of its nodes.
 LOOK_BACK = 16
-_LAYOUT = ("reshape", "transpose")
-# The costliest step of each composite, where it is spelled out.
-_CORES = {"attention": "matmul", "softmax": "reduce", "normalize": "reduce"}
 
 
 def replace(graph: Graph, substitute: Callable[[Node, Mapping[Node, Node]], Node | None]) -> Graph:
@@ -65,11 +62,11 @@ def _hand_on_sources(old: Node, new: Node) -> None:
     """Give the nodes that a rule has made the sources of those that they replace."""
     reached = ancestors([new], stop=lambda node: node.sources is not None)
     absorbed = _absorbed(old, {node for node in reached if node.sources is not None})
-    working = [node for node in absorbed if node.op not in _LAYOUT or node is old]
+    working = [node for node in absorbed if not node.primitive.is_layout or node is old]
     # A reader's own change of layout is no work of its node's once it has moved on. A Transpose of the file's is.
     moved = [name for node in absorbed if node not in working for name in _only_moving(node)]
     for node in reached:
-        if node.op in _LAYOUT:
+        if node.primitive.is_layout:
             attribute([node], [*moved, *(old.sources or ())], moved[0] if moved and node is new else old.principal)
         else:
             attribute([node], (name for x in working for name in x.sources or ()), _forerunner(node, working).principal)
@@ -96,21 +93,21 @@ def _is_live(node: Node, kept: set[Node]) -> bool:
 def _only_moving(view: Node) -> list[str]:
     """The sources of a change of layout that did not also compute what it reads."""
     computed = view
-    while computed.op in _LAYOUT:
+    while computed.primitive.is_layout:
         computed = computed.inputs[0]
     return [name for name in view.sources or () if name not in (computed.sources or ())]
 
 
 def _forerunner(node: Node, absorbed: list[Node]) -> Node:
     """The absorbed node that did the most of a new one's work. The last is the one that the rule replaced."""
-    alike = (other for other in reversed(absorbed) if other.op == node.op)
-    cores = (other for other in absorbed if other.op == _CORES.get(node.op))
+    alike = (other for other in reversed(absorbed) if other.is_a(type(node.primitive)))
+    cores = (other for other in absorbed if type(other.primitive) is node.primitive.core)
     return next(alike, None) or next(cores, absorbed[-1])
 
 
 def applies(node: Node, *functions: str) -> bool:
     """Whether a node is one of these elementwise functions."""
-    return node.op == "elementwise" and node.attrs["function"] in functions and not node.is_constant
+    return isinstance(node.primitive, Elementwise) and node.primitive.function in functions and not node.is_constant
 
 
 def either_way(node: Node, function: str) -> Iterable[tuple[Node, Node]]:

@@ -4,6 +4,7 @@ Division and square roots always are, so this is about the rest: floor(log2(8)) 
 scores must not fall short of 0.2.
 """
 
+import dataclasses
 from collections.abc import Mapping
 
 from anygpu.compiler.passes.rewrite import applies, replace, updated
@@ -15,7 +16,6 @@ _STEPS = ("floor", "ceil", "round", "sign", "mod", "fmod", "equal", "less", "les
 # Those whose exact results lie elsewhere than at 0.
 _ANGLES = ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2")
 _FUNCTIONS = ("exp", "expm1", "log", "log1p", "log2", "log10", "power", *_ANGLES)
-_PRODUCTS = ("matmul", "conv", "conv_transpose", "attention", "recurrent")
 # A product's last bits depend on the order of its sum. So after one, only this many elements are worth float64.
 _FEW = 1 << 16
 
@@ -23,30 +23,31 @@ _FEW = 1 << 16
 def sharpen(graph: Graph) -> Graph:
     nodes = ancestors(graph.outputs.values(), stop=lambda node: node.is_constant)
     # A copy that leaves a block is read back, or goes to a step that this graph does not show.
-    sensitive = {node for node in graph.outputs.values() if node.op == "copy"}
+    sensitive = {node for node in graph.outputs.values() if node.is_a(ir.Copy)}
     for node in reversed(nodes):
-        if _is_step(node) or (node in sensitive and is_float(node.dtype) and node.op not in _PRODUCTS):
+        if _is_step(node) or (node in sensitive and is_float(node.dtype) and not node.primitive.is_product):
             sensitive.update(node.inputs)
     blurred: set[Node] = set()
     for node in nodes:
-        if node.op in _PRODUCTS or (is_float(node.dtype) and not blurred.isdisjoint(node.inputs)):
+        if node.primitive.is_product or (is_float(node.dtype) and not blurred.isdisjoint(node.inputs)):
             blurred.add(node)
 
     def substitute(node: Node, replaced: Mapping[Node, Node]) -> Node | None:
         if node not in sensitive or node.dtype not in (FLOAT32, FLOAT16):
             return None
-        if node.op in ("softmax", "normalize"):
-            result = ir.rebuild(node, [replaced[x] for x in node.inputs], is_exact=True)
+        if isinstance(node.primitive, ir.Rescaling):
+            exact = dataclasses.replace(node.primitive, is_exact=True)
+            result = ir.rebuild(node, [replaced[x] for x in node.inputs], primitive=exact)
         elif applies(node, "rsqrt") and node in blurred:
             result = 1 / ir.elementwise("sqrt", replaced[node.inputs[0]])
         elif applies(node, "rsqrt", *_FUNCTIONS) and (node not in blurred or typical(node.size) <= _FEW):
             doubles = [ir.cast(replaced[x], FLOAT64) for x in node.inputs]
-            result = ir.cast(ir.elementwise(node.attrs["function"], *doubles), node.dtype)
+            result = ir.cast(ir.elementwise(ir.Elementwise.of(node).function, *doubles), node.dtype)
         else:
             result = updated(node, replaced)
-        if node.dtype == FLOAT16 and result.op in ("elementwise", "reduce", "scan", "softmax", "normalize", *_PRODUCTS):
+        if node.dtype == FLOAT16 and result.primitive.is_arithmetic:
             # Elsewhere float16 keeps float32's digits from step to step.
-            result = ir.emit("cast", [result], node.shape, FLOAT16)
+            result = ir.emit(ir.Cast(), [result], node.shape, FLOAT16)
         inherit([result], node)
         return result
 
@@ -56,4 +57,4 @@ def sharpen(graph: Graph) -> Graph:
 def _is_step(node: Node) -> bool:
     if node.is_constant:
         return False
-    return applies(node, *_STEPS) or node.op in ("if", "loop") or (node.op == "cast" and not is_float(node.dtype))
+    return applies(node, *_STEPS) or node.is_a(ir.Control) or (node.is_a(ir.Cast) and not is_float(node.dtype))

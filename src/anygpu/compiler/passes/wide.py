@@ -18,27 +18,23 @@ def restate_wide(graph: Graph) -> Graph:
 
 
 def _restated(node: Node, readers: Readers) -> Node | None:
-    if not node.inputs or not is_wide(node.inputs[-1 if node.op == "elementwise" else 0].dtype):
+    if not node.inputs or not is_wide(node.inputs[-1 if node.is_a(ir.Elementwise) else 0].dtype):
         return None
-    match node.op:
-        case "elementwise":
+    match node.primitive:
+        case ir.Elementwise():
             return spelled_out(node)
-        case "reduce":
-            return in_stages(node, readers)
-        case "arg_reduce":
-            return first_best(node, readers)
-        case "argsort":
+        case ir.Argsort():
             return _sorted_by_words(node)
-        case "matmul":
+        case ir.Matmul():
             return _deep_product(node)
-        case "scatter":
+        case ir.Scatter():
             return _scattered(node)
-        case "softmax" | "normalize" | "attention":
-            return node.decomposition(list(node.inputs))
-        case "recurrent" | "sample" if node.dtype == FLOAT64 and node.attrs.get("method") != "nearest":
+        case ir.Rescaling() | ir.Attention():
+            return node.primitive.decompose(node, *node.inputs)
+        case ir.Recurrent() | ir.Sample(method="bilinear") if node.dtype == FLOAT64:
             inputs = [ir.cast(x, FLOAT32) if x.dtype == FLOAT64 else x for x in node.inputs]
-            return ir.cast(ir.emit(node.op, inputs, node.shape, FLOAT32, **node.attrs), FLOAT64)
-    return None
+            return ir.cast(ir.emit(node.primitive, inputs, node.shape, FLOAT32), FLOAT64)
+    return in_stages(node, readers) or first_best(node, readers)
 
 
 def _sorted_by_words(node: Node) -> Node:
@@ -61,15 +57,15 @@ def _deep_product(node: Node) -> Node | None:
 
 def _scattered(node: Node) -> Node:
     """Two words cannot be written as one. So each place learns which update is its last, and then fetches that."""
-    (data, updates, *indices), kind = node.inputs, node.attrs["kind"]
+    (data, updates, *indices), kind = node.inputs, ir.Scatter.of(node).kind
     numbers = ir.reshape(ir.iota(data.size, INT32), data.shape)
-    places = ir.reshape(ir.gather(numbers, indices, node.attrs["follows"], updates.shape), [updates.size])
+    places = ir.reshape(ir.gather(numbers, indices, ir.Scatter.of(node).follows, updates.shape), [updates.size])
     updates = ir.reshape(updates, [updates.size])
     if kind != "set":
         places, order = ir.topk(places, updates.size, largest=False)
         updates = _running_by_place(JOINS[kind], ir.take(updates, order, trusted=True), places)
     operands = ir.full([data.size], -1, INT32), ir.iota(updates.size, INT32), places
-    last = ir.emit("scatter", operands, [data.size], INT32, follows=(None,), trusted=True, kind="max")
+    last = ir.emit(ir.Scatter(follows=(None,), trusted=True, kind="max"), operands, [data.size], INT32)
     last = ir.reshape(last, data.shape)
     found = ir.take(updates, ir.maximum(last, 0), trusted=True)
     return ir.where(last < 0, data, found if kind == "set" else ir.elementwise(JOINS[kind], data, found))

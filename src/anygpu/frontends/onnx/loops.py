@@ -12,10 +12,9 @@ from typing import NamedTuple, ParamSpec, TypeVar
 from anygpu import limits
 from anygpu.errors import Error, InputError, LimitError, ModelError, UnsupportedError
 from anygpu.frontends.onnx.values import TensorSequence, Value, require_sequence, require_tensor
-from anygpu.graph import Node, ir
+from anygpu.graph import Node, budget, ir
 from anygpu.graph.dtypes import INT32_MAX, INT64
 from anygpu.graph.expr import Dim
-from anygpu.graph.ir import budget
 from anygpu.graph.ir.control import loop_step, stand_in, truth
 
 # A step waits for the GPU once a trip, while an unrolled loop takes longer to compile. Nested loops share this number.
@@ -160,7 +159,7 @@ def _with_row(stack: Node, row: Node, item: Node) -> Node:
 
 def _count(trips: Node) -> Dim:
     """A count that an input gives is read back and not pinned, so that one plan serves all counts."""
-    return ir.sizes_of(trips if trips.is_constant or trips.op == "sizes" else ir.stored(trips))[0]
+    return ir.sizes_of(trips if trips.is_constant or trips.is_a(ir.Sizes) else ir.stored(trips))[0]
 
 
 def _appended(old: TensorSequence, new: Value) -> Node:

@@ -14,7 +14,7 @@ from anygpu.frontends.onnx.structure import text
 from anygpu.graph import Node
 from anygpu.graph.dtypes import INT64, UINT8, Array, DType, bits_of, is_float
 from anygpu.graph.ir import constant, value_of
-from anygpu.graph.ir.core import external
+from anygpu.graph.primitives.constants import external
 
 # Each element type, and the field that holds its values when they are not raw bytes.
 _TYPES: dict[int, tuple[str | type, str]] = {

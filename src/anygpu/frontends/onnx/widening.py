@@ -9,7 +9,7 @@ from onnx import defs
 from anygpu.frontends.registry import F
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import DType, format_of, is_float
-from anygpu.graph.ir.quantised import plain
+from anygpu.graph.primitives.quantised import plain
 
 _TAKE_ANY_FORMAT: set[Callable[..., Any]] = set()
 

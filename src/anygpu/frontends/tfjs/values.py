@@ -8,10 +8,9 @@ from typing import TypeAlias
 
 from anygpu import limits
 from anygpu.errors import InputError
-from anygpu.graph import Node, ir
+from anygpu.graph import Node, budget, ir
 from anygpu.graph.dtypes import DType
 from anygpu.graph.expr import Dim, Shape
-from anygpu.graph.ir import budget
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from anygpu.frontends.tflite.structure import Declaration, Quantisation
 from anygpu.frontends.tflite.weights import HELD_AS
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32, Array
-from anygpu.graph.ir import quantised
+from anygpu.graph.primitives import quantised
 
 
 def dequantise(x: Node, tensor: Declaration) -> Node:

@@ -16,7 +16,7 @@ from anygpu.frontends.tflite.registry import Variables
 from anygpu.frontends.tflite.structure import Declaration, File, Signature
 from anygpu.frontends.tflite.weights import DTYPES
 from anygpu.graph import Node, ir
-from anygpu.graph.ir.budget import budgeted
+from anygpu.graph.budget import budgeted
 
 _DEFAULT_SIGNATURE = "serving_default"
 

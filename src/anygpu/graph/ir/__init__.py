@@ -1,197 +1,42 @@
-"""NumPy-like operations that build the graph. Readers and passes all use these."""
+"""One namespace for the primitives, and for the NumPy-like functions that build nodes. Readers and passes use it.
 
-from anygpu.graph.ir.activations import elu, gelu, hard_sigmoid, hard_swish, leaky_relu
-from anygpu.graph.ir.blocks import blocks_along, dequantise_blocks
-from anygpu.graph.ir.composites import Mask, attention, average_pool, normalize, pool, softmax
-from anygpu.graph.ir.control import cond, stored, while_loop
-from anygpu.graph.ir.core import (
-    Operand,
-    as_tensor,
-    constant,
-    emit,
-    normal_axes,
-    normal_axis,
-    number_of,
-    placeholder,
-    rebuild,
-    scalar_of,
-    sizes,
-)
-from anygpu.graph.ir.einsum import einsum
-from anygpu.graph.ir.fourier import fft, inverse_real_fft
-from anygpu.graph.ir.gguf import GGUF_LAYOUTS, dequantise_gguf
-from anygpu.graph.ir.grouped_attention import attention_scores, causal_masks, grouped_attention, join_heads, split_heads
-from anygpu.graph.ir.images import crop_and_resize, flip_left_right, resize_image, rotate_with_offset, transform_image
-from anygpu.graph.ir.indexing import gather, gather_nd, put_along_axis, scatter, scatter_nd, take, take_along_axis, topk
-from anygpu.graph.ir.linear import Window, conv, conv_transpose, groups_of, matmul
-from anygpu.graph.ir.maths import (
-    arg_reduce,
-    argsort,
-    bit_cast,
-    cast,
-    clip,
-    elementwise,
-    equal,
-    floor_divide,
-    floored_quotient,
-    maximum,
-    minimum,
-    promote,
-    range_length,
-    reduce,
-    scan,
-    where,
-)
-from anygpu.graph.ir.points import angle_terms
-from anygpu.graph.ir.reads import PIN_LIMIT, Pin, Read, Reads, ValueNeededError, pairs_of, sizes_of, value_of
-from anygpu.graph.ir.rearrange import depth_to_space, one_hot, space_to_depth
-from anygpu.graph.ir.recurrent import Stage, Unit, recurrent
-from anygpu.graph.ir.resize import Taps, filter_table, linear_table, periodic_taps, resample, table_taps
-from anygpu.graph.ir.rotary import rotary_angles, rotary_embedding
-from anygpu.graph.ir.selection import non_max_suppression, nonzero, segment_reduce
-from anygpu.graph.ir.sets import distinct_rows
-from anygpu.graph.ir.slicing import batch_to_space, space_to_batch, strided_slice
-from anygpu.graph.ir.views import (
-    broadcast_shapes,
-    broadcast_to,
-    concat,
-    expand_dims,
-    flip,
-    full,
-    iota,
-    moveaxis,
-    pad,
-    reshape,
-    slice_axis,
-    split,
-    split_evenly,
-    squeeze,
-    stack,
-    tile,
-    transpose,
-    unstack,
-    with_rank,
-)
+The files here build on primitives/, and define none. Each file lists what it offers in its own `__all__`.
+"""
 
-__all__ = [
-    "GGUF_LAYOUTS",
-    "PIN_LIMIT",
-    "Mask",
-    "Operand",
-    "Pin",
-    "Read",
-    "Reads",
-    "Stage",
-    "Taps",
-    "Unit",
-    "ValueNeededError",
-    "Window",
-    "angle_terms",
-    "arg_reduce",
-    "argsort",
-    "as_tensor",
-    "attention",
-    "attention_scores",
-    "average_pool",
-    "batch_to_space",
-    "bit_cast",
-    "blocks_along",
-    "broadcast_shapes",
-    "broadcast_to",
-    "cast",
-    "causal_masks",
-    "clip",
-    "concat",
-    "cond",
-    "constant",
-    "conv",
-    "conv_transpose",
-    "crop_and_resize",
-    "depth_to_space",
-    "dequantise_blocks",
-    "dequantise_gguf",
-    "distinct_rows",
-    "einsum",
-    "elementwise",
-    "elu",
-    "emit",
-    "equal",
-    "expand_dims",
-    "fft",
-    "filter_table",
-    "flip",
-    "flip_left_right",
-    "floor_divide",
-    "floored_quotient",
-    "full",
-    "gather",
-    "gather_nd",
-    "gelu",
-    "grouped_attention",
-    "groups_of",
-    "hard_sigmoid",
-    "hard_swish",
-    "inverse_real_fft",
-    "iota",
-    "join_heads",
-    "leaky_relu",
-    "linear_table",
-    "matmul",
-    "maximum",
-    "minimum",
-    "moveaxis",
-    "non_max_suppression",
-    "nonzero",
-    "normal_axes",
-    "normal_axis",
-    "normalize",
-    "number_of",
-    "one_hot",
-    "pad",
-    "pairs_of",
-    "periodic_taps",
-    "placeholder",
-    "pool",
-    "promote",
-    "put_along_axis",
-    "range_length",
-    "rebuild",
-    "recurrent",
-    "reduce",
-    "resample",
-    "reshape",
-    "resize_image",
-    "rotary_angles",
-    "rotary_embedding",
-    "rotate_with_offset",
-    "scalar_of",
-    "scan",
-    "scatter",
-    "scatter_nd",
-    "segment_reduce",
-    "sizes",
-    "sizes_of",
-    "slice_axis",
-    "softmax",
-    "space_to_batch",
-    "space_to_depth",
-    "split",
-    "split_evenly",
-    "split_heads",
-    "squeeze",
-    "stack",
-    "stored",
-    "strided_slice",
-    "table_taps",
-    "take",
-    "take_along_axis",
-    "tile",
-    "topk",
-    "transform_image",
-    "transpose",
-    "unstack",
-    "value_of",
-    "where",
-    "while_loop",
-    "with_rank",
-]
+# ruff: noqa: F403
+
+from anygpu.graph.ir.activations import *
+from anygpu.graph.ir.blocks import *
+from anygpu.graph.ir.control import *
+from anygpu.graph.ir.einsum import *
+from anygpu.graph.ir.fourier import *
+from anygpu.graph.ir.gguf import *
+from anygpu.graph.ir.grouped_attention import *
+from anygpu.graph.ir.images import *
+from anygpu.graph.ir.rearrange import *
+from anygpu.graph.ir.resize import *
+from anygpu.graph.ir.rotary import *
+from anygpu.graph.ir.selection import *
+from anygpu.graph.ir.sets import *
+from anygpu.graph.ir.slicing import *
+from anygpu.graph.primitives.constants import *
+from anygpu.graph.primitives.control import *
+from anygpu.graph.primitives.convolution import *
+from anygpu.graph.primitives.elementwise import *
+from anygpu.graph.primitives.emit import *
+from anygpu.graph.primitives.indexing import *
+from anygpu.graph.primitives.inputs import *
+from anygpu.graph.primitives.joins import *
+from anygpu.graph.primitives.points import *
+from anygpu.graph.primitives.products import *
+from anygpu.graph.primitives.quantised import *
+from anygpu.graph.primitives.recurrent import *
+from anygpu.graph.primitives.reductions import *
+from anygpu.graph.primitives.sampling import *
+from anygpu.graph.primitives.sorting import *
+from anygpu.graph.primitives.suppression import *
+from anygpu.graph.primitives.views import *
+from anygpu.graph.primitives.windows import *
+from anygpu.graph.reference import Control as Control
+from anygpu.graph.shapes import normal_axes as normal_axes
+from anygpu.graph.shapes import normal_axis as normal_axis

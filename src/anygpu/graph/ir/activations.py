@@ -2,9 +2,11 @@
 
 import math
 
-from anygpu.graph.ir.core import Operand
-from anygpu.graph.ir.maths import clip, elementwise, where
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.constants import Operand
+from anygpu.graph.primitives.elementwise import clip, elementwise, where
+
+__all__ = ["elu", "gelu", "hard_sigmoid", "hard_swish", "leaky_relu"]
 
 
 def leaky_relu(x: Node, slope: Operand) -> Node:

@@ -9,10 +9,13 @@ Bytes fill from their lowest bits, along the last axis. With 4 bits and blocks o
 
 from anygpu.errors import InputError
 from anygpu.graph.dtypes import FLOAT32, UINT8, DType
-from anygpu.graph.ir.core import constant, normal_axis
-from anygpu.graph.ir.indexing import take
-from anygpu.graph.ir.quantised import dequantise, fields, quantised
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.constants import constant
+from anygpu.graph.primitives.indexing import take
+from anygpu.graph.primitives.quantised import dequantise, fields, quantised
+from anygpu.graph.shapes import normal_axis
+
+__all__ = ["blocks_along", "dequantise_blocks"]
 
 
 def blocks_along(x: Node, axis: int, block_size: int) -> tuple[int, ...]:

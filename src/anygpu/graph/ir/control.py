@@ -5,14 +5,19 @@ from collections.abc import Callable, Sequence
 
 from anygpu import limits
 from anygpu.errors import Error, InputError
-from anygpu.graph import Body, ancestors
+from anygpu.graph.budget import is_running_out
 from anygpu.graph.dtypes import BOOL
-from anygpu.graph.ir.budget import is_running_out
-from anygpu.graph.ir.core import constant, emit, rebuild
-from anygpu.graph.ir.maths import cast
-from anygpu.graph.ir.reads import ValueNeededError, must_read, value_of
-from anygpu.graph.ir.views import reshape
-from anygpu.graph.node import Node
+from anygpu.graph.graph import Body, ancestors
+from anygpu.graph.node import Node, Parameter
+from anygpu.graph.primitives.constants import Sizes, constant
+from anygpu.graph.primitives.control import If, Loop, Result, stored
+from anygpu.graph.primitives.elementwise import Iota, cast
+from anygpu.graph.primitives.emit import emit, rebuild
+from anygpu.graph.primitives.inputs import ValueNeededError, must_read, value_of
+from anygpu.graph.primitives.views import reshape
+from anygpu.graph.reference import Control
+
+__all__ = ["cond", "while_loop"]
 
 # A loop whose trips are known is unrolled up to here, since a step in the plan reads back once a trip.
 _UNROLLED_TRIPS = 1024
@@ -39,7 +44,7 @@ def cond_step(
             if _alike(*branches):
                 filled = [i for i, x in enumerate(branches[0]) if x.size != 0]
                 bodies, captured = _bodies([[branch[i] for i in filled] for branch in branches], [], start)
-                return _results("if", [predicate, *captured], bodies, branches[0], filled)
+                return _results(If(bodies), [predicate, *captured], branches[0], filled)
     return None
 
 
@@ -64,11 +69,6 @@ def while_loop(
         state = list(body(state))
 
 
-def stored(x: Node) -> Node:
-    """x in a buffer of its own, where a plan's steps can find it."""
-    return emit("copy", [x], x.shape, x.dtype)
-
-
 def loop_step(
     condition: Callable[[list[Node]], Node],
     body: Callable[[list[Node]], Sequence[Node]],
@@ -90,7 +90,7 @@ def loop_step(
     if not _alike(state, after):
         return None
     bodies, captured = _bodies([[after[i] for i in filled]], [before[i] for i in filled], start)
-    return _results("loop", [*(state[i] for i in filled), *captured], bodies, state, filled, is_counted=is_counted)[1:]
+    return _results(Loop(bodies, is_counted), [*(state[i] for i in filled), *captured], state, filled)[1:]
 
 
 def truth(x: Node) -> Node:
@@ -106,7 +106,7 @@ def _now() -> int:
 
 def stand_in(like: Node) -> Node:
     """A tensor whose value differs from trip to trip, so that nothing may be specialised on it."""
-    node = Node("parameter", (), like.shape, like.dtype, {"identity": _now()}, False)
+    node = Node(Parameter(), (), like.shape, like.dtype)
     node.sources = ()
     return node
 
@@ -120,7 +120,7 @@ def _bodies(results: list[list[Node]], carried: list[Node], start: int) -> tuple
     outer: dict[Node, Node] = {}
     inner: dict[Node, Node] = {}
     for node in ancestors([x for side in results for x in side], lambda x: x.serial < start or x.is_constant):
-        if node.is_constant or node.op in ("sizes", "iota") or (node.serial > start and not node.inputs):
+        if node.is_constant or node.is_a(Sizes, Iota) or (node.serial > start and not node.inputs):
             inner[node] = node
         elif node.serial < start:
             inner[node] = outer[node] = stand_in(node)
@@ -131,16 +131,9 @@ def _bodies(results: list[list[Node]], carried: list[Node], start: int) -> tuple
     return tuple(Body(parameters, tuple(stored(inner[x]) for x in side)) for side in results), list(outer)
 
 
-def _results(
-    op: str,
-    operands: list[Node],
-    bodies: tuple[Body, ...],
-    like: list[Node],
-    filled: list[int],
-    **attrs: bool,
-) -> list[Node]:
-    step = emit(op, [stored(x) for x in operands], (), BOOL, bodies=bodies, **attrs)
+def _results(control: Control, operands: list[Node], like: list[Node], filled: list[int]) -> list[Node]:
+    step = emit(control, [stored(x) for x in operands], (), BOOL)
     results = list(like)
     for place, i in enumerate(filled):
-        results[i] = emit("result", [step], like[i].shape, like[i].dtype, place=place)
+        results[i] = emit(Result(place=place), [step], like[i].shape, like[i].dtype)
     return results

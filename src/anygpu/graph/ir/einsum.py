@@ -6,12 +6,14 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from anygpu.errors import InputError, quoted
-from anygpu.graph import is_one
 from anygpu.graph.expr import Dim, product
-from anygpu.graph.ir.linear import matmul
-from anygpu.graph.ir.maths import reduce
-from anygpu.graph.ir.views import broadcast_shapes, reshape, transpose
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.products import matmul
+from anygpu.graph.primitives.reductions import reduce
+from anygpu.graph.primitives.views import broadcast_shapes, reshape, transpose
+from anygpu.graph.shapes import is_one
+
+__all__ = ["einsum"]
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 

@@ -10,13 +10,16 @@ import math
 import numpy as np
 
 from anygpu.errors import InputError
+from anygpu.graph.budget import require_table
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, Array, DType
-from anygpu.graph.ir.budget import require_table
-from anygpu.graph.ir.core import constant
-from anygpu.graph.ir.linear import matmul
-from anygpu.graph.ir.maths import cast
-from anygpu.graph.ir.views import flip, moveaxis, pad, reshape
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.constants import constant
+from anygpu.graph.primitives.elementwise import cast
+from anygpu.graph.primitives.joins import pad
+from anygpu.graph.primitives.products import matmul
+from anygpu.graph.primitives.views import flip, moveaxis, reshape
+
+__all__ = ["fft", "inverse_real_fft"]
 
 # The matrix of a complex transform this long takes 4 MB.
 _LONGEST_DIRECT = 512

@@ -12,12 +12,15 @@ import numpy as np
 
 from anygpu.errors import InputError
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
-from anygpu.graph.ir.core import constant
-from anygpu.graph.ir.indexing import take
-from anygpu.graph.ir.maths import bit_cast, cast, elementwise
-from anygpu.graph.ir.quantised import dequantise, quantised, spread
-from anygpu.graph.ir.views import concat, full, reshape
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.constants import constant
+from anygpu.graph.primitives.elementwise import bit_cast, cast, elementwise
+from anygpu.graph.primitives.indexing import take
+from anygpu.graph.primitives.joins import concat
+from anygpu.graph.primitives.quantised import dequantise, quantised, spread
+from anygpu.graph.primitives.views import full, reshape
+
+__all__ = ["GGUF_LAYOUTS", "dequantise_gguf"]
 
 _NON_LINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _TWICE_FLOAT4 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from anygpu.errors import InputError
 from anygpu.graph.dtypes import BOOL, FLOAT16, FLOAT32, INT32
 from anygpu.graph.expr import Dim, at_most
-from anygpu.graph.ir.composites import Mask, attention, softmax
-from anygpu.graph.ir.linear import matmul
-from anygpu.graph.ir.maths import cast, elementwise, equal, reduce, where
-from anygpu.graph.ir.views import broadcast_to, iota, moveaxis, pad, reshape, with_rank
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.elementwise import cast, elementwise, equal, iota, where
+from anygpu.graph.primitives.joins import pad
+from anygpu.graph.primitives.products import Mask, attention, matmul
+from anygpu.graph.primitives.reductions import reduce, softmax
+from anygpu.graph.primitives.views import broadcast_to, moveaxis, reshape, with_rank
 from anygpu.graph.shapes import is_one
+
+__all__ = ["attention_scores", "causal_masks", "grouped_attention", "join_heads", "split_heads"]
 
 
 def split_heads(x: Node, heads: int, name: str = "num_heads") -> Node:

@@ -11,15 +11,26 @@ from fractions import Fraction
 import numpy as np
 
 from anygpu.errors import InputError, quoted
+from anygpu.graph.budget import require_size, require_table
 from anygpu.graph.dtypes import FLOAT32, INT32
 from anygpu.graph.expr import Dim, example
-from anygpu.graph.ir.budget import require_size, require_table
-from anygpu.graph.ir.core import Operand, as_tensor, constant, emit, scalar_of
-from anygpu.graph.ir.maths import cast, where
-from anygpu.graph.ir.points import angle_terms, round_angles
 from anygpu.graph.ir.resize import Rounding, Taps, nearest_positions, periodic_taps, resample, table_taps
-from anygpu.graph.ir.views import aligned, flip, full, iota, reshape
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.constants import Constant, Operand, constant, scalar_of
+from anygpu.graph.primitives.elementwise import cast, iota, where
+from anygpu.graph.primitives.emit import emit
+from anygpu.graph.primitives.points import (
+    AngleTerms,
+    CropPoints,
+    ResizePoints,
+    TransformPoints,
+    angle_terms,
+    round_angles,
+)
+from anygpu.graph.primitives.sampling import Rotation, sample
+from anygpu.graph.primitives.views import flip, reshape
+
+__all__ = ["crop_and_resize", "flip_left_right", "resize_image", "rotate_with_offset", "transform_image"]
 
 _METHODS = ("bilinear", "nearest")
 _FILL_MODES = ("constant", "nearest", "reflect", "wrap")
@@ -48,10 +59,9 @@ def resize_image(
             x, {i + 1: _nearest_taps(x.shape[i + 1], size[i], ratios[i], shift, align_corners) for i in (0, 1)}
         )
     # As a constant, the points would be a table as large as the result.
-    geometry = {"extent": x.shape[1:3], "ratios": tuple(map(float, ratios)), "shift": shift}
-    points = emit("resize_points", (), (1, *size, 2), FLOAT32, **geometry)
-    points.is_constant = points.is_constant and (x.is_constant or points.op == "constant")
-    return _sample(x, iota(x.shape[0], INT32), points, method, 0)
+    points = emit(ResizePoints(x.shape[1:3], tuple(map(float, ratios)), shift), (), (1, *size, 2), FLOAT32)
+    points.is_constant = points.is_constant and (x.is_constant or points.is_a(Constant))
+    return sample(x, iota(x.shape[0], INT32), points, method, 0)
 
 
 def _ratio(before: Dim, after: Dim, align_corners: bool) -> Fraction:
@@ -89,9 +99,9 @@ def crop_and_resize(
     if box_indices.dtype.kind not in "iu":
         raise InputError(f"crop_and_resize: box_indices must be integers, not {box_indices.dtype}.")
     corners = cast(boxes, FLOAT32)
-    points = emit("crop_points", (corners,), (boxes.shape[0], *size, 2), FLOAT32, extent=images.shape[1:3])
+    points = emit(CropPoints(extent=images.shape[1:3]), (corners,), (boxes.shape[0], *size, 2), FLOAT32)
     which = cast(box_indices, INT32)
-    crops = _sample(cast(images, FLOAT32), which, points, method, fill)
+    crops = sample(cast(images, FLOAT32), which, points, method, fill)
     return where(((which >= 0) & (which < images.shape[0]))[:, None, None, None], crops, 0)
 
 
@@ -112,8 +122,8 @@ def rotate_with_offset(
         fill = np.append(values, 255) if values.shape == (3,) and images.shape[3] == 4 else values
     height, width = map(int, images.shape[1:3])
     pivot = (height * fractions[-1], width * fractions[0])
-    points = emit("rotation", (_terms_of(radians),), (1, height, width, 2), FLOAT32, pivot=pivot)
-    return _sample(images, iota(images.shape[0], INT32), points, "nearest", fill)
+    points = emit(Rotation(pivot=pivot), (_terms_of(radians),), (1, height, width, 2), FLOAT32)
+    return sample(images, iota(images.shape[0], INT32), points, "nearest", fill)
 
 
 def _terms_of(radians: Operand) -> Node:
@@ -124,7 +134,7 @@ def _terms_of(radians: Operand) -> Node:
         raise InputError(f"rotate_with_offset: radians must be one number, not shape {angle.shape}.")
     if angle.dtype != FLOAT32 and (known := scalar_of(angle)) is not None:
         return constant(angle_terms(known))
-    return emit("angle_terms", (reshape(cast(angle, FLOAT32), (1, 1)), constant(round_angles())), (2, 4), FLOAT32)
+    return emit(AngleTerms(), (reshape(cast(angle, FLOAT32), (1, 1)), constant(round_angles())), (2, 4), FLOAT32)
 
 
 def transform_image(
@@ -145,21 +155,9 @@ def transform_image(
     if matrices.ndim != 2 or matrices.shape[1] != 8 or matrices.shape[0] not in (1, images.shape[0]):
         raise InputError(f"transform: matrices must have shape (1, 8) or ({images.shape[0]}, 8), not {matrices.shape}.")
     rows, shape = cast(matrices, FLOAT32), (matrices.shape[0], *size, 2)
-    points = emit("transform_points", (rows,), shape, FLOAT32, extent=images.shape[1:3], fill_mode=fill_mode)
+    points = emit(TransformPoints(extent=images.shape[1:3], fill_mode=fill_mode), (rows,), shape, FLOAT32)
     source = images if interpolation == "nearest" else cast(images, FLOAT32)
-    return cast(_sample(source, iota(images.shape[0], INT32), points, interpolation, fill), images.dtype)
-
-
-def _sample(images: Node, which: Node, points: Node, method: str, fill: Operand) -> Node:
-    """Picture `which[n]` at `points[n]`, which are (height, width, 2). Pixels outside it are `fill`."""
-    shape = (which.shape[0], *points.shape[1:3], images.shape[3])
-    filling = cast(as_tensor(fill if isinstance(fill, Node) else np.asarray(fill)), images.dtype)
-    if filling.ndim > 1 or filling.size not in (1, shape[3]):
-        raise InputError(f"fill must be one number, or one for each of {shape[3]} channels, not shape {filling.shape}.")
-    if images.size == 0:
-        return full(shape, 0, images.dtype)
-    inputs = (images, cast(which, INT32), aligned(points, (*shape[:3], 2)), aligned(filling, shape[3:]))
-    return emit("sample", inputs, shape, images.dtype, method=method)
+    return cast(sample(source, iota(images.shape[0], INT32), points, interpolation, fill), images.dtype)
 
 
 def _check_images(name: str, images: Node) -> None:

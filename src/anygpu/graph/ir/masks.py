@@ -13,20 +13,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from anygpu.errors import Error
-from anygpu.graph import ancestors, attribute, current_source
-from anygpu.graph.expr import Dim, Guards, Int, example, product, same, walk
+from anygpu.graph.expr import Dim, Guards, Int, example, same, walk
 from anygpu.graph.expr.index import unbound_count
-from anygpu.graph.ir.core import emit, rebuild
-from anygpu.graph.ir.maths import where
-from anygpu.graph.ir.reads import Reads, sizes_of
+from anygpu.graph.graph import ancestors, attribute, current_source
 from anygpu.graph.ir.selection import nonzero
-from anygpu.graph.ir.views import iota, pad, reshape, slice_axis
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.constants import Sizes
+from anygpu.graph.primitives.elementwise import iota, where
+from anygpu.graph.primitives.emit import rebuild
+from anygpu.graph.primitives.indexing import Gather, Indexing, Scatter
+from anygpu.graph.primitives.inputs import Input, Reads, sizes_of
+from anygpu.graph.primitives.joins import pad
+from anygpu.graph.primitives.views import corner, reshape, slice_axis
 
 _Results = TypeVar("_Results", bound=Iterable[Node])
-
-_ANY_AXES = ("elementwise", "cast", "broadcast", "transpose", "iota", "gather", "scatter")
-_OTHER_AXES = ("reduce", "arg_reduce", "softmax", "normalize")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ _attempt: ContextVar[_Attempt | None] = ContextVar("attempt", default=None)
 
 def sparing_reads(trace: Callable[[], _Results], inputs: Iterable[Node], read: set[str]) -> _Results:
     """The result of `trace`. `read` collects the nodes that need a read-back, so that later traces know."""
-    pins = [node.attrs["pin"] for node in ancestors(inputs, lambda node: node.is_constant) if node.op == "input"]
+    pins = [Input.of(node).pin for node in ancestors(inputs, lambda node: node.is_constant) if node.is_a(Input)]
     reads = next((pin.reads for pin in pins if pin.reads), None) or Reads(Guards())
     while True:
         attempt, before = _Attempt(read), (dict(reads.taken), dict(reads.guards.assumed))
@@ -88,7 +88,7 @@ def positions_of(mask: Node) -> Node:
     if attempt is None or source in attempt.read or count.is_constant or positions.size == 0:
         return positions[: sizes_of(count)[0]]
     symbol = unbound_count(f"count{len(attempt.selections)}", example(mask.size) + 1, attempt.guards)
-    rows = emit("slice", [positions], (symbol, mask.ndim), positions.dtype, starts=(0, 0), steps=(1, 1))
+    rows = corner(positions, (symbol, mask.ndim))
     attribute([rows, count], [source])
     attempt.selections[mask] = _Selection(symbol, mask.size, count, rows, {source})
     attempt.widened[rows] = positions
@@ -98,7 +98,7 @@ def positions_of(mask: Node) -> Node:
 def settled(x: Node) -> Node:
     """A scatter's result, computed without the counts of masks if its own shape has none and the rows allow it."""
     attempt = _attempt.get()
-    if attempt is None or x.op != "scatter" or attempt.used_in(x.shape) or not attempt.used_in(x.inputs[1].shape):
+    if attempt is None or not x.is_a(Scatter) or attempt.used_in(x.shape) or not attempt.used_in(x.inputs[1].shape):
         return x
 
     def is_plain(node: Node) -> bool:
@@ -114,9 +114,9 @@ def settled(x: Node) -> Node:
     return attempt.widened.get(x, x)
 
 
-def _sizes_in(node: Any) -> list[Any]:
-    attrs = [value for value in node.attrs.values() if isinstance(value, tuple)]
-    values = np.ravel(node.attrs["value"]) if node.op == "sizes" else ()
+def _sizes_in(node: Node) -> list[Any]:
+    attrs = [value for value in vars(node.primitive).values() if isinstance(value, tuple)]
+    values = np.ravel(node.primitive.value) if isinstance(node.primitive, Sizes) else ()
     return [*node.shape, *values, *(size for value in attrs for size in value)]
 
 
@@ -131,19 +131,18 @@ def _widened(node: Node, attempt: _Attempt) -> Node | None:
 
     axes = counted(node)
     others = [size for place, size in enumerate(_sizes_in(node)) if place not in axes]
-    if attempt.used_in(others) or not _keeps_rows(node, list(axes), [list(counted(x)) for x in node.inputs]):
+    operand_axes = [list(counted(x)) for x in node.inputs]
+    if attempt.used_in(others) or not node.primitive.keeps_rows(node, list(axes), operand_axes):
         return None
     inputs = [attempt.widened.get(x, x) for x in node.inputs]
     shape = tuple(axes[axis].capacity if axis in axes else size for axis, size in enumerate(node.shape))
-    if node.op not in ("gather", "scatter"):
+    if not isinstance(indexing := node.primitive, Indexing):
         return rebuild(node, inputs, shape)
 
-    first = 1 + (node.op == "scatter")
-    rows = node if node.op == "gather" else node.inputs[1]
-    indexed = [axis for axis, follows in enumerate(node.attrs["follows"]) if follows is None]
-    followed = [
-        (size, rows.shape[at]) for size, at in zip(node.inputs[0].shape, node.attrs["follows"]) if at is not None
-    ]
+    first = 1 + node.is_a(Scatter)
+    rows = node if node.is_a(Gather) else node.inputs[1]
+    indexed = indexing.indexed_axes
+    followed = [(size, rows.shape[at]) for size, at in zip(node.inputs[0].shape, indexing.follows) if at is not None]
     if not indexed or any(attempt.used_in(pair) and not same(*pair) for pair in followed):
         return None
     indices, data = inputs[first:], inputs[0]
@@ -151,7 +150,7 @@ def _widened(node: Node, attempt: _Attempt) -> Node | None:
     for place, axis in enumerate(indexed):
         # A scatter's first index gets a spare row too, so -1 and the checked range must be settled here.
         selection = counted(node.inputs[0]).get(axis)
-        if selection or (node.op == "scatter" and place == 0):
+        if selection or (node.is_a(Scatter) and place == 0):
             size = selection.count if selection else spare
             index = where(indices[place] < 0, indices[place] + size, indices[place])
             indices[place] = where((index < 0) | (index >= size), data.shape[axis] + 1, index)
@@ -159,32 +158,7 @@ def _widened(node: Node, attempt: _Attempt) -> Node | None:
         sizes = [selection.capacity if other == axis else 1 for other in range(rows.ndim)]
         is_used = reshape(iota(selection.capacity), sizes) < selection.count
         indices = [where(is_used, index, 0 if place or first == 1 else spare) for place, index in enumerate(indices)]
-    if node.op == "gather":
+    if node.is_a(Gather):
         return rebuild(node, [data, *indices], shape)
     roomy = pad(data, [(0, int(axis == indexed[0])) for axis in range(data.ndim)])
     return slice_axis(rebuild(node, [roomy, inputs[1], *indices], roomy.shape), indexed[0], 0, spare)
-
-
-def _keeps_rows(node: Node, axes: list[int], operand_axes: list[list[int]]) -> bool:
-    """Whether each row of the result comes from the same row of the operands."""
-    if node.op in _ANY_AXES:
-        return True
-    if node.op == "reshape":
-        before, after = (
-            [product(x.shape[:a]) for a in own] for x, own in ((node.inputs[0], operand_axes[0]), (node, axes))
-        )
-        return len(before) == len(after) == 1 and same(before[0], after[0])
-    if node.op == "matmul":
-        return axes == operand_axes[0] and node.ndim - 1 not in axes and not operand_axes[1]
-    if any(
-        own != axes or not all(same(x.shape[a], node.shape[a]) for a in axes)
-        for x, own in zip(node.inputs, operand_axes)
-    ):
-        return False
-    if node.op == "slice":
-        return all(node.attrs["steps"][axis] == 1 for axis in axes)
-    if node.op == "pad":
-        return all(same(node.attrs["before"][axis], 0) for axis in axes)
-    if node.op in _OTHER_AXES:
-        return not set(axes) & set(node.attrs["axes"])
-    return node.op == "concat" or (node.op in ("scan", "argsort") and node.ndim - 1 not in axes)

@@ -11,12 +11,14 @@ import numpy as np
 
 from anygpu.graph.dtypes import FLOAT32, INT32, UINT32, Array
 from anygpu.graph.expr import Dim, product
-from anygpu.graph.ir.maths import cast, elementwise, reduce, scan
-from anygpu.graph.ir.views import iota, reshape
+from anygpu.graph.names import NoiseName
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.elementwise import cast, elementwise, iota
+from anygpu.graph.primitives.reductions import reduce, scan
+from anygpu.graph.primitives.views import reshape
 
 # The name of that state. A jit function has one for each call of a model, with a number after it.
-NOISE = "\0noise"
+NOISE = NoiseName("noise")
 
 _MULTIPLIERS = (0x85EBCA6B, 0xC2B2AE35)
 # With the half that centres each step, this many bits fill a float32 and stay clear of 0 and 1.
@@ -24,7 +26,7 @@ _BITS = 23
 
 
 def is_noise(name: str) -> bool:
-    return name.startswith(NOISE)
+    return isinstance(name, NoiseName)
 
 
 def first_noise(count: int = 0, stream: int = 0) -> Array:

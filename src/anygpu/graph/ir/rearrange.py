@@ -2,10 +2,12 @@
 
 from anygpu.errors import InputError
 from anygpu.graph.expr import Dim
-from anygpu.graph.ir.core import normal_axis
-from anygpu.graph.ir.maths import equal
-from anygpu.graph.ir.views import expand_dims, iota, reshape, transpose
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.elementwise import equal, iota
+from anygpu.graph.primitives.views import expand_dims, reshape, transpose
+from anygpu.graph.shapes import normal_axis
+
+__all__ = ["depth_to_space", "one_hot", "space_to_depth"]
 
 
 def depth_to_space(x: Node, block: int, channel_major: bool = False) -> Node:

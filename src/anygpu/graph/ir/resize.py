@@ -12,14 +12,16 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from anygpu.graph.budget import require_operations, require_table
 from anygpu.graph.dtypes import FLOAT32, INT32, Array
 from anygpu.graph.expr import Dim
-from anygpu.graph.ir.budget import require_operations, require_table
-from anygpu.graph.ir.core import constant
-from anygpu.graph.ir.indexing import gather, take
-from anygpu.graph.ir.maths import cast, clip
-from anygpu.graph.ir.views import iota, reshape
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.constants import constant
+from anygpu.graph.primitives.elementwise import cast, clip, iota
+from anygpu.graph.primitives.indexing import gather, take
+from anygpu.graph.primitives.views import reshape
+
+__all__ = ["Taps", "filter_table", "periodic_taps", "resample", "table_taps"]
 
 # Beyond this many gathers an output, one pass an axis is less work.
 _MOST_TERMS = 8
@@ -63,11 +65,6 @@ def nearest_positions(first: Fraction, step: Fraction, count: int, rounding: Rou
     fits = max(unit, abs(start) + abs(stride) * count) < 2**63
     positions = (start + stride * np.arange(count).astype(np.int64 if fits else object)) // unit
     return np.asarray(sign * np.clip(positions, -(2**62), 2**62), np.int64)
-
-
-def linear_table(coordinates: Array) -> tuple[Array, Array]:
-    below = np.floor(coordinates)
-    return np.stack([below, below + 1]).astype(np.int64), np.stack([1 - (coordinates - below), coordinates - below])
 
 
 def filter_table(coordinates: Array, radius: float, weight: Callable[[Array], Array]) -> tuple[Array, Array]:

@@ -4,10 +4,13 @@ import numpy as np
 
 from anygpu.errors import InputError
 from anygpu.graph.dtypes import FLOAT32
-from anygpu.graph.ir.core import constant
-from anygpu.graph.ir.maths import cast, elementwise
-from anygpu.graph.ir.views import broadcast_shapes, concat, reshape, stack, with_rank
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.constants import constant
+from anygpu.graph.primitives.elementwise import cast, elementwise
+from anygpu.graph.primitives.joins import concat, stack
+from anygpu.graph.primitives.views import broadcast_shapes, reshape, with_rank
+
+__all__ = ["rotary_angles", "rotary_embedding"]
 
 
 def rotary_angles(positions: Node, width: int, base: float = 10000.0) -> tuple[Node, Node]:

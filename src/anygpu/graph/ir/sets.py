@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from anygpu.graph.dtypes import INT64
-from anygpu.graph.ir.indexing import take
-from anygpu.graph.ir.maths import argsort, elementwise, equal, reduce, scan, where
 from anygpu.graph.ir.selection import segment_reduce
-from anygpu.graph.ir.views import full, iota, pad, reshape
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.elementwise import elementwise, equal, iota, where
+from anygpu.graph.primitives.indexing import take
+from anygpu.graph.primitives.joins import pad
+from anygpu.graph.primitives.reductions import reduce, scan
+from anygpu.graph.primitives.sorting import argsort
+from anygpu.graph.primitives.views import full, reshape
+
+__all__ = ["distinct_rows"]
 
 
 class Distinct(NamedTuple):

@@ -5,8 +5,11 @@ from typing import Any
 
 from anygpu.errors import InputError
 from anygpu.graph.expr import Dim, product
-from anygpu.graph.ir.views import pad, reshape, transpose
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.joins import pad
+from anygpu.graph.primitives.views import reshape, transpose
+
+__all__ = ["batch_to_space", "space_to_batch", "strided_slice"]
 
 Margins = Sequence[Sequence[Dim]]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from anygpu.frontends import Source
-from anygpu.graph import Node
+from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import Array
 from anygpu.graph.reference import evaluate
 from anygpu.runtime.engine.stateful import Stateful, drawing_anew
@@ -35,7 +35,7 @@ class NumpyEngine(Stateful[Array]):
     def run(self, feeds: Mapping[str, Array], outputs: tuple[str, ...]) -> dict[str, Array]:
         traced = self.prepare(examples_of(feeds), outputs)
         stopwatch.mark(stopwatch.ON_NUMPY)
-        stored = [node for node in traced.graph.nodes() if node.op == "external"]
+        stored = [node for node in traced.graph.nodes() if node.is_a(ir.External)]
         self._weights = dict(zip(stored, evaluate(stored, self._weights)))
         known: dict[Node, Array] = {traced.inputs[name]: array for name, array in {**feeds, **self.state}.items()}
         values = dict(zip(traced.graph.outputs, evaluate(traced.graph.outputs.values(), known | self._weights)))

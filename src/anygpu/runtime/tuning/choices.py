@@ -72,8 +72,9 @@ class Choices:
 def signature(node: Node) -> str:
     """What decides a kernel's speed, apart from the nodes fused into it. Stored results depend on this text."""
     tensors = [f"{'constant ' * x.is_constant}{x.dtype}{_plain(x.shape)}" for x in (*node.inputs, node)]
-    settings = [f"{name}={_plain(node.attrs[name])}" for name in _SETTINGS if name in node.attrs]
-    return f"{node.op}({', '.join([*tensors[:-1], *settings])}) -> {tensors[-1]}"
+    attributes = vars(node.primitive)
+    settings = [f"{name}={_plain(attributes[name])}" for name in _SETTINGS if name in attributes]
+    return f"{node.primitive.name}({', '.join([*tensors[:-1], *settings])}) -> {tensors[-1]}"
 
 
 _SETTINGS = ("kind", "axes", "taps", "strides", "dilations", "before", "groups")

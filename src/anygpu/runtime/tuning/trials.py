@@ -10,6 +10,7 @@ from anygpu.codegen.wgsl import kernels
 from anygpu.codegen.wgsl.kernels import Candidate, Group
 from anygpu.compiler import Compiled, compile_group
 from anygpu.errors import Error
+from anygpu.graph import ir
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Port, resolve
 from anygpu.runtime import timing
@@ -108,7 +109,7 @@ class Trial:
         if dtype.kind == "f":
             return np.asarray(random.standard_normal(shape, np.float32), dtype)
         # Where integers may be indices, only 0 is sure to be in range.
-        indexes = any(node.op in ("gather", "scatter") for node in (self.group.root, *self.group.inlined))
+        indexes = any(node.is_a(ir.Indexing) for node in (self.group.root, *self.group.inlined))
         return np.asarray(random.integers(0, 2 if dtype.kind == "b" else 1 if indexes else 100, shape), dtype)
 
 

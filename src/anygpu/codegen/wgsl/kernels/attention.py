@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 
 from anygpu.codegen.inline import broadcast_index, guarded
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Candidate, Task
+from anygpu.codegen.task import Task
 from anygpu.codegen.wgsl import LANES, Launch, Shader, Storage, Write, literal
 from anygpu.codegen.wgsl.kernels.pointwise import each_element
-from anygpu.graph import Node
+from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
+from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import BOOL, FLOAT32_MAX
 from anygpu.graph.expr import (
     Dim,
@@ -104,11 +105,12 @@ def _pair(depth: int) -> int:
 class _Kernel:
     def __init__(self, task: Task, tiles: _Tiles) -> None:
         self.task, self.tiles, self.node = task, tiles, task.node
+        self.attention = ir.Attention.of(task.node)
         self.query, self.key, self.value, *self.masks = task.node.inputs
         self.batch, self.rows, self.keys = product(self.node.shape[:-2]), self.node.shape[-2], self.key.shape[-2]
         self.depth, self.width = math.ceil(int(self.query.shape[-1]) / 4), math.ceil(int(self.node.shape[-1]) / 4)
         self.columns, self.pair = math.ceil(self.width / tiles.across), _pair(self.depth)
-        self.adjusts_scores = bool(self.masks or self.node.attrs["cap"])
+        self.adjusts_scores = bool(self.masks or self.attention.cap)
         self.x = variable("x", tiles.across)
         self.blocks = ceil_div(self.rows, 4 * tiles.tile_quads)
         self.steps = ceil_div(self.keys, tiles.tile_keys * tiles.splits)
@@ -160,10 +162,10 @@ class _Kernel:
             return [guarded(load, (row, 4 * quad + lane), node.shape[-2:]) for lane in range(4)]
 
         def masked(batch: Dim, quad: Dim, key: Dim, scores: list[Expr]) -> list[Expr]:
-            if self.node.attrs["cap"]:
-                cap = const(self.node.attrs["cap"], "f32")
+            if self.attention.cap:
+                cap = const(self.attention.cap, "f32")
                 scores = [apply("multiply", cap, apply("tanh", apply("divide", score, cap))) for score in scores]
-            for mask, fill in zip(self.masks, self.node.attrs["fills"]):
+            for mask, fill in zip(self.masks, self.attention.fills):
                 for lane, score in enumerate(scores):
                     row = minimum(4 * quad + lane, self.rows - 1)
                     entry = self._load(mask, batch, row, minimum(key, self.keys - 1))
@@ -198,7 +200,7 @@ class _Kernel:
             )
             shader.line(f"let d = {self.pair} * pair + turn;", f"let quad = g * {tiles.down} + m;")
             rows = ", ".join(f"load_query(batch, row + 4 * quad + {lane}, d)" for lane in range(4))
-            shader.line(f"let turned = transpose(mat4x4f({rows})) * {literal(self.node.attrs['scale'], 'f32')};")
+            shader.line(f"let turned = transpose(mat4x4f({rows})) * {literal(self.attention.scale, 'f32')};")
             shader.line(*(f"queries[pair][4 * turn + {k}][g][m] = turned[{k}];" for k in range(4)))
 
     def _copies(self, quads: int) -> list[tuple[str, Dim, Dim]]:
@@ -313,8 +315,8 @@ class _Kernel:
                         shader.line(f"if (x == 0) {{ store(split, batch, {row}, {self.width}, {statistics}); }}")
                     for c in range(self.columns):
                         result, quad = f"out{g}{lane}_{c}", f"x + {c * tiles.across}"
-                        if self.partial is None and self.node.attrs["zero_empty"]:
-                            empty = f"{total} == 0.0" + f" || is_nan({total})" * self.node.attrs["zero_nan"]
+                        if self.partial is None and self.attention.zero_empty:
+                            empty = f"{total} == 0.0" + f" || is_nan({total})" * self.attention.zero_nan
                             result = f"select({result} / {total}, vec4f(), {empty})"
                         elif self.partial is None:
                             result = f"{result} / {total}"
@@ -331,9 +333,9 @@ class _Kernel:
         fades = [apply("exp", apply("subtract", own, peak)) for own in peaks]
         value, total = (added(map(functools.partial(apply, "multiply"), parts, fades)) for parts in (values, totals))
         result, zero = apply("divide", value, total), const(0, "f32")
-        if self.node.attrs["zero_empty"]:
+        if self.attention.zero_empty:
             empty = apply("equal", total, zero)
-            empty = apply("or", empty, apply("isnan", total)) if self.node.attrs["zero_nan"] else empty
+            empty = apply("or", empty, apply("isnan", total)) if self.attention.zero_nan else empty
             result = apply("where", empty, zero, result)
         return self._write(batch, row, column, result)
 
@@ -352,6 +354,7 @@ def _estimate(tiles: _Tiles, batch: int, rows: int, keys: int, depth: int, width
     return steps * cycles / 1700 + (3.5 + batch * rows * width * tiles.splits / 5e4) * (tiles.splits > 1)
 
 
+@kernel(ir.Attention, may_decline=True)
 def attention(node: Node, target: Target) -> list[Candidate]:
     query, key, value = node.inputs[:3]
     batch, rows, keys = map(typical, (product(node.shape[:-2]), node.shape[-2], key.shape[-2]))

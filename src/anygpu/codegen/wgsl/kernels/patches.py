@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Candidate, Task
+from anygpu.codegen.task import Task, in_quads
 from anygpu.codegen.wgsl import LANES, Launch, Shader, Write
 from anygpu.codegen.wgsl.kernels.gemm import multiply_add
-from anygpu.codegen.wgsl.kernels.products import in_quads, load_channel, load_weight, store_quad, window_position
-from anygpu.graph import Node
+from anygpu.codegen.wgsl.kernels.products import load_channel, load_weight, store_quad
+from anygpu.codegen.wgsl.kernels.registry import Candidate
+from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import kind_of
 from anygpu.graph.expr import Dim, Expr, ceil_div, product, typical
 
@@ -74,8 +75,12 @@ class _Patch:
         return self.down * self.pixels, self.across
 
     @property
+    def conv(self) -> ir.Conv:
+        return ir.Conv.of(self.node)
+
+    @property
     def loaded(self) -> list[int]:
-        geometry = zip(self.made, self.filter, self.node.attrs["strides"], self.node.attrs["dilations"])
+        geometry = zip(self.made, self.filter, self.conv.strides, self.conv.dilations)
         return [(made - 1) * stride + (taps - 1) * dilation + 1 for made, taps, stride, dilation in geometry]
 
     @property
@@ -112,7 +117,7 @@ class _Patch:
 
 def patches(node: Node, target: Target) -> tuple[list[Candidate], list[Candidate]]:
     """Those that should beat a direct convolution without workgroup memory, and the rest."""
-    if node.ndim != 4 or node.attrs["groups"] != 1:
+    if node.ndim != 4 or ir.Conv.of(node).groups != 1:
         return [], []
     height, width, inputs, outputs = map(int, node.inputs[1].shape)
     if not 1 < height <= _TALLEST or outputs > _MOST_OUTPUTS or not 0 < height * width * inputs <= _DEEPEST:
@@ -131,7 +136,7 @@ def patches(node: Node, target: Target) -> tuple[list[Candidate], list[Candidate
 def beats_product(node: Node) -> bool:
     """Where each input is read often beside the number of outputs, and the pixels alone can keep a GPU busy."""
     height, width, _, outputs = map(int, node.inputs[1].shape)
-    pixels, reads = typical(product(node.shape[:-1])), height * width / math.prod(node.attrs["strides"])
+    pixels, reads = typical(product(node.shape[:-1])), height * width / math.prod(ir.Conv.of(node).strides)
     return outputs <= min(reads, 24) and pixels >= max(12_000, 300_000 / (height * width))
 
 
@@ -178,7 +183,7 @@ def _stage(shader: Shader, patch: _Patch) -> None:
 
 def _accumulate(shader: Shader, patch: _Patch) -> None:
     """Add one column of the filter. Each input that is read serves several of its taps."""
-    strides, dilations, columns = patch.node.attrs["strides"], patch.node.attrs["dilations"], patch.loaded[1]
+    strides, dilations, columns = patch.conv.strides, patch.conv.dilations, patch.loaded[1]
     kind, taps = kind_of(patch.node.dtype), range(patch.filter[0])
     rows = [[p * strides[0] + t * dilations[0] for p in range(patch.pixels)] for t in taps]
     left = f"across * {strides[1]} + tap * {dilations[1]}"
@@ -197,7 +202,7 @@ def _define_hooks(shader: Shader, patch: _Patch, task: Task) -> None:
     chunks, quads = patch.chunks, work["block"] * patch.quads
 
     def load_x(image: Dim, band: Dim, strip: Dim, row: Dim, column: Dim, chunk: Dim) -> list[Expr]:
-        top, left = window_position(node, (band * patch.made[0], strip * patch.made[1]), (0, 0))
+        top, left = patch.conv.position((band * patch.made[0], strip * patch.made[1]), (0, 0))
         return [load_channel(task, (image, top + row, left + column), 0, 4 * chunk + lane) for lane in range(4)]
 
     def load_w(tap_row: Dim, tap: Dim, source: Dim, quad: Dim) -> list[Expr]:

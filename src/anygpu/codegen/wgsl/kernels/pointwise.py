@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 
 from anygpu.codegen import inline
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Candidate, Task
+from anygpu.codegen.task import Task
 from anygpu.codegen.wgsl import Launch, Shader, Write
-from anygpu.graph import JOINS, Node
+from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
+from anygpu.graph import JOINS, Node, ir
 from anygpu.graph.expr import Dim, Shape, ceil_div, divisible, product, unravel
 
 _THREADS = 128
@@ -34,10 +35,11 @@ def pointwise(node: Node, target: Target) -> list[Candidate]:
     return [Candidate("pointwise", build)]
 
 
+@kernel(ir.Scatter)
 def scatter(node: Node, target: Target) -> list[Candidate]:
     """Copy, then write the updates over the copy. So a scatter has no epilogue."""
     data, updates, *indices = node.inputs
-    merge = None if node.attrs["kind"] == "set" else JOINS[node.attrs["kind"]]
+    merge = JOINS.get(ir.Scatter.of(node).kind)
 
     def build(task: Task) -> list[Launch]:
         def update(index: Shape) -> Write:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 
 from anygpu.codegen.inline import broadcast_index, element, guarded
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Candidate, Task
+from anygpu.codegen.task import Task, in_quads
 from anygpu.codegen.wgsl import Launch, Write
 from anygpu.codegen.wgsl.kernels.gemm import Product, multiply
 from anygpu.codegen.wgsl.kernels.gemm_tiles import Extent, Tiling, ranked
+from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
 from anygpu.graph import Node, ir, is_one
 from anygpu.graph.dtypes import kind_of
 from anygpu.graph.expr import Dim, Expr, Shape, ceil_div, clamp_index, less, product, typical, unravel
@@ -16,6 +17,7 @@ from anygpu.graph.expr import Dim, Expr, Shape, ceil_div, clamp_index, less, pro
 _FEWEST_PADDED = 16
 
 
+@kernel(ir.Matmul)
 def matmul(node: Node, target: Target) -> list[Candidate]:
     a, b = node.inputs
     # Batch axes along which B is the same are just more rows.
@@ -25,7 +27,7 @@ def matmul(node: Node, target: Target) -> list[Candidate]:
 
     def describe(task: Task) -> Product:
         weights = in_quads(b)
-        load = _interleaved(task, weights) if weights.op == "unpack" else functools.partial(task.load, weights)
+        load = _interleaved(task, weights) if weights.is_a(ir.Unpack) else functools.partial(task.load, weights)
 
         def place(batch: Dim, row: Dim) -> Shape:
             return unravel(batch, batch_shape) + unravel(row, row_shape)
@@ -48,7 +50,7 @@ def matmul(node: Node, target: Target) -> list[Candidate]:
 def implicit_gemm(node: Node, target: Target) -> list[Candidate]:
     """Rows are output pixels, the depth runs over taps and input channels, and each group is a batch."""
     w = node.inputs[1]
-    groups, inputs = node.attrs["groups"], w.shape[-2]
+    groups, inputs = ir.Conv.of(node).groups, w.shape[-2]
     outputs = w.shape[-1] // groups
     depth = (*w.shape[:-2], in_whole_vectors(inputs, product(w.shape[:-2])))
     size = (groups, product(node.shape[:-1]), outputs, product(depth))
@@ -59,7 +61,7 @@ def implicit_gemm(node: Node, target: Target) -> list[Candidate]:
         def load_a(group: Dim, row: Dim, k: Dim) -> Expr:
             image, *pixel = unravel(row, node.shape[:-1])
             *tap, channel = unravel(k, depth)
-            return load_channel(task, (image, *window_position(node, pixel, tap)), group, channel)
+            return load_channel(task, (image, *ir.Conv.of(node).position(pixel, tap)), group, channel)
 
         def load_b(group: Dim, k: Dim, column: Dim) -> Expr:
             return load_weight(task, weights, unravel(k, depth), group, column)
@@ -72,30 +74,13 @@ def implicit_gemm(node: Node, target: Target) -> list[Candidate]:
     return tiled("implicit GEMM", size, not is_one(product(w.shape[:-2])), describe, target)
 
 
-def window_position(node: Node, pixel: Sequence[Dim], tap: Sequence[Dim]) -> list[Dim]:
-    """The input pixel under a tap, for a convolution or a pool. It may lie in the padding."""
-    geometry = zip(pixel, tap, node.attrs["strides"], node.attrs["dilations"], node.attrs["before"])
-    return [at * stride + offset * dilation - before for at, offset, stride, dilation, before in geometry]
-
-
-def in_quads(weights: Node) -> Node:
-    """Constant weights, padded once so that each row is whole vectors."""
-    if not weights.is_constant or is_one(weights.size):
-        return weights
-    tensor, more = weights, -int(weights.shape[-1]) % 4
-    if tensor.op == "unpack":
-        # Its codes are padded already.
-        return ir.rebuild(tensor, tensor.inputs, (*tensor.shape[:-1], tensor.shape[-1] + more))
-    return ir.pad(tensor, [(0, 0)] * (weights.ndim - 1) + [(0, more)])
-
-
 def _interleaved(task: Task, weights: Node) -> Callable[[Shape], Expr]:
     """Loads packed weights from a copy in which the codes of a few rows lie side by side.
 
     Memory is fetched 32 bytes at a time. A narrow tile, as for one token, would use only 4 of those in each row.
     """
     codes = weights.inputs[0]
-    rows, run = (4, 4) if weights.attrs["per_word"] == 1 else (8, 1)
+    rows, run = (4, 4) if ir.Unpack.of(weights).per_word == 1 else (8, 1)
     *batch, depth, width = codes.shape
     padded = ir.pad(codes, [*[(0, 0)] * len(batch), (0, -depth % rows), (0, 0)], "edge")
     stored = ir.moveaxis(ir.reshape(padded, (*batch, -1, rows, width // run, run)), -3, -2)
@@ -124,7 +109,7 @@ def load_channel(task: Task, pixel: Sequence[Dim], group: Dim, channel: Dim) -> 
 
 def load_weight(task: Task, weights: Node, row: Sequence[Dim], group: Dim, column: Dim) -> Expr:
     """`row` is a tap and an input channel, past whose end the weight is zero."""
-    width = weights.shape[-1] // task.node.attrs["groups"]
+    width = weights.shape[-1] // ir.Convolution.of(task.node).groups
     column = group * width + clamp_index(column, width)
     return guarded(lambda at: task.load(weights, (*row[:-1], *at, column)), row[-1:], weights.shape[-2:-1])
 

@@ -12,10 +12,11 @@ from collections.abc import Sequence
 
 from anygpu.codegen.inline import choose
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Candidate, Task, power_of_two
+from anygpu.codegen.task import Task, power_of_two
 from anygpu.codegen.wgsl import Launch, Shader, Storage, Write
+from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
 from anygpu.codegen.wgsl.printer import LANES
-from anygpu.graph import Node
+from anygpu.graph import Node, ir
 from anygpu.graph.expr import Dim, Expr, apply, const, example, intern, maximum, minimum, typical
 
 # Some versions of lavapipe silently stop a thread's loops after 65,535 trips in all.
@@ -28,10 +29,11 @@ _MANY_ROWS = 64
 _PARTIAL_BYTES = 16
 
 
+@kernel(ir.Recurrent)
 def recurrent(node: Node, target: Target) -> list[Candidate]:
     _, directions, batch, units = node.shape
     units, times = int(units), node.inputs[0].shape[1]
-    stages = len(node.attrs["products"])
+    stages = len(ir.Recurrent.of(node).products)
 
     def scratch(task: Task) -> Storage:
         return task.scratch((directions * batch, 2 * node.inputs[3].shape[0] + 1, units))
@@ -95,7 +97,8 @@ class _Writer:
     """Writes one launch, in which a workgroup has `width` units of one row, with `team` threads for each."""
 
     def __init__(self, task: Task, memory: Storage | None, width: int, team: int) -> None:
-        self.task, self.attrs, self.memory, self.width, self.team = task, task.node.attrs, memory, width, team
+        self.task, self.memory, self.width, self.team = task, memory, width, team
+        self.layer = ir.Recurrent.of(task.node)
         self.given, self.weights, self.own, self.initial, self.lengths = task.node.inputs
         self.directions, self.times, self.batch, self.gates, _ = self.given.shape
         self.variables, self.units = int(self.initial.shape[0]), int(task.node.shape[-1])
@@ -122,7 +125,7 @@ class _Writer:
             shader.line("let first = workgroupUniformLoad(&agreed);")
         with shader.loop("turn", f"min(first + {steps}, {shader.text(self.times)})", "first"):
             self._fetch()
-            for stage, (source, _) in enumerate(self.attrs["products"]):
+            for stage, (source, _) in enumerate(self.layer.products):
                 shader.line(f"if (leads) {{ sources[unit] = state[{source}]; }}", "workgroupBarrier();")
                 with shader.block():
                     self._multiply(stage, "sources[{}]")
@@ -139,7 +142,7 @@ class _Writer:
 
     def step(self, stage: int, side: int) -> Launch:
         """Reads one side of the state, and writes the other."""
-        shader, source = self.shader, self.attrs["products"][stage][0]
+        shader, source = self.shader, self.layer.products[stage][0]
         shader.loader("source", self.place, lambda *at: [self._remembered(side * self.variables + source, *at)])
         self._prepare()
         self._multiply(stage, "source(direction, member, {})")
@@ -149,7 +152,7 @@ class _Writer:
             with shader.when(f"turn < {shader.text(self.times)}"):
                 self._fetch()
                 self._update(stage)
-                self._save(1 - side, "turn + 1" if stage == len(self.attrs["products"]) - 1 else "turn")
+                self._save(1 - side, "turn + 1" if stage == len(self.layer.products) - 1 else "turn")
         return shader.finish()
 
     def _remembered(self, slot: int, direction: Dim, member: Dim, unit: Dim) -> Expr:
@@ -200,7 +203,7 @@ class _Writer:
         shader.storer("store_state", self.place, last, None)
         if self.team > 1:
             shader.shared("partial", "vec4f", shader.threads)
-        backwards = [f"direction == {i}" for i, back in enumerate(self.attrs["backwards"]) if back]
+        backwards = [f"direction == {i}" for i, back in enumerate(self.layer.backwards) if back]
         shader.line(f"let backwards = {' || '.join(backwards) or 'false'};")
         shader.line("own = load_own(direction, member, unit);", "let row_length = load_length(member);")
 
@@ -211,7 +214,7 @@ class _Writer:
 
     def _multiply(self, stage: int, source: str) -> None:
         """Define `sums`, and leave the other threads' shares of it in `partial`."""
-        shader, gates = self.shader, self.attrs["products"][stage][1]
+        shader, gates = self.shader, self.layer.products[stage][1]
         shader.loader(
             f"weights{stage}",
             {"direction": self.directions, "k": self.units, "unit": self.units},
@@ -234,19 +237,17 @@ class _Writer:
         shader.barrier()
 
     def _update(self, stage: int) -> None:
-        shader, gates = self.shader, self.attrs["products"][stage][1]
+        shader, gates = self.shader, self.layer.products[stage][1]
         known = [*_lanes("given", self.gates), *_lanes("own", self.own.shape[1]), *_lanes("state", self.variables)]
 
         def updated(direction: Dim, sums: list[Expr]) -> list[Expr]:
             arguments = [*known, *sums[: len(gates)]]
-            each = [
-                updates[stage].run(arguments, lambda x: const(x, "f32"), apply) for updates in self.attrs["updates"]
-            ]
+            each = [updates[stage].run(arguments, lambda x: const(x, "f32"), apply) for updates in self.layer.updates]
             return _vector([choose(direction, values) for values in zip(*each)])
 
         shader.loader(f"updated{stage}", {"direction": self.directions}, updated, "f32")
         shader.line(*(f"sums += partial[lane + {part * self.width}];" for part in range(1, self.team)))
         shader.line(f"if (time < row_length) {{ state = updated{stage}(direction, sums); }}")
-        if stage == len(self.attrs["products"]) - 1:
+        if stage == len(self.layer.products) - 1:
             shader.line("store_output(time, direction, member, unit, select(0.0, state.x, time < row_length));")
             shader.line(f"if (turn == {shader.text(self.times - 1)}) {{ store_state(direction, member, unit); }}")

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Candidate, Task, power_of_two
+from anygpu.codegen.task import Task, power_of_two
 from anygpu.codegen.wgsl import Launch, Shader, Storage, Write, literal
+from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
 from anygpu.codegen.wgsl.kernels.sorting import sort_key
-from anygpu.graph import Node, is_one
+from anygpu.graph import Node, ir, is_one
 from anygpu.graph.dtypes import (
     FLOAT32,
     FLOAT32_MAX,
@@ -82,28 +83,29 @@ def _mean(term: str, merged: str = "part_a * part_count") -> _Statistic:
 
 
 def _recipe(node: Node) -> _Recipe:
-    is_exact = node.attrs.get("is_exact", False)
-    if node.op == "softmax":
+    primitive = node.primitive
+    is_exact = isinstance(primitive, ir.Rescaling) and primitive.is_exact
+    if isinstance(primitive, ir.Softmax):
         largest = _Statistic(_MAX, -FLOAT32_MAX, "x", "part_a")
-        if node.attrs["log"]:
+        if primitive.log:
             total = _Statistic("split_add({}, {})", 0, "split_term(x - a)", "split_scale(part_b, part_a - a)")
             return _Recipe((largest, total), "(x - a) - split_log(b)", each_element=True)
         total = _Statistic(_ADD, 0, "exp(x - a)", "part_b * exp(part_a - a)")
         return _Recipe((largest, total), "divide4(exp(x - a), b)" if is_exact else "exp(x - a) / b", each_element=True)
-    if node.op == "normalize":
-        epsilon = literal(node.attrs["epsilon"], "f32")
+    if isinstance(primitive, ir.Normalize):
+        epsilon = literal(primitive.epsilon, "f32")
         scaled = "divide4({}, sqrt4({} + {}))" if is_exact else "{} * inverseSqrt({} + {})"
-        if not node.attrs["centred"]:
+        if not primitive.centred:
             return _Recipe((_mean("x * x"),), scaled.format("x", "a", epsilon), each_element=True, is_exact=is_exact)
         variance = _mean("(x - a) * (x - a)", "(part_b + (part_a - a) * (part_a - a)) * part_count")
         result = scaled.format("(x - a)", "b", epsilon)
         return _Recipe((_mean("x"), variance), result, each_element=True, is_exact=is_exact)
-    if node.op == "arg_reduce":
+    if isinstance(primitive, ir.ArgReduce):
         none = f"vec4i({INT32_MAX})"
         first = _Statistic(_MIN, INT32_MAX, f"select({none}, position, x == a)", f"select({none}, part_b, part_a == a)")
-        key = functools.partial(_preference, node.attrs["kind"] == "max")
+        key = functools.partial(_preference, primitive.kind == "max")
         return _Recipe((_Statistic(_MAX, INT32_MIN, "x", "part_a"), first), "b", INT32, prepare=key)
-    dtype = summed(node.dtype)
+    dtype, kind = summed(node.dtype), ir.Reduce.of(node).kind
     floats = dtype == FLOAT32
     statistic = {
         "sum": _Statistic(_ADD, 0, "x", "part_a"),
@@ -111,8 +113,8 @@ def _recipe(node: Node) -> _Recipe:
         "prod": _Statistic("{} * {}", 1, "x", "part_a"),
         "max": _Statistic("maximum4({}, {})" if floats else _MAX, lowest(dtype), "x", "part_a"),
         "min": _Statistic("minimum4({}, {})" if floats else _MIN, highest(dtype), "x", "part_a"),
-    }[node.attrs["kind"]]
-    return _Recipe((statistic,), "divide4(a, vec4f(f32(length)))" if node.attrs["kind"] == "mean" else "a", dtype)
+    }[kind]
+    return _Recipe((statistic,), "divide4(a, vec4f(f32(length)))" if kind == "mean" else "a", dtype)
 
 
 def _preference(largest: bool, value: Expr) -> Expr:
@@ -126,7 +128,7 @@ class _Rows:
     """A node's input, seen as units by steps, with a vector at each place."""
 
     def __init__(self, node: Node) -> None:
-        self.shape, self.axes = node.inputs[0].shape, node.attrs["axes"]
+        self.shape, self.axes = node.inputs[0].shape, ir.OnAxes.of(node).axes
         self.kept = [size for axis, size in enumerate(self.shape) if axis not in self.axes]
         self.reduced = [size for axis, size in enumerate(self.shape) if axis in self.axes]
         last = max((axis for axis, size in enumerate(self.shape) if not is_one(size)), default=0)
@@ -335,11 +337,12 @@ def _estimate(rows: _Rows, teams: _Teams) -> float:
     return float(traffic + waiting + (3.5 + 0.2 * teams.splits / teams.team) * (teams.splits > 1))
 
 
+@kernel(ir.Reduce, ir.ArgReduce, ir.Softmax, ir.Normalize)
 def reduction(node: Node, target: Target) -> list[Candidate]:
-    rows, recipe = _Rows(node), _recipe(node)
+    name, rows, recipe = node.primitive.name, _Rows(node), _recipe(node)
     return [
         Candidate(
-            f"{node.op}: {teams.units} by {teams.team} threads" + f", {teams.splits} splits" * (teams.splits > 1),
+            f"{name}: {teams.units} by {teams.team} threads" + f", {teams.splits} splits" * (teams.splits > 1),
             functools.partial(_build, rows, recipe, teams),
         )
         for teams in _options(rows)

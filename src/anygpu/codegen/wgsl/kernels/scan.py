@@ -1,18 +1,20 @@
 """Running sums and products along the last axis."""
 
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Candidate, Task, power_of_two
+from anygpu.codegen.task import Task, power_of_two
 from anygpu.codegen.wgsl import Launch, Shader, literal, type_of
-from anygpu.graph import JOINS, Node, neutral
+from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
+from anygpu.graph import JOINS, Node, ir, neutral
 from anygpu.graph.dtypes import kind_of, summed
 from anygpu.graph.expr import SCALARS, ceil_div, product, typical, unravel
 
 
+@kernel(ir.Scan)
 def scan(node: Node, target: Target) -> list[Candidate]:
     """Each thread totals a stretch of a row, adds up the stretches before it, and then writes its own."""
     x, kind = node.inputs[0], kind_of(summed(node.dtype))
     count, length = product(node.shape[:-1]), node.shape[-1]
-    join = SCALARS[JOINS[node.attrs["kind"]]].template(kind)
+    join = SCALARS[JOINS[ir.Scan.of(node).kind]].template(kind)
     assert join is not None
     team = min(power_of_two(typical(length) // 16), 256)
     shared = max(64 // team, 1)
@@ -26,7 +28,7 @@ def scan(node: Node, target: Target) -> list[Candidate]:
         shader.storer("store", limits, lambda row, i, v: [task.store((*unravel(row, x.shape[:-1]), i), v[0])], kind, 1)
         shader.shared("totals", type_of(kind), shader.threads)
         shader.split("thread", {"own": shared, "member": team})
-        stretch, start = shader.text(ceil_div(length, team)), literal(neutral(node.attrs["kind"], node.dtype), kind)
+        stretch, start = shader.text(ceil_div(length, team)), literal(neutral(ir.Scan.of(node).kind, node.dtype), kind)
         shader.line(f"let row = group * {shared} + own;", f"let start = member * {stretch};")
         shader.line(f"let end = select(0, min(start + {stretch}, {shader.text(length)}), row < {shader.text(count)});")
         shader.line(f"var total = {start};")

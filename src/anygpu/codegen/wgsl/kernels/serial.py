@@ -4,9 +4,10 @@ import contextlib
 import functools
 
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Candidate, Task
-from anygpu.codegen.terms import FAMILIES
+from anygpu.codegen.task import Task
+from anygpu.codegen.terms import TERMS
 from anygpu.codegen.wgsl import Launch, Shader, Write, literal
+from anygpu.codegen.wgsl.kernels.registry import Candidate
 from anygpu.errors import UnsupportedError, quoted
 from anygpu.graph import Node
 from anygpu.graph.dtypes import kind_of
@@ -19,9 +20,9 @@ _MOST_SOFTWARE_TURNS = 30_000
 
 def serial(node: Node, target: Target) -> list[Candidate]:
     def build(task: Task) -> list[Launch]:
-        (_, reduction), kind = FAMILIES[node.op](task), kind_of(node.dtype)
+        (_, reduction), kind = TERMS[type(node.primitive)](task), kind_of(node.dtype)
         if target.is_software and (turns := typical(product(reduction.loops.values()))) > _MOST_SOFTWARE_TURNS:
-            subject = f"node {quoted((node.sources or (node.op,))[-1])}"
+            subject = f"node {quoted((node.sources or (node.primitive.name,))[-1])}"
             raise UnsupportedError(f"{subject} has {turns:,} terms in {node.dtype}, too many for a software adapter.")
 
         def term(i: Dim, *counters: Dim) -> list[Expr]:
@@ -46,4 +47,4 @@ def serial(node: Node, target: Target) -> list[Candidate]:
             shader.line("store(i, total);")
         return [shader.finish()]
 
-    return [Candidate(f"{node.op}: in 64 bits", build)]
+    return [Candidate(f"{node.primitive.name}: in 64 bits", build)]

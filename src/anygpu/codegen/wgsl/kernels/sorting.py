@@ -7,11 +7,12 @@ import functools
 from collections.abc import Iterator
 
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Candidate, Task
+from anygpu.codegen.task import Task
 from anygpu.codegen.wgsl import Launch, Storage, Write
 from anygpu.codegen.wgsl.kernels import sort_bitonic, sort_filter, sort_merge, sort_radix
+from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
 from anygpu.codegen.wgsl.kernels.sort_stage import Flow, Problem, Read, Stage
-from anygpu.graph import Node
+from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import INT32, INT32_MIN
 from anygpu.graph.expr import Dim, Expr, apply, as_expr, const, convert, intern, product, typical, unravel
 
@@ -28,6 +29,7 @@ def sort_key(value: Expr) -> Expr:
     return apply("xor", convert(value, "i32"), const(INT32_MIN, "i32")) if value.kind == "u32" else value
 
 
+@kernel(ir.Argsort)
 def argsort(node: Node, target: Target) -> list[Candidate]:
     *rows, length = node.inputs[0].shape
     problem = Problem(typical(product(rows)), int(node.shape[-1]), target)
@@ -85,7 +87,7 @@ def build(chain: _Chain, task: Task) -> list[Launch]:
 
     def first_read(row: Dim, place: Dim) -> tuple[Expr, Expr]:
         key = sort_key(task.load(x, (*unravel(row, x.shape[:-1]), place)))
-        return key if node.attrs["largest"] else apply("not", key), as_expr(place)
+        return key if ir.Argsort.of(node).largest else apply("not", key), as_expr(place)
 
     def last_store(row: Dim, place: Dim, key: Expr, index: Expr, when: Expr) -> list[Write]:
         return [task.store((*unravel(row, x.shape[:-1]), place), index, when)]

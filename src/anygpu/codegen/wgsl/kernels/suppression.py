@@ -8,9 +8,10 @@ can take over if the rounds would make a thread loop too often.
 import math
 
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Candidate, Task
+from anygpu.codegen.task import Task
 from anygpu.codegen.wgsl import Launch, Shader, Storage, Write
-from anygpu.graph import Node
+from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
+from anygpu.graph import Node, ir
 from anygpu.graph.expr import Dim, ceil_div, product, typical, unravel
 
 # Some versions of lavapipe silently stop a thread's loops after 65,535 trips in all.
@@ -47,6 +48,7 @@ fn area(box: vec4f) -> f32 {
 }"""
 
 
+@kernel(ir.Suppress)
 def suppress(node: Node, target: Target) -> list[Candidate]:
     length, capacity = node.inputs[1].shape[-1], int(node.shape[-2]) - 1
     threads = 256 if typical(length) > 512 and target.workgroup_threads >= 256 else 64
@@ -174,9 +176,9 @@ class _Writer:
         )
         # A GPU's division may miss an exact ratio, which the product then finds.
         shader.line("let at_limit = overlap == limits.x || (both > 0.0 && both == limits.x * either);")
-        tie = "|| at_limit" if self.node.attrs["suppress_equal"] else "&& !at_limit"
+        tie = "|| at_limit" if ir.Suppress.of(self.node).suppress_equal else "&& !at_limit"
         shader.line(f"let too_close = (overlap > limits.x) {tie};")
-        if self.node.attrs["soft"]:
+        if ir.Suppress.of(self.node).soft:
             shader.line("if (limits.z > 0.0 && both > 0.0) { entry.y *= exp(-0.5 / limits.z * overlap * overlap); }")
         shader.line("if (entry.x != winner.x && !too_close) { offer(row, thread, entry, least); }")
 

@@ -1,4 +1,4 @@
-"""Transposed convolution, in three ways. None multiplies a zero that the stride inserts, or tests divisibility."""
+"""Transposed convolution, also for WebGL. No kernel multiplies a zero that the stride inserts or tests divisibility."""
 
 import functools
 import itertools
@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 
 from anygpu.codegen.inline import choose, clamped, inside
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Candidate, Task
+from anygpu.codegen.task import Task, in_quads
+from anygpu.codegen.terms import Reduction, TapLoops, Terms, channel_terms, per_turn, terms_of
 from anygpu.codegen.wgsl import Launch, Write
 from anygpu.codegen.wgsl.kernels.gemm import Product, multiply
 from anygpu.codegen.wgsl.kernels.gemm_tiles import Extent, Tiling, ranked
 from anygpu.codegen.wgsl.kernels.pointwise import each_element
-from anygpu.codegen.wgsl.kernels.products import in_quads, in_whole_vectors, load_channel, load_weight, tiled
-from anygpu.graph import Node
+from anygpu.codegen.wgsl.kernels.products import in_whole_vectors, load_channel, load_weight, tiled
+from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
+from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import kind_of, summed
 from anygpu.graph.expr import (
     Dim,
@@ -69,8 +71,9 @@ class Phases:
         return cell + _lookup(phase, shifts) - number * (self.spacing * self.dilation // self.stride)
 
 
+@kernel(ir.ConvTranspose)
 def transposed(node: Node, target: Target) -> list[Candidate]:
-    w, groups = node.inputs[1], node.attrs["groups"]
+    w, groups = node.inputs[1], ir.ConvTranspose.of(node).groups
     inputs, outputs = typical(w.shape[-2]), typical(w.shape[-1]) // groups
     gathered, columns, phases = _gathered(node), _by_columns(node, target), _by_phase(node, target)
     if groups > 1 and max(inputs, outputs) <= _FEW_CHANNELS:
@@ -84,10 +87,10 @@ def transposed(node: Node, target: Target) -> list[Candidate]:
 def _by_phase(node: Node, target: Target) -> list[Candidate]:
     """Each phase of the output is a small dense convolution, so nothing multiplies a zero."""
     w = node.inputs[1]
-    groups, inputs = node.attrs["groups"], w.shape[-2]
+    groups, inputs = ir.ConvTranspose.of(node).groups, w.shape[-2]
     outputs = w.shape[-1] // groups
-    strides = node.attrs["strides"]
-    axes = phases_of(node)
+    strides = ir.ConvTranspose.of(node).strides
+    axes = _phases_of(node)
     inputs = in_whole_vectors(inputs, math.prod(axis.most for axis in axes))
     cells = (node.shape[0], *map(ceil_div, node.shape[1:-1], strides))
     size = (groups * math.prod(strides), product(cells), outputs, math.prod(axis.most for axis in axes) * inputs)
@@ -127,8 +130,8 @@ def _by_phase(node: Node, target: Target) -> list[Candidate]:
 def _gathered(node: Node) -> list[Candidate]:
     """For depthwise layers and their like: a thread makes one vector of the output, straight from the input."""
     x, w = node.inputs
-    inputs, outputs = w.shape[-2], w.shape[-1] // node.attrs["groups"]
-    if not isinstance(inputs, int) or inputs * math.prod(axis.most for axis in phases_of(node)) > _MOST_TERMS:
+    inputs, outputs = w.shape[-2], w.shape[-1] // ir.ConvTranspose.of(node).groups
+    if not isinstance(inputs, int) or inputs * math.prod(axis.most for axis in _phases_of(node)) > _MOST_TERMS:
         return []
 
     def build(task: Task) -> list[Launch]:
@@ -153,7 +156,11 @@ def _by_columns(node: Node, target: Target) -> list[Candidate]:
     columns = product(shares)
     # With a symbolic size, the shares might outgrow a binding.
     fits = isinstance(size := 4 * pixels * columns, int) and size <= min(target.binding_bytes, 1 << 28)
-    if node.attrs["groups"] != 1 or not fits or math.prod(axis.most for axis in phases_of(node)) > _MOST_TERMS:
+    if (
+        ir.ConvTranspose.of(node).groups != 1
+        or not fits
+        or math.prod(axis.most for axis in _phases_of(node)) > _MOST_TERMS
+    ):
         return []
 
     def build(tiling: Tiling, task: Task) -> list[Launch]:
@@ -183,7 +190,7 @@ def _by_columns(node: Node, target: Target) -> list[Candidate]:
 
 def _sum_of_taps(task: Task, term: Callable[[Shape, Shape, Dim], Expr]) -> Launch:
     """Each output is the sum of `term(input pixel, tap, channel)` over the taps that reach it."""
-    node, (x, w), axes = task.node, task.node.inputs, phases_of(task.node)
+    node, (x, w), axes = task.node, task.node.inputs, _phases_of(task.node)
 
     def write(index: Shape) -> Write:
         image, *place, channel = index
@@ -202,9 +209,28 @@ def _sum_of_taps(task: Task, term: Callable[[Shape, Shape, Dim], Expr]) -> Launc
     return each_element(node.shape, write, vectors=divisible(node.shape[-1], 4))
 
 
-def phases_of(node: Node) -> list[Phases]:
-    taps, attrs = map(int, node.inputs[1].shape[:-2]), node.attrs
-    return list(map(Phases, taps, attrs["strides"], attrs["dilations"], map(int, attrs["before"])))
+@terms_of(ir.ConvTranspose)
+def _terms(task: Task) -> tuple[str, Reduction]:
+    """For WebGL and 64-bit types. An output pixel visits only the taps of its phase."""
+    (x, w), axes = task.node.inputs, _phases_of(task.node)
+    weights, window = in_quads(w), TapLoops(w, [max(axis.most, 1) for axis in axes])
+
+    def terms(index: Shape, *counters: Dim) -> Terms:
+        cells, phases = zip(*((at // axis.stride, at % axis.stride) for at, axis in zip(index[1:], axes)))
+        found: Terms = []
+        for numbers in window.taps(counters):
+            pixel = (index[0], *map(Phases.source, axes, phases, cells, numbers))
+            tap = clamped(map(Phases.tap, axes, phases, numbers), w.shape)
+            exists = inside((*pixel[1:], *numbers), (*x.shape[1:-1], *map(Phases.count, axes, phases)))
+            found += channel_terms(task, weights, pixel, tap, exists, index[-1], counters[-1])
+        return found
+
+    return "by phase", Reduction(terms, {**window.loops, "k": ceil_div(w.shape[-2], per_turn(w))})
+
+
+def _phases_of(node: Node) -> list[Phases]:
+    taps, conv = map(int, node.inputs[1].shape[:-2]), ir.ConvTranspose.of(node)
+    return list(map(Phases, taps, conv.strides, conv.dilations, map(int, conv.before)))
 
 
 def _lookup(position: Dim, table: Sequence[int]) -> Dim:

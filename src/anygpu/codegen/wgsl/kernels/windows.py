@@ -13,11 +13,12 @@ from typing import TypeVar
 
 from anygpu.codegen.inline import guarded
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Candidate, Task
+from anygpu.codegen.task import Task, in_quads
 from anygpu.codegen.wgsl import LANES, Launch, Shader, Write, literal
 from anygpu.codegen.wgsl.kernels.gemm import multiply_add
-from anygpu.codegen.wgsl.kernels.products import in_quads, load_weight, store_quad, window_position
-from anygpu.graph import Node
+from anygpu.codegen.wgsl.kernels.products import load_weight, store_quad
+from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
+from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import kind_of, lowest
 from anygpu.graph.expr import Dim, Expr, ceil_div, clamp_index, const, product, typical, unravel
 
@@ -65,7 +66,8 @@ class _Slide:
     @property
     def spacing(self) -> tuple[int, int]:
         """The stride and the dilation."""
-        return self.along(self.node.attrs["strides"]), self.along(self.node.attrs["dilations"])
+        window = ir.Windowed.of(self.node)
+        return self.along(window.strides), self.along(window.dilations)
 
     def filter_place(self, tap_row: Dim, tap: Dim) -> list[Dim]:
         return self.joined(unravel(tap_row, self.across(self.taps)), tap)
@@ -100,7 +102,7 @@ class _Slide:
 
         def load_x(line: Dim, tap_row: Dim, column: Dim, cluster: Dim, chunk: Dim) -> list[Expr]:
             image, *pixel = self.joined(unravel(line, lines), 0)
-            start = window_position(node, pixel, self.filter_place(tap_row, 0))
+            start = ir.Windowed.of(node).position(pixel, self.filter_place(tap_row, 0))
             index = (image, *self.joined(self.across(start), self.along(start) + column))
             load = functools.partial(task.load, x)
             return [guarded(load, (*index, channel(cluster, chunk, lane)), x.shape, fill) for lane in range(4)]
@@ -157,11 +159,12 @@ def _by_occupancy(slides: list[_Slide], wanted: int = _ENOUGH_THREADS) -> list[_
     return enough + [slide for slide in reversed(slides) if slide not in enough]
 
 
+@kernel(ir.Pool, may_decline=True)
 def pool(node: Node, target: Target) -> list[Candidate]:
     kind, channels = kind_of(node.dtype), node.shape[-1]
     if kind == "bool":
         return []
-    is_max = node.attrs["kind"] == "max"
+    is_max = ir.Pool.of(node).kind == "max"
     fill = lowest(node.dtype) if is_max else 0
     join = ("maximum4({}, {})" if kind == "f32" else "max({}, {})") if is_max else "{} + {}"
 
@@ -176,16 +179,16 @@ def pool(node: Node, target: Target) -> list[Candidate]:
                 shader.line(*(f"sum{p}_0 = {join.format(f'sum{p}_0', x(p, t))};" for p in range(slide.pixels)))
         return slide.end(shader)
 
-    slides = _by_occupancy([_Slide(node, node.attrs["taps"], pixels) for pixels in (2, 1)])
+    slides = _by_occupancy([_Slide(node, ir.Pool.of(node).taps, pixels) for pixels in (2, 1)])
     return [Candidate(f"pool: {slide.pixels} a thread", functools.partial(build, slide)) for slide in slides]
 
 
 def depthwise(node: Node, target: Target) -> list[Candidate]:
     w = node.inputs[1]
-    if w.shape[-2] != 1 or node.attrs["groups"] == 1:
+    if w.shape[-2] != 1 or ir.Conv.of(node).groups == 1:
         return []
     kind, channels = kind_of(node.dtype), w.shape[-1]
-    multiplier = channels // int(node.attrs["groups"])
+    multiplier = channels // ir.Conv.of(node).groups
     taps = [int(size) for size in w.shape[:-2]]
 
     def build(slide: _Slide, task: Task) -> list[Launch]:
@@ -214,7 +217,7 @@ def depthwise(node: Node, target: Target) -> list[Candidate]:
 def direct(node: Node, target: Target) -> list[Candidate]:
     """For few channels, where a matrix tile would be mostly padding. A pixel is one or a few vectors."""
     x, w = node.inputs
-    kind, groups = kind_of(node.dtype), int(node.attrs["groups"])
+    kind, groups = kind_of(node.dtype), ir.Conv.of(node).groups
     *taps, inputs, channels = map(int, w.shape)
     outputs, chunks = channels // groups, math.ceil(inputs / 4)
     if inputs > 32 or math.prod(taps) * chunks > 16384:

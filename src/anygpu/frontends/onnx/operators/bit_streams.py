@@ -11,7 +11,7 @@ from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import INT32, UINT8, UINT32, bits_of
 from anygpu.graph.expr import ceil_div
-from anygpu.graph.ir.quantised import fields
+from anygpu.graph.primitives.quantised import fields
 
 _LIMB = 16
 

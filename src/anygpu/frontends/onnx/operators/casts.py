@@ -6,7 +6,7 @@ from anygpu.frontends.onnx.registry import operator
 from anygpu.frontends.onnx.widening import takes_any_format
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32, INT32, DType, Format, format_of
-from anygpu.graph.ir.quantised import plain
+from anygpu.graph.primitives.quantised import plain
 
 RoundMode: TypeAlias = Literal["up", "down", "nearest"]
 

@@ -8,10 +8,10 @@ from anygpu.errors import InputError
 from anygpu.frontends.onnx.operators.operands import one_size, scalar, widened
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
+from anygpu.graph.budget import require_size
 from anygpu.graph.dtypes import INT32, INT64
 from anygpu.graph.expr import example
 from anygpu.graph.ir import masks
-from anygpu.graph.ir.budget import require_size
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 

@@ -10,7 +10,7 @@ from anygpu.frontends.onnx.weights import dtype_of
 from anygpu.frontends.onnx.widening import takes_any_format
 from anygpu.graph import Node, ir, is_one
 from anygpu.graph.dtypes import FLOAT32, UINT8, DType, bits_of, format_of, is_float
-from anygpu.graph.ir.quantised import dequantise, plain, quantised, quotient, spread, to_codes
+from anygpu.graph.primitives.quantised import dequantise, plain, quantised, quotient, spread, to_codes
 
 PackedFormat: TypeAlias = Literal[tuple(f"gguf:{name}" for name in ir.GGUF_LAYOUTS)]  # type: ignore[valid-type]
 

@@ -11,7 +11,7 @@ from anygpu.frontends.onnx.registry import operator
 from anygpu.frontends.onnx.widening import takes_any_format
 from anygpu.graph import Node, ir, is_one
 from anygpu.graph.dtypes import FLOAT32, INT32, DType, is_float
-from anygpu.graph.ir.quantised import dequantise, plain, quantised, quotient, to_codes
+from anygpu.graph.primitives.quantised import dequantise, plain, quantised, quotient, to_codes
 
 
 def _centred(x: Node, zero: Node | None) -> Node:

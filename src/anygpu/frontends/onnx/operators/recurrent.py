@@ -13,7 +13,7 @@ from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32, INT32
 from anygpu.graph.expr import Dim
 from anygpu.graph.ir import Stage, Unit
-from anygpu.graph.ir.quantised import dequantise, quantised
+from anygpu.graph.primitives.quantised import dequantise, quantised
 
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 Activation: TypeAlias = Callable[[Node], Node]

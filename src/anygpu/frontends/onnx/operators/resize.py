@@ -18,10 +18,10 @@ from anygpu.errors import InputError
 from anygpu.frontends.onnx.operators.operands import widened
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
+from anygpu.graph.budget import require_size, require_table
 from anygpu.graph.dtypes import FLOAT32, Array, highest, lowest
 from anygpu.graph.expr import Dim, example, same
 from anygpu.graph.ir import Taps
-from anygpu.graph.ir.budget import require_size, require_table
 from anygpu.graph.ir.resize import Rounding, nearest_positions
 
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]

@@ -67,7 +67,7 @@ def range_(start: Node, limit: Node, delta: Node, *, stash_type: DType = FLOAT32
 def _whole(x: Node) -> Dim | None:
     """A scalar's value if it is an integer. A size that was cast to a float stays symbolic."""
     source = x
-    while source.op in ("cast", "reshape") and source.dtype == FLOAT32:
+    while source.is_a(ir.Cast, ir.Reshape) and source.dtype == FLOAT32:
         source = source.inputs[0]
     if source.dtype.kind in "iu":
         return ir.sizes_of(source)[0]

@@ -6,8 +6,8 @@ from anygpu.errors import InputError
 from anygpu.frontends.onnx.operators.operands import at_least_rank, one_size, scalar, widened
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
+from anygpu.graph.budget import require_table
 from anygpu.graph.dtypes import FLOAT32, INT32, DType
-from anygpu.graph.ir.budget import require_table
 
 
 @operator("DFT", since=20)

@@ -10,10 +10,10 @@ from anygpu.frontends.common import integers
 from anygpu.frontends.onnx.operators.operands import at_least_rank, widened
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
+from anygpu.graph.budget import require_operations
 from anygpu.graph.dtypes import INT32, INT32_MAX, INT64
 from anygpu.graph.expr import Dim, maximum, product
 from anygpu.graph.ir import Window
-from anygpu.graph.ir.budget import require_operations
 
 AutoPad: TypeAlias = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Pads: TypeAlias = list[tuple[Dim, Dim]]

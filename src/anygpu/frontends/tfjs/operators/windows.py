@@ -11,10 +11,10 @@ from anygpu.frontends.tfjs.operators.linear import Fused, fuse
 from anygpu.frontends.tfjs.operators.operands import Layout, as_float, channels_last, in_layout
 from anygpu.frontends.tfjs.registry import operator
 from anygpu.graph import Node, ir
+from anygpu.graph.budget import require_operations
 from anygpu.graph.dtypes import INT32, lowest
 from anygpu.graph.expr import Dim, Shape
 from anygpu.graph.ir import Window
-from anygpu.graph.ir.budget import require_operations
 
 Padding = Literal["SAME", "VALID", "EXPLICIT"]
 Pads = list[tuple[Dim, Dim]]

@@ -17,7 +17,7 @@ def variable_name(container: str, shared_name: str) -> str:
 
 
 def _name_in(handle: Node) -> str:
-    if handle.op != "constant" or handle.dtype != UINT8:
+    if not handle.is_a(ir.Constant) or handle.dtype != UINT8:
         raise ModelError("its variable is not one that VAR_HANDLE names.")
     return ir.value_of(handle).tobytes().decode(errors="replace")
 

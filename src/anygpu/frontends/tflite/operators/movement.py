@@ -70,7 +70,7 @@ def slice_(x: Node, begin: Node, size: Node) -> Node:
     if begin.shape != (x.ndim,) or size.shape != (x.ndim,):
         raise InputError(f"starts of shape {begin.shape} and sizes of shape {size.shape} do not suit shape {x.shape}.")
     counts = ir.sizes_of(size)
-    if not (begin.is_constant or begin.op == "sizes" or any(same(count, -1) for count in counts)):
+    if not (begin.is_constant or begin.is_a(ir.Sizes) or any(same(count, -1) for count in counts)):
         # The shape is known, so a start that the GPU computes need not be read back.
         for axis, count in enumerate(counts):
             x = x if count == x.shape[axis] else ir.take(x, ir.iota(count, begin.dtype) + begin[axis], axis)

@@ -8,7 +8,7 @@ from anygpu.errors import InputError, ModelError
 from anygpu.frontends.tflite.operators.operands import CellActivation, activated, biased
 from anygpu.frontends.tflite.registry import operator
 from anygpu.graph import Node, ir
-from anygpu.graph.ir.budget import require_operations
+from anygpu.graph.budget import require_operations
 
 MaybeTensor: TypeAlias = Node | None
 # From one time's weighted input and the state to the next state, whose first entry is the output.

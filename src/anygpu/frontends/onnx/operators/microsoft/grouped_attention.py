@@ -129,8 +129,8 @@ def _pasts(past_key: Node | None, past_value: Node | None, key: Node, value: Nod
 
 def _may_be_full(seqlens_k: Node, total: Node) -> bool:
     """Whether one sequence has no padding. Where finding out would take a run's only read-back, it is checked later."""
-    known = ("constant", "sizes")
-    return (total.op in known and seqlens_k.op not in known) or ir.sizes_of(seqlens_k)[0] + 1 == ir.sizes_of(total)[0]
+    is_left_to_run = total.is_a(ir.Literal) and not seqlens_k.is_a(ir.Literal)
+    return is_left_to_run or ir.sizes_of(seqlens_k)[0] + 1 == ir.sizes_of(total)[0]
 
 
 def _checked(x: Node, limit: Dim, subject: str) -> Node:

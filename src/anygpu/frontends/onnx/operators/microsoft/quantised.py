@@ -7,7 +7,7 @@ from anygpu.frontends.onnx.operators.windows import AutoPad, average_pool, globa
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import DType
-from anygpu.graph.ir.quantised import dequantise, quantised, quotient, to_codes
+from anygpu.graph.primitives.quantised import dequantise, quantised, quotient, to_codes
 
 # From this opset on, Softmax works along one axis, and not on all that follow it.
 _ONE_AXIS_SOFTMAX = 13

@@ -7,14 +7,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from anygpu import limits
-from anygpu.graph import Node
 from anygpu.graph.expr import Dim, example
+from anygpu.graph.node import Node
 
 # The limit on operations is enough for tensors up to this size.
 _SMALL = 1 << 20
-# Roughly what an element costs NumPy, beside one of an addition.
-_COSTS = dict.fromkeys(("reshape", "transpose", "broadcast", "slice", "copy", "result"), 0)
-_COSTS |= {"gather": 2, "conv": 4, "conv_transpose": 4, "pool": 4, "sample": 12, "argsort": 12}
 _ITEMS_AN_OPERATION = 64
 
 
@@ -49,13 +46,13 @@ def budgeted(nodes: int, stored_bytes: int, inputs: Iterable[Node]) -> Iterator[
         current.reset(token)
 
 
-def charge(op: str, shape: Sequence[Dim]) -> None:
-    """Count an operation that gives a tensor of this shape."""
+def charge(shape: Sequence[Dim], cost: int) -> None:
+    """Count an operation that gives a tensor of this shape, at `cost` for each element."""
     if (budget := current.get()) is not None:
         budget.spend()
         limits.require_size(sizes := _examples(shape), budget.given)
         if (count := math.prod(sizes)) > _SMALL:
-            budget.elements += count * _COSTS.get(op, 1)
+            budget.elements += count * cost
             limits.require_work(budget.elements, budget.given)
 
 

@@ -11,16 +11,61 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anygpu.errors import InputError
-from anygpu.graph import is_one
 from anygpu.graph.dtypes import FLOAT32, INT8, INT32, UINT8, UINT32, DType, bits_of, format_of, is_float, is_signed
 from anygpu.graph.expr import Shape, ceil_div
-from anygpu.graph.ir.core import constant, emit
-from anygpu.graph.ir.maths import cast, clip, elementwise
-from anygpu.graph.ir.views import broadcast_to, expand_dims, pad, reshape, slice_axis, stack, with_rank
-from anygpu.graph.node import DECOMPOSITIONS, Node
+from anygpu.graph.node import Box, Node, Primitive, Slicing
+from anygpu.graph.primitives.boxes import alike, clipped
+from anygpu.graph.primitives.constants import Constant, constant
+from anygpu.graph.primitives.elementwise import cast, clip, elementwise
+from anygpu.graph.primitives.emit import emit
+from anygpu.graph.primitives.joins import pad, stack
+from anygpu.graph.primitives.views import broadcast_to, expand_dims, reshape, slice_axis, with_rank
+from anygpu.graph.shapes import is_one
+
+__all__ = ["Dequantise", "FromCodes", "Unpack"]
 
 # The largest float32 that an int32 can hold.
 _LARGEST_CODE = 2**31 - 128
+
+
+class FromCodes(Primitive):
+    """The operands are the codes, which lie `per_word` in an element, the scale and the zero point."""
+
+    blocks: tuple[int, ...]
+    per_word: int
+
+    folds_by_shard = True
+
+    def shard(self, node: Node, box: Box) -> Slicing:
+        """A shard starts with a block, a word and a vector, and its codes end with one."""
+        units = (*self.blocks[:-1], math.lcm(self.blocks[-1], self.per_word, 4))
+        rounded = [range(span.start // unit * unit, -(-span.stop // unit) * unit) for span, unit in zip(box, units)]
+
+        def part(x: Node, shares: Sequence[int]) -> Box:
+            spans = zip(rounded, shares, x.shape)
+            return tuple(clipped(span.start // share, span.stop // share, size) for span, share, size in spans)
+
+        ones, (codes, *factors) = (1,) * node.ndim, node.inputs
+        needs = [part(codes, (*ones[1:], self.per_word)), *(part(x, self.blocks) for x in factors)]
+        return alike(node, part(node, ones), needs)
+
+
+class Dequantise(FromCodes):
+    bits: int
+
+    def decompose(self, node: Node, codes: Node, scale: Node, zero: Node) -> Node:
+        return _values(codes, scale, zero, self.blocks, node.dtype)
+
+
+class Unpack(FromCodes):
+    """A weight that is never stored: each load computes it from the codes."""
+
+    def decompose(self, node: Node, codes: Node, scale: Node, zero: Node) -> Node:
+        if (per_word := self.per_word) > 1:
+            bits = 32 // per_word
+            half = 2 ** (bits - 1) if is_signed(codes.dtype) else 0
+            codes = (cast(fields(cast(codes, UINT32), bits), INT8) ^ half) - half
+        return _values(codes, scale, zero, self.blocks, node.dtype)[..., : node.shape[-1]]
 
 
 @dataclass(frozen=True)
@@ -52,7 +97,7 @@ def quantised(
 def dequantise(x: Quantised, dtype: DType = FLOAT32) -> Node:
     inputs = (x.codes, x.scale, x.zero)
     if all(part.is_constant for part in inputs):
-        return emit("dequantise", inputs, x.codes.shape, dtype, blocks=x.blocks, bits=x.bits)
+        return emit(Dequantise(x.blocks, per_word=1, bits=x.bits), inputs, x.codes.shape, dtype)
     return _values(*inputs, x.blocks, dtype)
 
 
@@ -67,7 +112,7 @@ def unpacked_in_loads(x: Quantised, dtype: DType) -> Node:
         parts = [cast(codes[..., i::per_word], UINT32) & (2**x.bits - 1) for i in range(per_word)]
         words = functools.reduce(operator.or_, (part * 2 ** (i * x.bits) for i, part in enumerate(parts)))
         codes = cast(words, INT32) if is_signed(codes.dtype) else words
-    return emit("unpack", (codes, scale, zero), x.codes.shape, dtype, blocks=x.blocks, per_word=per_word)
+    return emit(Unpack(blocks=x.blocks, per_word=per_word), (codes, scale, zero), x.codes.shape, dtype)
 
 
 def quotient(a: Node, b: Node) -> Node:
@@ -107,7 +152,11 @@ def plain(x: Node) -> Node:
 
 def _collapsed(x: Node) -> Node:
     """One number, if all are the same: it then needs no buffer."""
-    if x.op != "constant" or not (values := x.attrs["value"]).size or (values != values.flat[0]).any():
+    if (
+        not isinstance(x.primitive, Constant)
+        or not (values := x.primitive.value).size
+        or (values != values.flat[0]).any()
+    ):
         return x
     return constant(values.flat[0])
 
@@ -138,17 +187,3 @@ def _values(codes: Node, scale: Node, zero: Node, blocks: Sequence[int], dtype: 
     if math.prod(blocks) > 1:
         scale, zero = (_repeated(x, codes.shape, blocks) for x in (scale, zero))
     return cast((cast(codes, working) - cast(zero, working)) * cast(scale, working), dtype)
-
-
-def _unpack(node: Node, codes: Node, scale: Node, zero: Node) -> Node:
-    if (per_word := node.attrs["per_word"]) > 1:
-        bits = 32 // per_word
-        half = 2 ** (bits - 1) if is_signed(codes.dtype) else 0
-        codes = (cast(fields(cast(codes, UINT32), bits), INT8) ^ half) - half
-    return _values(codes, scale, zero, node.attrs["blocks"], node.dtype)[..., : node.shape[-1]]
-
-
-DECOMPOSITIONS["dequantise"] = lambda node, codes, scale, zero: _values(
-    codes, scale, zero, node.attrs["blocks"], node.dtype
-)
-DECOMPOSITIONS["unpack"] = _unpack

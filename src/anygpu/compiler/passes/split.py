@@ -1,35 +1,31 @@
-"""Halves each node's result until a shard, and all that it reads, fits in a binding.
+"""Cuts tensors that are larger than a binding into shards.
+
+Each node's result is halved until a shard, and all that its primitive says it reads, fits. Where no box is small
+enough, the primitive may restate the node as partial results, which are cut in their turn.
 
 A reader takes the box that it needs from its operand's shards. Weights, inputs and views have no shards of their own:
 each box of them is made on demand. A node that cannot be cut stays whole, which does no harm if it is never stored.
 """
 
+import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from anygpu.compiler.passes.split.boxes import (
-    Box,
-    Region,
-    cropped,
-    halves,
-    middle,
-    region_of,
-    replaced,
-    shape_of,
-    volume,
-    whole,
-)
-from anygpu.compiler.passes.split.partial import in_partial_results
-from anygpu.compiler.passes.split.slicing import forget_positions, is_understood, slicing
 from anygpu.graph import Node, ancestors, inherit, ir
 from anygpu.graph.dtypes import packed, widened
 from anygpu.graph.expr import Int
+from anygpu.graph.names import ShardName
+from anygpu.graph.node import Box
+from anygpu.graph.primitives.boxes import covers, middle, shape_of, whole
+from anygpu.graph.primitives.indexing import forget_positions
+from anygpu.graph.shapes import replaced
 
-_VIEWS = ("reshape", "transpose", "broadcast", "slice", "pad")
-_FOLDED_BY_PIECE = (*_VIEWS, "elementwise", "cast", "concat", "dequantise", "unpack")
-_PRODUCTS = ("matmul", "conv", "conv_transpose")
+# A box as NumPy's index, which leaves whole axes open.
+Region: TypeAlias = tuple[slice, ...]
+
 # More shards of one node than this would take too long to compile.
-_MOST_PIECES = 1024
+_MOST_SHARDS = 1024
 
 
 class _Cut(NamedTuple):
@@ -65,20 +61,20 @@ class Cutter:
     def shards(self, node: Node) -> list[tuple[Region, Node]]:
         """An output, in as many shards as it needs."""
         itemsize = _written(node)
-        if volume(box := whole(node)) * itemsize <= self._binding:
-            return [(region_of(node, box), self.joined(node))]
+        if _volume(box := whole(node)) * itemsize <= self._binding:
+            return [(_region_of(node, box), self.joined(node))]
         pending, found = [(box, self._tilings.get(node))], []
         while pending:
             box, tiling = pending.pop()
-            if tiling is None and volume(box) * itemsize > self._limit:
+            if tiling is None and _volume(box) * itemsize > self._limit:
                 axis = min(range(node.ndim), key=lambda axis: (len(box[axis]) == 1, isinstance(node.shape[axis], Int)))
                 tiling = _Cut(axis, middle(box[axis]), None, None)
             if tiling is not None:
-                pending += reversed(list(zip(halves(box, tiling.axis, tiling.at), (tiling.low, tiling.high))))
+                pending += reversed(list(zip(_halves(box, tiling.axis, tiling.at), (tiling.low, tiling.high))))
                 continue
             part = self._part(node, box)
             inherit([part := ir.stored(part) if part.is_constant > node.is_constant else part], node)
-            found.append((region_of(node, box), part))
+            found.append((_region_of(node, box), part))
         return found
 
     def _visit(self, roots: list[Node]) -> None:
@@ -91,7 +87,7 @@ class Cutter:
 
     def _settle(self, node: Node) -> None:
         box = whole(node)
-        is_plain = node.op not in _PRODUCTS or not is_understood(node)
+        is_plain = not node.is_a(ir.Linear)
         sizes = (
             [self._bytes(x, whole(x)) for x in (node, *node.inputs)] if is_plain else self._loads(node, box).values()
         )
@@ -100,12 +96,13 @@ class Cutter:
         try:
             tiling = self._tiling(node, box)
         except _UncuttableError:
-            if (other := in_partial_results(node, self._limit // max(map(_written, (node, *node.inputs))))) is None:
+            room = self._limit // max(map(_written, (node, *node.inputs)))
+            if (other := node.primitive.in_partial_results(node, room)) is None:
                 return self._keep_whole(node)
             inherit([other], node)
             self._restated[node] = other
             return self._visit([other])
-        if node.op not in _VIEWS:
+        if not node.primitive.is_view:
             self._tilings[node] = tiling
             for shard in _leaves(box, tiling):
                 self._parts[node, shard] = self._computed(node, shard)
@@ -119,33 +116,33 @@ class Cutter:
         self._tilings[node], self._parts[node, whole(node)] = None, result
 
     def _bytes(self, node: Node, box: Box) -> int:
-        if node.op == "unpack" and is_understood(node) and (packing := slicing(node, box)).computed == box:
+        if node.is_a(ir.Unpack) and (packing := node.primitive.shard(node, box)).computed == box:
             return max(self._bytes(*need) for need in packing.needs)
         if node.is_constant:
-            return volume(box) * packed(node.dtype).itemsize
-        if node.op == "input" and (box == whole(node) or self._is_cut_on_host(node)):
-            return volume(box) * _input_itemsize(node)
-        is_formula = not node.inputs and node.op not in ("input", "parameter")
-        return 0 if is_formula and box == whole(node) else volume(box) * _written(node)
+            return _volume(box) * packed(node.dtype).itemsize
+        if node.is_a(ir.Input) and (box == whole(node) or self._is_cut_on_host(node)):
+            return _volume(box) * _input_itemsize(node)
+        is_formula = not node.inputs and not node.primitive.is_given
+        return 0 if is_formula and box == whole(node) else _volume(box) * _written(node)
 
     def _is_cut_on_host(self, node: Node) -> bool:
-        return node.op == "input" and volume(whole(node)) * _input_itemsize(node) > self._binding
+        return node.is_a(ir.Input) and _volume(whole(node)) * _input_itemsize(node) > self._binding
 
     def _loads(self, node: Node, box: Box) -> dict[tuple[Node, int], int]:
         """The bytes of what computing a box writes and reads."""
-        computed, needs, *_ = slicing(node, box)
+        computed, needs, *_ = node.primitive.shard(node, box)
         # A concatenation leaves out the operands that a box does not touch.
-        places = [0] * len(needs) if node.op == "concat" else range(len(needs))
+        places = [0] * len(needs) if node.is_a(ir.Concat) else range(len(needs))
         reads = {(x, place): self._bytes(x, part) for place, (x, part) in zip(places, needs)}
-        if node.op in _PRODUCTS and (weights := node.inputs[1]).is_constant and (odd := len(computed[-1]) % 4):
+        if node.is_a(ir.Linear) and (weights := node.inputs[1]).is_constant and (odd := len(computed[-1]) % 4):
             # Kernels pad each row of weights to whole vectors, so narrower shards gain nothing.
             reads[weights, 1] = reads[weights, 1] // len(computed[-1]) * (len(computed[-1]) + 4 - odd)
-        return {(node, 0): volume(computed) * _written(node), **reads}
+        return {(node, 0): _volume(computed) * _written(node), **reads}
 
     def _tiling(self, node: Node, box: Box) -> _Tiling:
-        if not is_understood(node):
+        if not node.primitive.has_shards:
             raise _UncuttableError
-        budget = iter(range(_MOST_PIECES))
+        budget = iter(range(_MOST_SHARDS))
 
         def divided(box: Box) -> _Tiling:
             excess = {key: size for key, size in self._loads(node, box).items() if size > self._limit}
@@ -154,16 +151,16 @@ class Cutter:
             if next(budget, None) is None:
                 raise _UncuttableError
             axis, at = self._best_cut(node, box, excess)
-            return _Cut(axis, at, *map(divided, halves(box, axis, at)))
+            return _Cut(axis, at, *map(divided, _halves(box, axis, at)))
 
         return divided(box)
 
     def _best_cut(self, node: Node, box: Box, excess: dict[tuple[Node, int], int]) -> tuple[int, int]:
         """The one that repeats least of what is too large. Then one that specialises nothing, then the outermost."""
         ranked: list[tuple[int, bool, int, int, int]] = []
-        for axis, at in [*slicing(node, box).seams, *enumerate(map(middle, box))]:
+        for axis, at in [*node.primitive.shard(node, box).seams, *enumerate(map(middle, box))]:
             if box[axis].start < at < box[axis].stop:
-                sides = [self._loads(node, side) for side in halves(box, axis, at)]
+                sides = [self._loads(node, side) for side in _halves(box, axis, at)]
                 sizes = [(side.get(key, 0), before) for side in sides for key, before in excess.items()]
                 if any(size < before for size, before in sizes):
                     is_symbolic = isinstance(node.shape[axis], Int)
@@ -182,10 +179,10 @@ class Cutter:
     def _new_part(self, node: Node, box: Box) -> Node:
         if node in self._restated:
             return self._part(self._restated[node], box)
-        if node.op == "rotation" and not node.is_constant and self._bytes(node, whole(node)) > self._limit:
+        if node.is_a(ir.Rotation) and not node.is_constant and self._bytes(node, whole(node)) > self._limit:
             # It cannot start elsewhere than at 0. A copy that has one reader is computed there, and never stored.
             own = _as_constant_as(node, ir.rebuild(node, list(map(self.joined, node.inputs))))
-            return ir.stored(cropped(own, whole(node), box))
+            return ir.stored(_cropped(own, whole(node), box))
         if node in self._tilings:
             return _assembled(node, box, whole(node), self._tilings[node], lambda shard: self._parts[node, shard])
         if node.inputs and not node.is_constant:
@@ -197,20 +194,42 @@ class Cutter:
         if box == whole(node):
             return node
         if self._is_cut_on_host(node):
-            name = f"{node.attrs['name']}\0{len(self.input_shards)}"
-            shard = Node("input", (), shape_of(node, box), node.dtype, node.attrs | {"name": name}, False)
-            self.input_shards[shard] = node.attrs["name"], region_of(node, box)
+            given = ir.Input.of(node)
+            name = ShardName(f"input shard {len(self.input_shards)} of {given.port}")
+            shard = Node(replace(given, port=name), (), shape_of(node, box), node.dtype)
+            self.input_shards[shard] = given.port, _region_of(node, box)
             return shard
         # So a shard of a weight is folded without the rest of it.
-        if node.op in _FOLDED_BY_PIECE and is_understood(node):
+        if node.primitive.folds_by_shard:
             return self._computed(node, box)
-        return cropped(node, whole(node), box)
+        return _cropped(node, whole(node), box)
 
     def _computed(self, node: Node, box: Box) -> Node:
-        computed, needs, build, _ = slicing(node, box)
-        result = cropped(_as_constant_as(node, build([self._part(*need) for need in needs])), computed, box)
+        computed, needs, build, _ = node.primitive.shard(node, box)
+        result = _cropped(_as_constant_as(node, build([self._part(*need) for need in needs])), computed, box)
         inherit([result], node)
         return result
+
+
+def _volume(box: Box) -> int:
+    return math.prod(map(len, box))
+
+
+def _halves(box: Box, axis: int, at: int) -> tuple[Box, Box]:
+    return replaced(box, axis, range(box[axis].start, at)), replaced(box, axis, range(at, box[axis].stop))
+
+
+def _region_of(x: Node, box: Box) -> Region:
+    return tuple(
+        slice(None) if covers(span, size) else slice(span.start, span.stop) for span, size in zip(box, x.shape)
+    )
+
+
+def _cropped(x: Node, held: Box, wanted: Box) -> Node:
+    """The `wanted` box of a tensor, of which x is the `held` one."""
+    inner = tuple(range(span.start - own.start, span.stop - own.start) for span, own in zip(wanted, held))
+    starts = tuple(span.start for span in inner)
+    return ir.emit(ir.Slice(starts=starts, steps=(1,) * x.ndim), [x], shape_of(x, inner), x.dtype)
 
 
 def _written(node: Node) -> int:
@@ -219,12 +238,17 @@ def _written(node: Node) -> int:
 
 
 def _input_itemsize(node: Node) -> int:
-    return int((packed(node.dtype) if node.attrs["stored"] is None else node.attrs["stored"]).itemsize)
+    stored = ir.Input.of(node).stored
+    return (packed(node.dtype) if stored is None else stored).itemsize
 
 
 def _as_constant_as(node: Node, part: Node) -> Node:
     """Whether to fold an operation on constants was decided for the whole, as when weights are to stay packed."""
-    if part.sources is None and part.op == node.op and all(x.is_constant for x in node.inputs):
+    if (
+        part.sources is None
+        and type(part.primitive) is type(node.primitive)
+        and all(x.is_constant for x in node.inputs)
+    ):
         part.is_constant = node.is_constant
     return part
 
@@ -233,21 +257,21 @@ def _leaves(box: Box, tiling: _Tiling) -> Iterator[Box]:
     if tiling is None:
         yield box
     else:
-        for side, inner in zip(halves(box, tiling.axis, tiling.at), (tiling.low, tiling.high)):
+        for side, inner in zip(_halves(box, tiling.axis, tiling.at), (tiling.low, tiling.high)):
             yield from _leaves(side, inner)
 
 
 def _assembled(node: Node, wanted: Box, box: Box, tiling: _Tiling, shard: Callable[[Box], Node]) -> Node:
     """The `wanted` part of a box, from the shards that it touches."""
     if tiling is None:
-        return cropped(shard(box), box, wanted)
+        return _cropped(shard(box), box, wanted)
     axis, parts = tiling.axis, []
-    for side, inner in zip(halves(box, axis, tiling.at), (tiling.low, tiling.high)):
+    for side, inner in zip(_halves(box, axis, tiling.at), (tiling.low, tiling.high)):
         if span := range(max(wanted[axis].start, side[axis].start), min(wanted[axis].stop, side[axis].stop)):
             parts.append(_assembled(node, replaced(wanted, axis, span), side, inner, shard))
     if len(parts) == 1:
         return parts[0]
     # Kernels can write straight into a flat concatenation.
-    is_open = [x.op == "concat" and x.sources is None and x.attrs["axis"] == axis for x in parts]
+    is_open = [x.is_a(ir.Concat) and x.sources is None and ir.Concat.of(x).axis == axis for x in parts]
     flat = [y for x, opened in zip(parts, is_open) for y in (x.inputs if opened else [x])]
-    return ir.emit("concat", flat, shape_of(node, wanted), node.dtype, axis=axis)
+    return ir.emit(ir.Concat(axis=axis), flat, shape_of(node, wanted), node.dtype)

@@ -1,4 +1,4 @@
-"""Values that decide shapes and branches, where they are not constants.
+"""Inputs, and the values that decide shapes and branches where they are not constants.
 
 A small input is pinned: the plan holds for that value alone. Anything else is read back in the middle of each run,
 which binds symbols. Their examples come from NumPy, or from a run that an earlier plan did not hold for.
@@ -7,23 +7,29 @@ which binds symbols. Their examples come from NumPy, or from a run that an earli
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anygpu import limits
 from anygpu.errors import InputError, UnsupportedError, quoted
-from anygpu.graph import Node, ancestors, attribute, current_source
-from anygpu.graph.dtypes import INT32, INT32_MAX, INT32_MIN, Array, is_float, is_wide, widened
+from anygpu.graph.dtypes import INT32, INT32_MAX, INT32_MIN, Array, DType, is_float, is_wide, widened
 from anygpu.graph.expr import Dim, Guards, Int, Shape, example, symbol
+from anygpu.graph.graph import ancestors, attribute, current_source
+from anygpu.graph.node import Node, Parameter, Primitive
+from anygpu.graph.primitives.constants import Constant, Sizes, constant
+from anygpu.graph.ranges import Range
 from anygpu.graph.reference import evaluate
+
+__all__ = [
+    "PIN_LIMIT", "Input", "Pin", "Read", "Reads", "ValueNeededError", "number_of", "pairs_of", "placeholder",
+    "sizes_of", "value_of",
+]  # fmt: skip
 
 # The most elements of a tensor that may decide shapes and branches.
 PIN_LIMIT = 64
 # Intermediate values up to this size are kept, so that a later read need not compute them again.
 _REMEMBERED = 1 << 20
-_PINNABLE = {"input", "sizes", "iota", "elementwise", "cast", "reshape", "transpose", "broadcast", "slice", "pad"}
-_PINNABLE |= {"concat", "gather", "reduce"}
 
 
 class ValueNeededError(UnsupportedError):
@@ -38,6 +44,27 @@ class Pin:
     used: bool = False
     download: Callable[[], Array] | None = None
     reads: "Reads | None" = None
+
+
+class Input(Primitive):
+    """`stored` is the dtype on the GPU, for an input that is there already."""
+
+    port: str
+    pin: Pin
+    stored: DType | None
+
+    is_given = is_data = is_pinnable = True
+    needs_kernel = False
+
+    def value_range(self, node: Node, operands: Sequence[Range]) -> Range | None:
+        return None if self.stored is None else Range.of(self.stored)
+
+
+def placeholder(name: str, shape: Shape, dtype: DType, pin: Pin, stored: DType | None = None) -> Node:
+    if 0 in shape:
+        limits.require_axes([example(size) for size in shape], f"input {quoted(name)}")
+        return constant(np.zeros(tuple(map(int, shape)), dtype))
+    return Node(Input(name, pin, stored), (), shape, dtype)
 
 
 class Read(NamedTuple):
@@ -80,8 +107,8 @@ class Reads:
     def _guess(self, x: Node) -> Array:
         pending = ancestors([x], stop=lambda node: node.is_constant or node in self.known)
         for node in pending:
-            if node.op == "input" and node not in self.known:
-                pin = node.attrs["pin"]
+            if node.is_a(Input) and node not in self.known:
+                pin = Input.of(node).pin
                 self.known[node] = pin.download() if pin.download else _given(node)
         kept = [node for node in pending if not node.is_constant and example(node.size) <= _REMEMBERED]
         # Evaluating specialises every size, which a guess must not.
@@ -119,38 +146,45 @@ def must_read(x: Node) -> bool:
 
 
 def _own_traits(node: Node) -> frozenset[str]:
-    is_input = node.op == "input"
+    is_input = node.is_a(Input)
     holds = {
-        "unknown": node.op == "parameter"
-        or (is_input and (example(node.size) > PIN_LIMIT or node.attrs["pin"].download)),
+        "unknown": node.is_a(Parameter)
+        or (is_input and (example(node.size) > PIN_LIMIT or Input.of(node).pin.download)),
         "input": is_input,
         "float input": is_input and node.dtype.kind == "f",
         "compares": node.dtype.kind == "b" and node.inputs and node.inputs[-1].dtype.kind == "f",
-        "heavy": node.op not in _PINNABLE,
+        "heavy": not node.primitive.is_pinnable,
     }
     return frozenset(trait for trait, has in holds.items() if has)
 
 
 def value_of(x: Node) -> Array:
     """The value of a tensor that decides a shape or a branch. The plan is specialised on it."""
-    if x.op == "constant":
-        return np.asarray(x.attrs["value"])
+    if isinstance(x.primitive, Constant):
+        return x.primitive.value
     if must_read(x):
         words = np.array([int(word) for word in _read(x)], INT32)
         is_short = is_wide(x.dtype) and words.size == int(x.size)
         return words.view(INT32 if is_short else widened(x.dtype)).astype(x.dtype).reshape(tuple(map(int, x.shape)))
-    inputs = [node for node in ancestors([x], stop=lambda node: node.is_constant) if node.op == "input"]
+    inputs = [node for node in ancestors([x], stop=lambda node: node.is_constant) if node.is_a(Input)]
     known = {node: _given(node) for node in inputs}
     for node in inputs:
-        node.attrs["pin"].used = True
+        Input.of(node).pin.used = True
     return evaluate([x], known)[0]
+
+
+def number_of(x: Node, name: str) -> Any:
+    """The one element of a tensor that decides a shape or a setting, as a Python number."""
+    if x.size != 1:
+        raise InputError(f"{name} must have one element, but has shape {x.shape}.")
+    return value_of(x).item()
 
 
 def sizes_of(x: Node) -> list[Dim]:
     """An integer tensor's elements, symbolic where they can be."""
     limits.require_items(example(x.size))
-    if x.op == "sizes":
-        return list(x.attrs["value"].flat)
+    if isinstance(x.primitive, Sizes):
+        return list(x.primitive.value.flat)
     if x.dtype.kind == "i" and must_read(x):
         if len(words := _read(x)) == int(x.size):
             return list(words)
@@ -172,16 +206,16 @@ def pairs_of(x: Node) -> list[tuple[Dim, Dim]]:
 
 def _read(x: Node) -> Shape:
     nodes = ancestors([x], stop=lambda node: node.is_constant)
-    if any(node.op == "parameter" for node in nodes):
+    if any(node.is_a(Parameter) for node in nodes):
         raise UnsupportedError("a size inside a loop depends on the loop's state.")
-    reads: Reads | None = next(node.attrs["pin"].reads for node in nodes if node.op == "input")
+    reads = next(Input.of(node).pin.reads for node in nodes if node.is_a(Input))
     if reads is None:
         raise ValueNeededError("a size or a branch depends on values that only a run can compute.")
     return reads.words(x)
 
 
 def _given(node: Node) -> Array:
-    value: Array | None = node.attrs["pin"].value
+    value = Input.of(node).pin.value
     if value is None:
-        raise ValueNeededError(f"a size or a branch depends on the value of input {quoted(node.attrs['name'])}.")
+        raise ValueNeededError(f"a size or a branch depends on the value of input {quoted(Input.of(node).port)}.")
     return value
