@@ -193,8 +193,9 @@ class Assembler:
             checks = tuple(
                 plan.Check(label(node), None if size is None else to_size(size)) for node, size in self.checks
             )
+        templates = tuple(self.shaders.templates.values())
         tables = tuple(self.buffers.buffers), self.shaders.texts()
-        result = plan.Plan(tuple(inputs), tuple(outputs), guards, *tables, tuple(steps), checks)
+        result = plan.Plan(tuple(inputs), tuple(outputs), guards, *tables, tuple(steps), checks, templates)
         return Compiled(result, self.buffers.weights, self._groups)
 
     def block(
@@ -291,7 +292,7 @@ class Assembler:
             def make() -> list[plan.Step]:
                 status = [self.buffers.status(len(self.checks))] if launch.checks_indices else []
                 bound = tuple(map(self.buffers.number, reads)), (*map(self.buffers.number, writes), *status)
-                shader = self.shaders.number(launch.code, candidate.name, sources)
+                shader = self.shaders.number(launch, candidate.name, sources)
                 workgroups = to_size(launch.workgroups)
                 return [plan.Dispatch(shader, *bound, launch.symbols, workgroups, candidate.name, sources, work)]
 

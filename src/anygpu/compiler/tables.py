@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Hashable
 
 from anygpu import plan
+from anygpu.codegen.wgsl import Launch
 from anygpu.codegen.wgsl.kernels import stored_dtype
 from anygpu.compiler.memory import Slot, byte_size
 from anygpu.compiler.weights import weight_data, weight_key
@@ -73,9 +74,11 @@ class Shaders:
 
     def __init__(self) -> None:
         self._entries: dict[str, tuple[int, str, dict[str, None]]] = {}
+        self.templates: dict[int, plan.ShaderTemplate | None] = {}
 
-    def number(self, code: str, kernel: str, sources: tuple[str, ...]) -> int:
-        number, _, names = self._entries.setdefault(code, (len(self._entries), kernel, {}))
+    def number(self, launch: Launch, kernel: str, sources: tuple[str, ...]) -> int:
+        number, _, names = self._entries.setdefault(launch.code, (len(self._entries), kernel, {}))
+        self.templates[number] = launch.template
         names.update(dict.fromkeys(sources))
         return number
 

@@ -130,7 +130,7 @@ class _WebGlAssembler(Assembler):
         def make() -> list[plan.Step]:
             bound = tuple(map(number, reads)), tuple(map(number, writes)), launch.symbols, to_size(launch.workgroups)
             if is_draw:
-                return [plan.Dispatch(self.shaders.number(launch.code, name, sources), *bound, name, sources, work)]
+                return [plan.Dispatch(self.shaders.number(launch, name, sources), *bound, name, sources, work)]
             if isinstance(check := root.primitive, ir.Check):
                 size = None if check.size is None else to_size(check.size)
                 return [webgl.Check(-1, *bound, name, (label(root),), work, size)]

@@ -124,6 +124,18 @@ def log_softmax(x: Node) -> Node:
     return ir.softmax(x, log=True)
 
 
+def slice_by_sizes(x: Node, begin: Node, size: Node) -> Node:
+    """A negative size takes the rest of its axis."""
+    if begin.size != size.size or begin.size > x.ndim:
+        raise InputError(f"{begin.size} starts and {size.size} sizes do not suit shape {x.shape}.")
+    for axis, (start, count) in enumerate(zip(ir.sizes_of(begin), ir.sizes_of(size))):
+        stop = x.shape[axis] if count < 0 else start + count
+        if not 0 <= start <= stop <= x.shape[axis]:
+            raise InputError(f"{count} entries from {start} on do not lie in axis {axis} of shape {x.shape}.")
+        x = ir.slice_axis(x, axis, start, stop)
+    return x
+
+
 def split_by_sizes(x: Node, sizes: Node, axis: Node) -> list[Node]:
     """One size may be -1, for the rest."""
     along, given = ir.normal_axis(integer(axis), x.ndim), ir.sizes_of(sizes)

@@ -5,9 +5,7 @@ may hold: `Literal` lists the supported values. Each reader's `registry.py` adds
 """
 
 import functools
-import importlib
 import inspect
-import pkgutil
 import types
 import typing
 from collections.abc import Callable
@@ -70,12 +68,6 @@ class Registry(dict[str, list[OperatorT]], Generic[OperatorT]):
     def find(self, name: str, version: int = 1) -> OperatorT | None:
         meanings = [meaning for meaning in self.get(name, ()) if meaning.since <= version]
         return max(meanings, key=lambda meaning: meaning.since, default=None)
-
-
-def import_families(package: str) -> None:
-    """Import every file of a package, which registers its operators."""
-    for family in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-        importlib.import_module(family.name)
 
 
 def permits(annotation: Any, value: object) -> bool:

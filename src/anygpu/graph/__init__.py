@@ -6,20 +6,6 @@ from anygpu.graph.reductions import JOINS, neutral
 from anygpu.graph.shapes import inverse, is_one, keeps_order, reshape_groups
 
 __all__ = [
-    "JOINS",
-    "Body",
-    "Graph",
-    "Node",
-    "Primitive",
-    "ancestors",
-    "attribute",
-    "current_source",
-    "inherit",
-    "inverse",
-    "is_one",
-    "keeps_order",
-    "neutral",
-    "readers_of",
-    "reshape_groups",
-    "tracing",
-]
+    "JOINS", "Body", "Graph", "Node", "Primitive", "ancestors", "attribute", "current_source", "inherit", "inverse",
+    "is_one", "keeps_order", "neutral", "readers_of", "reshape_groups", "tracing",
+]  # fmt: skip

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from anygpu.graph.expr.core import post_order
 from anygpu.graph.node import Node
 
 # A node that a pass moves down a long chain would gather the names of all of it.
@@ -33,19 +34,7 @@ class Body:
 
 def ancestors(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
     """The roots and all that they read, inputs first. A node where `stop` holds is listed, but not entered."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, finished = stack.pop()
-        if finished:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if not stop(node):
-                stack.extend((operand, False) for operand in reversed(node.inputs))
-    return order
+    return post_order(roots, lambda node: () if stop(node) else node.inputs)
 
 
 def readers_of(nodes: Iterable[Node]) -> defaultdict[Node, list[Node]]:

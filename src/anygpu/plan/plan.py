@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from anygpu.plan.sizes import Size, resolve
+from anygpu.plan.template import ShaderTemplate
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,8 @@ class Plan:
     shaders: tuple[str, ...]
     steps: tuple[Step, ...]
     checks: tuple[Check, ...]
+    # What each shader was made from. Those of WebGL have none.
+    templates: tuple[ShaderTemplate | None, ...] = ()
 
     def bind(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, int] | None:
         """The symbols' values for inputs of these shapes, or None if the plan does not hold for them."""

@@ -8,11 +8,10 @@ import dataclasses
 import functools
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
-from anygpu.codegen.wgsl.layers import layered
 from anygpu.graph.dtypes import Array
-from anygpu.plan import Dispatch, Plan, resolve
+from anygpu.plan import Dispatch, Plan, ShaderTemplate, resolve
 from anygpu.runtime.bindings import Bindings, Symbols
 from anygpu.runtime.drivers.base import Buffer, Command, Copy
 from anygpu.runtime.gpu import Gpu
@@ -137,5 +136,6 @@ def _stacked(plan: Plan, symbols: Symbols, layers: int) -> Plan:
         buffer if buffer.role == "weight" else dataclasses.replace(buffer, bytes=layers * (size + -size % 16))
         for buffer, size in zip(plan.buffers, sizes)
     ]
-    shaders = tuple(layered(plan.shaders[number], layers, weights) for number, weights in numbers)
+    templates = [(cast(ShaderTemplate, plan.templates[number]), weights) for number, weights in numbers]
+    shaders = tuple(f"// {layers} layers\n\n{template.code(layers, weights)}" for template, weights in templates)
     return dataclasses.replace(plan, buffers=tuple(buffers), shaders=shaders, steps=steps)

@@ -12,6 +12,8 @@ from anygpu.errors import InputError
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32, INT32
 
+__all__ = ["crop_and_resize", "flip_left_right", "non_max_suppression", "resize", "rotate_with_offset"]
+
 _METHODS = ("bilinear", "nearest")
 
 

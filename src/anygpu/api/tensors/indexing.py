@@ -13,6 +13,8 @@ from anygpu.errors import InputError
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import BOOL, INT32, INT64
 
+__all__ = ["gather", "one_hot", "take_along_axis"]
+
 # Stands in a key for the next index tensor.
 _INDEXED = "indexed"
 

@@ -16,6 +16,16 @@ from anygpu.errors import InputError
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import BOOL, FLOAT32, INT64, DType
 
+__all__ = [
+    "abs", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "astype", "bitwise_and",
+    "bitwise_or", "bitwise_xor", "ceil", "clip", "cos", "cosh", "divide", "einsum", "equal", "erf", "exp", "expm1",
+    "floor", "floor_divide", "fmod", "gelu", "greater", "greater_equal", "hypot", "invert", "isfinite", "isinf",
+    "isnan", "left_shift", "less", "less_equal", "log", "log1p", "log2", "log10", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "matmul", "maximum", "minimum", "mod", "multiply", "negative", "not_equal", "power",
+    "reciprocal", "relu", "remainder", "right_shift", "round", "rsqrt", "sigmoid", "sign", "silu", "sin", "sinh",
+    "softplus", "sqrt", "square", "subtract", "tan", "tanh", "where",
+]  # fmt: skip
+
 # What operators and NumPy's own ufuncs come to.
 UFUNCS: dict[str, Callable[..., Tensor]] = {}
 

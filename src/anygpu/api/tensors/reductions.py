@@ -10,6 +10,11 @@ from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import BOOL, INT64, UINT64
 from anygpu.graph.expr import maximum, product
 
+__all__ = [
+    "all", "any", "argmax", "argmin", "argsort", "cumprod", "cumsum", "log_softmax", "max", "mean", "min", "prod",
+    "softmax", "sort", "std", "sum", "topk", "var",
+]  # fmt: skip
+
 
 def sum(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Integers and booleans add up as int64, and uint64 as itself."""

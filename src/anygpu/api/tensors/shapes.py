@@ -14,6 +14,11 @@ from anygpu.graph import Node, ir
 from anygpu.graph.expr import Dim
 from anygpu.graph.primitives.joins import PAD_MODES
 
+__all__ = [
+    "broadcast_to", "concat", "expand_dims", "flip", "moveaxis", "pad", "reshape", "split", "squeeze", "stack",
+    "swapaxes", "tile", "transpose",
+]  # fmt: skip
+
 
 def reshape(x: Operand, shape: int | Sequence[int]) -> Tensor:
     """The same elements in another shape. One size may be -1."""

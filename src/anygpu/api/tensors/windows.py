@@ -10,6 +10,8 @@ from anygpu.errors import InputError
 from anygpu.graph import Node, ir
 from anygpu.graph.primitives.windows import Pads
 
+__all__ = ["avg_pool", "conv1d", "conv2d", "conv2d_transpose", "max_pool"]
+
 Sizes = int | Sequence[int]
 Padding = str | int | Sequence[int | Sequence[int]]
 

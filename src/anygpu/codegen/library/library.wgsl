@@ -321,8 +321,8 @@ fn gelu(x: f32) -> f32 {
 // A negative index counts from the end. One out of range is reported to the host.
 fn checked(index: i32, size: i32, check: i32) -> i32 {
     if (index < -size || index >= size) {
-        status[in_status(2 * check)] = 1;
-        status[in_status(2 * check + 1)] = index;
+        status[${in_status}(2 * check)] = 1;
+        status[${in_status}(2 * check + 1)] = index;
         return 0;
     }
     return select(index, index + size, index < 0);
@@ -339,7 +339,7 @@ fn saturated_index(index: vec2u, is_signed: bool) -> i32 {
 // A finite float64 beyond float32's range is reported to the host.
 fn bounded(x: vec2u, check: i32) -> vec2u {
     if (is_finite_f64(x) && is_infinite(f32_of_f64(x))) {
-        status[in_status(2 * check)] = 1;
+        status[${in_status}(2 * check)] = 1;
     }
     return x;
 }

@@ -5,7 +5,7 @@ Hooks are kept as expressions until the end, because a buffer is bound as vector
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from anygpu.codegen import library
@@ -14,7 +14,7 @@ from anygpu.codegen.wgsl.printer import CHECKS, LANES, Printer, around_loads, lo
 from anygpu.graph.dtypes import Kind, is_wide
 from anygpu.graph.expr import Dim, Expr, as_expr, intern, same, variable, walk
 from anygpu.graph.expr.index import high
-from anygpu.plan import GRID_WIDTH
+from anygpu.plan import GRID_WIDTH, ShaderTemplate
 
 # A hook's integer parameters, each with the bound that the kernel keeps it below.
 Limits = Mapping[str, Dim]
@@ -22,11 +22,7 @@ Limits = Mapping[str, Dim]
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """A finished shader. It binds `reads`, `writes`, the status buffer and the symbols' uniform, in that order.
-
-    `layered(count, shared)` writes it anew to serve `count` runs at once, one for each z of its grid. Each buffer is
-    then cut into that many equal parts, but for the `shared` ones, and no index leaves its part.
-    """
+    """A finished shader. It binds `reads`, `writes`, the status buffer and the symbols' uniform, in that order."""
 
     code: str
     reads: tuple[Storage, ...]
@@ -34,7 +30,7 @@ class Launch:
     checks_indices: bool
     symbols: tuple[str, ...]
     workgroups: Dim
-    layered: Callable[[int, Collection[Storage]], str] | None = None
+    template: ShaderTemplate | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +140,7 @@ class Shader:
         arguments, parameters = self._parameters(limits, takes, lanes)
         self._hooks.append(_Hook(f"{name}({parameters})", writes=writes(*arguments)))
 
-    def finish(self, layers: int = 1, shared: Collection[Storage] = ()) -> Launch:
+    def finish(self) -> Launch:
         everything = [root for hook in self._hooks for root in hook.roots()]
         loads = loads_in(everything)
         writes = [write for hook in self._hooks for write in hook.writes]
@@ -157,20 +153,14 @@ class Shader:
         vectors -= {load.payload for load in loads if not isinstance(load_offset(load) % 4, int)}
         vectors -= {write.storage for hook in self._hooks if not is_one_vector(hook.writes) for write in hook.writes}
 
-        layered = [storage for storage in storages if layers > 1 and storage not in shared]
-        printer = functools.partial(Printer, names, vectors, self._symbol_name, layered)
+        printer = functools.partial(Printer, names, vectors, self._symbol_name)
         functions = [_function(hook, printer, vectors) for hook in self._hooks]
-        functions += [_index_in_layer(names[storage], layers) for storage in layered]
         main = self._main()
         bindings = [_binding(names[storage], storage, written.get(storage), storage in vectors) for storage in storages]
         checks = any(expr.op in CHECKS for expr in walk(everything))
         if checks:
             bindings.append("var<storage, read_write> status: array<i32>;")
-            functions.append(_index_in_layer("status", layers))
         declarations = list(self._declarations)
-        if layers > 1:
-            declarations.append("var<private> run_layer: i32;")
-            main.insert(2, "    run_layer = i32(group_id.z);")
         if self._symbols:
             bindings.append("var<uniform> sizes: Sizes;")
             declarations.append(f"struct Sizes {{ {', '.join(f'{name}: i32' for name in self._symbols.values())} }}")
@@ -180,9 +170,10 @@ class Shader:
             # A grid is never this deep, but no compiler knows that.
             declarations.append("var<private> opaque_zero: u32;")
             main.insert(2, "    opaque_zero = group_id.z >> 8u;")
-        code = "\n\n".join([head, *called, *declarations, *functions, "\n".join(main)]) + "\n"
+        text = "\n\n".join([head, *called, *declarations, *functions, "\n".join(main)]) + "\n"
+        template = ShaderTemplate(text, (*names.values(), *["status"] * checks))
         bound = read, tuple(written), checks, tuple(symbol.payload.name for symbol in self._symbols)
-        return Launch(code, *bound, self.workgroups, lambda count, shared: self.finish(count, shared).code)
+        return Launch(template.code(), *bound, self.workgroups, template)
 
     def _symbol_name(self, symbol: Expr) -> str:
         # Numbered within the shader, so that the text does not depend on the plan.
@@ -199,7 +190,7 @@ class Shader:
         return arguments, ", ".join(parameters)
 
     def _main(self) -> list[str]:
-        start = ["let thread = i32(local_index);"]
+        start = ["let thread = i32(local_index);$layer"]
         if high(self.workgroups) <= GRID_WIDTH:
             start.append("let group = i32(group_id.x);")
         else:
@@ -228,12 +219,6 @@ def _function(hook: _Hook, new_printer: Callable[[], Printer], vectors: set[Stor
         for write in hook.writes:
             printer.write([write])
     return _defined(hook.signature, printer.lines)
-
-
-def _index_in_layer(buffer: str, layers: int) -> str:
-    size = f"let size = arrayLength(&{buffer}) / {layers}u;"
-    lines = [size, "return run_layer * i32(size) + i32(min(u32(index), size - 1u));"]
-    return _defined(f"in_{buffer}(index: i32) -> i32", lines if layers > 1 else ["return index;"])
 
 
 def _defined(signature: str, lines: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 import math
 import struct
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -44,20 +44,13 @@ def literal(value: float, kind: Kind) -> str:
 
 
 class Printer:
-    """Prints one function's body. `buffers` names the bindings; those in `vectors` hold four elements an entry.
-
-    Those that are `layered` hold several runs, and are indexed through the builder's function for them.
-    """
+    """Prints one function's body. `buffers` names the bindings; those in `vectors` hold four elements an entry."""
 
     def __init__(
-        self,
-        buffers: Mapping[Storage, str],
-        vectors: set[Storage],
-        symbol_name: Callable[[Expr], str],
-        layered: Collection[Storage] = (),
+        self, buffers: Mapping[Storage, str], vectors: set[Storage], symbol_name: Callable[[Expr], str]
     ) -> None:
         self.lines: list[str] = []
-        self._buffers, self._vectors, self._symbol_name, self._layered = buffers, vectors, symbol_name, layered
+        self._buffers, self._vectors, self._symbol_name = buffers, vectors, symbol_name
         self._names: dict[Expr, str] = {}
         self._fetched: dict[str, str] = {}
         self._entries: dict[Expr, str] = {}
@@ -133,8 +126,7 @@ class Printer:
         self._entries.update(entries)
 
     def _place(self, storage: Storage, entry: Expr) -> str:
-        name, index = self._buffers[storage], self._bare(entry)
-        return f"{name}[in_{name}({index})]" if storage in self._layered else f"{name}[{index}]"
+        return f"{self._buffers[storage]}[${{in_{self._buffers[storage]}}}({self._bare(entry)})]"
 
     def _let(self, text: str) -> str:
         name = f"t{len(self.lines)}"

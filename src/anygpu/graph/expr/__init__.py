@@ -1,65 +1,7 @@
 """One scalar expression type, for dimensions, indices and fused arithmetic."""
 
-from anygpu.graph.expr.core import Expr, const, forget, intern, remembered, walk
-from anygpu.graph.expr.index import (
-    Dim,
-    Guards,
-    Int,
-    Shape,
-    as_dim,
-    as_expr,
-    at_most,
-    ceil_div,
-    clamp_index,
-    divisible,
-    example,
-    less,
-    maximum,
-    minimum,
-    offset_variable,
-    product,
-    ravel,
-    same,
-    same_shape,
-    symbol,
-    typical,
-    unravel,
-    variable,
-)
-from anygpu.graph.expr.scalar import SCALARS, added, apply, convert
+# ruff: noqa: F403
 
-__all__ = [
-    "SCALARS",
-    "Dim",
-    "Expr",
-    "Guards",
-    "Int",
-    "Shape",
-    "added",
-    "apply",
-    "as_dim",
-    "as_expr",
-    "at_most",
-    "ceil_div",
-    "clamp_index",
-    "const",
-    "convert",
-    "divisible",
-    "example",
-    "forget",
-    "intern",
-    "less",
-    "maximum",
-    "minimum",
-    "offset_variable",
-    "product",
-    "ravel",
-    "remembered",
-    "same",
-    "same_shape",
-    "symbol",
-    "typical",
-    "unravel",
-    "variable",
-    "walk",
-]
+from anygpu.graph.expr.core import *
+from anygpu.graph.expr.index import *
+from anygpu.graph.expr.scalar import *

@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from anygpu.graph.dtypes import DTYPES, INT32_MAX, INT32_MIN, Kind, highest, lowest
 from anygpu.support.threads import new_lock
+
+__all__ = ["Expr", "const", "forget", "intern", "remembered", "walk"]
 
 
 class Expr:
@@ -34,6 +37,7 @@ class Expr:
 
 
 E = TypeVar("E", bound=Expr)
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
@@ -98,15 +102,20 @@ def const(value: float, kind: Kind) -> Expr:
 
 def walk(roots: Iterable[Expr]) -> list[Expr]:
     """Every expression under the roots once, arguments first."""
-    order: list[Expr] = []
-    seen: set[Expr] = set()
+    return post_order(roots, operator.attrgetter("args"))
+
+
+def post_order(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[T]:
+    """With no recursion, since graphs and expressions can be very deep."""
+    order: list[T] = []
+    seen: set[T] = set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
-        expr, finished = stack.pop()
+        item, finished = stack.pop()
         if finished:
-            order.append(expr)
-        elif expr not in seen:
-            seen.add(expr)
-            stack.append((expr, True))
-            stack.extend((arg, False) for arg in reversed(expr.args))
+            order.append(item)
+        elif item not in seen:
+            seen.add(item)
+            stack.append((item, True))
+            stack += [(child, False) for child in reversed(children(item))]
     return order

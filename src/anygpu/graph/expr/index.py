@@ -19,6 +19,12 @@ from typing import Any, Literal, TypeAlias, cast
 from anygpu.graph.dtypes import INT32_MAX
 from anygpu.graph.expr.core import Expr, const, existing, intern, remembered, unique, walk
 
+__all__ = [
+    "Dim", "Guards", "Int", "Shape", "as_dim", "as_expr", "at_most", "ceil_div", "clamp_index", "divisible", "example",
+    "less", "maximum", "minimum", "offset_variable", "product", "ravel", "same", "same_shape", "symbol", "typical",
+    "unravel", "variable",
+]  # fmt: skip
+
 _age = operator.attrgetter("serial")
 
 Relation = Literal["zero", "nonzero", "nonnegative"]

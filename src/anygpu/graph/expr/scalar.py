@@ -14,6 +14,8 @@ import numpy as np
 from anygpu.graph.dtypes import DTYPES, WIDE_KINDS, Array, Kind
 from anygpu.graph.expr.core import Expr, const, intern
 
+__all__ = ["SCALARS", "added", "apply", "convert"]
+
 
 @dataclass(frozen=True)
 class Scalar:

@@ -10,6 +10,7 @@ import typer
 from anygpu.errors import Error
 from anygpu.tools.cli import batch, bench, devices, export, inspect, profile, run, serve, tune, verify
 from anygpu.tools.cli.console import complain
+from anygpu.tools.cli.pictures import with_picture_options
 from anygpu.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -24,8 +25,8 @@ for command in (
     export.export,
     serve.serve,
 ):
-    app.command()(command)
-app.command(cls=batch.BatchCommand)(batch.batch)
+    app.command()(with_picture_options(command))
+app.command(cls=batch.BatchCommand)(with_picture_options(batch.batch))
 
 
 def _show_version(wanted: bool) -> None:

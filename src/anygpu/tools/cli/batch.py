@@ -85,14 +85,9 @@ def batch(
     workers: Annotated[
         int | None, typer.Option(min=1, max=4096, metavar="COUNT", help="With --ray. Default: one for each GPU.")
     ] = None,
-    pixel_range: pictures.RangeOption = None,
-    mean: pictures.MeanOption = None,
-    std: pictures.StdOption = None,
-    size: pictures.SizeOption = None,
-    layout: pictures.LayoutOption = None,
-    crop: pictures.CropOption = False,
-    bgr: pictures.BgrOption = False,
     as_json: options.JsonOption = False,
+    *,
+    picture_options: pictures.PictureOptions,
 ) -> None:
     """Run a model on every file in a folder. Run it again to go on where it stopped."""
     start = time.perf_counter()
@@ -102,7 +97,6 @@ def batch(
         connection.require_ray()
     elif workers is not None:
         raise typer.BadParameter("--workers is for --ray.")
-    picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
     listing = list_inputs(inputs.expanduser(), {*_ARRAY_SUFFIXES, *picture_suffixes()})
     if not listing.items:
         raise InputError(f"{quoted(inputs)} holds no pictures, .npy files or .npz files.")

@@ -29,17 +29,11 @@ def bench(
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
     precision: options.PrecisionOption = None,
-    pixel_range: pictures.RangeOption = None,
-    mean: pictures.MeanOption = None,
-    std: pictures.StdOption = None,
-    size: pictures.SizeOption = None,
-    layout: pictures.LayoutOption = None,
-    crop: pictures.CropOption = False,
-    bgr: pictures.BgrOption = False,
     as_json: options.JsonOption = False,
+    *,
+    picture_options: pictures.PictureOptions,
 ) -> None:
     """Time a model, on the inputs given or on synthetic ones."""
-    picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
     # A download is no part of the time to load.
     sources.resolve(source)
     start = time.perf_counter()

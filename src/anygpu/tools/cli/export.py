@@ -26,17 +26,11 @@ def export(
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
     precision: options.PrecisionOption = None,
-    pixel_range: pictures.RangeOption = None,
-    mean: pictures.MeanOption = None,
-    std: pictures.StdOption = None,
-    size: pictures.SizeOption = None,
-    layout: pictures.LayoutOption = None,
-    crop: pictures.CropOption = False,
-    bgr: pictures.BgrOption = False,
     as_json: options.JsonOption = False,
+    *,
+    picture_options: pictures.PictureOptions,
 ) -> None:
     """Write a folder that runs the model in a web page, with the inputs as its example."""
-    picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
     with subjects.opened(source, device, outputs, None, inputs, shapes, picture_options) as (subject, feeds):
         settings: dict[str, Any] = {"dynamic": not fixed} if isinstance(subject, Model) else {}
         subject.export(folder, feeds.arrays, backends or None, cast(PrecisionName | None, precision), **settings)

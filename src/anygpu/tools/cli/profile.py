@@ -26,14 +26,9 @@ def profile(
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
     precision: options.PrecisionOption = None,
-    pixel_range: pictures.RangeOption = None,
-    mean: pictures.MeanOption = None,
-    std: pictures.StdOption = None,
-    size: pictures.SizeOption = None,
-    layout: pictures.LayoutOption = None,
-    crop: pictures.CropOption = False,
-    bgr: pictures.BgrOption = False,
     as_json: options.JsonOption = False,
+    *,
+    picture_options: pictures.PictureOptions,
 ) -> None:
     """Show where the time of a run goes, and what to do about it."""
     if compare:
@@ -44,7 +39,6 @@ def profile(
     for path in destinations or []:
         writer_for(path)
         files.require_folder(path)
-    picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
     with subjects.opened(source, device, outputs, precision, inputs, shapes, picture_options) as (subject, feeds):
         measured = subject.profile(feeds.arrays, runs).to_dict()
     report = Report({**measured, "notes": [*feeds.note_lines(), *measured["notes"]]})

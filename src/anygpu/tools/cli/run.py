@@ -33,18 +33,12 @@ def run(
     top: Annotated[
         int | None, typer.Option(min=1, metavar="COUNT", help="How many classes to show. Default with --labels: 5.")
     ] = None,
-    pixel_range: pictures.RangeOption = None,
-    mean: pictures.MeanOption = None,
-    std: pictures.StdOption = None,
-    size: pictures.SizeOption = None,
-    layout: pictures.LayoutOption = None,
-    crop: pictures.CropOption = False,
-    bgr: pictures.BgrOption = False,
     as_json: options.JsonOption = False,
+    *,
+    picture_options: pictures.PictureOptions,
 ) -> None:
     """Run a model on arrays or pictures, and summarise its outputs."""
     labels = None if labels_file is None else classes.read_labels(labels_file)
-    picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
     with options.load_model(source, device, outputs, precision) as model:
         if destination is not None:
             saving.check_destination(destination, len(model.outputs))

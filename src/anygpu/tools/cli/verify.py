@@ -18,17 +18,11 @@ def verify(
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
     precision: options.PrecisionOption = None,
-    pixel_range: pictures.RangeOption = None,
-    mean: pictures.MeanOption = None,
-    std: pictures.StdOption = None,
-    size: pictures.SizeOption = None,
-    layout: pictures.LayoutOption = None,
-    crop: pictures.CropOption = False,
-    bgr: pictures.BgrOption = False,
     as_json: options.JsonOption = False,
+    *,
+    picture_options: pictures.PictureOptions,
 ) -> None:
     """Run the GPU beside NumPy, and name the first node that differs, or turns NaN or infinite."""
-    picture_options = pictures.PictureOptions(pixel_range, mean, std, size, layout, crop, bgr)
     with subjects.opened(source, device, outputs, precision, inputs, shapes, picture_options) as (subject, feeds):
         verdict = subject.verify(feeds.arrays, tolerance)
     if as_json:

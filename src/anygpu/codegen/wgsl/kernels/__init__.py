@@ -3,23 +3,13 @@
 from anygpu.codegen.target import Target
 from anygpu.codegen.task import Checks, Group, Task, stored_dtype
 from anygpu.codegen.terms import TERMS
-from anygpu.codegen.wgsl.kernels import (  # noqa: F401 - importing a family registers it
-    attention,
-    convolution,
-    pointwise,
-    products,
-    recurrent,
-    reductions,
-    scan,
-    serial,
-    sorting,
-    suppression,
-    transposed,
-    windows,
-)
+from anygpu.codegen.wgsl.kernels import pointwise, serial
 from anygpu.codegen.wgsl.kernels.registry import FAMILIES, MAY_DECLINE, Candidate
 from anygpu.graph import Node
 from anygpu.graph.dtypes import is_wide
+from anygpu.support.families import import_families
+
+import_families(__name__)
 
 
 def candidates(group: Group, target: Target) -> list[Candidate]:

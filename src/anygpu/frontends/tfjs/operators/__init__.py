@@ -4,8 +4,8 @@ Where TensorFlow.js and TensorFlow give different results, these follow TensorFl
 or refuses a valid one, they follow TensorFlow.
 """
 
-from anygpu.frontends.registry import import_families
 from anygpu.frontends.tfjs.registry import OPERATORS
+from anygpu.support.families import import_families
 
 import_families(__name__)
 

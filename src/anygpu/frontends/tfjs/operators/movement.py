@@ -13,6 +13,7 @@ from anygpu.graph import Node, ir
 operator("ExpandDims", linear=True)(common.expand_dims)
 operator("Transpose", linear=True)(common.transpose)
 operator("BroadcastTo", linear=True)(common.broadcast_to)
+operator("Slice", linear=True)(common.slice_by_sizes)
 operator("Tile", linear=True)(common.tile)
 operator("ReverseV2", linear=True)(common.reverse)
 operator("MirrorPad", linear=True)(common.mirror_pad)
@@ -76,18 +77,6 @@ def split(axis: Node, x: Node, *, num_split: int = 1) -> list[Node]:
 @operator("SplitV", linear=True)
 def split_by_sizes(x: Node, sizes: Node, axis: Node, *, num_split: int = 0) -> list[Node]:
     return common.split_by_sizes(x, sizes, axis)
-
-
-@operator("Slice", linear=True)
-def slice_by_sizes(x: Node, begin: Node, size: Node) -> Node:
-    if begin.size != size.size or begin.size > x.ndim:
-        raise InputError(f"{begin.size} starts and {size.size} sizes do not suit shape {x.shape}.")
-    for axis, (start, count) in enumerate(zip(ir.sizes_of(begin), ir.sizes_of(size))):
-        stop = x.shape[axis] if count < 0 else start + count
-        if start < 0 or stop > x.shape[axis] or start > stop:
-            raise InputError(f"{count} entries from {start} on do not lie in axis {axis} of shape {x.shape}.")
-        x = ir.slice_axis(x, axis, start, stop)
-    return x
 
 
 @operator("StridedSlice", linear=True)

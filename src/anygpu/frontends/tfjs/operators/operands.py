@@ -7,7 +7,7 @@ from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32, INT32
 
 Layout = Literal["NHWC", "NCHW", "NWC", "NCW", "NDHWC", "NCDHW"]
-FLOAT, INTEGER = DataType("float"), DataType("int32")
+FLOAT = DataType("float")
 
 
 def as_float(x: Node) -> Node:

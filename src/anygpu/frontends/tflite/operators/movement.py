@@ -75,13 +75,7 @@ def slice_(x: Node, begin: Node, size: Node) -> Node:
         for axis, count in enumerate(counts):
             x = x if count == x.shape[axis] else ir.take(x, ir.iota(count, begin.dtype) + begin[axis], axis)
         return x
-    starts = ir.sizes_of(begin)
-    for axis, (length, start, count) in enumerate(zip(x.shape, starts, counts, strict=True)):
-        stop = length if same(count, -1) else start + count
-        if not 0 <= start <= stop <= length:
-            raise InputError(f"{count} entries from {start} do not fit in axis {axis} of shape {x.shape}.")
-        x = ir.slice_axis(x, axis, start, stop)
-    return x
+    return common.slice_by_sizes(x, begin, size)
 
 
 @operator("STRIDED_SLICE", raw=True)
