@@ -9,31 +9,10 @@ from anygpu.support.threads import importing as _importing
 from anygpu.version import __version__
 
 __all__ = [
-    "AnygpuWarning",
-    "Decoder",
-    "Device",
-    "DeviceError",
-    "Error",
-    "Function",
-    "InferenceSession",
-    "InputError",
-    "Model",
-    "ModelError",
-    "Predictor",
-    "Report",
-    "Statistics",
-    "Tensor",
-    "TensorInfo",
-    "Tuning",
-    "UnsupportedError",
-    "Verdict",
-    "__version__",
-    "devices",
-    "jit",
-    "load",
-    "ops",
-    "tensor",
-]
+    "AnygpuWarning", "Decoder", "Device", "DeviceError", "Error", "Function", "InferenceSession", "InputError", "Model",
+    "ModelError", "Predictor", "Report", "Statistics", "Tensor", "TensorInfo", "Tuning", "UnsupportedError", "Verdict",
+    "__version__", "devices", "jit", "load", "ops", "tensor",
+]  # fmt: skip
 
 # Each is imported at its first use, so that importing anygpu takes no time.
 _HOMES = {

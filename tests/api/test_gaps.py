@@ -138,6 +138,7 @@ def test_a_null_inside_a_row_is_refused(kind, in_pandas):
         predicted([1, 2, None])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entry", ENTRIES)
 def test_a_sparse_matrix_is_refused(entry):
     with pytest.raises(anygpu.InputError, match=r"sparse.*toarray"):

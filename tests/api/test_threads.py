@@ -12,6 +12,8 @@ from serving_models import DENSE, FEEDS, PICTURES
 
 import anygpu
 
+pytestmark = pytest.mark.slow
+
 
 def in_threads(work, count):
     with ThreadPoolExecutor(count) as threads:

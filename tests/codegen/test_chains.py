@@ -5,6 +5,8 @@ import os
 import pytest
 from chains import Chains, FloatChains, IntegerChains
 
+pytestmark = pytest.mark.slow
+
 KINDS: dict[str, type[Chains]] = {
     "int64": IntegerChains,
     "uint64": IntegerChains,

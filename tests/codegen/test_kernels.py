@@ -12,6 +12,8 @@ from plans import Runner, plan_of
 import anygpu
 from anygpu.codegen.target import Target
 
+pytestmark = pytest.mark.slow
+
 
 def candidate_names(case, target):
     """One name for each shape of kernel. A split one stands for the other numbers of splits."""

@@ -11,6 +11,8 @@ from anygpu.codegen.target import Target
 from anygpu.codegen.wgsl.kernels import Candidate, sort_bitonic, sort_filter, sort_merge, sorting
 from anygpu.codegen.wgsl.kernels.sort_stage import Problem
 
+pytestmark = pytest.mark.slow
+
 
 def hard_rows(length):
     places = np.arange(length)

@@ -10,6 +10,8 @@ import anygpu
 from anygpu.graph.precision import HALF
 from benchmarks.egl import exported
 
+pytestmark = pytest.mark.slow
+
 SPECIAL = np.float32([0.0, -0.0, np.inf, -np.inf, 1, -1, -np.inf, 0.0, 3e38, -3e38, 1e-30])
 MORE = {
     "conv, one output": lambda: conv("Conv", (1, 5, 6, 7), (1, 5, 3, 3), pads=[1] * 4),

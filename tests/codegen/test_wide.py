@@ -8,6 +8,8 @@ from backends import on_webgpu, with_javascript
 from onnx import TensorProto, helper
 from onnx_models import Stored, build, floats, graph, integers, node, run, run_onnxruntime, single_operator
 
+pytestmark = pytest.mark.slow
+
 WIDE = ["int64", "uint64", "float64"]
 each_dtype = pytest.mark.parametrize("dtype", WIDE)
 

@@ -10,6 +10,8 @@ from onnx_models import floats, run_onnxruntime
 from plans import Runner, plan_of
 from random_graphs import SEEDS, RandomGraph, assert_close
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_graph_agrees_with_onnxruntime(seed, browser_limits):

@@ -31,6 +31,8 @@ from anygpu.codegen.target import Target
 from anygpu.export import variants
 from anygpu.plan import resolve
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(*map(int, os.environ.get("ANYGPU_SEEDS", "3:6").split(":")))
 BINDING = 4096
 

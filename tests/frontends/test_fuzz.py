@@ -10,6 +10,8 @@ from fuzzing.mutants import mutant
 from fuzzing.samples import CRASH, EXCEPTION, FAILURES, MODEL_FILES, REFUSED, RESULT, TOO_LARGE, TOO_SLOW, outcome_of
 from fuzzing.workers import trials
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def all_seeds():

@@ -11,6 +11,8 @@ from onnx_models import Stored, build, check_operator, node, run_onnxruntime, ru
 import anygpu
 from anygpu import ops
 
+pytestmark = pytest.mark.slow
+
 HALF = Fraction(1, 2)
 ROUNDINGS = {
     "round_prefer_floor": lambda x: math.ceil(x - HALF),

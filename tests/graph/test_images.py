@@ -16,6 +16,8 @@ from anygpu.runtime import select
 from anygpu.runtime.engine import GpuEngine, NumpyEngine
 from anygpu.runtime.engine.tracing import examples_of, trace
 
+pytestmark = pytest.mark.slow
+
 
 class Program:
     """A function of tensors, run on a device with arrays for its arguments."""

@@ -21,6 +21,8 @@ from anygpu import limits, sources
 from anygpu.runtime import tuning
 from anygpu.tools.cli import main
 
+pytestmark = pytest.mark.slow
+
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Code that matches one of these is not run here.
 LEFT_TO_OTHER_TESTS = {

@@ -9,10 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from folders import ROOT
 
 from benchmarks.long_graphs import KINDS
 from benchmarks.scaling import FEEDS, deviation
+
+pytestmark = pytest.mark.slow
 
 MODEL = '<ir_version: 9, opset_import: ["": 17]> square (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }'
 # Without wgpu, no device can have been opened.

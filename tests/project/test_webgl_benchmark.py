@@ -4,7 +4,11 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks import command, page
+
+pytestmark = pytest.mark.slow
 
 
 def benchmark(*arguments):

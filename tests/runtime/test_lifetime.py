@@ -18,6 +18,8 @@ from anygpu.runtime import gpu
 from anygpu.runtime.drivers.base import Buffer
 from anygpu.runtime.engine import gpu_engine
 
+pytestmark = pytest.mark.slow
+
 
 def held():
     gc.collect()

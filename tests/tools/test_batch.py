@@ -25,6 +25,8 @@ import anygpu
 from anygpu.tools.batching import pipeline
 from anygpu.tools.batching.items import named
 
+pytestmark = pytest.mark.slow
+
 LINE = "batch affine.onnx in -o out -d numpy"
 
 

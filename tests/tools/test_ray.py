@@ -26,6 +26,8 @@ import anygpu
 from anygpu.tools.batching import cluster, pipeline
 from anygpu.tools.batching.worker import Worker
 
+pytestmark = pytest.mark.slow
+
 # Brings up the loopback interface (SIOCSIFFLAGS, IFF_UP), and becomes the command.
 LOOPBACK_UP = """
 import fcntl, os, socket, struct, sys

@@ -9,6 +9,8 @@ from onnx_models import check_model
 
 from scripts.conformance import PASS, REFUSED, WRONG, load_cases, run_case, unpacked
 
+pytestmark = pytest.mark.slow
+
 # The cases are dealt into parts, as listing them for pytest would slow every collection down.
 PARTS = 32
 LEAST_PASSES = 1850

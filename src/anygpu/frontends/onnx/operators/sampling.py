@@ -3,6 +3,7 @@
 Each works out tables of positions and weights, with an axis for the taps. One reduction then gathers and sums.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -188,9 +189,7 @@ def roi_align(
     if sampling_ratio > 0:
         counts, most = [ir.constant(sampling_ratio, INT32)] * 2, list[Dim]([sampling_ratio] * 2)
     else:
-        # A GPU's division is too inexact to round up by.
-        nearest = [ir.elementwise("round", span / count) for span, count in zip(spans, bins)]
-        counts = [ir.cast(ir.where(n * count < span, n + 1, n), INT32) for n, span, count in zip(nearest, spans, bins)]
+        counts = [ir.cast(ir.elementwise("ceil", span / count), INT32) for span, count in zip(spans, bins)]
         most = _most(counts)
     axes = []
     for size, count, start, span, samples, room in zip(x.shape[2:], bins, starts, spans, counts, most):
@@ -219,17 +218,9 @@ def unshifted_roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Node:
-    return roi_align(
-        x,
-        rois,
-        batch_indices,
-        coordinate_transformation_mode="output_half_pixel",
-        mode=mode,
-        output_height=output_height,
-        output_width=output_width,
-        sampling_ratio=sampling_ratio,
-        spatial_scale=spatial_scale,
-    )
+    sizes = {"output_height": output_height, "output_width": output_width, "sampling_ratio": sampling_ratio}
+    unshifted = functools.partial(roi_align, coordinate_transformation_mode="output_half_pixel")
+    return unshifted(x, rois, batch_indices, mode=mode, spatial_scale=spatial_scale, **sizes)
 
 
 @operator("MaxRoiPool")

@@ -1,6 +1,6 @@
 """ONNX Runtime's operators on 8-bit tensors. Each dequantises, computes in float32, and quantises again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from anygpu.errors import InputError
 from anygpu.frontends.onnx.operators.windows import AutoPad, average_pool, global_average_pool
@@ -21,32 +21,25 @@ def _codes(y: Node, scale: Node, zero: Node | None, dtype: DType) -> Node:
     return to_codes(quotient(y, ir.reshape(scale, ())), zero and ir.reshape(zero, ()), dtype)
 
 
-@operator("com.microsoft.QLinearAdd")
-def qlinear_add(
-    a: Node,
-    a_scale: Node,
-    a_zero: Node | None,
-    b: Node,
-    b_scale: Node,
-    b_zero: Node | None,
-    y_scale: Node,
-    y_zero: Node | None = None,
-) -> Node:
-    return _codes(_values(a, a_scale, a_zero) + _values(b, b_scale, b_zero), y_scale, y_zero, a.dtype)
+def _binary(function: str) -> Callable[..., Node]:
+    def apply(
+        a: Node,
+        a_scale: Node,
+        a_zero: Node | None,
+        b: Node,
+        b_scale: Node,
+        b_zero: Node | None,
+        y_scale: Node,
+        y_zero: Node | None = None,
+    ) -> Node:
+        y = ir.elementwise(function, _values(a, a_scale, a_zero), _values(b, b_scale, b_zero))
+        return _codes(y, y_scale, y_zero, a.dtype)
+
+    return apply
 
 
-@operator("com.microsoft.QLinearMul")
-def qlinear_mul(
-    a: Node,
-    a_scale: Node,
-    a_zero: Node | None,
-    b: Node,
-    b_scale: Node,
-    b_zero: Node | None,
-    y_scale: Node,
-    y_zero: Node | None = None,
-) -> Node:
-    return _codes(_values(a, a_scale, a_zero) * _values(b, b_scale, b_zero), y_scale, y_zero, a.dtype)
+operator("com.microsoft.QLinearAdd")(_binary("add"))
+operator("com.microsoft.QLinearMul")(_binary("multiply"))
 
 
 @operator("com.microsoft.QLinearWhere")
