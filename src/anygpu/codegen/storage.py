@@ -4,7 +4,7 @@ import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from anygpu.graph.dtypes import INT32_MAX, INT32_MIN, DType, Kind, is_signed, is_wide, kind_of
+from anygpu.graph.dtypes import FLOAT16, INT32_MAX, INT32_MIN, DType, Kind, is_signed, is_wide, kind_of
 from anygpu.graph.expr import Dim, Expr, Shape, as_dim, as_expr, const, convert, intern, ravel, remembered, same
 
 
@@ -52,6 +52,11 @@ class Write:
 @remembered
 def load_offset(load: Expr) -> Dim:
     return ravel([as_dim(position) for position in load.args], load.payload.shape)
+
+
+def is_copy(load: Expr) -> bool:
+    """Whether a load gives a word of two float16s as it is stored."""
+    return load.kind == "u32" and load.payload.stored == FLOAT16
 
 
 def is_one_vector(writes: Sequence[Write]) -> bool:

@@ -294,7 +294,8 @@ class Assembler:
                 bound = tuple(map(self.buffers.number, reads)), (*map(self.buffers.number, writes), *status)
                 shader = self.shaders.number(launch, candidate.name, sources)
                 workgroups = to_size(launch.workgroups)
-                return [plan.Dispatch(shader, *bound, launch.symbols, workgroups, candidate.name, sources, work)]
+                about = candidate.name, sources, work, launch.features
+                return [plan.Dispatch(shader, *bound, launch.symbols, workgroups, *about)]
 
             return reads + writes, make
 

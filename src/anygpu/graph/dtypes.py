@@ -33,7 +33,7 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
-FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT16_MAX, FLOAT32_MAX = float(np.finfo(np.float16).max), float(np.finfo(np.float32).max)
 
 # The dtype that has just the values of each kind.
 DTYPES: dict[Kind, DType] = {"f32": FLOAT32, "i32": INT32, "u32": UINT32, "bool": BOOL}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Literal, NamedTuple, TypeAlias
 
 from anygpu.plan.sizes import Size, resolve
@@ -46,6 +47,14 @@ class Work:
     unfused: str
 
 
+class Feature(StrEnum):
+    """What a shader may need beyond core WebGPU, by the name under which a device is asked for it."""
+
+    F16 = "shader-f16"
+    SUBGROUPS = "subgroups"
+    MATRICES = "chromium-experimental-subgroup-matrix"
+
+
 class Layout(NamedTuple):
     """How many buffers a shader binds."""
 
@@ -61,11 +70,12 @@ class Dispatch:
     shader: int
     reads: tuple[int, ...]
     writes: tuple[int, ...]
-    symbols: tuple[str, ...]
+    symbols: tuple[str | int, ...]
     workgroups: Size
     kernel: str
     sources: tuple[str, ...]
     work: Work
+    features: frozenset[Feature] = frozenset()
 
     @property
     def main_source_first(self) -> list[str]:

@@ -40,7 +40,7 @@ class Bindings:
         self._uniforms = {names: i for i, names in enumerate(dict.fromkeys(s.symbols for s in steps if s.symbols))}
         stopwatch.mark(stopwatch.OPENING)
         self._uniform = gpu.allocate(_UNIFORM_ALIGNMENT * max(len(self._uniforms), 1), "Uniform")
-        self._published: dict[str, int] = {}
+        self._published: dict[str, int] | None = None
         stopwatch.mark(stopwatch.UPLOADING_WEIGHTS)
         for number, buffer in enumerate(plan.buffers):
             if buffer.role == "weight":
@@ -108,8 +108,8 @@ class Bindings:
         if self._uniforms and symbols != self._published:
             values = np.zeros((len(self._uniforms), _UNIFORM_ALIGNMENT // 4), np.int32)
             for names, row in self._uniforms.items():
-                values[row, : len(names)] = [symbols.get(name, 1) for name in names]
-            self._published = {}
+                values[row, : len(names)] = [x if isinstance(x, int) else symbols.get(x, 1) for x in names]
+            self._published = None
             self._gpu.driver.write(self._uniform, 0, values)
             self._published = dict(symbols)
 

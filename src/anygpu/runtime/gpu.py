@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from anygpu.codegen.target import Target
 from anygpu.errors import DeviceError
 from anygpu.graph.dtypes import Array
-from anygpu.plan import Layout
+from anygpu.plan import Feature, Layout
 from anygpu.runtime.devices import NUMPY, Device, DeviceChoice, select
 from anygpu.runtime.drivers import adapters, libraries
 from anygpu.runtime.drivers.base import Buffer, Driver
@@ -34,7 +34,7 @@ class Gpu:
             binding_bytes=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 2**31 - 16),
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             workgroup_threads=limits["max-compute-invocations-per-workgroup"],
-            features=description.features & {"shader-f16", "subgroup"},
+            features=frozenset(feature for feature in Feature if feature in description.features),
             is_software=not description.is_hardware,
         )
         self.shaders_compiled = 0
@@ -51,7 +51,7 @@ class Gpu:
             raise DeviceError(f"{description} could not be opened: this machine has no such adapter.") from None
         # The driver opens the device and compiles shaders while Python writes the next ones. OpenGL takes one thread.
         self._pool = Pool(0 if adapter.is_opengl else os.cpu_count() or 1)
-        features = description.features & {"timestamp-query"}
+        features = description.features & {"timestamp-query", *self.target.features}
         self.opening = self._pool.submit(functools.partial(adapter.open, str(description), features, limits))
 
     @functools.cached_property

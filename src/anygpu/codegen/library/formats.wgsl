@@ -86,3 +86,7 @@ fn from_bfloat16(code: u32) -> f32 {
 fn from_exponent(code: u32) -> f32 {
     return bitcast<f32>((code << 23u) | select(0u, 0x400000u, code == 0u || code == 255u));
 }
+
+fn pack_halves(low: f32, high: f32) -> u32 {
+    return pack2x16float(vec2f(low, high));
+}

@@ -8,16 +8,32 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from anygpu.codegen import library
-from anygpu.codegen.storage import Storage, Write, is_one_vector, load_offset
+from anygpu.codegen import halves, library
+from anygpu.codegen.storage import Storage, Write, is_copy, is_one_vector, load_offset
 from anygpu.codegen.wgsl.printer import CHECKS, LANES, Printer, around_loads, loads_in, type_of, vector
-from anygpu.graph.dtypes import Kind, is_wide
+from anygpu.graph.dtypes import FLOAT16, Kind, is_wide
 from anygpu.graph.expr import Dim, Expr, as_expr, intern, same, variable, walk
 from anygpu.graph.expr.index import high
-from anygpu.plan import GRID_WIDTH, ShaderTemplate
+from anygpu.plan import GRID_WIDTH, Feature, ShaderTemplate
 
 # A hook's integer parameters, each with the bound that the kernel keeps it below.
 Limits = Mapping[str, Dim]
+
+_DIRECTIVES = {
+    Feature.F16: ["enable f16;"],
+    Feature.SUBGROUPS: ["enable subgroups;", "diagnostic(off, subgroup_uniformity);"],
+    Feature.MATRICES: [
+        "enable chromium_experimental_subgroup_matrix;",
+        # A subgroup's own number is uniform enough, though the compiler cannot tell.
+        "diagnostic(off, chromium.subgroup_matrix_uniformity);",
+    ],
+}
+_BUILT_INS = {"workgroup_id": "group_id: vec3u", "local_invocation_index": "local_index: u32"}
+_SUBGROUP_BUILT_INS = {
+    "subgroup_id": "subgroup: u32",
+    "subgroup_invocation_id": "subgroup_lane: u32",
+    "subgroup_size": "subgroup_size: u32",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +44,9 @@ class Launch:
     reads: tuple[Storage, ...]
     writes: tuple[Storage, ...]
     checks_indices: bool
-    symbols: tuple[str, ...]
+    symbols: tuple[str | int, ...]
     workgroups: Dim
+    features: frozenset[Feature] = frozenset()
     template: ShaderTemplate | None = None
 
 
@@ -47,10 +64,14 @@ class _Hook:
 
 
 class Shader:
-    """The body runs with `group` (the workgroup's number) and `thread` (its place in it) defined, both i32."""
+    """The body runs with `group` (the workgroup's number) and `thread` (its place in it) defined, both i32.
 
-    def __init__(self, threads: int, workgroups: Dim) -> None:
-        self.threads, self.workgroups = threads, workgroups
+    With subgroups or matrices among its features, it also has `subgroup`, `subgroup_lane` and `subgroup_size`, as u32.
+    """
+
+    def __init__(self, threads: int, workgroups: Dim, *features: Feature) -> None:
+        self.threads, self.workgroups, self._features = threads, workgroups, set(features)
+        self._watched: dict[int, int] = {}
         self._declarations: list[str] = []
         self._hooks: list[_Hook] = []
         self._body: list[str] = []
@@ -102,7 +123,7 @@ class Shader:
 
     def text(self, value: Dim) -> str:
         """An index expression, for use in the body."""
-        return Printer({}, set(), self._symbol_name).text(as_expr(value))
+        return Printer({}, {}, self._symbol_name).text(as_expr(value))
 
     def split(self, source: str, parts: Limits) -> None:
         """Define the parts of a row-major number that is below the product of their limits."""
@@ -149,22 +170,25 @@ class Shader:
         read = tuple(dict.fromkeys(load.payload for load in loads if load.payload not in written))
         storages = [*read, *written]
         names = {storage: f"{'output' if storage in written else 'input'}{i}" for i, storage in enumerate(storages)}
-        vectors = {storage for storage in storages if not is_wide(storage.stored)}
-        vectors -= {load.payload for load in loads if not isinstance(load_offset(load) % 4, int)}
-        vectors -= {write.storage for hook in self._hooks if not is_one_vector(hook.writes) for write in hook.writes}
+        vectors = _vector_widths(storages, loads, self._hooks)
+        features = self._features | {Feature.F16 for storage in written if storage.stored == FLOAT16}
+        features |= {Feature.F16, Feature.SUBGROUPS} if Feature.MATRICES in features else set()
 
         printer = functools.partial(Printer, names, vectors, self._symbol_name)
         functions = [_function(hook, printer, vectors) for hook in self._hooks]
-        main = self._main()
-        bindings = [_binding(names[storage], storage, written.get(storage), storage in vectors) for storage in storages]
+        main = self._main(Feature.SUBGROUPS in features)
+        bindings = [_binding(names[storage], storage, written.get(storage), vectors) for storage in storages]
         checks = any(expr.op in CHECKS for expr in walk(everything))
         if checks:
             bindings.append("var<storage, read_write> status: array<i32>;")
-        declarations = list(self._declarations)
+        declarations = [*self._declarations, *map(halves.watcher, self._watched.values())]
+        declarations += [halves.REPORT] * bool(self._watched)
         if self._symbols:
             bindings.append("var<uniform> sizes: Sizes;")
             declarations.append(f"struct Sizes {{ {', '.join(f'{name}: i32' for name in self._symbols.values())} }}")
         head = "\n".join(f"@group(0) @binding({i}) {binding}" for i, binding in enumerate(bindings))
+        directives = [line for feature, lines in _DIRECTIVES.items() if feature in features for line in lines]
+        head = "\n".join([*directives, head])
         called = library.needed_by("\n".join([*declarations, *functions, *main]))
         if library.functions()["fence"] in called:
             # A grid is never this deep, but no compiler knows that.
@@ -172,11 +196,14 @@ class Shader:
             main.insert(2, "    opaque_zero = group_id.z >> 8u;")
         text = "\n\n".join([head, *called, *declarations, *functions, "\n".join(main)]) + "\n"
         template = ShaderTemplate(text, (*names.values(), *["status"] * checks))
-        bound = read, tuple(written), checks, tuple(symbol.payload.name for symbol in self._symbols)
-        return Launch(template.code(), *bound, self.workgroups, template)
+        symbols = tuple(x.payload if x.op == "const" else x.payload.name for x in self._symbols)
+        bound = read, tuple(written), checks, symbols, self.workgroups
+        return Launch(template.code(), *bound, frozenset(features), template)
 
     def _symbol_name(self, symbol: Expr) -> str:
         # Numbered within the shader, so that the text does not depend on the plan.
+        if symbol.op == "watched":
+            return f"watched{self._watched.setdefault(symbol.payload, len(self._watched))}"
         return "sizes." + self._symbols.setdefault(symbol, f"s{len(self._symbols)}")
 
     @staticmethod
@@ -189,23 +216,27 @@ class Shader:
             parameters.append(f"value: {type_of(takes) if lanes == 1 else f'vec4<{takes}>'}")
         return arguments, ", ".join(parameters)
 
-    def _main(self) -> list[str]:
+    def _main(self, has_subgroups: bool) -> list[str]:
         start = ["let thread = i32(local_index);$layer"]
         if high(self.workgroups) <= GRID_WIDTH:
             start.append("let group = i32(group_id.x);")
         else:
             start.append(f"let group = i32(group_id.y * {GRID_WIDTH}u + group_id.x);")
             start.append(f"if (group >= {self.text(self.workgroups)}) {{ return; }}")
+        parameters = _BUILT_INS | _SUBGROUP_BUILT_INS if has_subgroups else _BUILT_INS
+        # A check's number comes in the uniform, so that alike layers go on sharing a shader.
+        checks = {slot: self._symbol_name(as_expr(number)) for number, slot in self._watched.items()}
         return [
             f"@compute @workgroup_size({self.threads})",
-            "fn main(@builtin(workgroup_id) group_id: vec3u, @builtin(local_invocation_index) local_index: u32) {",
+            f"fn main({', '.join(f'@builtin({name}) {parameter}' for name, parameter in parameters.items())}) {{",
             *(f"    {line}" for line in start),
             *self._body,
+            *(f"    report_range(peak{slot}, {check}, thread);" for slot, check in checks.items()),
             "}",
         ]
 
 
-def _function(hook: _Hook, new_printer: Callable[[], Printer], vectors: set[Storage]) -> str:
+def _function(hook: _Hook, new_printer: Callable[[], Printer], vectors: Mapping[Storage, int]) -> str:
     printer = new_printer()
     printer.prepare(hook.roots())
     if hook.halves:
@@ -225,10 +256,10 @@ def _defined(signature: str, lines: Sequence[str]) -> str:
     return "\n".join([f"fn {signature} {{", *(f"    {line}" for line in lines), "}"])
 
 
-def _halves(hook: _Hook, first: Printer, second: Printer, vectors: set[Storage]) -> str:
+def _halves(hook: _Hook, first: Printer, second: Printer, vectors: Mapping[Storage, int]) -> str:
     loads, values = around_loads(hook.results)
     entries, computed = {load: first.fetch(load) for load in loads}, {value: first.text(value) for value in values}
-    types = {text: _entry_type(load.payload, load.payload in vectors) for load, text in entries.items()}
+    types = {text: _entry_type(load.payload, vectors) for load, text in entries.items()}
     types |= {text: type_of(value.kind) for value, text in computed.items()}
     types = types or {"0": "i32"}
     fields = {text: f"fetched.f{number}" for number, text in enumerate(types)}
@@ -244,11 +275,24 @@ def _halves(hook: _Hook, first: Printer, second: Printer, vectors: set[Storage])
     )
 
 
-def _entry_type(storage: Storage, as_vectors: bool) -> str:
-    words = 4 // storage.per_word if as_vectors else 1
+def _vector_widths(storages: Sequence[Storage], loads: Sequence[Expr], hooks: Sequence[_Hook]) -> dict[Storage, int]:
+    """The elements in each entry of the buffers that can be bound as vectors."""
+    copied = {load.payload for load in loads if is_copy(load)}
+    widths = {storage: 8 if storage in copied else 4 for storage in storages if not is_wide(storage.stored)}
+    for load in loads:
+        while (width := widths.get(load.payload, 1)) > 2 and not isinstance(load_offset(load) % width, int):
+            widths[load.payload] //= 2
+    scattered = {write.storage for hook in hooks if not is_one_vector(hook.writes) for write in hook.writes}
+    return {storage: width for storage, width in widths.items() if width > 2 and storage not in scattered}
+
+
+def _entry_type(storage: Storage, vectors: Mapping[Storage, int]) -> str:
+    words = vectors.get(storage, storage.per_word) // storage.per_word
     return type_of(storage.word) if words == 1 else f"vec{words}<{storage.word}>"
 
 
-def _binding(name: str, storage: Storage, write: Write | None, as_vectors: bool) -> str:
-    element = "atomic<u32>" if write and write.merge else _entry_type(storage, as_vectors)
+def _binding(name: str, storage: Storage, write: Write | None, vectors: Mapping[Storage, int]) -> str:
+    element = "atomic<u32>" if write and write.merge else _entry_type(storage, vectors)
+    if write and storage.stored == FLOAT16:
+        element = "vec4<f16>" if storage in vectors else "f16"
     return f"var<storage, {'read_write' if write else 'read'}> {name}: array<{element}>;"

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from anygpu.codegen.formats import decoder
-from anygpu.codegen.storage import Storage, Write, load_offset
+from anygpu.codegen.storage import Storage, Write, is_copy, load_offset
 from anygpu.graph.dtypes import DTYPES, FLOAT16, INT32_MIN, WIDE_KINDS, Kind, bits_of, format_of
 from anygpu.graph.expr import SCALARS, Dim, Expr, Int, as_expr, walk
 from anygpu.graph.expr.scalar import conversion
 
 LANES = "xyzw"
 # The expressions that report to the status buffer, under the number that is their payload.
-CHECKS = ("checked", "bounded")
+CHECKS = ("checked", "bounded", "watched")
 
 _LEAVES = ("const", "symbol", "variable", "value")
 
@@ -44,10 +44,10 @@ def literal(value: float, kind: Kind) -> str:
 
 
 class Printer:
-    """Prints one function's body. `buffers` names the bindings; those in `vectors` hold four elements an entry."""
+    """Prints one function's body. `buffers` names the bindings; those in `vectors` hold that many elements an entry."""
 
     def __init__(
-        self, buffers: Mapping[Storage, str], vectors: set[Storage], symbol_name: Callable[[Expr], str]
+        self, buffers: Mapping[Storage, str], vectors: Mapping[Storage, int], symbol_name: Callable[[Expr], str]
     ) -> None:
         self.lines: list[str] = []
         self._buffers, self._vectors, self._symbol_name = buffers, vectors, symbol_name
@@ -104,7 +104,10 @@ class Printer:
             values = [f"i32({value})" for value in values]
         offset = first.offset // 4 if len(writes) == 4 else first.offset
         place = self._place(first.storage, as_expr(offset))
-        if first.merge:
+        if first.storage.stored == FLOAT16:
+            rounded = f"f16({values[0]})" if len(writes) == 1 else f"vec4<f16>({vector('f32', values)})"
+            statements = [f"{place} = {rounded};"]
+        elif first.merge:
             statements = _atomic_merge(place, values[0], word, first.merge)
         else:
             statements = [f"{place} = {values[0] if len(writes) == 1 else vector(word, values)};"]
@@ -155,6 +158,8 @@ class Printer:
             return conversion(expr.args[0].kind, expr.kind).format(*args)
         if expr.op == "call":
             return f"{expr.payload}({', '.join(args)})"
+        if expr.op == "watched":
+            return f"{self._symbol_name(expr)}({args[0]})"
         if expr.op in CHECKS:
             return f"{expr.op}({', '.join(args)}, {expr.payload})"
         kind = expr.args[-1].kind
@@ -164,15 +169,15 @@ class Printer:
 
     def _entry(self, load: Expr) -> Expr:
         """The place in the binding's array that holds an element."""
-        return as_expr(load_offset(load) // (4 if load.payload in self._vectors else load.payload.per_word))
+        return as_expr(load_offset(load) // self._vectors.get(load.payload, load.payload.per_word))
 
     def _load(self, load: Expr) -> str:
         storage: Storage = load.payload
         offset = load_offset(load)
         word = self._entries.get(load) or self.fetch(load)
-        if storage in self._vectors and storage.per_word < 4:
-            word += "." + LANES[int(offset % 4) // storage.per_word]
-        if storage.per_word > 1:
+        if (width := self._vectors.get(storage, 1)) > storage.per_word:
+            word += "." + LANES[int(offset % width) // storage.per_word]
+        if storage.per_word > 1 and not is_copy(load):
             word = self._let(self._unpacked(word, storage, offset % storage.per_word))
         return self._let(f"{word} != 0") if load.kind == "bool" else word
 

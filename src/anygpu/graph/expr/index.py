@@ -230,10 +230,10 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 @remembered
 def clamp_index(index: Dim, size: Dim) -> Dim:
-    """`index` where it lies in 0..size-1, and some valid index elsewhere. Four neighbours stay neighbours."""
-    lane = index % 4
-    if divisible(size, 4) and isinstance(lane, int):
-        return minimum(maximum(index // 4, 0), size // 4 - 1) * 4 + lane
+    """`index` where it lies in 0..size-1, and some valid index elsewhere. A vector's lanes stay together."""
+    for lanes in (8, 4):
+        if divisible(size, lanes) and isinstance(lane := index % lanes, int):
+            return minimum(maximum(index // lanes, 0), size // lanes - 1) * lanes + lane
     return minimum(maximum(index, 0), size - 1)
 
 

@@ -37,7 +37,7 @@ from anygpu.graph.expr import (
 class Product:
     """out[batch, row, column] = the sum over k of a(batch, row, k) * b(batch, k, column).
 
-    `b` may be asked for columns up to the next multiple of 4. `write` takes the index, the value and a condition.
+    `b` may be asked for columns up to the next multiple of 4, or of 8 on matrix units. `write` takes the index, the value and a condition.
     `depth_of` shortens the sum for some batches.
     """
 
@@ -53,23 +53,29 @@ class Product:
 
 
 def multiply(task: Task, product: Product, tiling: Tiling) -> list[Launch]:
+    return in_splits(task, product, tiling.splits, lambda write: _Kernel(product, tiling, write).launch())
+
+
+def in_splits(
+    task: Task, product: Product, splits: int, kernel: Callable[[Callable[..., Write]], Launch]
+) -> list[Launch]:
+    """`kernel` gets a function of split, batch, row, column and value. With several splits, a second launch adds them."""
     quads = ceil_div(product.columns, 4)
 
     def write(batch: Dim, row: Dim, column: Dim, value: Expr) -> Write:
         return product.write(batch, row, clamp_index(column, product.columns), value, less(column, product.columns))
 
-    if tiling.splits == 1:
-        return [_Kernel(product, tiling, lambda split, *rest: write(*rest)).launch()]
+    if splits == 1:
+        return [kernel(lambda split, *rest: write(*rest))]
 
     shape = (product.batch, product.rows, quads * 4)
-    partial = task.scratch((tiling.splits, *shape), summed(task.node.dtype))
+    partial = task.scratch((splits, *shape), summed(task.node.dtype))
 
     def total(index: Shape) -> Write:
-        parts = [partial.load((split, *index)) for split in range(tiling.splits)]
+        parts = [partial.load((split, *index)) for split in range(splits)]
         return write(index[0], index[1], index[2], added(parts))
 
-    kernel = _Kernel(product, tiling, lambda *index: Write(partial, index[:-1], index[-1]))
-    return [kernel.launch(), each_element(shape, total)]
+    return [kernel(lambda *index: Write(partial, index[:-1], index[-1])), each_element(shape, total)]
 
 
 class _Copy(NamedTuple):

@@ -160,7 +160,7 @@ _SOFTWARE_TILINGS = [
 
 _UNITS = 132
 # Some software drivers end a loop after 65,535 turns.
-_MOST_STEPS = 4096
+MOST_STEPS = 4096
 # Microseconds that splitting must save, since its second launch is also one more shader to compile and to record.
 _SPLIT_MARGIN = 1.5
 # Where compiling is slow: microseconds that each 16 multiplications in a shader's text must save.
@@ -190,8 +190,8 @@ def ranked(extent: Extent, target: Target) -> list[Tiling]:
             continue
         steps = math.ceil(depth / tiling.step_quads)
         for splits in (1, 2, 3, 4, 6, 8, 16, 64):
-            crowded = splits > 1 and _workgroups(extent, tiling) * splits > 8 * _UNITS and steps <= _MOST_STEPS
-            if not crowded and (splits == 1 or steps >= 2 * splits) and (steps <= _MOST_STEPS * splits or splits == 64):
+            crowded = splits > 1 and _workgroups(extent, tiling) * splits > 8 * _UNITS and steps <= MOST_STEPS
+            if not crowded and (splits == 1 or steps >= 2 * splits) and (steps <= MOST_STEPS * splits or splits == 64):
                 options.add(_varied(tiling, splits, tiling.unroll))
     cost = _software_cost if target.is_software else estimate
 

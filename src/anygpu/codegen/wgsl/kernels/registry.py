@@ -15,6 +15,7 @@ class Candidate:
 
     name: str
     build: Callable[[Task], list[Launch]]
+    cost: float = 0
 
 
 Family = Callable[[Node, Target], list[Candidate]]

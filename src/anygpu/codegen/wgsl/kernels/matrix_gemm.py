@@ -1,0 +1,168 @@
+"""The matrix product on matrix units: float16 operands, and float32 sums.
+
+Operands pass through workgroup memory, eight values to a vector, while the next step's wait in registers. A matrix
+has no elements that a thread could read, so the sums go back through that memory on their way to the epilogue.
+"""
+
+import functools
+from collections.abc import Callable
+
+from anygpu.codegen import halves
+from anygpu.codegen.inline import guarded
+from anygpu.codegen.task import Task
+from anygpu.codegen.wgsl import Launch, Shader, Write
+from anygpu.codegen.wgsl.kernels.gemm import Product, in_splits
+from anygpu.codegen.wgsl.kernels.matrix_tiles import Matrices, MatrixTiling
+from anygpu.graph.expr import Dim, Expr, as_expr, at_most, ceil_div, clamp_index, divisible, minimum, variable
+from anygpu.plan import Feature
+
+
+def multiply_matrices(task: Task, product: Product, tiling: MatrixTiling) -> list[Launch]:
+    return in_splits(task, product, tiling.splits, lambda write: _Kernel(task, product, tiling, write).launch())
+
+
+class _Kernel:
+    def __init__(self, task: Task, product: Product, tiling: MatrixTiling, write: Callable[..., Write]) -> None:
+        self.task, self.product, self.tiling, self.write = task, product, tiling, write
+        self.grid = {
+            "batch": product.batch,
+            "split": tiling.splits,
+            "tile_y": ceil_div(product.rows, tiling.tile_rows),
+            "tile_x": ceil_div(product.columns, tiling.tile_columns),
+        }
+        self.steps = ceil_div(product.depth, tiling.step * tiling.splits)
+        self.sums = [(i, j) for i in range(tiling.rows) for j in range(tiling.columns)]
+        workgroups = product.batch * tiling.splits * self.grid["tile_y"] * self.grid["tile_x"]
+        self.shader = Shader(tiling.threads, workgroups, Feature.MATRICES)
+        self.matrices = Matrices(tiling.shape, self.shader)
+
+    def launch(self) -> Launch:
+        shader, tiling = self.shader, self.tiling
+        self._hooks()
+        shader.shared("tile", "vec4u", tiling.shared_vectors)
+        shader.split("group", self.grid)
+        # Subgroups smaller than the largest are more in number. The extra ones repeat the work of others.
+        shader.line(f"let own = i32(subgroup % {tiling.subgroups}u);")
+        shader.split("own", {"part": tiling.slices, "y": tiling.down, "x": tiling.across})
+        shader.line(f"let row = tile_y * {tiling.tile_rows};", f"let column = tile_x * {tiling.tile_columns};")
+        shader.line(f"var k = split * {shader.text(self.steps * tiling.step)};")
+        if (depth_of := self.product.depth_of) is not None and tiling.splits == 1:
+            count = functools.partial(_steps, depth_of, tiling.step)
+            shader.loader("step_count", {"batch": self.product.batch}, count)
+            shader.line("let steps = step_count(batch);")
+        else:
+            shader.line(f"let steps = {shader.text(self.steps)};")
+        shader.line(*(f"var sum{i}_{j} = {self.matrices.result}();" for i, j in self.sums))
+        self._accumulate()
+        for i in range(tiling.rows):
+            self._store(i)
+        return shader.finish()
+
+    def _hooks(self) -> None:
+        product, tiling, shader = self.product, self.tiling, self.shader
+        depth_limit = self.steps * tiling.step * tiling.splits
+
+        def within_depth(batch: Dim, k: Dim, load: Callable[[Dim], Expr]) -> Expr:
+            depth = product.depth if product.depth_of is None else product.depth_of(batch)
+            return guarded(lambda index: load(clamp_index(index[0], product.depth)), [k], [depth])
+
+        def load_a(batch: Dim, row: Dim, vector: Dim) -> list[Expr]:
+            load = functools.partial(product.a, batch, minimum(row, product.rows - 1))
+            lanes = [within_depth(batch, 8 * vector + lane, load) for lane in range(8)]
+            return halves.words(lanes, functools.partial(self.task.check_operand, 0))
+
+        def load_b(batch: Dim, k: Dim, vector: Dim) -> list[Expr]:
+            def load(lane: int, at: Dim) -> Expr:
+                return product.b(batch, at, 8 * minimum(vector, ceil_div(product.columns, 8) - 1) + lane)
+
+            lanes = [within_depth(batch, k, functools.partial(load, lane)) for lane in range(8)]
+            return halves.words(lanes, functools.partial(self.task.check_operand, 1))
+
+        def store(split: Dim, batch: Dim, row: Dim, quad: Dim, lanes: list[Expr]) -> list[Write]:
+            return [self.write(split, batch, row, 4 * quad + lane, value) for lane, value in enumerate(lanes)]
+
+        rows, vectors = self.grid["tile_y"] * tiling.tile_rows, self.grid["tile_x"] * tiling.tile_columns // 8
+        shader.prefetcher("a", {"batch": product.batch, "row": rows, "vector": depth_limit // 8}, load_a)
+        shader.prefetcher("b", {"batch": product.batch, "k": depth_limit, "vector": vectors}, load_b)
+        limits = {"split": tiling.splits, "batch": product.batch, "row": product.rows}
+        shader.storer("store", limits | {"quad": ceil_div(product.columns, 4)}, store, "f32")
+
+    def _copies(self) -> list[tuple[str, str, str, str]]:
+        """For each vector that a thread copies: its operand, an `if` for whether it exists, its load and its place."""
+        tiling, text = self.tiling, self.shader.text
+        copies = []
+        sides = (("a", tiling.tile_rows, tiling.step // 8), ("b", tiling.step, tiling.tile_columns // 8))
+        for operand, lines, vectors in sides:
+            for first in range(0, lines * vectors, tiling.threads):
+                left = lines * vectors - first
+                item = variable("thread", min(left, tiling.threads)) + first
+                line, vector = item // vectors, item % vectors
+                if operand == "a":
+                    if vectors == 4:
+                        # Eight threads write at once. Lines that are four apart then fall in different banks.
+                        line = item // 32 * 8 + item // 8 % 4 + item // 4 % 2 * 4
+                    load = f"fetch_a(batch, row + {text(line)}, (k >> 3u) + {text(vector)})"
+                    place = line * tiling.a_pitch + vector
+                else:
+                    load = f"fetch_b(batch, k + {text(line)}, (column >> 3u) + {text(vector)})"
+                    place = tiling.b_start + line * tiling.b_pitch + vector
+                copies.append((operand, f"if (thread < {left}) " * (left < tiling.threads), load, text(place)))
+        return copies
+
+    def _accumulate(self) -> None:
+        shader, tiling, shape, copies = self.shader, self.tiling, self.tiling.shape, self._copies()
+        y, x, part = variable("y", tiling.down), variable("x", tiling.across), variable("part", tiling.slices)
+
+        def fetch() -> None:
+            shader.line(*(f"{test}{{ next{n} = {load}; }}" for n, (_, test, load, _) in enumerate(copies)))
+            shader.line(f"k += {tiling.step};")
+
+        shader.line(*(f"var next{n}: Fetched_{operand};" for n, (operand, *_) in enumerate(copies)))
+        fetch()
+        with shader.loop("step", "steps"):
+            for n, (operand, test, _, place) in enumerate(copies):
+                shader.line(f"{test}{{ tile[{place}] = finish_{operand}(next{n}); }}")
+            shader.barrier()
+            if not at_most(self.steps, 1):
+                with shader.when("step + 1 < steps"):
+                    fetch()
+            for turn in range(tiling.unroll):
+                k = (part * tiling.unroll + turn) * shape.depth
+                with shader.block():
+                    for i in range(tiling.rows):
+                        place = (y * tiling.rows + i) * shape.rows * tiling.a_pitch + k // 8
+                        shader.line(f"let a{i} = {self.matrices.left('tile', place, tiling.a_pitch)};")
+                    for j in range(tiling.columns):
+                        place = tiling.b_start + k * tiling.b_pitch + (x * tiling.columns + j) * (shape.columns // 8)
+                        shader.line(f"let b{j} = {self.matrices.right('tile', place, tiling.b_pitch)};")
+                        for i in range(tiling.rows):
+                            self.matrices.add_product(f"sum{i}_{j}", f"a{i}", f"b{j}")
+            shader.barrier()
+
+    def _store(self, i: int) -> None:
+        """Each subgroup's ith row of matrices. The slices are added as they are read."""
+        shader, tiling, shape, product = self.shader, self.tiling, self.tiling.shape, self.product
+        y, x, part = variable("y", tiling.down), variable("x", tiling.across), variable("part", tiling.slices)
+        lines, quads = tiling.down * shape.rows, tiling.tile_columns // 4
+        if i:
+            shader.barrier()
+        for j in range(tiling.columns):
+            start = (part * lines + y * shape.rows) * tiling.sum_pitch + (x * tiling.columns + j) * (shape.columns // 4)
+            self.matrices.store("tile", start, tiling.sum_pitch, f"sum{i}_{j}")
+        shader.barrier()
+        with shader.shared_out("item", lines * quads):
+            item = variable("item", lines * quads)
+            line, quad = item // quads, item % quads
+            places = [(other * lines + line) * tiling.sum_pitch + quad for other in range(tiling.slices)]
+            total = " + ".join(f"bitcast<vec4f>(tile[{shader.text(place)}])" for place in places)
+            row = (line // shape.rows * tiling.rows + i) * shape.rows + line % shape.rows
+            shader.line(f"let m = row + {shader.text(row)};", f"let n = (column >> 2u) + {shader.text(quad)};")
+            tests = [f"m < {shader.text(product.rows)}"] * (not divisible(product.rows, tiling.tile_rows))
+            if not divisible(product.columns, tiling.tile_columns):
+                tests.append(f"n < {shader.text(ceil_div(product.columns, 4))}")
+            with shader.when(" && ".join(tests), needed=bool(tests)):
+                shader.line(f"store(split, batch, m, n, {total});")
+
+
+def _steps(depth_of: Callable[[Dim], Dim], step: int, batch: Dim) -> list[Expr]:
+    return [as_expr(ceil_div(depth_of(batch), step))]

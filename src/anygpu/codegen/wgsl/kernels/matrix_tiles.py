@@ -1,0 +1,169 @@
+"""The tilings of the product on matrix units, a model of their times, and the WGSL for matrices."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+from anygpu.codegen.target import MatrixShape, Target
+from anygpu.codegen.wgsl import Shader
+from anygpu.codegen.wgsl.kernels.gemm_tiles import MOST_STEPS, Extent
+from anygpu.graph.expr import Dim
+
+
+class Matrices:
+    """Matrices in arrays of `vec4u`. Starts and pitches count those vectors."""
+
+    def __init__(self, shape: MatrixShape, shader: Shader) -> None:
+        self._shape, self._shader = shape, shader
+        self.result = f"subgroup_matrix_result<f32, {shape.columns}, {shape.rows}>"
+
+    def left(self, array: str, start: Dim, pitch: int) -> str:
+        kind = f"subgroup_matrix_left<f16, {self._shape.depth}, {self._shape.rows}>"
+        return self.load(array, start, pitch, kind)
+
+    def right(self, array: str, start: Dim, pitch: int, is_transposed: bool = False) -> str:
+        kind = f"subgroup_matrix_right<f16, {self._shape.columns}, {self._shape.depth}>"
+        return self.load(array, start, pitch, kind, "col_major" if is_transposed else "row_major")
+
+    def load(self, array: str, start: Dim, pitch: int, kind: str, order: str = "row_major") -> str:
+        return f"subgroupMatrixLoad<{kind}, {order}>(&{array}, u32({self._shader.text(start)}), {pitch}u)"
+
+    def store(self, array: str, start: Dim, pitch: int, matrix: str) -> None:
+        place = f"&{array}, u32({self._shader.text(start)})"
+        self._shader.line(f"subgroupMatrixStore<row_major>({place}, {matrix}, {pitch}u);")
+
+    def add_product(self, total: str, left: str, right: str) -> None:
+        self._shader.line(f"{total} = subgroupMatrixMultiplyAccumulate({left}, {right}, {total});")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixTiling:
+    """A subgroup holds `rows` by `columns` matrices; a workgroup has `down` by `across` by `slices` subgroups.
+
+    A step covers `unroll` matrices of depth in each slice. Every pitch is odd, so that lines start in different banks.
+
+        workgroup memory:  | A: tile_rows lines of a_pitch | B: step lines of b_pitch |
+                           0                            b_start
+        and afterwards:    | a row of matrices from each subgroup, in lines of sum_pitch |
+    """
+
+    shape: MatrixShape
+    rows: int
+    columns: int
+    down: int
+    across: int
+    unroll: int
+    slices: int = 1
+    splits: int = 1
+
+    @property
+    def subgroups(self) -> int:
+        return self.down * self.across * self.slices
+
+    @property
+    def threads(self) -> int:
+        return self.subgroups * self.shape.threads
+
+    @property
+    def tile_rows(self) -> int:
+        return self.down * self.rows * self.shape.rows
+
+    @property
+    def tile_columns(self) -> int:
+        return self.across * self.columns * self.shape.columns
+
+    @property
+    def step(self) -> int:
+        return self.slices * self.unroll * self.shape.depth
+
+    @property
+    def a_pitch(self) -> int:
+        return self.step // 8 | 1
+
+    @property
+    def b_pitch(self) -> int:
+        return self.tile_columns // 8 | 1
+
+    @property
+    def b_start(self) -> int:
+        return self.tile_rows * self.a_pitch
+
+    @property
+    def sum_pitch(self) -> int:
+        return self.tile_columns // 4 | 1
+
+    @property
+    def shared_vectors(self) -> int:
+        sums = self.slices * self.down * self.shape.rows * self.sum_pitch
+        return max(self.b_start + self.step * self.b_pitch, sums)
+
+    @property
+    def name(self) -> str:
+        parts = [f"matrix units {self.tile_rows}x{self.tile_columns}x{self.step}"]
+        parts += [f"{self.rows * self.shape.rows}x{self.columns * self.shape.columns} a subgroup"]
+        parts += [f"{self.slices} slices"] * (self.slices > 1) + [f"{self.splits} splits"] * (self.splits > 1)
+        return ", ".join(parts)
+
+
+def _tilings(shape: MatrixShape, is_software: bool) -> list[MatrixTiling]:
+    tiling = functools.partial(MatrixTiling, shape=shape)
+    # A software adapter takes minutes to compile dozens of products.
+    small = [
+        tiling(rows=2, columns=2, down=2, across=2, unroll=2),
+        tiling(rows=1, columns=2, down=2, across=1, unroll=2, slices=2),
+        tiling(rows=2, columns=1, down=4, across=1, unroll=2),
+    ]
+    large = [
+        tiling(rows=4, columns=4, down=2, across=2, unroll=2),
+        tiling(rows=4, columns=4, down=2, across=4, unroll=2),
+        tiling(rows=3, columns=4, down=2, across=2, unroll=2),
+        tiling(rows=3, columns=3, down=2, across=2, unroll=2),
+        tiling(rows=3, columns=3, down=2, across=2, unroll=4),
+        tiling(rows=4, columns=2, down=2, across=4, unroll=4),
+        tiling(rows=2, columns=4, down=2, across=2, unroll=2),
+        tiling(rows=4, columns=2, down=2, across=2, unroll=2),
+        tiling(rows=2, columns=4, down=4, across=1, unroll=2),
+        tiling(rows=2, columns=2, down=4, across=1, unroll=2),
+        tiling(rows=2, columns=2, down=2, across=2, unroll=4),
+        tiling(rows=2, columns=2, down=2, across=2, unroll=4, slices=2),
+        tiling(rows=2, columns=4, down=1, across=1, unroll=2, slices=4),
+        tiling(rows=2, columns=2, down=1, across=2, unroll=4, slices=2),
+        tiling(rows=2, columns=2, down=1, across=1, unroll=2, slices=4),
+        tiling(rows=1, columns=2, down=1, across=2, unroll=4, slices=2),
+    ]
+    return small if is_software else large + small
+
+
+@functools.lru_cache(1024)
+def ranked_matrices(extent: Extent, target: Target) -> list[tuple[float, MatrixTiling]]:
+    """Every tiling that fits the target and is of use, with its microseconds, fastest first."""
+    options = []
+    for tiling in _tilings(shape, target.is_software) if (shape := target.matrix_shape()) else ():
+        if tiling.threads > target.workgroup_threads or 16 * tiling.shared_vectors > target.workgroup_bytes:
+            continue
+        steps = math.ceil(extent.depth / tiling.step)
+        for splits in (1, 2, 3, 4, 6, 8, 16, 64):
+            split = replace(tiling, splits=splits)
+            is_crowded = _workgroups(extent, split) > 4 * target.units and steps <= MOST_STEPS
+            if (splits == 1 or (steps >= 2 * splits and not is_crowded)) and steps <= MOST_STEPS * splits:
+                options.append((estimate(extent, split, target.units), split))
+    return sorted(options, key=lambda option: (option[0], option[1].name))
+
+
+def _workgroups(extent: Extent, tiling: MatrixTiling) -> int:
+    tiles = math.ceil(extent.rows / tiling.tile_rows) * math.ceil(extent.columns / tiling.tile_columns)
+    return extent.batch * tiles * tiling.splits
+
+
+def estimate(extent: Extent, tiling: MatrixTiling, units: int) -> float:
+    """Microseconds on a large GPU: the time that its units are busy, blended with the time that one wave waits."""
+    steps = math.ceil(extent.depth / (tiling.step * tiling.splits))
+    area, copied = tiling.tile_rows * tiling.tile_columns, (tiling.tile_rows + tiling.tile_columns) * tiling.step
+    per_unit = math.ceil(_workgroups(extent, tiling) / units)
+    registers = 64 + (area * tiling.slices + copied // 2) // tiling.threads
+    resident = max(1, min(65536 // (tiling.threads * registers), 4096 // tiling.shared_vectors))
+    work = area * tiling.step * 4e-7 + copied * 3.5e-5 * (1 + 0.3 * extent.gathers)
+    busy = per_unit * (steps * work + area * tiling.slices * 1e-4)
+    waiting = math.ceil(per_unit / resident) * (steps * (0.3 + 0.6 * work) + 0.6 * tiling.rows)
+    joining = 2.1 + 1.45e-6 * extent.batch * extent.rows * extent.columns * tiling.splits
+    return 2.6 + (busy**3 + waiting**3) ** (1 / 3) + joining * (tiling.splits > 1)
