@@ -294,8 +294,8 @@ class Assembler:
                 bound = tuple(map(self.buffers.number, reads)), (*map(self.buffers.number, writes), *status)
                 shader = self.shaders.number(launch, candidate.name, sources)
                 workgroups = to_size(launch.workgroups)
-                about = candidate.name, sources, work, launch.features
-                return [plan.Dispatch(shader, *bound, launch.symbols, workgroups, *about)]
+                about = candidate.name, sources, work
+                return [plan.Dispatch(shader, *bound, launch.symbols, workgroups, *about, features=launch.features)]
 
             return reads + writes, make
 

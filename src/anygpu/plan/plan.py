@@ -1,7 +1,7 @@
 """A compiled model: a short program in plain data, which any runtime can replay."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -75,7 +75,7 @@ class Dispatch:
     kernel: str
     sources: tuple[str, ...]
     work: Work
-    features: frozenset[Feature] = frozenset()
+    features: frozenset[Feature] = field(default=frozenset(), kw_only=True)
 
     @property
     def main_source_first(self) -> list[str]:
