@@ -18,18 +18,14 @@ _SMALLEST_PEAK = 2.0**-9
 _WITNESSES = 32
 
 
-def watched(value: Expr, check: int) -> Expr:
-    """The same value, which counts towards a check of float16's range."""
-    return intern("watched", "f32", (value,), check)
+def watched(value: Expr, check: int, counts: Expr | None = None) -> Expr:
+    """The same value. Where it `counts`, which by default is always, it goes into a check of float16's range."""
+    return intern("watched", "f32", (value, const(True, "bool") if counts is None else counts), check)
 
 
 def words(lanes: Sequence[Expr], check: Callable[[], int]) -> list[Expr]:
     """Pairs of values as words of two float16s. A pair that is stored so already is only copied."""
     return [_word(low, high, check) for low, high in zip(lanes[::2], lanes[1::2])]
-
-
-def are_copies(packed: Sequence[Expr]) -> bool:
-    return all(word.op in ("load", "const") or (word.op == "where" and are_copies(word.args[1:])) for word in packed)
 
 
 def _word(low: Expr, high: Expr, check: Callable[[], int]) -> Expr:
@@ -59,8 +55,8 @@ def watcher(slot: int) -> str:
     return f"""\
 var<private> peak{slot}: u32;
 
-fn watched{slot}(x: f32) -> f32 {{
-    peak{slot} = max(peak{slot}, (bitcast<u32>(x) << 1u) + {_ranked(0)});
+fn watched{slot}(x: f32, counts: bool) -> f32 {{
+    peak{slot} = select(peak{slot}, max(peak{slot}, (bitcast<u32>(x) << 1u) + {_ranked(0)}), counts);
     return x;
 }}"""
 

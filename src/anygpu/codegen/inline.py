@@ -50,6 +50,14 @@ def is_costly(node: Node) -> bool:
     return FLOAT64 in (node.dtype, node.inputs[-1].dtype) or (is_wide(node.dtype) and function in _LONG_DIVISIONS)
 
 
+def turns_rows(node: Node) -> bool:
+    """Whether a transposition changes which axis is contiguous."""
+    if not isinstance(node.primitive, ir.Transpose):
+        return False
+    moved = [axis for axis in node.primitive.order if not is_one(node.inputs[0].shape[axis])]
+    return bool(moved) and moved[-1] != max(moved)
+
+
 def buffers_of(node: Node) -> list[Node]:
     """The stored tensors that a load of this one reads."""
     return [x for x in (node.inputs if node.is_a(ir.Unpack) else [node]) if not is_literal(x)]

@@ -1,15 +1,35 @@
 """A kernel's view of its work: one node, whose fused neighbours show only through `load` and `store`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from anygpu.codegen import arithmetic, inline
+from anygpu.codegen import arithmetic, halves, inline
 from anygpu.codegen.storage import Storage, Write
 from anygpu.graph import Node, ir, is_one
-from anygpu.graph.dtypes import FLOAT32, DType, kind_of, packed, widened
-from anygpu.graph.expr import Dim, Expr, Shape, as_expr, const, convert
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, DType, kind_of, packed, widened
+from anygpu.graph.expr import Dim, Expr, Shape, as_expr, const, convert, same, typical
 
-Checks = dict[tuple[Node, Expr | None], int]
+_MOST_WIDENED = 1 << 16
+
+
+class Watch(NamedTuple):
+    """Values that `products` take in float16: a slice of a stored tensor, or else all that a kernel rounds."""
+
+    part: Node | None
+    products: tuple[Node, ...]
+
+
+class Watched(NamedTuple):
+    """One of the two checks of a watch, in the kernel of `root`. `place` tells a kernel's operands apart."""
+
+    root: Node
+    place: int | None
+    watch: Watch
+    is_lower: bool
+
+
+Checks = dict[tuple[Node, Expr | None] | Watched, int]
 
 
 @dataclass(eq=False)
@@ -19,6 +39,8 @@ class Group:
     `inlined` nodes are computed where they are read. `epilogue` nodes follow `root` element by element, and the
     last one's value goes to `destination`, shifted by `offsets` if that is a concatenation. Unless the group
     `is_heavy`, the root is only read, element by element, and `unfused` may say why no neighbour does that.
+
+    If it `may_round`, the root's factors may be rounded to float16. The `halved` tensors are stored that way.
     """
 
     root: Node
@@ -28,6 +50,8 @@ class Group:
     epilogue: list[Node] = field(default_factory=list)
     offsets: Shape | None = None
     unfused: str = ""
+    may_round: bool = False
+    halved: Mapping[Node, Sequence[Watch]] = field(default_factory=dict)
 
     @property
     def computed(self) -> set[Node]:
@@ -67,23 +91,50 @@ class Task:
         place = positions[last]
         if self._group.offsets is not None:
             place = tuple(position + offset for position, offset in zip(place, self._group.offsets))
-        storage = self._storage(self._group.destination)
-        return Write(storage, place, arithmetic.unfenced(values[last]), const(True, "bool") if when is None else when)
+        storage, value = self._storage(self._group.destination), arithmetic.unfenced(values[last])
+        for watch in self._group.halved.get(self._group.destination, ()):
+            value = halves.watched(value, self._range_check(None, watch), _lies_in(watch.part, place))
+        return Write(storage, place, value, const(True, "bool") if when is None else when)
 
-    def scratch(self, shape: Sequence[Dim], dtype: DType = FLOAT32) -> Storage:
+    def scratch(self, shape: Sequence[Dim], dtype: DType = FLOAT32, stored: DType | None = None) -> Storage:
         """Memory that passes from one launch of this kernel to the next."""
         node = Node(ir.Scratch(), (), tuple(shape), dtype)
         node.sources = self.node.sources
-        return self._storage(node)
+        return self._storages.setdefault(
+            node, Storage(node, node.shape, dtype, stored_dtype(node) if stored is None else stored)
+        )
 
     def check(self, node: Node, size: Dim | None) -> int:
         """The number under which `node` reports an index that is not below `size`, or else too large a float64."""
         return self._checks.setdefault((node, None if size is None else as_expr(size)), len(self._checks))
 
+    def check_operand(self, place: int) -> int:
+        """The number under which an operand that is rounded as it is loaded reports its range."""
+        return self._range_check(place, Watch(None, (self.node,)))
+
+    def _range_check(self, place: int | None, watch: Watch) -> int:
+        keys = [Watched(self.node, place, watch, is_lower) for is_lower in (False, True)]
+        return min(self._checks.setdefault(key, len(self._checks)) for key in keys)
+
     def _storage(self, node: Node) -> Storage:
         if node not in self._storages:
-            self._storages[node] = Storage(node, node.shape, node.dtype, stored_dtype(node))
+            stored = FLOAT16 if node in self._group.halved else stored_dtype(node)
+            self._storages[node] = Storage(node, node.shape, node.dtype, stored)
         return self._storages[node]
+
+
+def _lies_in(part: Node | None, index: Shape) -> Expr:
+    """Whether an element lies between the ends of a slice."""
+    if part is None:
+        return const(True, "bool")
+    axes = zip(index, ir.Slice.of(part).starts, ir.Slice.of(part).steps, part.shape, part.inputs[0].shape)
+    cut = [(at - start, size * step) for at, start, step, size, whole in axes if step > 0 and not same(size, whole)]
+    return inline.inside((at for at, _ in cut), (span for _, span in cut))
+
+
+def names_of(product: Node) -> tuple[str, str]:
+    """What identifies a product in every trace of its model, and what it shares with the layers that are like it."""
+    return product.principal, f"{product.primitive.name} by {[typical(size) for size in product.inputs[1].shape[-2:]]}"
 
 
 def stored_dtype(node: Node) -> DType:
@@ -92,15 +143,21 @@ def stored_dtype(node: Node) -> DType:
     return packed(node.dtype) if node.is_constant or node.is_a(ir.Input) else widened(node.dtype)
 
 
-def in_quads(weights: Node) -> Node:
+def in_vectors(weights: Node, lanes: int = 4) -> Node:
     """Constant weights, padded once so that each row is whole vectors."""
     if not weights.is_constant or is_one(weights.size):
         return weights
-    tensor, more = weights, -int(weights.shape[-1]) % 4
-    if tensor.is_a(ir.Unpack):
-        # Its codes are padded already.
-        return ir.rebuild(tensor, tensor.inputs, (*tensor.shape[:-1], tensor.shape[-1] + more))
-    return ir.pad(tensor, [(0, 0)] * (weights.ndim - 1) + [(0, more)])
+    width = int(weights.shape[-1])
+    if weights.is_a(ir.Unpack):
+        # Its codes are padded already, to four lanes.
+        return ir.rebuild(weights, weights.inputs, (*weights.shape[:-1], width + -width % 4))
+    return ir.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, -width % lanes)])
+
+
+def widened_weights(weights: Node) -> Node:
+    """For kernels that load a small filter again and again, where widening it each time would slow them."""
+    is_small = weights.is_constant and weights.dtype == FLOAT16 and weights.size <= _MOST_WIDENED
+    return ir.cast(weights, FLOAT32) if is_small else weights
 
 
 def power_of_two(at_least: int) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from anygpu.codegen.inline import broadcast_index, inside
-from anygpu.codegen.task import Task, in_quads
+from anygpu.codegen.task import Task, in_vectors
 from anygpu.graph import JOINS, Node, Primitive, ir, neutral
 from anygpu.graph.dtypes import is_wide
 from anygpu.graph.expr import (
@@ -58,7 +58,7 @@ def terms_of(primitive: type[Primitive]) -> Callable[[Family], Family]:
 @terms_of(ir.Matmul)
 def _matmul(task: Task) -> tuple[str, Reduction]:
     a, b = task.node.inputs
-    weights, depth = in_quads(b), a.shape[-1]
+    weights, depth = in_vectors(b), a.shape[-1]
 
     def terms(index: Shape, turn: Dim) -> Terms:
         *batch, row, column = index
@@ -76,7 +76,7 @@ def _matmul(task: Task) -> tuple[str, Reduction]:
 @terms_of(ir.Conv)
 def _convolution(task: Task) -> tuple[str, Reduction]:
     node, conv, w = task.node, ir.Conv.of(task.node), task.node.inputs[1]
-    weights, window = in_quads(w), TapLoops(node, [int(size) for size in w.shape[:-2]])
+    weights, window = in_vectors(w), TapLoops(node, [int(size) for size in w.shape[:-2]])
 
     def terms(index: Shape, *counters: Dim) -> Terms:
         found: Terms = []

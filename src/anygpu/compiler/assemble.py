@@ -7,18 +7,20 @@ from typing import NamedTuple, cast
 
 from anygpu import plan
 from anygpu.codegen.target import Target
+from anygpu.codegen.task import Watched, names_of
 from anygpu.codegen.wgsl import Launch, Storage, kernels
 from anygpu.codegen.wgsl.kernels import Candidate, Group
 from anygpu.compiler import passes
 from anygpu.compiler.fusion import Schedule, schedule
 from anygpu.compiler.limits import binding_limit, overflows, require_bindable, stored_by
-from anygpu.compiler.memory import Slot, assign_slots, byte_size
+from anygpu.compiler.memory import Slot, assign_slots
+from anygpu.compiler.rounding import allow_rounding
 from anygpu.compiler.tables import Buffers, Shaders, label, port
 from anygpu.compiler.work import describe
 from anygpu.errors import OversizeError, UnsupportedError
 from anygpu.graph import Body, Graph, Node, ancestors, inherit, ir
 from anygpu.graph.dtypes import INT32, INT32_MIN, Array, DType, is_wide, packed
-from anygpu.graph.expr import Guards, Int, Shape, example, forget, walk
+from anygpu.graph.expr import Expr, Guards, Int, Shape, example, forget, walk
 from anygpu.graph.names import ShardName
 from anygpu.graph.precision import FULL, Precision
 from anygpu.plan import to_size
@@ -153,11 +155,14 @@ def compile_group(group: Group, candidate: Candidate, target: Target, announce: 
         forget()
     buffers = assembler.buffers
     touched = dict.fromkeys(node for nodes, _ in launches for node in nodes if not node.is_constant)
-    buffers.slots = {node: Slot(byte_size(node, kernels.stored_dtype(node)), node) for node in touched}
+    buffers.slots = {node: Slot(buffers.size(node), node) for node in touched}
     steps = [step for _, make in launches for step in make()]
     read = [node for node in touched if not node.is_a(ir.Scratch) and node is not group.destination]
     inputs = [buffers.output(str(node.serial), node) for node in read]
-    return assembler.finish(inputs, [buffers.output("result", group.destination)], (), steps)
+    compiled = assembler.finish(inputs, [buffers.output("result", group.destination)], (), steps)
+    # Synthetic inputs say nothing of a tensor's range.
+    checks = tuple(replace(x, products=()) if isinstance(x, plan.RangeCheck) else x for x in compiled.plan.checks)
+    return replace(compiled, plan=replace(compiled.plan, checks=checks))
 
 
 def _guards(signature: Signature) -> list[tuple[plan.Guard, ...]]:
@@ -186,13 +191,11 @@ class Assembler:
     def finish(
         self, inputs: list[plan.Port], outputs: list[plan.Port], guards: tuple[plan.Guard, ...], steps: list[plan.Step]
     ) -> Compiled:
-        checks: tuple[plan.Check, ...] = ()
+        checks: tuple[plan.Check | plan.RangeCheck, ...] = ()
         # A check may have been simplified away, and all of them if no shader binds the status.
         if "status" in self.buffers.numbers:
             self.buffers.status(len(self.checks))
-            checks = tuple(
-                plan.Check(label(node), None if size is None else to_size(size)) for node, size in self.checks
-            )
+            checks = tuple(map(_described, self.checks))
         templates = tuple(self.shaders.templates.values())
         tables = tuple(self.buffers.buffers), self.shaders.texts()
         result = plan.Plan(tuple(inputs), tuple(outputs), guards, *tables, tuple(steps), checks, templates)
@@ -211,6 +214,7 @@ class Assembler:
         del shards[len(outputs) :]
         results: list[Node] = [node for output in shards for _, node in output]
         self.buffers.aliases |= order.aliases
+        allow_rounding(order, results, self._target, self._precision)
         picks: defaultdict[Node, list[Node]] = defaultdict(list)
         for node in ancestors(results):
             if node.is_a(ir.Result):
@@ -239,10 +243,10 @@ class Assembler:
     def lowered(self, graph: Graph) -> tuple[Graph, list[Node]]:
         """The graph in the nodes that have kernels, and any that must run though no output needs them."""
         graph = passes.lower(graph, self._has_kernel)
-        return passes.halve_weights(graph, self._precision), []
+        return passes.halve_weights(graph, self._precision, spares=self._target.matrix_shape() is None), []
 
     def slots_for(self, steps: Sequence[Sequence[Node] | None], kept: Iterable[Node]) -> dict[Node, Slot]:
-        return assign_slots(steps, kept, lambda node: byte_size(node, kernels.stored_dtype(node)))
+        return assign_slots(steps, kept, self.buffers.size)
 
     def _scheduled(
         self, outputs: list[Node], sizes_known: bool, may_cut_outputs: bool
@@ -284,6 +288,7 @@ class Assembler:
 
         def deferred(launch: Launch, work: plan.Work) -> tuple[list[Node], Callable[[], list[plan.Step]]]:
             reads, writes = _nodes(launch.reads), _nodes(launch.writes)
+            self.buffers.stored |= zip(reads + writes, (storage.stored for storage in launch.reads + launch.writes))
             if len(reads + writes) + launch.checks_indices > (limit := self._target.storage_buffers):
                 raise UnsupportedError(f"{label(group.root)} needs more than {limit} buffers at once.")
             layout = plan.Layout(len(reads), len(writes) + launch.checks_indices, bool(launch.symbols))
@@ -293,9 +298,8 @@ class Assembler:
                 status = [self.buffers.status(len(self.checks))] if launch.checks_indices else []
                 bound = tuple(map(self.buffers.number, reads)), (*map(self.buffers.number, writes), *status)
                 shader = self.shaders.number(launch, candidate.name, sources)
-                workgroups = to_size(launch.workgroups)
-                about = candidate.name, sources, work
-                return [plan.Dispatch(shader, *bound, launch.symbols, workgroups, *about, features=launch.features)]
+                rest = launch.symbols, to_size(launch.workgroups), candidate.name, sources, work
+                return [plan.Dispatch(shader, bound[0], bound[1], *rest, features=launch.features)]
 
             return reads + writes, make
 
@@ -309,7 +313,7 @@ class Assembler:
 
         def filled(values: Sequence[Node]) -> list[plan.Step]:
             number = self.buffers.number
-            sizes = [to_size(byte_size(x, kernels.stored_dtype(x))) for x in results]
+            sizes = [to_size(self.buffers.size(x)) for x in results]
             return [
                 plan.Copy(number(value), number(result), size) for value, result, size in zip(values, results, sizes)
             ]
@@ -329,6 +333,14 @@ class Assembler:
             return [*filled(node.inputs), loop]
 
         return [([*node.inputs, *results], make)]
+
+
+def _described(check: tuple[Node, Expr | None] | Watched) -> plan.Check | plan.RangeCheck:
+    if isinstance(check, Watched):
+        products, kinds = zip(*map(names_of, check.watch.products))
+        return plan.RangeCheck(products, kinds, check.is_lower)
+    node, size = check
+    return plan.Check(label(node), None if size is None else to_size(size))
 
 
 def _nodes(storages: Sequence[Storage]) -> list[Node]:

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
-from anygpu.codegen.inline import buffers_of, carried, is_costly, is_literal
+from anygpu.codegen.inline import buffers_of, carried, is_costly, is_literal, turns_rows
 from anygpu.codegen.target import Target
 from anygpu.codegen.wgsl.kernels import Group
-from anygpu.graph import Node, ancestors, ir, is_one, readers_of
+from anygpu.graph import Node, ancestors, ir, readers_of
 from anygpu.graph.expr import Dim, Shape, same_shape, typical, variable
 from anygpu.graph.node import Accepts
 
@@ -120,7 +120,7 @@ class _Scheduler:
             run.append(node)
             for operand in inner:
                 unread[operand] -= 1
-            scattered = scattered or _turns_rows(node)
+            scattered = scattered or turns_rows(node)
             final = node in self.outputs or all(reader.is_a(ir.Concat) for reader in self.readers[node])
             if not any(unread.values()) and (final or not scattered):
                 best = len(run)
@@ -160,7 +160,7 @@ class _Scheduler:
         accepts = min(level for _, _, level in reads)
         if _is_free(node):
             # Reading across rows again and again is slower than turning them once.
-            slow = accepts < Accepts.ANYTHING and _turns_rows(node) and typical(node.shape[-1]) > 4
+            slow = accepts < Accepts.ANYTHING and turns_rows(node) and typical(node.shape[-1]) > 4
             if slow and typical(node.size) > 32768:
                 return "it changes the layout for a kernel that reads each element many times"
             return "" if len(reads) <= _MOST_PLACES * len(kernels) else f"it is read in {len(reads)} places"
@@ -221,11 +221,3 @@ class _Scheduler:
 def _is_free(node: Node) -> bool:
     """Whether it costs so little that each load may compute it anew."""
     return node.primitive.is_view or node.is_a(ir.Cast)
-
-
-def _turns_rows(node: Node) -> bool:
-    """Whether a transposition changes which axis is contiguous."""
-    if not isinstance(node.primitive, ir.Transpose):
-        return False
-    moved = [axis for axis in node.primitive.order if not is_one(node.inputs[0].shape[axis])]
-    return bool(moved) and moved[-1] != max(moved)

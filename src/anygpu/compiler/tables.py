@@ -12,7 +12,7 @@ from anygpu.compiler.weights import weight_data, weight_key
 from anygpu.errors import quoted
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import Array, DType
-from anygpu.graph.expr import Shape
+from anygpu.graph.expr import Dim, Shape
 from anygpu.plan import to_size
 
 _NAMED_IN_HEADER = 12
@@ -24,6 +24,8 @@ class Buffers:
     def __init__(self) -> None:
         self.slots: dict[Node, Slot] = {}
         self.aliases: dict[Node, Node] = {}
+        # The dtypes of tensors as kernels have bound them.
+        self.stored: dict[Node, DType] = {}
         self.buffers: list[plan.Buffer] = []
         self.numbers: dict[Hashable, int] = {}
         self.weights: dict[str, Callable[[], Array]] = {}
@@ -32,6 +34,9 @@ class Buffers:
         while node in self.aliases:
             node = self.aliases[node]
         return node
+
+    def size(self, node: Node) -> Dim:
+        return byte_size(node, self.stored.get(node, stored_dtype(node)))
 
     def number(self, node: Node) -> int:
         node = self.holder(node)
@@ -54,7 +59,7 @@ class Buffers:
 
     def output(self, name: str, node: Node) -> plan.Port:
         if not node.is_constant:
-            return port(name, node.shape, node.dtype, stored_dtype(node), self.number(node))
+            return port(name, node.shape, node.dtype, self.stored.get(node, stored_dtype(node)), self.number(node))
         return port(name, node.shape, node.dtype, node.dtype, self._weight(node, node.dtype) if node.size else None)
 
     def _weight(self, node: Node, stored: DType) -> int:

@@ -13,7 +13,8 @@ from anygpu.plan import to_size
 
 
 def describe(group: Group, launches: Sequence[Launch]) -> list[plan.Work]:
-    """The arithmetic counts for the first launch. Later ones only join its results."""
+    """The arithmetic counts for the first launch, or the one on matrix units. Others only round or join."""
+    main = next((part for part, launch in enumerate(launches) if plan.Feature.MATRICES in launch.features), 0)
     members = {*group.computed, group.root}
     flops = sum(node.primitive.flops(node) for node in group.computed)
 
@@ -32,7 +33,7 @@ def describe(group: Group, launches: Sequence[Launch]) -> list[plan.Work]:
             _principal(group),
             inputs=tuple(tuple(map(to_size, x.shape)) for x in launch.reads),
             outputs=(tuple(map(to_size, group.destination.shape)),),
-            flops=to_size(0 if part else flops),
+            flops=to_size(flops if part == main else 0),
             bytes=to_size(sum(map(traffic, launch.reads + launch.writes))),
             part=(part + 1, len(launches)),
             unfused=group.unfused,

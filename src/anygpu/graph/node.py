@@ -62,6 +62,8 @@ class Primitive:
     is_arithmetic: ClassVar[bool] = False
     # Most of its work is sums of products.
     is_product: ClassVar[bool] = False
+    # Its first so many operands are only multiplied with each other, so half precision may round them.
+    factors: ClassVar[int] = 0
     # Its value comes from outside the graph.
     is_given: ClassVar[bool] = False
     # It holds a model's inputs or weights, by whose size the limits grow.

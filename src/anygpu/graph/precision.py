@@ -9,13 +9,18 @@ PrecisionName = Literal["f32", "f16"]
 
 
 class Precision(NamedTuple):
-    """The narrowest storage that each kind of tensor may get. Arithmetic and sums are as `dtypes` says."""
+    """The narrowest storage that each kind of tensor may get. Arithmetic and sums are as `dtypes` says.
+
+    `exempt` names the products whose operands have turned out not to fit float16.
+    """
 
     name: PrecisionName
     weights: DType
+    activations: DType
+    exempt: frozenset[str] = frozenset()
 
 
-FULL, HALF = Precision("f32", FLOAT32), Precision("f16", FLOAT16)
+FULL, HALF = Precision("f32", FLOAT32, FLOAT32), Precision("f16", FLOAT16, FLOAT16)
 
 
 def precision_named(name: object) -> Precision:

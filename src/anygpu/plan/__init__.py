@@ -12,6 +12,7 @@ from anygpu.plan.plan import (
     Loop,
     Plan,
     Port,
+    RangeCheck,
     Read,
     Step,
     Work,
@@ -21,5 +22,5 @@ from anygpu.plan.template import ShaderTemplate
 
 __all__ = [
     "GRID_WIDTH", "Buffer", "Check", "Copy", "Dispatch", "Feature", "Guard", "If", "Layout", "Loop", "Plan", "Port",
-    "Read", "ShaderTemplate", "Size", "Step", "Work", "grid", "resolve", "to_size",
+    "RangeCheck", "Read", "ShaderTemplate", "Size", "Step", "Work", "grid", "resolve", "to_size",
 ]  # fmt: skip

@@ -6,7 +6,7 @@ from typing import Any
 
 from anygpu.graph.dtypes import Array
 from anygpu.plan import webgl
-from anygpu.plan.plan import Check, Dispatch, If, Loop, Plan, Port, Read, Step
+from anygpu.plan.plan import Check, Dispatch, If, Loop, Plan, Port, RangeCheck, Read, Step
 from anygpu.plan.sizes import resolve
 
 # Small enough for a browser's cache to keep, and for several to download side by side.
@@ -63,7 +63,8 @@ def compact(document: object) -> bytes:
     return json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
 
 
-def _check(check: Check) -> Json:
+def _check(check: Check | RangeCheck) -> Json:
+    assert isinstance(check, Check), "plans for files keep their activations in float32"
     return vars(check) | ({"complaint": check.complaint(0, {})} if check.size is None else {})
 
 

@@ -1,5 +1,6 @@
 """A compiled model: a short program in plain data, which any runtime can replay."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -75,7 +76,7 @@ class Dispatch:
     kernel: str
     sources: tuple[str, ...]
     work: Work
-    features: frozenset[Feature] = field(default=frozenset(), kw_only=True)
+    features: tuple[Feature, ...] = field(default=(), kw_only=True)
 
     @property
     def main_source_first(self) -> list[str]:
@@ -102,6 +103,19 @@ class Check:
         # A 64-bit index is reported as the nearest that fits.
         beyond = {2**31 - 1: " or more", 1 - 2**31: " or less"}.get(index, "")
         return f"{self.source} got index {index}{beyond}, but its axis has {resolve(self.size, symbols)} entries."
+
+
+@dataclass(frozen=True)
+class RangeCheck:
+    """Whether values that were rounded to float16 fitted it. If not, the named `products` must keep float32.
+
+    Its first word is set by a value that is too large, or if it `is_lower` by a tiny one. Then the second word is set
+    by one that is not tiny, and the check passes after all. `kinds` name the layers that are like the products.
+    """
+
+    products: tuple[str, ...]
+    kinds: tuple[str, ...]
+    is_lower: bool
 
 
 @dataclass(frozen=True)
@@ -170,7 +184,7 @@ class Plan:
     buffers: tuple[Buffer, ...]
     shaders: tuple[str, ...]
     steps: tuple[Step, ...]
-    checks: tuple[Check, ...]
+    checks: tuple[Check | RangeCheck, ...]
     # What each shader was made from. Those of WebGL have none.
     templates: tuple[ShaderTemplate | None, ...] = ()
 
@@ -183,6 +197,11 @@ class Plan:
             return None
         # In the order of tracing, so that a divisor is known to be positive before it is used.
         return symbols if all(guard.holds(symbols) for guard in self.guards) else None
+
+    @functools.cached_property
+    def rounds(self) -> bool:
+        """Whether a run may find that it needs another plan, with fewer tensors in float16."""
+        return any(isinstance(check, RangeCheck) for check in self.checks)
 
     def bytes(self, role: str, symbols: Mapping[str, int]) -> int:
         return sum(resolve(buffer.bytes, symbols) for buffer in self.buffers if buffer.role == role)

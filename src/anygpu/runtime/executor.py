@@ -18,7 +18,7 @@ from anygpu.runtime.bindings import Bindings, Symbols, grown
 from anygpu.runtime.device_array import DeviceArray
 from anygpu.runtime.drivers.base import Buffer, Command, Copy
 from anygpu.runtime.gpu import Gpu
-from anygpu.runtime.spans import Span, checked_outputs, extent, fill, spans_of, status_ports, taken
+from anygpu.runtime.spans import Span, checked_outputs, extent, fill, require_passed, spans_of, status_ports, taken
 from anygpu.runtime.stack import Stack
 from anygpu.runtime.staging import Staging
 from anygpu.runtime.timing import has_timestamps, time_groups
@@ -262,15 +262,21 @@ class Executor:
         return self.plan.bytes("weight", symbols) + self.plan.bytes("input", symbols)
 
     def _read(self, number: int, words: int, source: str, run: _Run) -> Array:
-        staging = self._stage("reads", 0, _READ_BYTES)
+        # What is read may come from an overflow, so such a plan's status comes along.
+        status = spans_of(self._status * self.plan.rounds, self._bindings.sizes(run.symbols))
+        staging = self._stage("reads", 0, _READ_BYTES + extent(status))
+        run.commands += [Copy(self._buffer(span, run), 0, staging.buffer, _READ_BYTES, span.size) for span in status]
         run.commands.append(Copy(self._bindings.buffer(number, run.symbols), 0, staging.buffer, 0, 4 * words))
         self._submit(run)
         mark(stopwatch.ReadBack(source))
         run.commands = []
         run.replay.reads += 1
         staging.request()
-        values = staging.wait().view(np.int32)[:words].copy()
+        staged = staging.wait()
+        values, checked = staged.view(np.int32)[:words].copy(), taken(staged[_READ_BYTES:], status)
         staging.release()
+        for _, marks in checked:
+            require_passed(self.plan, marks, run.symbols)
         mark(stopwatch.RECORDING)
         return values
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from anygpu.errors import InputError
 from anygpu.graph.dtypes import Array
-from anygpu.plan import Plan, Port
+from anygpu.plan import Check, Plan, Port, RangeCheck
 from anygpu.plan.sizes import Resolved
 
 
@@ -68,7 +68,22 @@ def checked_outputs(plan: Plan, values: Iterable[tuple[Port, Any]], symbols: Map
         if not isinstance(port, _Status):
             results[port.name] = value
             continue
-        for check, (failed, index) in zip(plan.checks, value):
-            if failed:
-                raise InputError(check.complaint(int(index), symbols))
+        require_passed(plan, value, symbols)
     return {port.name: results[port.name] for port in plan.outputs}
+
+
+class RangeError(Exception):
+    """Tensors did not fit float16, so the run's results are void."""
+
+    def __init__(self, checks: Sequence[RangeCheck]) -> None:
+        self.checks = checks
+
+
+def require_passed(plan: Plan, status: Array, symbols: Mapping[str, int]) -> None:
+    """Ranges come first, since an overflow may be what made an index bad."""
+    marked = [(check, second) for check, (first, second) in zip(plan.checks, status.tolist()) if first]
+    if ranges := [x for x, passes in marked if isinstance(x, RangeCheck) and x.products and not passes]:
+        raise RangeError(ranges)
+    for check, index in marked:
+        if isinstance(check, Check):
+            raise InputError(check.complaint(index, symbols))

@@ -46,7 +46,7 @@ class Launch:
     checks_indices: bool
     symbols: tuple[str | int, ...]
     workgroups: Dim
-    features: frozenset[Feature] = frozenset()
+    features: tuple[Feature, ...] = ()
     template: ShaderTemplate | None = None
 
 
@@ -198,7 +198,7 @@ class Shader:
         template = ShaderTemplate(text, (*names.values(), *["status"] * checks))
         symbols = tuple(x.payload if x.op == "const" else x.payload.name for x in self._symbols)
         bound = read, tuple(written), checks, symbols, self.workgroups
-        return Launch(template.code(), *bound, frozenset(features), template)
+        return Launch(template.code(), *bound, tuple(sorted(features)), template)
 
     def _symbol_name(self, symbol: Expr) -> str:
         # Numbered within the shader, so that the text does not depend on the plan.

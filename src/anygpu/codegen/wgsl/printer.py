@@ -159,7 +159,7 @@ class Printer:
         if expr.op == "call":
             return f"{expr.payload}({', '.join(args)})"
         if expr.op == "watched":
-            return f"{self._symbol_name(expr)}({args[0]})"
+            return f"{self._symbol_name(expr)}({', '.join(args)})"
         if expr.op in CHECKS:
             return f"{expr.op}({', '.join(args)}, {expr.payload})"
         kind = expr.args[-1].kind

@@ -1,4 +1,4 @@
-"""Keeps large float32 weights in float16. Shaders widen them as they load, so all arithmetic stays float32."""
+"""Keeps large float32 weights in float16. Matrix units take them so, and other kernels widen them."""
 
 import bisect
 import itertools
@@ -18,10 +18,11 @@ _SPARED_SHARE = 0.04
 _SMALLEST_TABLE = 1 << 17
 
 
-def halve_weights(graph: Graph, precision: Precision) -> Graph:
+def halve_weights(graph: Graph, precision: Precision, spares: bool = True) -> Graph:
+    """Unless it `spares` them, even the smallest weights are halved, as matrix units need."""
     if precision.weights != FLOAT16:
         return graph
-    peaks = {weights: _peaks(weights, tuple(range(weights.ndim - 1))) for weights in _worth_halving(graph)}
+    peaks = {weights: _peaks(weights, tuple(range(weights.ndim - 1))) for weights in _worth_halving(graph, spares)}
     peaks = {weights: found for weights, found in peaks.items() if np.isfinite(found).all()}
     # Layers of one shape are treated alike, so that they go on sharing a shader: fetching another takes microseconds.
     scaled = {weights.shape for weights, found in peaks.items() if not _in_range(found[found > 0])}
@@ -39,12 +40,12 @@ def halve_weights(graph: Graph, precision: Precision) -> Graph:
     return rewrite(graph, product, _table)
 
 
-def _worth_halving(graph: Graph) -> list[Node]:
+def _worth_halving(graph: Graph, spares: bool) -> list[Node]:
     """Widening slows a shallow product, so the smallest weights, which would save little, are left alone."""
     operands = dict.fromkeys(x.inputs[1] for x in graph.nodes() if x.is_a(ir.Linear) and not x.is_constant)
     weights = [x for x in operands if _is_weight(x, _SMALLEST_WEIGHT)]
     sizes = sorted(int(x.size) for x in weights)
-    spared = bisect.bisect_right(list(itertools.accumulate(sizes)), _SPARED_SHARE * sum(sizes))
+    spared = bisect.bisect_right(list(itertools.accumulate(sizes)), spares * _SPARED_SHARE * sum(sizes))
     return [x for x in weights if x.size >= sizes[spared]]
 
 

@@ -26,6 +26,7 @@ class Linear(Primitive):
     """Data (..., inputs) times weights (..., inputs, outputs), so a scale for each output can move into the weights."""
 
     is_arithmetic = is_product = may_overflow = True
+    factors = 2
 
     def as_matmul(self, node: Node) -> Node | None:
         """The same from one plain matrix product, where that spares a fragment shader fetches."""
@@ -99,6 +100,7 @@ class Attention(Primitive):
     zero_nan: bool
 
     is_arithmetic = is_product = True
+    factors = 3
     core = Matmul
 
     @in_float32

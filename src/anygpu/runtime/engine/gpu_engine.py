@@ -18,7 +18,7 @@ from anygpu.frontends import Source
 from anygpu.graph import Graph
 from anygpu.graph.dtypes import Array, DType
 from anygpu.graph.precision import FULL, Precision
-from anygpu.plan import If, Loop, Plan, Read, resolve
+from anygpu.plan import Feature, If, Loop, Plan, Read, resolve
 from anygpu.runtime import Device, DeviceArray
 from anygpu.runtime.device_array import upload
 from anygpu.runtime.engine.sharded import ShardedExecutor
@@ -26,7 +26,9 @@ from anygpu.runtime.engine.stateful import Stateful, drawing_anew
 from anygpu.runtime.engine.tracing import Example, Trace, examples_of, trace
 from anygpu.runtime.executor import Executor, Feeds, Finish, GuardError
 from anygpu.runtime.gpu import open_gpu
+from anygpu.runtime.spans import RangeError
 from anygpu.support import stopwatch
+from anygpu.support.threads import new_lock
 
 _MOST_PLANS = 32
 # Beyond this, plans that are not in use give back their buffers, starting with the one used longest ago.
@@ -49,6 +51,7 @@ class Statistics:
     read_backs: int = 0
     # The part of `weight_bytes` that is float16.
     half_weight_bytes: int = 0
+    matrix_unit_dispatches: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +109,9 @@ class GpuEngine(Stateful[DeviceArray]):
         self.target = self.gpu.target
         self.source, self.precision, self._choose = source, precision, choose
         self._variants: list[Variant] = []
+        # A run that is repeated in float32 starts again from wherever it was being finished.
+        self._lock = new_lock()
+        self._exempt = frozenset[str]()
         self.latest: Variant | None = None
         self._last_used: weakref.WeakKeyDictionary[Executor, None] = weakref.WeakKeyDictionary()
         self._traced_shapes: list[dict[str, tuple[int, ...]]] = []
@@ -142,7 +148,8 @@ class GpuEngine(Stateful[DeviceArray]):
 
     def compile(self, graph: Graph, signature: Signature) -> tuple[Plan, Executor]:
         stopwatch.mark(stopwatch.COMPILING)
-        compiled = compile_graph(graph, signature, self.target, self._choose, self.precision, self.gpu.begin_compiling)
+        precision = self.precision._replace(exempt=self._exempt)
+        compiled = compile_graph(graph, signature, self.target, self._choose, precision, self.gpu.begin_compiling)
         return compiled.plan, self.executor(compiled)
 
     def executor(self, compiled: Compiled) -> Executor:
@@ -152,7 +159,8 @@ class GpuEngine(Stateful[DeviceArray]):
 
     def variant_for(self, feeds: Feeds, outputs: tuple[str, ...]) -> tuple[Variant, dict[str, int]]:
         feeds = {**feeds, **self.state}
-        return next(self._matching(feeds, outputs), None) or self._fresh(feeds, outputs, ())
+        with self._lock:
+            return next(self._matching(feeds, outputs), None) or self._fresh(feeds, outputs, ())
 
     def run(self, feeds: Feeds, outputs: tuple[str, ...], on_device: bool = False) -> dict[str, Any]:
         """Gives arrays, or with `on_device` leaves the outputs on the GPU."""
@@ -162,6 +170,33 @@ class GpuEngine(Stateful[DeviceArray]):
         self, feeds: Feeds, outputs: tuple[str, ...], on_device: bool = False, launch: Launch | None = None
     ) -> Finish:
         """Other runs may start before this one is finished. `launch` takes one that goes from the host to the host."""
+        with self._lock:
+            finish = self._start_with_room(feeds, outputs, on_device, launch)
+            if self.state or self.latest is None or not self.latest.plan.rounds:
+                return finish
+        if launch is not None:
+            # The caller may reuse its arrays before the run turns out to need them again.
+            feeds = {name: x if isinstance(x, DeviceArray) else x.copy() for name, x in feeds.items()}
+
+        def finish_or_repeat() -> dict[str, Any]:
+            try:
+                return finish()
+            except RangeError as error:
+                self._keep_float32(error)
+            return self.run(feeds, outputs, on_device)
+
+        return finish_or_repeat
+
+    def _keep_float32(self, error: RangeError) -> None:
+        """An overflow hides those after it. So from the second on, all layers that are alike give up float16."""
+        with self._lock:
+            if not self._exempt.issuperset(names := [name for check in error.checks for name in check.products]):
+                names += [kind for check in error.checks for kind in check.kinds] if self._exempt else []
+                self._exempt, self._variants = self._exempt.union(names), []
+
+    def _start_with_room(
+        self, feeds: Feeds, outputs: tuple[str, ...], on_device: bool, launch: Launch | None
+    ) -> Finish:
         try:
             return self._start(feeds, outputs, on_device, launch)
         except OutOfMemoryError:
@@ -179,8 +214,9 @@ class GpuEngine(Stateful[DeviceArray]):
 
     def release(self) -> None:
         """Give back the plans' working memory, until they run again."""
-        for variant in self._variants:
-            variant.executor.release()
+        with self._lock:
+            for variant in self._variants:
+                variant.executor.release()
 
     @property
     def held_bytes(self) -> int:
@@ -204,6 +240,11 @@ class GpuEngine(Stateful[DeviceArray]):
                     finish = variant.executor.start(feeds, symbols, keep)
                 else:
                     finish = launch(variant.executor, feeds, symbols)
+                finish = self._with_new_state(finish()) if self.state else finish
+            except RangeError as error:
+                self._keep_float32(error)
+                self.latest, matching, observed = variant, self._matching(feeds, outputs), []
+                continue
             except GuardError as failure:
                 is_stalled = found is None and len(failure.observed) <= len(observed)
                 if is_stalled and isinstance(failure, OversizeError):
@@ -215,7 +256,7 @@ class GpuEngine(Stateful[DeviceArray]):
             if has_failed:
                 # The next run's data is likely to be like this one's.
                 self._variants.sort(key=lambda other: other is not variant)
-            return self._with_new_state(finish()) if self.state else finish
+            return finish
         raise DeviceError("a size that the model computes came out differently each time that it was run.")
 
     def upload(self, array: Array, name: str = "tensor") -> DeviceArray:
@@ -228,7 +269,8 @@ class GpuEngine(Stateful[DeviceArray]):
         memory = plan.bytes("weight", symbols), plan.bytes("activation", symbols)
         read_backs = sum(isinstance(step, Read | If | Loop) for step in plan.all_steps())
         halved = sum(resolve(buffer.bytes, symbols) for buffer in plan.buffers if buffer.name.endswith(".float16"))
-        return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs, halved)
+        on_matrices = sum(Feature.MATRICES in step.features for step in plan.dispatches())
+        return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs, halved, on_matrices)
 
     def dry_run(self, feeds: Feeds, outputs: tuple[str, ...]) -> Variant:
         """Run only so that the executor has something to replay."""
@@ -271,7 +313,8 @@ class GpuEngine(Stateful[DeviceArray]):
     def _fresh(
         self, feeds: Feeds, outputs: tuple[str, ...], observed: Sequence[Array]
     ) -> tuple[Variant, dict[str, int]]:
-        reason = self._variants[-1].mismatch(feeds, outputs) if self._variants else "no plan existed yet"
+        first = "a tensor did not fit float16" if self._exempt else "no plan existed yet"
+        reason = self._variants[-1].mismatch(feeds, outputs) if self._variants else first
         stopwatch.explain("a value that is read back fitted no earlier plan" if observed else reason)
         variant = self.prepare(examples_of(feeds), outputs, observed)
         symbols = variant.symbols_for(feeds, outputs)

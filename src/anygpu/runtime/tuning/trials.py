@@ -17,7 +17,7 @@ from anygpu.runtime import timing
 from anygpu.runtime.engine import GpuEngine
 from anygpu.runtime.executor import Executor
 
-_TOLERANCE = 2e-4
+_TOLERANCE, _HALF_TOLERANCE = 2e-4, 3e-3
 _PASS_SECONDS = 0.0005
 _MOST_REPEATS = 50
 _SCREENINGS, _DUELS = 3, 9
@@ -93,7 +93,9 @@ class Trial:
     def _checked(self, compiled: Compiled, feeds: Mapping[str, Array], expected: Array) -> Executor | None:
         try:
             executor = self.engine.executor(compiled)
-            return executor if _agree(executor.run(feeds, self.symbols)["result"], expected) else None
+            rounds = self.group.may_round or self.group.destination in self.group.halved
+            tolerance = _HALF_TOLERANCE if rounds else _TOLERANCE
+            return executor if _agree(executor.run(feeds, self.symbols)["result"], expected, tolerance) else None
         except Error:
             return None
 
@@ -117,9 +119,9 @@ def beats_noise(before: Sequence[float], after: Sequence[float]) -> bool:
     return bool(np.quantile(after, 0.75) < (1 - _LEAST_GAIN) * np.quantile(before, 0.25))
 
 
-def _agree(got: Array, expected: Array) -> bool:
+def _agree(got: Array, expected: Array, tolerance: float) -> bool:
     if expected.dtype.kind != "f":
         return bool(np.array_equal(got, expected))
-    tolerance = max(_TOLERANCE, 4 * float(np.finfo(expected.dtype).eps))
+    tolerance = max(tolerance, 4 * float(np.finfo(expected.dtype).eps))
     scale = float(np.abs(expected).max(initial=0, where=np.isfinite(expected)))
     return bool(np.allclose(got, expected, 0, tolerance * scale, equal_nan=True))

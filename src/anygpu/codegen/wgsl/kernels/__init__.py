@@ -1,10 +1,13 @@
 """The kernels, one family a file. Given a node, a family offers candidates."""
 
+import heapq
+import operator
+
 from anygpu.codegen.target import Target
 from anygpu.codegen.task import Checks, Group, Task, stored_dtype
 from anygpu.codegen.terms import TERMS
 from anygpu.codegen.wgsl.kernels import pointwise, serial
-from anygpu.codegen.wgsl.kernels.registry import FAMILIES, MAY_DECLINE, Candidate
+from anygpu.codegen.wgsl.kernels.registry import FAMILIES, HALF_FAMILIES, MAY_DECLINE, Candidate
 from anygpu.graph import Node
 from anygpu.graph.dtypes import is_wide
 from anygpu.support.families import import_families
@@ -17,7 +20,10 @@ def candidates(group: Group, target: Target) -> list[Candidate]:
     root, kind = group.root, type(group.root.primitive)
     if not group.is_heavy:
         return pointwise.pointwise(root, target)
-    return (serial.serial if is_wide(root.dtype) and kind in TERMS else FAMILIES[kind])(root, target)
+    plain = (serial.serial if is_wide(root.dtype) and kind in TERMS else FAMILIES[kind])(root, target)
+    if not (group.may_round and target.matrix_shape()):
+        return plain
+    return list(heapq.merge(plain, HALF_FAMILIES[kind](group, target), key=operator.attrgetter("cost")))
 
 
 def has_kernel(node: Node, target: Target) -> bool:

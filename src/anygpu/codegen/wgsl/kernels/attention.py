@@ -8,28 +8,18 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
-from anygpu.codegen.inline import broadcast_index, guarded
 from anygpu.codegen.target import Target
 from anygpu.codegen.task import Task
-from anygpu.codegen.wgsl import LANES, Launch, Shader, Storage, Write, literal
-from anygpu.codegen.wgsl.kernels.pointwise import each_element
+from anygpu.codegen.wgsl import LANES, Launch, Shader, literal
 from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
+from anygpu.codegen.wgsl.kernels.streaming import Sizes, Streaming
 from anygpu.graph import Node, ir
-from anygpu.graph.dtypes import BOOL, FLOAT32_MAX
+from anygpu.graph.dtypes import FLOAT32_MAX
 from anygpu.graph.expr import (
     Dim,
     Expr,
-    Shape,
-    added,
-    apply,
     ceil_div,
-    clamp_index,
-    const,
     divisible,
-    less,
-    minimum,
-    product,
-    typical,
     unravel,
     variable,
 )
@@ -102,22 +92,15 @@ def _pair(depth: int) -> int:
     return 2 if depth % 2 == 0 else 1
 
 
-class _Kernel:
+class _Kernel(Streaming):
     def __init__(self, task: Task, tiles: _Tiles) -> None:
-        self.task, self.tiles, self.node = task, tiles, task.node
-        self.attention = ir.Attention.of(task.node)
-        self.query, self.key, self.value, *self.masks = task.node.inputs
-        self.batch, self.rows, self.keys = product(self.node.shape[:-2]), self.node.shape[-2], self.key.shape[-2]
-        self.depth, self.width = math.ceil(int(self.query.shape[-1]) / 4), math.ceil(int(self.node.shape[-1]) / 4)
+        super().__init__(task, tiles.splits)
+        self.tiles, self.depth = tiles, math.ceil(int(self.query.shape[-1]) / 4)
         self.columns, self.pair = math.ceil(self.width / tiles.across), _pair(self.depth)
-        self.adjusts_scores = bool(self.masks or self.attention.cap)
         self.x = variable("x", tiles.across)
         self.blocks = ceil_div(self.rows, 4 * tiles.tile_quads)
         self.steps = ceil_div(self.keys, tiles.tile_keys * tiles.splits)
         self.shader = Shader(tiles.threads, self.batch * tiles.splits * self.blocks)
-        # A split's row holds its weighted values, then a vector with its maximum and its sum.
-        shape = (tiles.splits, self.batch, self.rows, 4 * self.width + 4)
-        self.partial: Storage | None = task.scratch(shape) if tiles.splits > 1 else None
 
     def launches(self) -> list[Launch]:
         shader, tiles = self.shader, self.tiles
@@ -138,59 +121,24 @@ class _Kernel:
         with shader.loop("first", "end", "start", tiles.tile_keys):
             self._step()
         self._finish()
-        if self.partial is None:
-            return [shader.finish()]
-        return [shader.finish(), each_element((self.batch, self.rows, 4 * self.width), self._joined)]
-
-    def _load(self, operand: Node, batch: Dim, row: Dim, column: Dim) -> Expr:
-        index = (*unravel(batch, self.node.shape[:-2]), row, column)
-        return self.task.load(operand, broadcast_index(index, operand))
-
-    def _write(self, batch: Dim, row: Dim, column: Dim, value: Expr) -> Write:
-        width = self.node.shape[-1]
-        index = (*unravel(batch, self.node.shape[:-2]), row, clamp_index(column, width))
-        return self.task.store(index, value, less(column, width))
+        return self.joined(shader.finish())
 
     def _hooks(self) -> None:
         shader, tiles = self.shader, self.tiles
         row_limit, key_limit = self.blocks * 4 * tiles.tile_quads, self.steps * tiles.tile_keys * tiles.splits
 
-        def operand(node: Node, batch: Dim, row: Dim, quad: Dim) -> list[Expr]:
-            def load(index: Shape) -> Expr:
-                return self._load(node, batch, index[0], index[1])
-
-            return [guarded(load, (row, 4 * quad + lane), node.shape[-2:]) for lane in range(4)]
+        def operand(place: int, batch: Dim, row: Dim, quad: Dim) -> list[Expr]:
+            return [self.operand(place, batch, row, 4 * quad + lane) for lane in range(4)]
 
         def masked(batch: Dim, quad: Dim, key: Dim, scores: list[Expr]) -> list[Expr]:
-            if self.attention.cap:
-                cap = const(self.attention.cap, "f32")
-                scores = [apply("multiply", cap, apply("tanh", apply("divide", score, cap))) for score in scores]
-            for mask, fill in zip(self.masks, self.attention.fills):
-                for lane, score in enumerate(scores):
-                    row = minimum(4 * quad + lane, self.rows - 1)
-                    entry = self._load(mask, batch, row, minimum(key, self.keys - 1))
-                    keeps = mask.dtype == BOOL
-                    scores[lane] = (
-                        apply("where", entry, score, const(fill, "f32")) if keeps else apply("add", score, entry)
-                    )
-            return scores
+            return [self.adjusted(batch, 4 * quad + lane, key, score) for lane, score in enumerate(scores)]
 
-        def store(split: Dim, batch: Dim, row: Dim, quad: Dim, lanes: list[Expr]) -> list[Write]:
-            if self.partial is None:
-                return [self._write(batch, row, 4 * quad + lane, value) for lane, value in enumerate(lanes)]
-            return [Write(self.partial, (split, batch, row, 4 * quad + k), value) for k, value in enumerate(lanes)]
-
-        for name, node, rows, quads in (
-            ("load_query", self.query, row_limit, self.depth),
-            ("load_key", self.key, key_limit, self.depth),
-            ("load_value", self.value, key_limit, self.columns * tiles.across),
-        ):
-            shader.loader(name, {"batch": self.batch, "row": rows, "quad": quads}, functools.partial(operand, node))
+        sizes = (row_limit, self.depth), (key_limit, self.depth), (key_limit, self.columns * tiles.across)
+        for place, (name, (rows, quads)) in enumerate(zip(("load_query", "load_key", "load_value"), sizes)):
+            shader.loader(name, {"batch": self.batch, "row": rows, "quad": quads}, functools.partial(operand, place))
         if self.adjusts_scores:
             shader.loader("masked", {"batch": self.batch, "quad": row_limit // 4, "key": key_limit}, masked, "f32")
-        quads = self.width + (self.partial is not None)
-        limits = {"split": tiles.splits, "batch": self.batch, "row": self.rows, "quad": quads}
-        shader.storer("store", limits, store, "f32")
+        self.define_store(shader)
 
     def _stage_queries(self) -> None:
         shader, tiles = self.shader, self.tiles
@@ -314,69 +262,45 @@ class _Kernel:
                         statistics = f"vec4f(peak{g}.{lane}, {total}, 0.0, 0.0)"
                         shader.line(f"if (x == 0) {{ store(split, batch, {row}, {self.width}, {statistics}); }}")
                     for c in range(self.columns):
-                        result, quad = f"out{g}{lane}_{c}", f"x + {c * tiles.across}"
-                        if self.partial is None and self.attention.zero_empty:
-                            empty = f"{total} == 0.0" + f" || is_nan({total})" * self.attention.zero_nan
-                            result = f"select({result} / {total}, vec4f(), {empty})"
-                        elif self.partial is None:
-                            result = f"{result} / {total}"
+                        result, quad = self.result(f"out{g}{lane}_{c}", total), f"x + {c * tiles.across}"
                         shader.line(f"if ({quad} < {self.width}) {{ store(split, batch, {row}, {quad}, {result}); }}")
 
-    def _joined(self, index: Shape) -> Write:
-        assert self.partial is not None
-        batch, row, column = index
-        values, peaks, totals = (
-            [self.partial.load((split, batch, row, place)) for split in range(self.tiles.splits)]
-            for place in (column, 4 * self.width, 4 * self.width + 1)
-        )
-        peak = functools.reduce(functools.partial(apply, "maximum"), peaks)
-        fades = [apply("exp", apply("subtract", own, peak)) for own in peaks]
-        value, total = (added(map(functools.partial(apply, "multiply"), parts, fades)) for parts in (values, totals))
-        result, zero = apply("divide", value, total), const(0, "f32")
-        if self.attention.zero_empty:
-            empty = apply("equal", total, zero)
-            empty = apply("or", empty, apply("isnan", total)) if self.attention.zero_nan else empty
-            result = apply("where", empty, zero, result)
-        return self._write(batch, row, column, result)
 
-
-def _estimate(tiles: _Tiles, batch: int, rows: int, keys: int, depth: int, width: int) -> float:
+def _estimate(tiles: _Tiles, sizes: Sizes, units: int) -> float:
     """Microseconds on a large GPU, roughly."""
+    (batch, rows, keys, *_), depth, width = sizes, math.ceil(sizes.depth / 4), math.ceil(sizes.width / 4)
     workgroups = batch * math.ceil(rows / (4 * tiles.tile_quads)) * tiles.splits
     steps, columns = math.ceil(keys / (tiles.tile_keys * tiles.splits)), math.ceil(width / tiles.across)
     products = 16 * tiles.quads * (tiles.keys * depth + columns * tiles.tile_keys)
     reads = depth * (tiles.keys + 4 * tiles.quads) + tiles.tile_keys * (columns + tiles.quads)
     issue = products + 6 * reads + tiles.quads * (8 * tiles.across + 30 * tiles.keys)
     issue += 20 * tiles.tile_keys * (depth + width) // tiles.threads
-    per_unit = math.ceil(workgroups / 132)
+    per_unit = math.ceil(workgroups / units)
     resident = min(per_unit, max(1, 6000 // tiles.shared_quads(depth, width)))
     cycles = math.hypot(per_unit * tiles.threads / 128 * issue, math.ceil(per_unit / resident) * (issue + 1000))
-    return steps * cycles / 1700 + (3.5 + batch * rows * width * tiles.splits / 5e4) * (tiles.splits > 1)
+    return steps * cycles / 1700 + sizes.joining(tiles.splits)
 
 
 @kernel(ir.Attention, may_decline=True)
 def attention(node: Node, target: Target) -> list[Candidate]:
-    query, key, value = node.inputs[:3]
-    batch, rows, keys = map(typical, (product(node.shape[:-2]), node.shape[-2], key.shape[-2]))
-    depth, width = math.ceil(int(query.shape[-1]) / 4), math.ceil(int(value.shape[-1]) / 4)
+    sizes = Sizes.of(node)
+    depth, width = math.ceil(sizes.depth / 4), math.ceil(sizes.width / 4)
     options = [
         replace(tiles, splits=splits)
         for tiles in _TILES
         if 16 * tiles.shared_quads(depth, width) <= target.workgroup_bytes
         and tiles.quads * math.ceil(width / tiles.across) <= 4
-        for splits in (1, 2, 3, 4, 8, 16, 64)
-        # Splitting is for filling the GPU, and for keeping loops short of some software drivers' limit.
-        if (splits == 1 or (keys >= splits * tiles.tile_keys and (batch * rows * splits <= 40_000 or keys > 32768)))
-        and (keys <= 32768 * splits or splits == 64)
+        for splits in sizes.splits(tiles.tile_keys)
     ]
-    options.sort(key=lambda tiles: _estimate(tiles, batch, rows, keys, depth, width))
-    if target.is_software and batch * rows * keys > 1 << 20:
+    options.sort(key=lambda tiles: _estimate(tiles, sizes, target.units))
+    if target.is_software and sizes.batch * sizes.rows * sizes.keys > 1 << 20:
         options.sort(key=lambda tiles: (-tiles.quads * tiles.keys, -tiles.quads, tiles.across, tiles.splits))
     return [
         Candidate(
             f"streaming attention: {4 * tiles.tile_quads}x{tiles.tile_keys}, {4 * tiles.quads}x{tiles.keys} a thread"
             + f", {tiles.splits} splits" * (tiles.splits > 1),
             functools.partial(_build, tiles),
+            2.6 + _estimate(tiles, sizes, target.units),
         )
         for tiles in options
     ]

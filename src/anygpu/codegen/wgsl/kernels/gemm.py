@@ -14,7 +14,7 @@ from typing import NamedTuple
 from anygpu.codegen.inline import guarded
 from anygpu.codegen.task import Task
 from anygpu.codegen.wgsl import LANES, Launch, Shader, Write
-from anygpu.codegen.wgsl.kernels.gemm_tiles import Tiling
+from anygpu.codegen.wgsl.kernels.gemm_tiles import Extent, Tiling
 from anygpu.codegen.wgsl.kernels.pointwise import each_element
 from anygpu.graph.dtypes import Kind, summed
 from anygpu.graph.expr import (
@@ -29,6 +29,7 @@ from anygpu.graph.expr import (
     divisible,
     less,
     minimum,
+    typical,
     variable,
 )
 
@@ -37,8 +38,8 @@ from anygpu.graph.expr import (
 class Product:
     """out[batch, row, column] = the sum over k of a(batch, row, k) * b(batch, k, column).
 
-    `b` may be asked for columns up to the next multiple of 4, or of 8 on matrix units. `write` takes the index, the value and a condition.
-    `depth_of` shortens the sum for some batches.
+    `b` may be asked for columns up to the next multiple of 4, or of 8 on matrix units.
+    `write` takes the index, the value and a condition. `depth_of` shortens the sum for some batches.
     """
 
     batch: Dim
@@ -52,6 +53,20 @@ class Product:
     depth_of: Callable[[Dim], Dim] | None = None
 
 
+class Lowered(NamedTuple):
+    """A node as a product of this `size`: batch, rows, columns and depth. It `gathers` if A's addresses take work."""
+
+    family: str
+    size: Shape
+    gathers: bool
+    describe: Callable[[Task], Product]
+
+    @property
+    def extent(self) -> Extent:
+        batch, rows, columns, depth = map(typical, self.size)
+        return Extent(batch, rows, columns, depth, self.gathers)
+
+
 def multiply(task: Task, product: Product, tiling: Tiling) -> list[Launch]:
     return in_splits(task, product, tiling.splits, lambda write: _Kernel(product, tiling, write).launch())
 
@@ -59,7 +74,7 @@ def multiply(task: Task, product: Product, tiling: Tiling) -> list[Launch]:
 def in_splits(
     task: Task, product: Product, splits: int, kernel: Callable[[Callable[..., Write]], Launch]
 ) -> list[Launch]:
-    """`kernel` gets a function of split, batch, row, column and value. With several splits, a second launch adds them."""
+    """`kernel` gets a function of split, batch, row, column and value. A second launch adds several splits."""
     quads = ceil_div(product.columns, 4)
 
     def write(batch: Dim, row: Dim, column: Dim, value: Expr) -> Write:

@@ -158,7 +158,6 @@ _SOFTWARE_TILINGS = [
     Tiling(rows=2, quads=2, down=1, across=8),
 ]
 
-_UNITS = 132
 # Some software drivers end a loop after 65,535 turns.
 MOST_STEPS = 4096
 # Microseconds that splitting must save, since its second launch is also one more shader to compile and to record.
@@ -179,8 +178,8 @@ class Extent:
 
 
 @functools.lru_cache(1024)
-def ranked(extent: Extent, target: Target) -> list[Tiling]:
-    """Every tiling that fits the target and is of use, likely fastest first."""
+def ranked(extent: Extent, target: Target) -> list[tuple[float, Tiling]]:
+    """Every tiling that fits the target and is of use, with its microseconds, likely fastest first."""
     depth = math.ceil(extent.depth / 4)
     options = set()
     for tiling in _TILINGS + _SOFTWARE_TILINGS * target.is_software:
@@ -190,10 +189,10 @@ def ranked(extent: Extent, target: Target) -> list[Tiling]:
             continue
         steps = math.ceil(depth / tiling.step_quads)
         for splits in (1, 2, 3, 4, 6, 8, 16, 64):
-            crowded = splits > 1 and _workgroups(extent, tiling) * splits > 8 * _UNITS and steps <= MOST_STEPS
+            crowded = splits > 1 and _workgroups(extent, tiling) * splits > 8 * target.units and steps <= MOST_STEPS
             if not crowded and (splits == 1 or steps >= 2 * splits) and (steps <= MOST_STEPS * splits or splits == 64):
                 options.add(_varied(tiling, splits, tiling.unroll))
-    cost = _software_cost if target.is_software else estimate
+    cost = _software_cost if target.is_software else functools.partial(estimate, units=target.units)
 
     def rank(tiling: Tiling) -> tuple[float, str]:
         length = (
@@ -203,7 +202,7 @@ def ranked(extent: Extent, target: Target) -> list[Tiling]:
         )
         return cost(extent, tiling) + length + _SPLIT_MARGIN * (tiling.splits > 1), tiling.name
 
-    return sorted(options, key=rank)
+    return [(estimate(extent, tiling, target.units), tiling) for tiling in sorted(options, key=rank)]
 
 
 @functools.cache
@@ -226,7 +225,7 @@ def _workgroups(extent: Extent, tiling: Tiling) -> int:
     return extent.batch * math.ceil(extent.rows / tiling.tile_rows) * across * tiling.splits
 
 
-def estimate(extent: Extent, tiling: Tiling) -> float:
+def estimate(extent: Extent, tiling: Tiling, units: int) -> float:
     """Microseconds on a large GPU: the time to issue every instruction, blended with the time that one wave waits.
 
     The constants are cycles, fitted to the times that benchmarks/candidates.py measured on an NVIDIA H200.
@@ -243,7 +242,7 @@ def estimate(extent: Extent, tiling: Tiling) -> float:
         sharing = tiling.across * tiling.down
         issue += tiling.unroll * tiling.rows * (addressing + 25 / sharing + 19 / tiling.across)
         issue += tiling.unroll * 4 * tiling.quads * (18 + 114 / sharing)
-    per_unit = math.ceil(_workgroups(extent, tiling) / _UNITS)
+    per_unit = math.ceil(_workgroups(extent, tiling) / units)
     resident = max(1, 65536 // (tiling.threads * (48 + (6 if tiling.turned else 8) * vectors)))
     busy = per_unit * tiling.threads / 128 * (steps * issue + vectors * (57 if tiling.slices > 1 else 27))
     waiting = math.ceil(per_unit / resident) * steps * (205 + 0.82 * issue)

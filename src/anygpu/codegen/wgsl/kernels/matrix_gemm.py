@@ -5,20 +5,107 @@ has no elements that a thread could read, so the sums go back through that memor
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import cast
 
 from anygpu.codegen import halves
-from anygpu.codegen.inline import guarded
-from anygpu.codegen.task import Task
-from anygpu.codegen.wgsl import Launch, Shader, Write
-from anygpu.codegen.wgsl.kernels.gemm import Product, in_splits
-from anygpu.codegen.wgsl.kernels.matrix_tiles import Matrices, MatrixTiling
-from anygpu.graph.expr import Dim, Expr, as_expr, at_most, ceil_div, clamp_index, divisible, minimum, variable
+from anygpu.codegen.inline import guarded, turns_rows
+from anygpu.codegen.target import Target
+from anygpu.codegen.task import Group, Task, stored_dtype
+from anygpu.codegen.wgsl import Launch, Shader, Storage, Write
+from anygpu.codegen.wgsl.kernels.gemm import Lowered, Product, in_splits
+from anygpu.codegen.wgsl.kernels.matrix_tiles import Matrices, MatrixTiling, ranked_matrices
+from anygpu.codegen.wgsl.kernels.pointwise import each_element
+from anygpu.codegen.wgsl.kernels.registry import Candidate
+from anygpu.graph import Node, ir
+from anygpu.graph.dtypes import FLOAT16
+from anygpu.graph.expr import (
+    Dim,
+    Expr,
+    Shape,
+    as_expr,
+    at_most,
+    ceil_div,
+    clamp_index,
+    divisible,
+    minimum,
+    typical,
+    variable,
+)
 from anygpu.plan import Feature
 
 
-def multiply_matrices(task: Task, product: Product, tiling: MatrixTiling) -> list[Launch]:
-    return in_splits(task, product, tiling.splits, lambda write: _Kernel(task, product, tiling, write).launch())
+def on_matrix_units(lower: Callable[[Node, int], Lowered], group: Group, target: Target) -> list[Candidate]:
+    """`lower` describes a node as a product whose vectors have so many lanes.
+
+    An operand that is not stored as whole vectors of float16 is rounded as each workgroup loads it, or else first.
+    """
+    node = group.root
+    slow = [place for place, x in enumerate(node.inputs) if not _is_copied(x, group)]
+    movable = [place for place in slow if not node.inputs[place].is_constant]
+    options = []
+    for first in {(), tuple(movable)}:
+        operands = [
+            Node(ir.Scratch(), (), _padded(node, place), x.dtype) if place in first else x
+            for place, x in enumerate(node.inputs)
+        ]
+        lowered = lower(Node(node.primitive, operands, node.shape, node.dtype), 8)
+        efforts = tuple(_effort(x) if place in slow and place not in first else 1 for place, x in enumerate(operands))
+        rounding = sum(2.8 + 6 * typical(operands[place].size) / 3e6 for place in first)
+        options += [
+            Candidate(
+                f"{lowered.family}: {tiling.name}{', rounded first' * bool(first)}",
+                functools.partial(_build, lower, first, tiling),
+                cost + rounding * (not target.is_software),
+            )
+            for cost, tiling in ranked_matrices(lowered.extent, efforts, target)
+        ]
+    return sorted(options, key=lambda candidate: (candidate.cost, candidate.name))
+
+
+def _is_copied(x: Node, group: Group) -> bool:
+    """Whether an operand's vectors are likely to lie in memory as the kernel needs them."""
+    if x.is_constant:
+        return x.dtype == FLOAT16 and not x.is_a(ir.Unpack) and (x is group.root.inputs[1] or divisible(x.shape[-1], 8))
+    if not divisible(x.shape[-1], 8) or (x in group.inlined and not (x.primitive.is_view or x.is_a(ir.Concat))):
+        return False
+    if x in group.inlined:
+        return not turns_rows(x) and all(_is_copied(operand, group) for operand in x.inputs)
+    return x in group.halved or stored_dtype(x) == FLOAT16
+
+
+def _effort(x: Node) -> float:
+    """The time of rounding a vector as it is loaded, beside that of copying one."""
+    return 2.0 if x.is_constant or divisible(x.shape[-1], 4) else 4.0
+
+
+def _padded(node: Node, place: int) -> Shape:
+    """An operand's shape with its rows in whole vectors. Two pixels of up to four channels share one."""
+    *outer, width = node.inputs[place].shape
+    if isinstance(node.primitive, ir.Convolution) and (place or node.primitive.groups > 1):
+        return *outer, width
+    lanes = 4 if node.is_a(ir.Convolution) and at_most(width, 4) else 8
+    return *outer, ceil_div(width, lanes) * lanes
+
+
+def _build(
+    lower: Callable[[Node, int], Lowered], first: Sequence[int], tiling: MatrixTiling, task: Task
+) -> list[Launch]:
+    node, operands, launches = task.node, list(task.node.inputs), []
+    for place in first:
+        copy = task.scratch(_padded(node, place), node.dtype, FLOAT16)
+        launches.append(each_element(copy.shape, functools.partial(_rounded, task, place, copy)))
+        operands[place] = cast(Node, copy.key)
+    product = lower(Node(node.primitive, operands, node.shape, node.dtype), 8).describe(task)
+    return launches + in_splits(
+        task, product, tiling.splits, lambda write: _Kernel(task, product, tiling, write).launch()
+    )
+
+
+def _rounded(task: Task, place: int, copy: Storage, index: Shape) -> Write:
+    x = task.node.inputs[place]
+    value = guarded(functools.partial(task.load, x), index, x.shape)
+    return Write(copy, index, halves.watched(value, task.check_operand(place)))
 
 
 class _Kernel:
@@ -130,11 +217,11 @@ class _Kernel:
                 k = (part * tiling.unroll + turn) * shape.depth
                 with shader.block():
                     for i in range(tiling.rows):
-                        place = (y * tiling.rows + i) * shape.rows * tiling.a_pitch + k // 8
-                        shader.line(f"let a{i} = {self.matrices.left('tile', place, tiling.a_pitch)};")
+                        start = (y * tiling.rows + i) * shape.rows * tiling.a_pitch + k // 8
+                        shader.line(f"let a{i} = {self.matrices.left('tile', start, tiling.a_pitch)};")
                     for j in range(tiling.columns):
-                        place = tiling.b_start + k * tiling.b_pitch + (x * tiling.columns + j) * (shape.columns // 8)
-                        shader.line(f"let b{j} = {self.matrices.right('tile', place, tiling.b_pitch)};")
+                        start = tiling.b_start + k * tiling.b_pitch + (x * tiling.columns + j) * (shape.columns // 8)
+                        shader.line(f"let b{j} = {self.matrices.right('tile', start, tiling.b_pitch)};")
                         for i in range(tiling.rows):
                             self.matrices.add_product(f"sum{i}_{j}", f"a{i}", f"b{j}")
             shader.barrier()

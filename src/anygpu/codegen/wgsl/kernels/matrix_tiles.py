@@ -135,8 +135,8 @@ def _tilings(shape: MatrixShape, is_software: bool) -> list[MatrixTiling]:
 
 
 @functools.lru_cache(1024)
-def ranked_matrices(extent: Extent, target: Target) -> list[tuple[float, MatrixTiling]]:
-    """Every tiling that fits the target and is of use, with its microseconds, fastest first."""
+def ranked_matrices(extent: Extent, efforts: tuple[float, ...], target: Target) -> list[tuple[float, MatrixTiling]]:
+    """Every tiling that fits the target and is of use, with its microseconds. `efforts` weigh each operand's loads."""
     options = []
     for tiling in _tilings(shape, target.is_software) if (shape := target.matrix_shape()) else ():
         if tiling.threads > target.workgroup_threads or 16 * tiling.shared_vectors > target.workgroup_bytes:
@@ -146,8 +146,11 @@ def ranked_matrices(extent: Extent, target: Target) -> list[tuple[float, MatrixT
             split = replace(tiling, splits=splits)
             is_crowded = _workgroups(extent, split) > 4 * target.units and steps <= MOST_STEPS
             if (splits == 1 or (steps >= 2 * splits and not is_crowded)) and steps <= MOST_STEPS * splits:
-                options.append((estimate(extent, split, target.units), split))
-    return sorted(options, key=lambda option: (option[0], option[1].name))
+                options.append((estimate(extent, efforts, split, target.units), split))
+    if target.is_software and shape and min(extent.rows, extent.columns, extent.depth) >= 2 * shape.depth:
+        # Time says nothing here, and such an adapter is where results on matrix units are checked.
+        return [(tiling.splits * 1e-3, tiling) for _, tiling in options]
+    return options
 
 
 def _workgroups(extent: Extent, tiling: MatrixTiling) -> int:
@@ -155,10 +158,11 @@ def _workgroups(extent: Extent, tiling: MatrixTiling) -> int:
     return extent.batch * tiles * tiling.splits
 
 
-def estimate(extent: Extent, tiling: MatrixTiling, units: int) -> float:
+def estimate(extent: Extent, efforts: tuple[float, ...], tiling: MatrixTiling, units: int) -> float:
     """Microseconds on a large GPU: the time that its units are busy, blended with the time that one wave waits."""
     steps = math.ceil(extent.depth / (tiling.step * tiling.splits))
-    area, copied = tiling.tile_rows * tiling.tile_columns, (tiling.tile_rows + tiling.tile_columns) * tiling.step
+    area = tiling.tile_rows * tiling.tile_columns
+    copied = (tiling.tile_rows * efforts[0] + tiling.tile_columns * efforts[1]) * tiling.step
     per_unit = math.ceil(_workgroups(extent, tiling) / units)
     registers = 64 + (area * tiling.slices + copied // 2) // tiling.threads
     resident = max(1, min(65536 // (tiling.threads * registers), 4096 // tiling.shared_vectors))
@@ -166,4 +170,4 @@ def estimate(extent: Extent, tiling: MatrixTiling, units: int) -> float:
     busy = per_unit * (steps * work + area * tiling.slices * 1e-4)
     waiting = math.ceil(per_unit / resident) * (steps * (0.3 + 0.6 * work) + 0.6 * tiling.rows)
     joining = 2.1 + 1.45e-6 * extent.batch * extent.rows * extent.columns * tiling.splits
-    return 2.6 + (busy**3 + waiting**3) ** (1 / 3) + joining * (tiling.splits > 1)
+    return 2.6 + math.cbrt(busy**3 + waiting**3) + joining * (tiling.splits > 1)

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Task, in_quads
+from anygpu.codegen.task import Task, in_vectors, widened_weights
 from anygpu.codegen.wgsl import LANES, Launch, Shader, Write
 from anygpu.codegen.wgsl.kernels.gemm import multiply_add
 from anygpu.codegen.wgsl.kernels.products import load_channel, load_weight, store_quad
-from anygpu.codegen.wgsl.kernels.registry import Candidate
+from anygpu.codegen.wgsl.kernels.registry import Candidate, plain_cost
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import kind_of
 from anygpu.graph.expr import Dim, Expr, ceil_div, product, typical
@@ -129,7 +129,8 @@ def patches(node: Node, target: Target) -> tuple[list[Candidate], list[Candidate
         patch = _Patch(node, tiling.down, tiling.across, tiling.pixels, tiling.quads)
         if 4 * (patch.quads - 1) < outputs and patch.bytes <= target.workgroup_bytes:
             suits = patch.pays and vectors >= tiling.fewest
-            (better if suits else worse).append(Candidate(patch.name, functools.partial(_build, patch)))
+            candidate = Candidate(patch.name, functools.partial(_build, patch), plain_cost(node, teraflops=20))
+            (better if suits else worse).append(candidate)
     return better, worse
 
 
@@ -197,13 +198,13 @@ def _accumulate(shader: Shader, patch: _Patch) -> None:
 
 
 def _define_hooks(shader: Shader, patch: _Patch, task: Task) -> None:
-    node, work, weights = patch.node, patch.work, in_quads(patch.node.inputs[1])
+    node, work, weights = patch.node, patch.work, in_vectors(widened_weights(patch.node.inputs[1]))
     height, width, inputs, outputs = patch.filter
     chunks, quads = patch.chunks, work["block"] * patch.quads
 
     def load_x(image: Dim, band: Dim, strip: Dim, row: Dim, column: Dim, chunk: Dim) -> list[Expr]:
         top, left = patch.conv.position((band * patch.made[0], strip * patch.made[1]), (0, 0))
-        return [load_channel(task, (image, top + row, left + column), 0, 4 * chunk + lane) for lane in range(4)]
+        return [load_channel(task, node, (image, top + row, left + column), 0, 4 * chunk + lane) for lane in range(4)]
 
     def load_w(tap_row: Dim, tap: Dim, source: Dim, quad: Dim) -> list[Expr]:
         return [load_weight(task, weights, (tap_row, tap, source), 0, 4 * quad + lane) for lane in range(4)]

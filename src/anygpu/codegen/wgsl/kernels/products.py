@@ -5,20 +5,30 @@ from collections.abc import Callable, Sequence
 
 from anygpu.codegen.inline import broadcast_index, element, guarded
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Task, in_quads
+from anygpu.codegen.task import Group, Task, in_vectors
 from anygpu.codegen.wgsl import Launch, Write
-from anygpu.codegen.wgsl.kernels.gemm import Product, multiply
-from anygpu.codegen.wgsl.kernels.gemm_tiles import Extent, Tiling, ranked
-from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
+from anygpu.codegen.wgsl.kernels.gemm import Lowered, Product, multiply
+from anygpu.codegen.wgsl.kernels.gemm_tiles import Tiling, ranked
+from anygpu.codegen.wgsl.kernels.matrix_gemm import on_matrix_units
+from anygpu.codegen.wgsl.kernels.registry import Candidate, half_kernel, kernel
 from anygpu.graph import Node, ir, is_one
 from anygpu.graph.dtypes import kind_of
-from anygpu.graph.expr import Dim, Expr, Shape, ceil_div, clamp_index, less, product, typical, unravel
+from anygpu.graph.expr import Dim, Expr, Shape, ceil_div, clamp_index, less, product, same, typical, unravel
 
 _FEWEST_PADDED = 16
 
 
 @kernel(ir.Matmul)
 def matmul(node: Node, target: Target) -> list[Candidate]:
+    return tiled(_matmul(node, 4), target)
+
+
+@half_kernel(ir.Matmul)
+def half_matmul(group: Group, target: Target) -> list[Candidate]:
+    return on_matrix_units(_matmul, group, target)
+
+
+def _matmul(node: Node, lanes: int) -> Lowered:
     a, b = node.inputs
     # Batch axes along which B is the same are just more rows.
     first_row = max((axis + 1 for axis, size in enumerate(b.shape[:-2]) if not is_one(size)), default=0)
@@ -26,15 +36,18 @@ def matmul(node: Node, target: Target) -> list[Candidate]:
     size = (product(batch_shape), product(row_shape), node.shape[-1], a.shape[-1])
 
     def describe(task: Task) -> Product:
-        weights = in_quads(b)
+        weights = in_vectors(b, lanes)
         load = _interleaved(task, weights) if weights.is_a(ir.Unpack) else functools.partial(task.load, weights)
 
         def place(batch: Dim, row: Dim) -> Shape:
             return unravel(batch, batch_shape) + unravel(row, row_shape)
 
         def load_b(batch: Dim, k: Dim, column: Dim) -> Expr:
-            index = (*place(batch, 0)[:-1], k, clamp_index(column, weights.shape[-1]))
-            return load(broadcast_index(index, weights))
+            outer, column = place(batch, 0)[:-1], clamp_index(column, weights.shape[-1])
+            if same(a.shape[-1], b.shape[-2]):
+                return load(broadcast_index((*outer, k, column), weights))
+            # A's rows have been padded to whole vectors.
+            return guarded(lambda at: load(broadcast_index((*outer, *at, column), weights)), [k], b.shape[-2:-1])
 
         return Product(
             *size,
@@ -44,24 +57,23 @@ def matmul(node: Node, target: Target) -> list[Candidate]:
             lambda batch, row, column, value, when: task.store((*place(batch, row), column), value, when),
         )
 
-    return tiled("matmul", size, False, describe, target)
+    return Lowered("matmul", size, False, describe)
 
 
-def implicit_gemm(node: Node, target: Target) -> list[Candidate]:
+def implicit_gemm(node: Node, lanes: int) -> Lowered:
     """Rows are output pixels, the depth runs over taps and input channels, and each group is a batch."""
-    w = node.inputs[1]
-    groups, inputs = ir.Conv.of(node).groups, w.shape[-2]
+    w, groups = node.inputs[1], ir.Conv.of(node).groups
     outputs = w.shape[-1] // groups
-    depth = (*w.shape[:-2], in_whole_vectors(inputs, product(w.shape[:-2])))
+    depth = (*w.shape[:-2], in_whole_vectors(channels_of(node), product(w.shape[:-2]), lanes))
     size = (groups, product(node.shape[:-1]), outputs, product(depth))
 
     def describe(task: Task) -> Product:
-        weights = in_quads(w) if groups == 1 else w
+        weights = in_vectors(w, lanes) if groups == 1 else w
 
         def load_a(group: Dim, row: Dim, k: Dim) -> Expr:
             image, *pixel = unravel(row, node.shape[:-1])
             *tap, channel = unravel(k, depth)
-            return load_channel(task, (image, *ir.Conv.of(node).position(pixel, tap)), group, channel)
+            return load_channel(task, node, (image, *ir.Conv.of(node).position(pixel, tap)), group, channel)
 
         def load_b(group: Dim, k: Dim, column: Dim) -> Expr:
             return load_weight(task, weights, unravel(k, depth), group, column)
@@ -71,7 +83,7 @@ def implicit_gemm(node: Node, target: Target) -> list[Candidate]:
 
         return Product(*size, kind_of(node.dtype), load_a, load_b, write)
 
-    return tiled("implicit GEMM", size, not is_one(product(w.shape[:-2])), describe, target)
+    return Lowered("implicit GEMM", size, not is_one(product(w.shape[:-2])), describe)
 
 
 def _interleaved(task: Task, weights: Node) -> Callable[[Shape], Expr]:
@@ -94,15 +106,20 @@ def _interleaved(task: Task, weights: Node) -> Callable[[Shape], Expr]:
     return lambda index: element(weights, index, load, task.check)
 
 
-def in_whole_vectors(channels: Dim, taps: Dim) -> Dim:
+def channels_of(node: Node) -> Dim:
+    """The input channels of a convolution's group. With one group, the input may have been padded."""
+    x, w = node.inputs
+    return x.shape[-1] if x.is_a(ir.Scratch) and ir.Convolution.of(node).groups == 1 else w.shape[-2]
+
+
+def in_whole_vectors(channels: Dim, taps: Dim, lanes: int) -> Dim:
     """A tap's share of the depth. Rounded up, a vector's lanes share one pixel, whose address is most of the work."""
-    return channels if is_one(taps) or typical(channels) < _FEWEST_PADDED else ceil_div(channels, 4) * 4
+    return channels if is_one(taps) or typical(channels) < _FEWEST_PADDED else ceil_div(channels, lanes) * lanes
 
 
-def load_channel(task: Task, pixel: Sequence[Dim], group: Dim, channel: Dim) -> Expr:
+def load_channel(task: Task, node: Node, pixel: Sequence[Dim], group: Dim, channel: Dim) -> Expr:
     """A convolution's input, or zero in the padding and past the group's channels."""
-    x, w = task.node.inputs
-    inputs = w.shape[-2]
+    x, inputs = node.inputs[0], channels_of(node)
     index, shape = (*pixel, channel), (*x.shape[:-1], inputs)
     return guarded(lambda at: task.load(x, (*at[:-1], group * inputs + at[-1])), index, shape)
 
@@ -123,12 +140,12 @@ def store_quad(task: Task, pixel: Sequence[Dim], group: Dim, width: Dim, quad: D
     ]
 
 
-def tiled(
-    family: str, size: Shape, gathers: bool, describe: Callable[[Task], Product], target: Target
-) -> list[Candidate]:
+def tiled(lowered: Lowered, target: Target) -> list[Candidate]:
     def build(tiling: Tiling, task: Task) -> list[Launch]:
-        return multiply(task, describe(task), tiling)
+        return multiply(task, lowered.describe(task), tiling)
 
-    batch, rows, columns, depth = map(typical, size)
-    tilings = ranked(Extent(batch, rows, columns, depth, gathers), target)
-    return [Candidate(f"{family}: {tiling.name}", functools.partial(build, tiling)) for tiling in tilings]
+    extent = lowered.extent
+    return [
+        Candidate(f"{lowered.family}: {tiling.name}", functools.partial(build, tiling), cost)
+        for cost, tiling in ranked(extent, target)
+    ]

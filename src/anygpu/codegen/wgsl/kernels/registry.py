@@ -1,17 +1,22 @@
 """Each family of kernels registers itself here for its primitives."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Task
+from anygpu.codegen.task import Group, Task
 from anygpu.codegen.wgsl import Launch
 from anygpu.graph import Node, Primitive
+from anygpu.graph.expr import typical
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to compute a node. A family lists its candidates with the likely fastest first."""
+    """One way to compute a node. A family lists its candidates with the likely fastest first.
+
+    `cost` is an estimate in microseconds, by which the lists of several families are merged.
+    """
 
     name: str
     build: Callable[[Task], list[Launch]]
@@ -31,3 +36,18 @@ def kernel(*primitives: type[Primitive], may_decline: bool = False) -> Callable[
         return family
 
     return register
+
+
+# These run on matrix units. They see the whole group, as their time depends on how the operands are stored.
+HalfFamily = Callable[[Group, Target], list[Candidate]]
+HALF_FAMILIES: dict[type[Primitive], HalfFamily] = {}
+
+
+def half_kernel(primitive: type[Primitive]) -> Callable[[HalfFamily], HalfFamily]:
+    return lambda family: HALF_FAMILIES.setdefault(primitive, family)
+
+
+def plain_cost(node: Node, teraflops: float) -> float:
+    """For a kernel that computes at this rate, and moves each tensor once."""
+    moved = 4 * sum(typical(x.size) for x in (node, *node.inputs))
+    return 3 + math.hypot(typical(node.primitive.flops(node)) / (teraflops * 1e6), moved / 3e6)

@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 
 from anygpu.codegen.inline import choose, clamped, inside
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Task, in_quads
+from anygpu.codegen.task import Group, Task, in_vectors
 from anygpu.codegen.terms import Reduction, TapLoops, Terms, channel_terms, per_turn, terms_of
 from anygpu.codegen.wgsl import Launch, Write
-from anygpu.codegen.wgsl.kernels.gemm import Product, multiply
+from anygpu.codegen.wgsl.kernels.gemm import Lowered, Product, multiply
 from anygpu.codegen.wgsl.kernels.gemm_tiles import Extent, Tiling, ranked
+from anygpu.codegen.wgsl.kernels.matrix_gemm import on_matrix_units
 from anygpu.codegen.wgsl.kernels.pointwise import each_element
-from anygpu.codegen.wgsl.kernels.products import in_whole_vectors, load_channel, load_weight, tiled
-from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
+from anygpu.codegen.wgsl.kernels.products import channels_of, in_whole_vectors, load_channel, load_weight, tiled
+from anygpu.codegen.wgsl.kernels.registry import Candidate, half_kernel, kernel, plain_cost
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import kind_of, summed
 from anygpu.graph.expr import (
@@ -75,7 +76,7 @@ class Phases:
 def transposed(node: Node, target: Target) -> list[Candidate]:
     w, groups = node.inputs[1], ir.ConvTranspose.of(node).groups
     inputs, outputs = typical(w.shape[-2]), typical(w.shape[-1]) // groups
-    gathered, columns, phases = _gathered(node), _by_columns(node, target), _by_phase(node, target)
+    gathered, columns, phases = _gathered(node), _by_columns(node, target), tiled(_by_phase(node, 4), target)
     if groups > 1 and max(inputs, outputs) <= _FEW_CHANNELS:
         return gathered + phases
     # By phase, a few columns would have to pay for reading a deep input once for each tap.
@@ -84,14 +85,18 @@ def transposed(node: Node, target: Target) -> list[Candidate]:
     return phases[:4] + columns[:2] + gathered + phases[4:] + columns[2:]
 
 
-def _by_phase(node: Node, target: Target) -> list[Candidate]:
+@half_kernel(ir.ConvTranspose)
+def half_transposed(group: Group, target: Target) -> list[Candidate]:
+    return on_matrix_units(_by_phase, group, target)
+
+
+def _by_phase(node: Node, lanes: int) -> Lowered:
     """Each phase of the output is a small dense convolution, so nothing multiplies a zero."""
-    w = node.inputs[1]
-    groups, inputs = ir.ConvTranspose.of(node).groups, w.shape[-2]
+    w, groups = node.inputs[1], ir.ConvTranspose.of(node).groups
     outputs = w.shape[-1] // groups
     strides = ir.ConvTranspose.of(node).strides
     axes = _phases_of(node)
-    inputs = in_whole_vectors(inputs, math.prod(axis.most for axis in axes))
+    inputs = in_whole_vectors(channels_of(node), math.prod(axis.most for axis in axes), lanes)
     cells = (node.shape[0], *map(ceil_div, node.shape[1:-1], strides))
     size = (groups * math.prod(strides), product(cells), outputs, math.prod(axis.most for axis in axes) * inputs)
 
@@ -102,13 +107,13 @@ def _by_phase(node: Node, target: Target) -> list[Candidate]:
         return product(map(Phases.count, axes, unravel(batch, (groups, *strides))[1:])) * inputs
 
     def describe(task: Task) -> Product:
-        weights = in_quads(w) if groups == 1 else w
+        weights = in_vectors(w, lanes) if groups == 1 else w
 
         def load_a(batch: Dim, row: Dim, k: Dim) -> Expr:
             group, *phases = unravel(batch, (groups, *strides))
             image, *cell = unravel(row, cells)
             pixel = map(Phases.source, axes, phases, cell, tap_numbers(phases, k))
-            return load_channel(task, (image, *pixel), group, k % inputs)
+            return load_channel(task, node, (image, *pixel), group, k % inputs)
 
         def load_b(batch: Dim, k: Dim, column: Dim) -> Expr:
             group, *phases = unravel(batch, (groups, *strides))
@@ -124,7 +129,7 @@ def _by_phase(node: Node, target: Target) -> list[Candidate]:
         uneven = any(len(taps) != axis.most for axis in axes for taps in axis.taps)
         return Product(*size, kind_of(node.dtype), load_a, load_b, write, depth_of if uneven else None)
 
-    return tiled("by phase", size, any(axis.most > 1 for axis in axes), describe, target)
+    return Lowered("by phase", size, any(axis.most > 1 for axis in axes), describe)
 
 
 def _gathered(node: Node) -> list[Candidate]:
@@ -146,7 +151,7 @@ def _gathered(node: Node) -> list[Candidate]:
 
         return [_sum_of_taps(task, term)]
 
-    return [Candidate("gathered", build)]
+    return [Candidate("gathered", build, plain_cost(node, teraflops=5))]
 
 
 def _by_columns(node: Node, target: Target) -> list[Candidate]:
@@ -184,8 +189,9 @@ def _by_columns(node: Node, target: Target) -> list[Candidate]:
         return [*multiply(task, spread, tiling), total]
 
     extent = Extent(1, typical(pixels), typical(columns), typical(x.shape[-1]), False)
-    tilings = [tiling for tiling in ranked(extent, target) if tiling.staged][:_TILINGS_OFFERED]
-    return [Candidate(f"by columns: {tiling.name}", functools.partial(build, tiling)) for tiling in tilings]
+    tilings = [(cost, tiling) for cost, tiling in ranked(extent, target) if tiling.staged][:_TILINGS_OFFERED]
+    adding = 3 + 4 * typical(pixels * columns) / 2e6
+    return [Candidate(f"by columns: {x.name}", functools.partial(build, x), cost + adding) for cost, x in tilings]
 
 
 def _sum_of_taps(task: Task, term: Callable[[Shape, Shape, Dim], Expr]) -> Launch:
@@ -213,7 +219,7 @@ def _sum_of_taps(task: Task, term: Callable[[Shape, Shape, Dim], Expr]) -> Launc
 def _terms(task: Task) -> tuple[str, Reduction]:
     """For WebGL and 64-bit types. An output pixel visits only the taps of its phase."""
     (x, w), axes = task.node.inputs, _phases_of(task.node)
-    weights, window = in_quads(w), TapLoops(w, [max(axis.most, 1) for axis in axes])
+    weights, window = in_vectors(w), TapLoops(w, [max(axis.most, 1) for axis in axes])
 
     def terms(index: Shape, *counters: Dim) -> Terms:
         cells, phases = zip(*((at // axis.stride, at % axis.stride) for at, axis in zip(index[1:], axes)))

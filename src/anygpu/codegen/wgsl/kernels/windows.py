@@ -13,11 +13,11 @@ from typing import TypeVar
 
 from anygpu.codegen.inline import guarded
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Task, in_quads
+from anygpu.codegen.task import Task, in_vectors, widened_weights
 from anygpu.codegen.wgsl import LANES, Launch, Shader, Write, literal
 from anygpu.codegen.wgsl.kernels.gemm import multiply_add
 from anygpu.codegen.wgsl.kernels.products import load_weight, store_quad
-from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
+from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel, plain_cost
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import kind_of, lowest
 from anygpu.graph.expr import Dim, Expr, ceil_div, clamp_index, const, product, typical, unravel
@@ -192,7 +192,7 @@ def depthwise(node: Node, target: Target) -> list[Candidate]:
     taps = [int(size) for size in w.shape[:-2]]
 
     def build(slide: _Slide, task: Task) -> list[Launch]:
-        weights, blocks = in_quads(w), slide.work["block"]
+        weights, blocks = in_vectors(widened_weights(w)), slide.work["block"]
 
         def load_w(tap_row: Dim, tap: Dim, block: Dim) -> list[Expr]:
             place = (*unravel(tap_row, taps[:-1]), tap, 0)
@@ -211,7 +211,8 @@ def depthwise(node: Node, target: Target) -> list[Candidate]:
         return slide.end(shader)
 
     slides = _by_occupancy([_Slide(node, taps, pixels) for pixels in (4, 2, 1)])
-    return [Candidate(f"depthwise: {slide.pixels} a thread", functools.partial(build, slide)) for slide in slides]
+    cost = plain_cost(node, teraflops=8)
+    return [Candidate(f"depthwise: {x.pixels} a thread", functools.partial(build, x), cost) for x in slides]
 
 
 def direct(node: Node, target: Target) -> list[Candidate]:
@@ -224,7 +225,7 @@ def direct(node: Node, target: Target) -> list[Candidate]:
         return []
 
     def build(slide: _Slide, task: Task) -> list[Launch]:
-        weights = in_quads(w) if groups == 1 else w
+        weights = in_vectors(widened_weights(w)) if groups == 1 else widened_weights(w)
 
         def load_w(tap_row: Dim, tap: Dim, source: Dim, cluster: Dim, quad: Dim) -> list[Expr]:
             row = (*slide.filter_place(tap_row, tap), source)
@@ -264,6 +265,7 @@ def direct(node: Node, target: Target) -> list[Candidate]:
         Candidate(
             f"direct: {slide.pixels}x{4 * slide.quads} a thread{', downward' * slide.downward}",
             functools.partial(build, slide),
+            plain_cost(node, teraflops=15),
         )
         for slide in slides
     ]
