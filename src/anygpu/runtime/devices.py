@@ -4,13 +4,13 @@ import dataclasses
 import platform
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from anygpu.codegen.target import Target
+from anygpu.codegen.target import MatrixShape, Target
 from anygpu.errors import AnygpuWarning, DeviceError, quoted
-from anygpu.runtime.drivers import adapters
+from anygpu.runtime.drivers import LIBRARIES, adapters
 
 _BROWSER_LIMITS = {
     "max-storage-buffers-per-shader-stage": Target.storage_buffers,
@@ -25,7 +25,10 @@ _BROWSER_LIMITS = {
 
 @dataclass(frozen=True)
 class Device:
-    """A WebGPU adapter, or the NumPy evaluator. One card is listed once for each backend that can drive it."""
+    """A WebGPU adapter, or the NumPy evaluator. One card is listed once for each backend that can drive it.
+
+    `library` is "dawn" or "wgpu". A card that both can drive has the same index in either.
+    """
 
     index: int
     name: str
@@ -35,11 +38,17 @@ class Device:
     is_hardware: bool
     features: frozenset[str] = field(default=frozenset(), repr=False)
     limits: Mapping[str, int] = field(default_factory=dict, repr=False, hash=False)
+    library: str = ""
+    matrix_shapes: tuple[MatrixShape, ...] = field(default=(), repr=False)
+    subgroup_sizes: tuple[int, int] = field(default=Target.subgroup_sizes, repr=False)
+    uuid: str | None = field(default=None, repr=False)
 
     def with_browser_limits(self) -> "Device":
         """The same adapter, held to the limits that every browser grants, with no optional feature."""
         limits = {**self.limits, **{name: value for name, value in _BROWSER_LIMITS.items() if name in self.limits}}
-        return dataclasses.replace(self, features=frozenset(), limits=limits)
+        return dataclasses.replace(
+            self, features=frozenset(), limits=limits, matrix_shapes=(), subgroup_sizes=Target.subgroup_sizes
+        )
 
     def __str__(self) -> str:
         return self.name if self.backend == "NumPy" else f"{self.name} ({self.backend})"
@@ -52,10 +61,14 @@ NUMPY = Device(-1, "NumPy", "", "", "NumPy", is_hardware=False)
 
 def devices() -> list[Device]:
     """The WebGPU adapters of this machine, best first."""
-    return [
-        Device(index, x.name, x.vendor, x.description, x.backend, x.is_hardware, x.features, dict(x.limits))
-        for index, x in enumerate(adapters())
-    ]
+    return list(each_device())
+
+
+def each_device(library: str | None = None) -> Iterator[Device]:
+    """A caller that stops at Dawn's hardware spares the process the import of wgpu."""
+    for index, x in adapters(library):
+        described = x.name, x.vendor, x.description, x.backend, x.is_hardware, x.features, dict(x.limits)
+        yield Device(index, *described, x.library, x.matrix_shapes, x.subgroup_sizes, x.uuid)
 
 
 def driver_advice() -> str:
@@ -88,18 +101,20 @@ def select(choice: DeviceChoice) -> Device:
     wanted = choice.strip().lower() if isinstance(choice, str) else choice
     if wanted == "numpy":
         return NUMPY
-    found = devices()
     if wanted is None:
-        best = found[0] if found else NUMPY
+        best = next(each_device(), NUMPY)
         if not best.is_hardware:
-            fallback = f"the software adapter {best}" if found else "NumPy"
+            fallback = f"the software adapter {best}" if best is not NUMPY else "NumPy"
             message = f"No GPU was found, so anygpu runs on {fallback}, which is slow. {driver_advice()}"
             warnings.warn(message, AnygpuWarning, stacklevel=3)
         return best
-    for device in found:
-        if _matches(device, wanted):
+    library = str(wanted) if wanted in LIBRARIES else None
+    for device in each_device(library):
+        if library or _matches(device, wanted):
             return device
-    listing = "; ".join(f"{device.index}: {device}" for device in found) or "none"
+    listing = "; ".join(f"{device.index}: {device}" for device in devices()) or "none"
+    if library:
+        raise DeviceError(f"{library} lists no adapter (adapters: {listing}). {driver_advice()}")
     if wanted in ("gpu", "webgpu"):
         missing = "hardware GPU" if wanted == "gpu" else "WebGPU adapter"
         raise DeviceError(f"no {missing} was found (adapters: {listing}). {driver_advice()}")

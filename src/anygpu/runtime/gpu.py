@@ -11,7 +11,7 @@ from anygpu.errors import DeviceError
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Feature, Layout
 from anygpu.runtime.devices import NUMPY, Device, DeviceChoice, select
-from anygpu.runtime.drivers import adapters, libraries
+from anygpu.runtime.drivers import adapters, import_library
 from anygpu.runtime.drivers.base import Buffer, Driver
 from anygpu.support.pools import Future, Pool
 from anygpu.support.threads import new_lock
@@ -35,6 +35,8 @@ class Gpu:
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             workgroup_threads=limits["max-compute-invocations-per-workgroup"],
             features=frozenset(feature for feature in Feature if feature in description.features),
+            matrix_shapes=description.matrix_shapes,
+            subgroup_sizes=description.subgroup_sizes,
             is_software=not description.is_hardware,
         )
         self.shaders_compiled = 0
@@ -45,10 +47,9 @@ class Gpu:
         self._pipelines: dict[str, Future[object]] = {}
         self._lock = threading.RLock()
         self._pending_bytes = 0
-        try:
-            adapter = adapters()[description.index]
-        except IndexError:
-            raise DeviceError(f"{description} could not be opened: this machine has no such adapter.") from None
+        adapter = next((x for index, x in adapters(description.library or None) if index == description.index), None)
+        if adapter is None:
+            raise DeviceError(f"{description} could not be opened: this machine has no such adapter.")
         # The driver opens the device and compiles shaders while Python writes the next ones. OpenGL takes one thread.
         self._pool = Pool(0 if adapter.is_opengl else os.cpu_count() or 1)
         features = description.features & {"timestamp-query", *self.target.features}
@@ -136,7 +137,7 @@ def opening_ahead(choice: DeviceChoice) -> Iterator[None]:
     if _open or choice == NUMPY or str(choice).strip().lower() == "numpy":
         yield
         return
-    libraries()
+    import_library("dawn")
     opening = Pool(1).submit(lambda: open_gpu(select("webgpu" if choice is None else choice)))
     try:
         yield

@@ -32,8 +32,7 @@ class Staging:
 
     def __init__(self, gpu: Gpu, size: int, upload: bool) -> None:
         self._gpu, self._driver, self.size, self._upload = gpu, gpu.driver, size, upload
-        usages = ("MapWrite", "CopySrc") if upload else ("MapRead", "CopyDst")
-        self.buffer = self._driver.create_buffer(size, *usages)
+        self.buffer = self._driver.create_staging_buffer(size, upload)
         self._request: _Request | None = None
         if upload:
             self.request()

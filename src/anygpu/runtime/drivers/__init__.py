@@ -13,28 +13,56 @@ from types import ModuleType
 from anygpu.runtime.drivers.base import Adapter
 from anygpu.support.threads import importing, new_lock
 
-# Modules of this package that have a function `adapters`. Of equally good adapters, an earlier one's comes first.
-_LIBRARIES = ("wgpu",)
+LIBRARIES = ("dawn", "wgpu")
 
 _listing = new_lock()
 
 
-def libraries() -> list[ModuleType]:
+@functools.cache
+def import_library(name: str) -> ModuleType:
     with importing:
-        return [importlib.import_module(f"{__name__}.{name}") for name in _LIBRARIES]
+        return importlib.import_module(f"{__name__}.{name}")
 
 
-def adapters() -> list[Adapter]:
-    """The adapters of all libraries, best first."""
+def adapters(library: str | None = None) -> Iterator[tuple[int, Adapter]]:
+    """Each card once for each backend, best first, with its index. Dawn drives those that it lists.
+
+    Given a library, it yields that library's adapters, under the same indices. wgpu is slow to import, so that is put
+    off until Dawn's hardware has been passed over.
+    """
+    leading = [adapter for adapter in _listed("dawn") if adapter.is_hardware]
+    if library != "wgpu":
+        yield from enumerate(leading)
+    for index, drivers in enumerate(_paired()):
+        chosen = next((adapter for adapter in drivers if library in (None, adapter.library)), None)
+        if chosen is not None and (library == "wgpu" or index >= len(leading)):
+            yield index, chosen
+
+
+def _paired() -> list[list[Adapter]]:
+    """For each index, Dawn's adapter and then wgpu's, or one of them. Both list namesakes in the system's order."""
+    cards = [[adapter] for adapter in _listed("dawn")]
+    unpaired = cards.copy()
+    for adapter in _listed("wgpu"):
+        card = next((x for x in unpaired if (x[0].name, x[0].backend) == (adapter.name, adapter.backend)), None)
+        if card is None:
+            cards.append([adapter])
+        else:
+            unpaired.remove(card)
+            card.append(adapter)
+    return sorted(cards, key=lambda card: (card[0].library != "dawn" or not card[0].is_hardware, card[0].rank))
+
+
+def _listed(library: str) -> list[Adapter]:
+    module = import_library(library)
     with _listing:
-        return _adapters()
+        return _sorted_adapters(module)
 
 
 @functools.cache
-def _adapters() -> list[Adapter]:
+def _sorted_adapters(library: ModuleType) -> list[Adapter]:
     with starting_mesa():
-        found = [adapter for library in libraries() for adapter in library.adapters()]
-    return sorted(found, key=lambda adapter: adapter.rank)
+        return sorted(library.adapters(), key=lambda adapter: adapter.rank)
 
 
 @contextlib.contextmanager

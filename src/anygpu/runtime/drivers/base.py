@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from anygpu.codegen.target import MatrixShape, Target
 from anygpu.errors import DeviceError
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Layout
@@ -17,8 +18,11 @@ _SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "basic render")
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
+    """`memory` is there if the buffer lies in the host's own memory, where it needs no mapping."""
+
     size: int
     handle: Any
+    memory: Array | None = None
 
 
 class Binding(NamedTuple):
@@ -79,6 +83,10 @@ class Driver(abc.ABC):
     def create_buffer(self, size: int, *usages: str) -> Buffer:
         """Usages are such as "Storage" and "CopySrc"."""
 
+    def create_staging_buffer(self, size: int, for_writing: bool) -> Buffer:
+        """One for `map`, through which the host writes or reads."""
+        return self.create_buffer(size, *(("MapWrite", "CopySrc") if for_writing else ("MapRead", "CopyDst")))
+
     @abc.abstractmethod
     def write(self, buffer: Buffer, offset: int, data: Array | bytes) -> None:
         """It takes effect after what has been submitted, and before what is submitted next."""
@@ -100,7 +108,7 @@ class Driver(abc.ABC):
 
     @abc.abstractmethod
     def timestamp_period(self) -> float:
-        """Nanoseconds a tick: 1 on NVIDIA, and far from 1 on Intel."""
+        """Nanoseconds a tick."""
 
     @abc.abstractmethod
     def submit(self, recording: Any) -> None: ...
@@ -132,6 +140,7 @@ class Driver(abc.ABC):
 class Adapter:
     """`open` takes the device's name for messages, its features and its limits."""
 
+    library: str
     name: str
     vendor: str
     description: str
@@ -140,6 +149,9 @@ class Adapter:
     features: frozenset[str]
     limits: Mapping[str, int]
     open: Callable[[str, Collection[str], Mapping[str, int]], Driver]
+    matrix_shapes: tuple[MatrixShape, ...] = ()
+    subgroup_sizes: tuple[int, int] = Target.subgroup_sizes
+    uuid: str | None = None
 
     @property
     def is_hardware(self) -> bool:

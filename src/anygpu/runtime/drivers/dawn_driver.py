@@ -1,0 +1,209 @@
+"""The driver for Dawn, which goes to wgpudawn's C library by webgpu.h and Dawn's extensions to it.
+
+Dawn compiles a pipeline outside its device's lock, so the threads that call `create_pipeline` work in parallel.
+"""
+
+import functools
+import itertools
+import mmap
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from wgpudawn.backends.dawn import ffi, lib
+
+from anygpu.errors import DeviceError, OutOfMemoryError
+from anygpu.graph.dtypes import Array
+from anygpu.runtime.drivers.base import Buffer, Call, Command
+from anygpu.runtime.drivers.native import SUCCESS, NativeDriver, callback, on_news, raise_interruption, ticket
+
+# Dawn translates a command buffer inside `submit`, at some microseconds a dispatch, and only then does the GPU start.
+# So a run goes in several submissions: the first with this many dispatches, and each later one so many times as long.
+FIRST_DISPATCHES, GROWTH = 6, 2
+
+# How long a wait stays in C, where Ctrl-C is not noticed.
+_WAIT_NANOSECONDS = 50_000_000
+
+
+class DawnDriver(NativeDriver):
+    # A recording is a list of finished command buffers.
+    records_ahead = True
+    # A thread that the exit has stopped inside a callback may hold one of Dawn's locks.
+    _frees_at_exit = False
+
+    def __init__(self, instance: Any, adapter: Any, name: str, toggles: Any, limits: Any, features: list[int]) -> None:
+        super().__init__(name, ffi, lib)
+        self._instance = instance
+        self._on_done = callback(ffi, "WGPUQueueWorkDoneCallback", on_news)
+        self._device = self._requested(adapter, toggles, limits, ffi.new("WGPUFeatureName[]", features))
+        self._queue = self._owned("Queue", lib.wgpuDeviceGetQueue(self._device))
+        self._loss = lib.wgpuDeviceGetLostFuture(self._device)
+        # The alignment of host memory that a buffer may lie in, or 0 if none may.
+        self._page = 0
+        if lib.WGPUFeatureName_HostMappedPointer in features:
+            host = ffi.new("WGPUDawnHostMappedPointerLimits *", [{"sType": lib.WGPUSType_DawnHostMappedPointerLimits}])
+            lib.wgpuDeviceGetLimits(self._device, ffi.new("WGPULimits *", [ffi.addressof(host.chain)]))
+            self._page, self._largest = host.hostMappedPointerAlignment, limits.maxBufferSize
+            # A refusal must come now, while another device can be opened in this one's place.
+            self.create_staging_buffer(4, for_writing=True), self.create_staging_buffer(4, for_writing=False)
+
+    def create_staging_buffer(self, size: int, for_writing: bool) -> Buffer:
+        if not self._page or (whole := size + -size % self._page) > self._largest:
+            return super().create_staging_buffer(size, for_writing)
+        try:
+            # Metal and Direct3D need pages of their own. Being shared, they are not moved by a fork either.
+            pages = np.frombuffer(mmap.mmap(-1, whole + self._page), np.uint8)
+        except OSError as error:
+            raise OutOfMemoryError(f"{self.name} is out of memory.") from error
+        memory = pages[-pages.ctypes.data % self._page :][:whole]
+        # Submitted work may outlive the buffer, so the ticket holds the pages until Dawn gives them back.
+        disposal = callback(ffi, "WGPUCallback", _on_disposed), ticket(ffi, functools.partial(_hold, memory))
+        chain = {"sType": lib.WGPUSType_BufferHostMappedPointer}
+        host = ffi.new("WGPUBufferHostMappedPointer *", [chain, ffi.from_buffer(memory), *disposal])
+        usage = self._usage(("MapWrite", "CopySrc") if for_writing else ("MapRead", "CopyDst"))
+        handle = self._create("Buffer", nextInChain=ffi.addressof(host.chain), size=whole, usage=usage)
+        return Buffer(size, handle, memory[:size])
+
+    def record(self, commands: Sequence[Command], layers: int = 1) -> object:
+        # Layers come from a stream of runs, which keeps the GPU busy as it is.
+        return [
+            self._finished(self._encoded(part, layers)) for part in (_parts(commands) if layers == 1 else [commands])
+        ]
+
+    def record_timed(self, passes: Sequence[Sequence[Command]], timestamps: Buffer) -> object:
+        return [self._finished(self._encoded_with_timestamps(passes, timestamps))]
+
+    def timestamp_period(self) -> float:
+        """Dawn converts ticks as it resolves them."""
+        return 1.0
+
+    def submit(self, recording: Any) -> None:
+        lists = [[commands] for commands in recording]
+        with self.lock:
+            # In one call, so that Ctrl-C cannot leave a run half done.
+            self._checked(list, map(lib.wgpuQueueSubmit, itertools.repeat(self._queue), itertools.repeat(1), lists))
+        while recording:
+            self._release("CommandBuffer", recording.pop())
+
+    def map(self, buffer: Buffer, for_writing: bool, notify: Callable[[bool], None]) -> None:
+        if buffer.memory is None:
+            super().map(buffer, for_writing, notify)
+        else:
+            lib.wgpuQueueOnSubmittedWorkDone(self._queue, self._request(self._on_done, notify))
+
+    def mapped(self, buffer: Buffer) -> Array:
+        # Dawn reports the work of a lost device as done.
+        self.require_alive()
+        if buffer.memory is not None:
+            return buffer.memory
+        is_readable = lib.wgpuBufferGetUsage(buffer.handle) & lib.WGPUBufferUsage_MapRead
+        get_range = lib.wgpuBufferGetConstMappedRange if is_readable else lib.wgpuBufferGetMappedRange
+        if not (address := self._checked(get_range, buffer.handle, 0, buffer.size)):
+            raise DeviceError(f"{self.name} failed: a buffer could not be mapped.")
+        return self._bytes_at(address, buffer.size)
+
+    def unmap(self, buffer: Buffer) -> None:
+        if buffer.memory is None:
+            super().unmap(buffer)
+
+    def poll(self, wait: bool = False) -> None:
+        if wait:
+            done = lib.wgpuQueueOnSubmittedWorkDone(self._queue, self._request(self._on_done, lambda _: None))
+            while not self._has_come(done, _WAIT_NANOSECONDS):
+                self.require_alive()
+        self._checked(lib.wgpuInstanceProcessEvents, self._instance)
+
+    def require_alive(self) -> None:
+        if self.is_lost or self._has_come(self._loss, 0):
+            raise self.loss()
+
+    def _requested(self, adapter: Any, toggles: Any, limits: Any, features: Any) -> Any:
+        descriptor = {
+            "nextInChain": toggles,
+            "requiredFeatureCount": len(features),
+            "requiredFeatures": features,
+            "requiredLimits": limits,
+            # A loss is read from its future, so that no callback can come during the exit.
+            "deviceLostCallbackInfo": {"mode": lib.WGPUCallbackMode_WaitAnyOnly},
+            "uncapturedErrorCallbackInfo": {"callback": callback(ffi, "WGPUUncapturedErrorCallback", _on_error)},
+        }
+        answer: list[Any] = []
+        on_opened, held = callback(ffi, "WGPURequestDeviceCallback", _on_opened), ffi.new_handle(answer)
+        request = [ffi.NULL, lib.WGPUCallbackMode_WaitAnyOnly, on_opened, held, ffi.NULL]
+        opened = lib.wgpuAdapterRequestDevice(adapter, ffi.new("WGPUDeviceDescriptor *", descriptor), request)
+        while not self._has_come(opened, _WAIT_NANOSECONDS):
+            pass
+        device, message = answer
+        if not device:
+            raise DeviceError(f"{self.name} could not be opened: {message}")
+        return self._owned("Device", device)
+
+    def _finished(self, encoder: Any) -> Any:
+        commands = self._owned("CommandBuffer", self._checked(lib.wgpuCommandEncoderFinish, encoder, ffi.NULL))
+        self._release("CommandEncoder", encoder)
+        return commands
+
+    def _has_come(self, future: Any, nanoseconds: int) -> bool:
+        waited = ffi.new("WGPUFutureWaitInfo *", [future])
+        status = lib.wgpuInstanceWaitAny(self._instance, 1, waited, nanoseconds)
+        raise_interruption()
+        if status == lib.WGPUWaitStatus_Error:
+            raise DeviceError(f"{self.name} failed: it could not be waited for.")
+        return bool(waited.completed)
+
+    def _checked(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Dawn reports an error during the call, on the caller's thread. Once a device is lost, it reports none."""
+        _report.error = None
+        result = function(*arguments)
+        error = _report.error
+        self.require_alive()
+        if error is None:
+            return result
+        if error[0] == lib.WGPUErrorType_OutOfMemory:
+            raise OutOfMemoryError(f"{self.name} is out of memory.")
+        raise DeviceError(f"{self.name} failed: {error[1]}")
+
+
+def _parts(commands: Sequence[Command]) -> Iterator[Sequence[Command]]:
+    """Copies at either end go with their neighbours, and no short part is left over."""
+    start, length = 0, FIRST_DISPATCHES
+    end = next((at for at, command in enumerate(commands) if type(command) is Call), len(commands)) + length
+    while end + length < len(commands):
+        yield commands[start:end]
+        length = int(length * GROWTH)
+        start, end = end, end + length
+    yield commands[start:]
+
+
+def text_of(view: Any) -> str:
+    """A WGPUStringView, on one line."""
+    if not view.data:
+        return ""
+    raw = ffi.string(view.data) if view.length == lib.WGPU_STRLEN else ffi.unpack(view.data, view.length)
+    return " ".join(raw.decode(errors="replace").split())
+
+
+class _Report(threading.local):
+    """The kind and the text of the first error in this thread's call."""
+
+    error: tuple[int, str] | None = None
+
+
+_report = _Report()
+
+
+def _on_error(device: Any, kind: int, message: Any, first: Any, second: Any) -> None:
+    _report.error = _report.error or (kind, text_of(message))
+
+
+def _on_opened(status: int, device: Any, message: Any, answer: Any, unused: Any) -> None:
+    ffi.from_handle(answer)[:] = device, text_of(message)
+
+
+def _on_disposed(pointer: Any) -> None:
+    on_news(SUCCESS, None, pointer, None)
+
+
+def _hold(memory: Array, succeeded: bool) -> None:
+    """A notification that only keeps its first argument alive."""
