@@ -216,12 +216,12 @@ def test_f16_scales_channels_that_are_out_of_its_range(scale):
     assert (np.abs(model.run(feeds)["y"] - expected) <= 0.01 * np.abs(weights).max(0)).all()
 
 
-def test_f16_spares_the_smallest_weights_and_keeps_alike_layers_on_one_shader():
+def test_f16_spares_the_smallest_weights_and_keeps_alike_layers_on_one_shader(browser_limits):
     feeds = {"x": floats(3, 8)}
     weights = {"small": floats(8, 128), "plain": floats(128, 128) / 8, "tiny": floats(128, 128) / 8}
     weights["tiny"][:, 0] *= 1e-9
     nodes = [node("MatMul", "x small", "a"), node("MatMul", "a plain", "b"), node("MatMul", "b tiny", "y")]
-    full, half = (anygpu.load(build(nodes, feeds, ["y"], weights), "webgpu", precision=p) for p in ("f32", "f16"))
+    full, half = (anygpu.load(build(nodes, feeds, ["y"], weights), browser_limits, precision=p) for p in ("f32", "f16"))
     assert half.statistics(feeds).half_weight_bytes == 2 * 2 * 128 * 128
     assert half.statistics(feeds).shaders == full.statistics(feeds).shaders
     np.testing.assert_allclose(half.run(feeds)["y"], full.run(feeds)["y"], atol=0.02)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from anygpu.graph.precision import FULL
 from anygpu import frontends
 from anygpu.codegen.target import Target
 from anygpu.compiler import compile_graph, first_candidate
@@ -25,9 +26,9 @@ def kernels_of(model, feeds, **options):
 class Runner:
     """A model on an adapter, with its kernels picked by `choose` from those that a real GPU would be offered."""
 
-    def __init__(self, model, device="webgpu", choose=first_candidate):
+    def __init__(self, model, device="webgpu", choose=first_candidate, precision=FULL):
         source = frontends.read(model)
-        self.engine = GpuEngine(source, select(device), choose=choose)
+        self.engine = GpuEngine(source, select(device), precision, choose)
         self.engine.target = dataclasses.replace(self.engine.target, is_software=False)
         self.outputs = tuple(info.name for info in source.outputs)
 
@@ -36,3 +37,9 @@ class Runner:
 
     def plan(self, feeds):
         return self.engine.variant_for(feeds, self.outputs)[0].plan
+
+    def compiled(self, feeds):
+        """A plan that is not handed to the device."""
+        engine = self.engine
+        traced = engine.trace(examples_of(feeds), self.outputs)
+        return compile_graph(traced.graph, traced.signature, engine.target, engine.choose, engine.precision).plan

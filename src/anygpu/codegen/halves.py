@@ -53,10 +53,10 @@ def _ranked(size: float) -> str:
 def watcher(slot: int) -> str:
     """What a shader declares for its nth check of a range."""
     return f"""\
-var<private> peak{slot}: u32;
+var<private> watched_peak{slot}: u32;
 
 fn watched{slot}(x: f32, counts: bool) -> f32 {{
-    peak{slot} = select(peak{slot}, max(peak{slot}, (bitcast<u32>(x) << 1u) + {_ranked(0)}), counts);
+    watched_peak{slot} = select(watched_peak{slot}, max(watched_peak{slot}, (bitcast<u32>(x) << 1u) + {_ranked(0)}), counts);
     return x;
 }}"""
 

@@ -231,7 +231,7 @@ class Shader:
             f"fn main({', '.join(f'@builtin({name}) {parameter}' for name, parameter in parameters.items())}) {{",
             *(f"    {line}" for line in start),
             *self._body,
-            *(f"    report_range(peak{slot}, {check}, thread);" for slot, check in checks.items()),
+            *(f"    report_range(watched_peak{slot}, {check}, thread);" for slot, check in checks.items()),
             "}",
         ]
 
