@@ -35,6 +35,15 @@ class Storage:
 
 
 @dataclass(frozen=True, eq=False)
+class Gathering:
+    """Where a kernel leaves the peaks of what it stores, and the peaks that it clears for a later one."""
+
+    peaks: Storage
+    cleared: Storage
+    has_subgroups: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Write:
     """Happens where `when` holds. `merge` names a scalar operation that joins the value atomically to what is there."""
 
@@ -43,6 +52,7 @@ class Write:
     value: Expr
     when: Expr = field(default_factory=lambda: const(True, "bool"))
     merge: str | None = None
+    gathering: Gathering | None = None
 
     @functools.cached_property
     def offset(self) -> Dim:

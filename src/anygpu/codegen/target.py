@@ -31,6 +31,8 @@ class Target:
     matrix_shapes: tuple[MatrixShape, ...] = ()
     # The least and the greatest, with `Feature.SUBGROUPS`. A shader may get any power of two between them.
     subgroup_sizes: tuple[int, int] = (4, 128)
+    # WGSL's dot4I8Packed compiles, and is likely to be one instruction.
+    has_packed_dots: bool = False
     # The GPU's width: its multiprocessors, or their like.
     units: int = 132
     # A software adapter pays for each load and gains nothing from more threads, so it ranks kernels differently.

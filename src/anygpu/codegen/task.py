@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from anygpu.codegen import arithmetic, halves, inline
-from anygpu.codegen.storage import Storage, Write
+from anygpu.codegen import arithmetic, halves, inline, peaks
+from anygpu.codegen.storage import Gathering, Storage, Write
 from anygpu.graph import Node, ir, is_one
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, DType, kind_of, packed, widened
 from anygpu.graph.expr import Dim, Expr, Shape, as_expr, const, convert, same, typical
@@ -52,6 +52,7 @@ class Group:
     unfused: str = ""
     may_round: bool = False
     halved: Mapping[Node, Sequence[Watch]] = field(default_factory=dict)
+    gathering: Gathering | None = None
 
     @property
     def computed(self) -> set[Node]:
@@ -60,7 +61,7 @@ class Group:
 
 class Task:
     def __init__(self, group: Group, checks: Checks) -> None:
-        self.node = group.root
+        self.node, self.gathering = group.root, group.gathering
         self.is_costly = any(map(inline.is_costly, group.inlined))
         self._group, self._checks = group, checks
         self._storages: dict[Node, Storage] = {}
@@ -94,7 +95,9 @@ class Task:
         storage, value = self._storage(self._group.destination), arithmetic.unfenced(values[last])
         for watch in self._group.halved.get(self._group.destination, ()):
             value = halves.watched(value, self._range_check(None, watch), _lies_in(watch.part, place))
-        return Write(storage, place, value, const(True, "bool") if when is None else when)
+        when = const(True, "bool") if when is None else when
+        value = peaks.gathered(value, when) if self.gathering else value
+        return Write(storage, place, value, when, gathering=self.gathering)
 
     def scratch(self, shape: Sequence[Dim], dtype: DType = FLOAT32, stored: DType | None = None) -> Storage:
         """Memory that passes from one launch of this kernel to the next."""

@@ -10,11 +10,14 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from anygpu.codegen.inline import buffers_of, carried, is_costly, is_literal, turns_rows
+from anygpu.codegen.storage import Gathering, Storage
 from anygpu.codegen.target import Target
 from anygpu.codegen.wgsl.kernels import Group
 from anygpu.graph import Node, ancestors, ir, readers_of
+from anygpu.graph.dtypes import FLOAT32, UINT32
 from anygpu.graph.expr import Dim, Shape, same_shape, typical, variable
 from anygpu.graph.node import Accepts
+from anygpu.plan import Feature
 
 # Bounds on a shader's size, and so on its compile time.
 _MOST_NODES = 64
@@ -23,6 +26,8 @@ _MOST_PLACES = 16
 _MOST_SELECTED_PARTS = 4
 _CHEAP = ("add", "subtract", "multiply", "relu", "not")
 _STATUS = "status"
+# Their kernels store each element once, and no thread of theirs returns early.
+_GATHERERS = (ir.Linear, ir.ByteProduct, ir.Attention, ir.Rescaling, ir.Pool, ir.Reduce)
 
 
 @dataclass(eq=False)
@@ -30,6 +35,7 @@ class _Kernel:
     group: Group
     position: int
     buffers: set[Hashable] = field(default_factory=set)
+    peaks: Node | None = None
 
 
 # One way in which a node is read: by which kernel, through which chain of views, and what that load accepts.
@@ -60,6 +66,7 @@ class _Scheduler:
         self.readers = readers_of(self.nodes)
         # One binding is for the result, and one for scratch memory.
         self.budget = target.storage_buffers - 2
+        self.has_subgroups = Feature.SUBGROUPS in target.features
         self.kernels: list[_Kernel] = []
         self.computed_by: dict[Node, _Kernel] = {}
         self.reads: defaultdict[Node, set[_Read]] = defaultdict(set)
@@ -67,12 +74,41 @@ class _Scheduler:
 
     def run(self) -> Schedule:
         for node in self.nodes:
-            if not node.primitive.is_light:
+            if not node.primitive.is_light and not (node.is_a(ir.Peaks) and self._gather(node)):
                 self._add_heavy(node)
         for node in reversed(self.nodes):
             if node not in self.computed_by:
                 self._place_light(node)
-        return Schedule([kernel.group for kernel in sorted(self.kernels, key=lambda k: k.position)], self.aliases)
+        return Schedule(self._with_clearing(sorted(self.kernels, key=lambda k: k.position)), self.aliases)
+
+    def _gather(self, peaks: Node) -> bool:
+        """Leave a tensor's peaks to the kernel that stores it, if that has two bindings to spare."""
+        x = peaks.inputs[0]
+        while x not in self.computed_by and x.primitive.is_layout:
+            x = x.inputs[0]
+        kernel = self.computed_by.get(x)
+        if kernel is None or kernel.peaks or len(kernel.buffers) + 2 > self.budget:
+            return False
+        if not kernel.group.root.is_a(*_GATHERERS) or not kernel.group.is_heavy:
+            return False
+        kernel.peaks, self.computed_by[peaks] = peaks, kernel
+        kernel.buffers |= {peaks, "cleared"}
+        return True
+
+    def _with_clearing(self, kernels: list[_Kernel]) -> list[Group]:
+        """Each kernel that gathers peaks clears those of the next, so only the first needs a dispatch for that."""
+        groups = [kernel.group for kernel in kernels]
+        gatherers = [(kernel.group, kernel.peaks) for kernel in kernels if kernel.peaks]
+        if not gatherers:
+            return groups
+        # The last one clears memory of its own, and so shares its shader with the layers before it.
+        nodes = [*(peaks for _, peaks in gatherers), Node(ir.Scratch(), (), (2,), FLOAT32)]
+        words = [Storage(node, (2,), UINT32, UINT32) for node in nodes]
+        for (group, _), own, following in zip(gatherers, words, words[1:]):
+            group.gathering = Gathering(own, following, self.has_subgroups)
+        zeros = Node(ir.Broadcast(), [ir.constant([0], FLOAT32)], (2,), FLOAT32)
+        groups.insert(groups.index(gatherers[0][0]), Group(zeros, nodes[0], inlined={zeros}))
+        return groups
 
     def _add_heavy(self, root: Node) -> None:
         if root.is_a(ir.Copy, ir.Append):
@@ -83,12 +119,13 @@ class _Scheduler:
                 self.aliases[root] = root.inputs[0]
                 kernel.group.offsets = (0, root.inputs[0].shape[1]) + (0,) * (root.ndim - 2)
             return
-        is_bare = root.primitive.writes_anywhere if self.is_webgl else root.is_a(ir.Scatter)
+        is_bare = root.primitive.writes_anywhere if self.is_webgl else root.is_a(ir.Scatter, ir.Peaks)
         epilogue = [] if is_bare else self._epilogue(root)
         members = [root, *epilogue]
         kernel = self._new_kernel(Group(root, members[-1], True, epilogue=epilogue), members[-1])
         self.computed_by.update(dict.fromkeys(members, kernel))
         kernel.buffers = self._buffers(members)
+        kernel.peaks = root if root.is_a(ir.Peaks) else None
         for place, operand in enumerate(root.inputs):
             self.reads[operand].add((kernel, place, root.primitive.accepts(root, place)))
         for node in epilogue:
@@ -131,7 +168,8 @@ class _Scheduler:
 
     def _place_light(self, node: Node) -> None:
         needed = node in self.outputs
-        if is_literal(node) and not needed:
+        # A view has no reads if it leads only to peaks that were gathered before it.
+        if (is_literal(node) or (node.primitive.is_layout and self._leads_to_peaks(node))) and not needed:
             return
         obstacle = "" if needed else self._obstacle(node)
         inlinable = not (needed or obstacle)
@@ -144,6 +182,10 @@ class _Scheduler:
         else:
             kernel = self._new_kernel(Group(node, node, unfused=obstacle), node)
             self._inline(node, {(kernel, (), Accepts.ANYTHING)})
+
+    def _leads_to_peaks(self, view: Node) -> bool:
+        onward = (x.is_a(ir.Peaks) or (x.primitive.is_layout and self._leads_to_peaks(x)) for x in self.readers[view])
+        return not self.reads[view] and view not in self.outputs and all(onward)
 
     def _obstacle(self, node: Node) -> str:
         """What keeps a node from being computed where it is read, or "" if nothing does."""
@@ -158,7 +200,7 @@ class _Scheduler:
             if is_costly(node) and (kernel.group.is_heavy or sum(map(is_costly, kernel.group.inlined)) >= _MOST_COSTLY):
                 return "its 64-bit arithmetic would make the kernel that reads it too long"
         accepts = min(level for _, _, level in reads)
-        if _is_free(node):
+        if _is_free(node) or (node.is_a(ir.DynamicScale) and accepts == Accepts.ANYTHING):
             # Reading across rows again and again is slower than turning them once.
             slow = accepts < Accepts.ANYTHING and turns_rows(node) and typical(node.shape[-1]) > 4
             if slow and typical(node.size) > 32768:

@@ -56,6 +56,7 @@ def _principal(group: Group) -> str:
 
 def _operator(group: Group) -> str:
     if group.is_heavy:
-        return group.root.primitive.title
+        primitive = group.root.primitive
+        return (primitive.linear if isinstance(primitive, ir.ByteProduct) else primitive).title
     titles = {node.primitive.prominence: node.primitive.title for node in group.inlined} | {0: ir.Copy.title}
     return titles[max(titles)]

@@ -37,6 +37,8 @@ class Gpu:
             features=frozenset(feature for feature in Feature if feature in description.features),
             matrix_shapes=description.matrix_shapes,
             subgroup_sizes=description.subgroup_sizes,
+            # Metal and FXC spell these products out, which is slower than unpacking each byte once.
+            has_packed_dots=description.backend.lower() == "vulkan",
             is_software=not description.is_hardware,
         )
         self.shaders_compiled = 0

@@ -4,7 +4,7 @@ import functools
 import re
 from importlib import resources
 
-_FILES = ("library.wgsl", "formats.wgsl", "longs.wgsl", "doubles.wgsl", "double_functions.wgsl")
+_FILES = ("library.wgsl", "formats.wgsl", "bytes.wgsl", "longs.wgsl", "doubles.wgsl", "double_functions.wgsl")
 
 
 @functools.cache

@@ -8,11 +8,11 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from anygpu.codegen import halves, library
-from anygpu.codegen.storage import Storage, Write, is_copy, is_one_vector, load_offset
+from anygpu.codegen import halves, library, peaks
+from anygpu.codegen.storage import Gathering, Storage, Write, is_copy, is_one_vector, load_offset
 from anygpu.codegen.wgsl.printer import CHECKS, LANES, Printer, around_loads, loads_in, type_of, vector
 from anygpu.graph.dtypes import FLOAT16, Kind, is_wide
-from anygpu.graph.expr import Dim, Expr, as_expr, intern, same, variable, walk
+from anygpu.graph.expr import Dim, Expr, as_expr, const, intern, same, variable, walk
 from anygpu.graph.expr.index import high
 from anygpu.plan import GRID_WIDTH, Feature, ShaderTemplate
 
@@ -161,7 +161,19 @@ class Shader:
         arguments, parameters = self._parameters(limits, takes, lanes)
         self._hooks.append(_Hook(f"{name}({parameters})", writes=writes(*arguments)))
 
+    def gather(self, gathering: Gathering) -> None:
+        """End the body by joining the threads' peaks. So no thread may have returned."""
+        self._features |= {Feature.SUBGROUPS} if gathering.has_subgroups else set()
+        self.declare(peaks.DECLARATIONS)
+        zeros = [Write(gathering.cleared, (side,), const(0, "u32")) for side in range(2)]
+        raised = functools.partial(Write, gathering.peaks, merge="maximum")
+        self.storer("raise_peak", {"side": 2}, lambda side, value: [raised((side,), value[0])], "u32", 1)
+        self.storer("clear_peaks", {}, lambda: zeros, None)
+        self.line(*peaks.joining(gathering.has_subgroups))
+
     def finish(self) -> Launch:
+        for gathering in {write.gathering for hook in self._hooks for write in hook.writes if write.gathering}:
+            self.gather(gathering)
         everything = [root for hook in self._hooks for root in hook.roots()]
         loads = loads_in(everything)
         writes = [write for hook in self._hooks for write in hook.writes]

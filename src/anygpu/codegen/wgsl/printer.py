@@ -223,6 +223,8 @@ def around_loads(roots: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
 
 
 def _atomic_merge(place: str, value: str, kind: Kind, function: str) -> list[str]:
+    if (kind, function) == ("u32", "maximum"):
+        return [f"atomicMax(&{place}, {value});"]
     template = SCALARS[function].template(kind)
     assert template is not None
     merged = template.format(f"bitcast<{kind}>(old)", value, kind=kind)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from anygpu.compiler.passes.bytes import multiply_bytes
 from anygpu.compiler.passes.deduplicate import deduplicate
 from anygpu.compiler.passes.doubles import check_range
 from anygpu.compiler.passes.fold import fold_into_weights
@@ -35,4 +36,13 @@ def make_exact(graph: Graph, free: Collection[str]) -> Graph:
     return narrow_integers(restated, free)
 
 
-__all__ = ["Cutter", "Region", "halve_weights", "lower", "make_exact", "optimise", "restate_for_webgl"]
+__all__ = [
+    "Cutter",
+    "Region",
+    "halve_weights",
+    "lower",
+    "make_exact",
+    "multiply_bytes",
+    "optimise",
+    "restate_for_webgl",
+]

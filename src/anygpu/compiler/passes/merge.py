@@ -1,12 +1,14 @@
 """Joins matrix products that share their left operand, such as attention's Q, K and V, into one wider product."""
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from anygpu.compiler.passes.rewrite import either_way, replace
 from anygpu.graph import Graph, Node, attribute, ir, is_one, readers_of
-from anygpu.graph.expr import divisible, same_shape
+from anygpu.graph.dtypes import FLOAT32, INT32
+from anygpu.graph.expr import Shape, divisible, same_shape
 
 # Well under the smallest limit on a binding.
 _MOST_WEIGHTS = 8 << 20
@@ -14,22 +16,28 @@ _MOST_WEIGHTS = 8 << 20
 
 @dataclass(frozen=True)
 class _Member:
-    """`end` is the product, or the product plus its bias."""
+    """`end` is the product, or the product plus its bias.
+
+    An integer product may first become float32, and be multiplied by a run-time `scale` times constant `factors`.
+    """
 
     product: Node
     end: Node
     bias: Node
+    scale: Node | None = None
+    factors: Node | None = None
+    between: tuple[Node, ...] = ()
 
 
 def merge_products(graph: Graph) -> Graph:
     nodes, outputs = graph.nodes(), set(graph.outputs.values())
     readers = readers_of(nodes)
-    siblings: defaultdict[Node, list[_Member]] = defaultdict(list)
+    siblings: defaultdict[tuple[Node, Node | None], list[_Member]] = defaultdict(list)
     for node in filter(_mergeable, nodes):
-        member = _member(node, [] if node in outputs else readers[node])
+        member = _member(node, lambda x: readers[x][0] if len(readers[x]) == 1 and x not in outputs else None)
         # A product followed by arithmetic would lose its epilogue, and so gain nothing.
         if member.end not in outputs and all(other.primitive.is_layout for other in readers[member.end]):
-            siblings[node.inputs[0]].append(member)
+            siblings[node.inputs[0], member.scale].append(member)
     families = {
         member.end: family
         for family in siblings.values()
@@ -43,9 +51,13 @@ def merge_products(graph: Graph) -> Graph:
             family = families[node]
             weights = ir.concat([member.product.inputs[1] for member in family], -1)
             wide = ir.matmul(replaced[family[0].product.inputs[0]], weights)
+            if (scale := family[0].scale) is not None:
+                factors = ir.concat([member.factors for member in family if member.factors], -1)
+                wide = ir.cast(wide, FLOAT32) * (replaced[scale] * factors)
             wide += ir.concat([member.bias for member in family], -1)
             shards = ir.split(wide, [member.end.shape[-1] for member in family], -1)
-            names = [name for member in family for x in (member.product, member.end) for name in x.sources or ()]
+            merged = [x for member in family for x in (member.product, *member.between, member.end)]
+            names = [name for x in merged for name in x.sources or ()]
             attribute([wide], names, family[0].product.principal)
             # The kernels that read the shards do none of the products' work.
             attribute(shards, ())
@@ -62,9 +74,32 @@ def _mergeable(node: Node) -> bool:
     return weights.is_constant and all(map(is_one, weights.shape[:-2])) and divisible(weights.shape[-1], 4)
 
 
-def _member(product: Node, readers: list[Node]) -> _Member:
+def _member(product: Node, only_reader: Callable[[Node], Node | None]) -> _Member:
     row = (1,) * (product.ndim - 1) + product.shape[-1:]
-    for _, bias in either_way(readers[0], "add") if len(readers) == 1 else ():
-        if bias.is_constant and same_shape(bias.shape, row):
-            return _Member(product, readers[0], bias)
-    return _Member(product, product, ir.full(row, 0, product.dtype))
+    member = _rescaled(product, row, only_reader) or _Member(product, product, ir.full(row, 0, product.dtype))
+    if (reader := only_reader(member.end)) is not None:
+        for _, bias in either_way(reader, "add"):
+            if bias.is_constant and same_shape(bias.shape, row):
+                return dataclasses.replace(member, end=reader, bias=bias)
+    return member
+
+
+def _rescaled(product: Node, row: Shape, only_reader: Callable[[Node], Node | None]) -> _Member | None:
+    cast = only_reader(product) if product.dtype == INT32 else None
+    if cast is None or not cast.is_a(ir.Cast) or cast.dtype != FLOAT32 or (end := only_reader(cast)) is None:
+        return None
+    for _, amount in either_way(end, "multiply"):
+        fits = same_shape(amount.shape, row) or is_one(amount.size)
+        for scale, factors in either_way(scales := _unshaped(amount), "multiply") if fits else ():
+            if factors.is_constant and is_one(scale.size):
+                factors = ir.broadcast_to(ir.reshape(factors, amount.shape), row)
+                # Adding this zero changes no value, and not even the sign of a zero.
+                bias = ir.full(row, -0.0, FLOAT32)
+                return _Member(product, end, bias, _unshaped(scale), factors, (cast, scales, end))
+    return None
+
+
+def _unshaped(x: Node) -> Node:
+    while x.is_a(ir.Reshape) and not x.is_constant:
+        x = x.inputs[0]
+    return x

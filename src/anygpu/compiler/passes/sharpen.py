@@ -13,6 +13,7 @@ from anygpu.graph.dtypes import FLOAT16, FLOAT32, FLOAT64, is_float
 from anygpu.graph.expr import typical
 
 _STEPS = ("floor", "ceil", "round", "sign", "mod", "fmod", "equal", "less", "less_equal")
+_ROUNDING = (ir.Cast, ir.DynamicCodes)
 # Those whose exact results lie elsewhere than at 0.
 _ANGLES = ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2")
 _FUNCTIONS = ("exp", "expm1", "log", "log1p", "log2", "log10", "power", *_ANGLES)
@@ -57,4 +58,4 @@ def sharpen(graph: Graph) -> Graph:
 def _is_step(node: Node) -> bool:
     if node.is_constant:
         return False
-    return applies(node, *_STEPS) or node.is_a(ir.Control) or (node.is_a(ir.Cast) and not is_float(node.dtype))
+    return applies(node, *_STEPS) or node.is_a(ir.Control) or (node.is_a(*_ROUNDING) and not is_float(node.dtype))

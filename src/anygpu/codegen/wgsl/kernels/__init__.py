@@ -1,8 +1,10 @@
 """The kernels, one family a file. Given a node, a family offers candidates."""
 
+import dataclasses
 import heapq
 import operator
 
+from anygpu.codegen.peaks import WORKGROUP_BYTES
 from anygpu.codegen.target import Target
 from anygpu.codegen.task import Checks, Group, Task, stored_dtype
 from anygpu.codegen.terms import TERMS
@@ -20,6 +22,8 @@ def candidates(group: Group, target: Target) -> list[Candidate]:
     root, kind = group.root, type(group.root.primitive)
     if not group.is_heavy:
         return pointwise.pointwise(root, target)
+    if group.gathering:
+        target = dataclasses.replace(target, workgroup_bytes=target.workgroup_bytes - WORKGROUP_BYTES)
     plain = (serial.serial if is_wide(root.dtype) and kind in TERMS else FAMILIES[kind])(root, target)
     if not (group.may_round and target.matrix_shape()):
         return plain

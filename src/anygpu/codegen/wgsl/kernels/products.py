@@ -10,6 +10,7 @@ from anygpu.codegen.wgsl import Launch, Write
 from anygpu.codegen.wgsl.kernels.gemm import Lowered, Product, multiply
 from anygpu.codegen.wgsl.kernels.gemm_tiles import Tiling, ranked
 from anygpu.codegen.wgsl.kernels.matrix_gemm import on_matrix_units
+from anygpu.codegen.wgsl.kernels.matvec import matrix_vector
 from anygpu.codegen.wgsl.kernels.registry import Candidate, half_kernel, kernel
 from anygpu.graph import Node, ir, is_one
 from anygpu.graph.dtypes import kind_of
@@ -20,7 +21,8 @@ _FEWEST_PADDED = 16
 
 @kernel(ir.Matmul)
 def matmul(node: Node, target: Target) -> list[Candidate]:
-    return tiled(_matmul(node, 4), target)
+    lowered = _matmul(node, 4)
+    return tiled(lowered, target) + matrix_vector(lowered, node.inputs[1], target)
 
 
 @half_kernel(ir.Matmul)

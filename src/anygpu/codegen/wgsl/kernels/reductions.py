@@ -7,13 +7,14 @@ merges their statistics.
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anygpu.codegen.target import Target
 from anygpu.codegen.task import Task, power_of_two
 from anygpu.codegen.wgsl import Launch, Shader, Storage, Write, literal
 from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
 from anygpu.codegen.wgsl.kernels.sorting import sort_key
+from anygpu.codegen.wgsl.kernels.teams import Team
 from anygpu.graph import Node, ir, is_one
 from anygpu.graph.dtypes import (
     FLOAT32,
@@ -41,9 +42,12 @@ from anygpu.graph.expr import (
     typical,
     unravel,
 )
+from anygpu.plan import Feature
 
 # Rows up to this many vectors a thread are read once and kept in registers.
 _CACHED = 8
+# Microseconds.
+_LAUNCH = 2.6
 
 
 @dataclass(frozen=True)
@@ -148,11 +152,18 @@ class _Rows:
 
 @dataclass(frozen=True)
 class _Teams:
-    """A workgroup takes `units` units, each with a `team` of threads, over one of `splits` parts of the row."""
+    """A workgroup takes `units` units, each with a `team` of threads, over one of `splits` parts of the row.
+
+    With `subgroup_sizes`, a team joins its values by subgroup operations.
+    """
 
     units: int
     team: int
     splits: int
+    subgroup_sizes: tuple[int, int] | None = None
+
+    def in_subgroups(self, rows: _Rows) -> Team | None:
+        return self.subgroup_sizes and Team(self.team, 1 if rows.along else self.units, self.subgroup_sizes)
 
 
 class _Kernel:
@@ -165,13 +176,16 @@ class _Kernel:
         blocks = ceil_div(rows.units, teams.units)
         self.limits = {"unit": blocks * teams.units, "step": rows.steps}
         self.cached: list[str] | None = None
-        shader = self.shader = Shader(teams.units * teams.team, blocks * parts)
+        team = self.team = teams.in_subgroups(rows)
+        shader = self.shader = Shader(teams.units * teams.team, blocks * parts, *[Feature.SUBGROUPS] * bool(team))
+        if team:
+            team.number_threads(shader)
         shader.split("group", {"block": blocks, "split": parts})
         order = {"own": teams.units, "member": teams.team}
-        shader.split("thread", order if rows.along else dict(reversed(order.items())))
+        shader.split("place" if team else "thread", order if rows.along else dict(reversed(order.items())))
         shader.line(f"let unit = block * {teams.units} + own;", f"let start = split * {shader.text(self.chunk)};")
         shader.line(f"let end = min(start + {shader.text(self.chunk)}, {shader.text(rows.steps)});")
-        if teams.team > 1:
+        if teams.team > 1 and not team:
             shader.shared("exchange", self.vector, shader.threads)
 
     def each_step(self, body: Callable[[], None]) -> None:
@@ -265,7 +279,22 @@ class _Kernel:
         self.shader.line(f"let term = {term};", f"own_{name} = {statistic.join.format(f'own_{name}', 'term')};")
 
     def _share(self, name: str, statistic: _Statistic, count: str) -> None:
-        """Join the team's values in two rounds, and give every member the result."""
+        """Join the team's values, and give every member the result."""
+        shader, own = self.shader, f"own_{name}"
+        if self.team is None:
+            self._join_in_two_rounds(name, statistic)
+        elif self.rows.along:
+            # The lanes of a vector are all the same by now.
+            shader.line(f"var one_{name} = {own}.x;")
+            join = f"({statistic.join.format(*[self.vector + '({})'] * 2)}).x"
+            self.team.join(shader, [f"one_{name}"], self.kind, join.format)
+            shader.line(f"{own} = {self.vector}(one_{name});")
+        else:
+            self.team.join(shader, [own], self.vector, statistic.join.format)
+        average = "divide4({}, vec4f(f32(max({}, 1))))" if self.recipe.is_exact else "{} / f32(max({}, 1))"
+        shader.line(f"let {name} = {average.format(own, count) if statistic.averaged else own};")
+
+    def _join_in_two_rounds(self, name: str, statistic: _Statistic) -> None:
         shader, team = self.shader, self.teams.team
         spacing = 1 if self.rows.along else self.teams.units
         own = f"own_{name}"
@@ -287,8 +316,6 @@ class _Kernel:
                 shader.barrier()
             shader.line(f"{own} = exchange[thread - member * {spacing}];")
             join(f"thread - member * {spacing}", range(1, leaders))
-        average = "divide4({}, vec4f(f32(max({}, 1))))" if self.recipe.is_exact else "{} / f32(max({}, 1))"
-        shader.line(f"let {name} = {average.format(own, count) if statistic.averaged else own};")
 
     def _count(self, split: str) -> str:
         """How many elements of a row fall to a split."""
@@ -311,7 +338,7 @@ def _build(rows: _Rows, recipe: _Recipe, teams: _Teams, task: Task) -> list[Laun
     return [first.shader.finish(), second.finish()]
 
 
-def _options(rows: _Rows) -> list[_Teams]:
+def _options(rows: _Rows, target: Target) -> list[_Teams]:
     units, steps = typical(rows.units), typical(rows.steps)
     options = set()
     for side_by_side in (1,) if rows.along else {min(power_of_two(units), most) for most in (2, 8, 32)}:
@@ -321,6 +348,10 @@ def _options(rows: _Rows) -> list[_Teams]:
             options.add(_Teams(shared, team, 1))
             splits = min(-(-steps // (team * max(per_thread, 4))), 512)
             options.add(_Teams(shared, team, splits))
+    if Feature.SUBGROUPS in target.features:
+        # A workgroup must be whole subgroups.
+        sizes, joined = target.subgroup_sizes, [teams for teams in options if teams.team > 1]
+        options |= {replace(x, units=max(x.units, sizes[1] // x.team), subgroup_sizes=sizes) for x in joined}
     return sorted(options, key=lambda teams: (_estimate(rows, teams), teams.units, teams.team))
 
 
@@ -333,7 +364,10 @@ def _estimate(rows: _Rows, teams: _Teams) -> float:
     contiguous = min(teams.team if rows.along else max(teams.units, 4 * (teams.units >= units)), 4)
     busy_units = min(132, threads / (teams.units * teams.team))
     traffic = units * steps * 16 / (busy_units * 20_000) * (4 / contiguous) ** 0.5
-    waiting = waves * (turns * (0.05 if turns <= _CACHED else 0.25) + 0.15 * teams.team.bit_length() ** 0.7)
+    joining = 0.15 * teams.team.bit_length() ** 0.7
+    if team := teams.in_subgroups(rows):
+        joining *= 0.6 if team.may_exchange else 0.4
+    waiting = waves * (turns * (0.05 if turns <= _CACHED else 0.25) + joining)
     return float(traffic + waiting + (3.5 + 0.2 * teams.splits / teams.team) * (teams.splits > 1))
 
 
@@ -342,8 +376,11 @@ def reduction(node: Node, target: Target) -> list[Candidate]:
     name, rows, recipe = node.primitive.name, _Rows(node), _recipe(node)
     return [
         Candidate(
-            f"{name}: {teams.units} by {teams.team} threads" + f", {teams.splits} splits" * (teams.splits > 1),
+            f"{name}: {teams.units} by {teams.team} threads"
+            + " in subgroups" * bool(teams.subgroup_sizes)
+            + f", {teams.splits} splits" * (teams.splits > 1),
             functools.partial(_build, rows, recipe, teams),
+            _LAUNCH + _estimate(rows, teams),
         )
-        for teams in _options(rows)
+        for teams in _options(rows, target)
     ]

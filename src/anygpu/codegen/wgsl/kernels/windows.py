@@ -115,7 +115,11 @@ class _Slide:
         quads = work["block"] * self.quads
         limits = {"line": product(lines), "pixel": self.length, "cluster": self.groups, "quad": quads}
         shader.storer("store", limits, store, kind_of(node.dtype))
-        shader.line(f"let i = group * {_THREADS} + thread;", f"if (i >= {shader.text(count)}) {{ return; }}")
+        if task.gathering:
+            # All threads must reach the barriers at the end, so the spare ones repeat the last one's work.
+            shader.line(f"let i = min(group * {_THREADS} + thread, {shader.text(count - 1)});")
+        else:
+            shader.line(f"let i = group * {_THREADS} + thread;", f"if (i >= {shader.text(count)}) {{ return; }}")
         shader.split("i", work)
         if self.downward:
             shader.line(f"let line = outer * {shader.text(work['beside'])} + beside;")

@@ -68,16 +68,7 @@ def dequantize_linear(
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Node) -> tuple[Node, Node, Node]:
     """The range is widened to hold zero. Where that is all it holds, the scale is 1, as in ONNX Runtime."""
-    x = ir.cast(x, FLOAT32)
-    # Both ends of the range come from one kernel, and both parameters from the next.
-    signs = ir.constant([[1], [-1]], FLOAT32)
-    reach = ir.maximum(ir.reduce("max", ir.reshape(x, (1, x.size)) * signs, 1), 0)
-    above, below = reach[:1], reach[1:]
-    span = above + below
-    scale = ir.where(ir.equal(span, 0), 1, quotient(span, ir.constant(255, FLOAT32)))
-    both = ir.where(ir.constant([True, False]), scale, to_codes(quotient(below, scale), None, UINT8))
-    scale, zero = both[0], ir.cast(both[1], UINT8)
-    return to_codes(quotient(x, scale), zero, UINT8), scale, zero
+    return ir.quantise_dynamically(ir.cast(x, FLOAT32))
 
 
 @operator("DequantizePacked")
