@@ -10,6 +10,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import lavapipe
 import node_packages
 import system_packages
 from environment import PROGRAMS, ROOT, announce, install
@@ -41,6 +42,8 @@ def main() -> int:
     with ThreadPoolExecutor(1) as beside:
         installing = beside.submit(install, "checks", "--requirement", "requirements-dev.txt", "--editable", ".")
         system_packages.ensure(with_browser=not quick)
+        if "--gpu" not in arguments:
+            lavapipe.ensure()
         node_packages.ensure()
         installing.result()
     passes(PRECOMPILE)

@@ -2,14 +2,17 @@ import contextlib
 import functools
 import os
 import shutil
+import sys
 
 import pytest
 from backends import PAGES, in_page, on_gles, on_webgpu
 from chromium import Chromium
-from folders import TESTS
+from folders import ROOT, TESTS
 from web_pages import Site
 
 import anygpu
+from anygpu.api.tensors import execution
+from anygpu.runtime import drivers, select
 
 # What `--gpu` runs.
 NUMERICAL = ["graph", "compiler", "codegen", "frontends/onnx", "frontends/tfjs", "frontends/tflite"]
@@ -17,6 +20,31 @@ NUMERICAL += [
     "frontends/test_resize_ties.py",
     *(f"api/test_{x}.py" for x in ("decoding", "eager", "jit", "map", "noise")),
 ]
+# The rest runs only on the default library, which is Dawn.
+ON_BOTH_LIBRARIES = ["runtime/test_lifetime.py", "api/test_map.py", "api/test_threads.py"]
+# scripts/check.py installs this driver. Dawn refuses Debian 12's.
+LAVAPIPE = ROOT / ".lavapipe/share/vulkan/icd.d"
+
+
+@pytest.fixture(scope="session")
+def dawn():
+    return select("dawn")
+
+
+@pytest.fixture(scope="session")
+def wgpu():
+    return select("wgpu")
+
+
+@pytest.fixture(autouse=True)
+def default_library(request, monkeypatch):
+    """With a library for its parameter, that library drives "webgpu" and the default device."""
+    if library := getattr(request, "param", None):
+        # `anygpu.runtime.devices` is also a function's name.
+        module = sys.modules["anygpu.runtime.devices"]
+        monkeypatch.setattr(module, "adapters", lambda named: drivers.adapters(named or library))
+        monkeypatch.setattr(execution, "_selected", functools.cache(select))
+        assert select("webgpu").library == library
 
 
 @pytest.fixture(params=["numpy", "webgpu"])
@@ -66,6 +94,18 @@ def backend(request):
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run the numerical tests alone, and insist on a real GPU")
+
+
+def pytest_configure(config):
+    if LAVAPIPE.is_dir() and not config.getoption("gpu"):
+        os.environ.setdefault("VK_ADD_DRIVER_FILES", str(LAVAPIPE))
+
+
+def pytest_generate_tests(metafunc):
+    """A test that names a `backend` picks its own library."""
+    is_listed = any(metafunc.definition.path == TESTS / part for part in ON_BOTH_LIBRARIES)
+    if is_listed and "backend" not in metafunc.fixturenames:
+        metafunc.parametrize("default_library", drivers.LIBRARIES, indirect=True)
 
 
 def pytest_sessionstart(session):

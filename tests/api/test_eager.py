@@ -394,6 +394,6 @@ def test_threads_share_pending_tensors():
 def test_numpy_tensors_need_neither_wgpu_nor_onnx():
     program = (
         "import sys, anygpu; from anygpu import ops; ops.exp(anygpu.tensor([1.0], 'numpy')).item();"
-        "assert not {'wgpu', 'onnx'} & set(sys.modules)"
+        "assert not {'wgpu', 'wgpudawn', 'onnx'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

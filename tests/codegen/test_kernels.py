@@ -84,7 +84,7 @@ def test_chromium_does_refuse_what_passes_its_limits(chromium, declarations, thr
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("where", ["opengl", "browser limits"])
+@pytest.mark.parametrize("where", ["wgpu", "opengl", "browser limits"])
 def test_default_kernels_on_other_targets(case, where, browser_limits):
     model, feeds = CASES[case][0]()
     runner = Runner(model, browser_limits if where == "browser limits" else where)

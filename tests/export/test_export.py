@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from chromium import swiftshader
 from folders import TESTS
 from onnx_models import assert_same, build, floats, node, run_onnxruntime
 from web_pages import arrays
@@ -251,10 +252,7 @@ def test_under_node(tmp_path):
         console.log(JSON.stringify([["y", Array.from(y.data), y.shape, y.dtype]]));
         model.dispose();
         process.exit();""")
-    program = Path(os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")).resolve()
-    homes = program.parent, *(program.parent.parent / lib / program.name for lib in ("lib", "lib64"))
-    drivers = [str(path) for home in homes if (path := home / "vk_swiftshader_icd.json").exists()]
-    printed = node_js(tmp_path, "main.js", **{"VK_ICD_FILENAMES": drivers[0]} if drivers else {})
+    printed = node_js(tmp_path, "main.js", **swiftshader())
     assert_same([arrays(json.loads(printed.splitlines()[-1]))["y"]], run_onnxruntime(dense(), X))
 
 

@@ -1,7 +1,10 @@
 """Compiles shaders in headless Chromium, which refuses much that wgpu lets through."""
 
 import functools
+import os
 import re
+import shutil
+from pathlib import Path
 
 _COMPILE = """async (shaders) => {
     globalThis.device ??= await (await navigator.gpu.requestAdapter()).requestDevice();
@@ -21,6 +24,14 @@ _FLAGS = ["--enable-unsafe-webgpu", *_QUIET]
 # Without --enable-unsafe-webgpu there is no software adapter. The last two flags give WebGL its timer queries.
 _WEBGL_FLAGS = [*_QUIET, "--disable-features=WebGPUService", "--enable-unsafe-swiftshader"]
 _WEBGL_FLAGS += ["--use-angle=swiftshader", "--enable-webgl-developer-extensions"]
+
+
+def swiftshader():
+    """The variables that make Chromium's software driver Vulkan's only one, if that is found."""
+    program = Path(os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")).resolve()
+    homes = program.parent, *(program.parent.parent / lib / program.name for lib in ("lib", "lib64"))
+    drivers = [str(path) for home in homes if (path := home / "vk_swiftshader_icd.json").exists()]
+    return {"VK_ICD_FILENAMES": drivers[0]} if drivers else {}
 
 
 class Chromium:

@@ -64,7 +64,7 @@ def lost_device(device):
     # Destroying a device frees memory that another thread may be reading, which a real loss does not.
     time.sleep(0.5)
     (driver := open_gpu(model.device).driver).poll(wait=True)
-    driver._opened.destroy()
+    driver._lib.wgpuDeviceDestroy(driver._device)
     uses = [lambda: list(results), lambda: other.run(X), lambda: model.profile(X), lambda: np.asarray(kept)]
     for use in [*uses, lambda: np.asarray(kept + 1), lambda: asyncio.run(model.run_async(X))]:
         with pytest.raises(anygpu.DeviceError, match="was lost"):
@@ -179,7 +179,11 @@ def out_of_memory(device):
     inputs = {"x": (np.float32, ["rows", 1]), "y": (np.float32, [1, 4096])}
     table = build([node("Add", "x y", "z")], inputs, ["z"])
     model, y = anygpu.load(table, device), anygpu.tensor(floats(1, 4096), device=device)
-    rows = min(model.device.limits["max-storage-buffer-binding-size"], 1 << 30) // 4096 // 4
+    rows = (
+        min(model.device.limits["max-storage-buffer-binding-size"], 1 << 30 if model.device.is_hardware else 1 << 27)
+        // 4096
+        // 4
+    )
     x, hoard = anygpu.tensor(floats(rows, 1), device=device), []
     model(x, y)
     if not model.device.is_hardware:

@@ -14,7 +14,7 @@ from anygpu import ops
 from anygpu.profiling import Report, Subject, dispatches, profile
 from anygpu.profiling.findings import find
 from anygpu.runtime import select
-from anygpu.runtime.drivers.wgpu import WgpuDriver
+from anygpu.runtime.drivers.dawn_driver import DawnDriver
 from anygpu.runtime.engine import GpuEngine
 from anygpu.runtime.executor import Executor
 from anygpu.support import stopwatch
@@ -61,7 +61,7 @@ def test_the_phases_add_up_to_the_wall_time(device):
 
 @pytest.mark.parametrize(
     ("owner", "method", "phase"),
-    [(WgpuDriver, "submit", "submitting"), (Executor, "_end", "recording"), (anygpu.Model, "run", "unattributed")],
+    [(DawnDriver, "submit", "submitting"), (Executor, "_end", "recording"), (anygpu.Model, "run", "unattributed")],
 )
 def test_a_planted_delay_shows_in_its_own_row(monkeypatch, owner, method, phase):
     original = getattr(owner, method)
@@ -97,7 +97,7 @@ def test_a_lookup_counts_only_the_rows_that_it_reads():
 def test_timestamps_are_scaled_by_their_period(monkeypatch):
     with anygpu.load(convolutions(), device="webgpu") as model:
         model.profile(IMAGE, 1)
-        monkeypatch.setattr(WgpuDriver, "timestamp_period", lambda driver: 1e9)
+        monkeypatch.setattr(DawnDriver, "timestamp_period", lambda driver: 1e9)
         # A tick is now a second, and no dispatch takes less than one.
         assert model.profile(IMAGE, 1).to_dict()["gpu_ms"] >= 1000
 

@@ -18,8 +18,8 @@ from benchmarks.scaling import FEEDS, deviation
 pytestmark = pytest.mark.slow
 
 MODEL = '<ir_version: 9, opset_import: ["": 17]> square (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }'
-# Without wgpu, no device can have been opened.
-HEAVY = {"wgpu", "onnx", "tflite", "PIL", "huggingface_hub", "typer", "ray", "ssl", "http.client"}
+# Without wgpu and wgpudawn, no device can have been opened.
+HEAVY = {"wgpu", "wgpudawn", "onnx", "tflite", "PIL", "huggingface_hub", "typer", "ray", "ssl", "http.client"}
 FIRST_STEPS = """
 import json, sys, threading
 import anygpu, numpy

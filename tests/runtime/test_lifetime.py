@@ -1,16 +1,18 @@
 """Memory stays bounded and comes back, and no mishap ends the interpreter."""
 
 import gc
+import os
 import subprocess
 import sys
 import tracemalloc
 
 import numpy as np
 import pytest
+from chromium import swiftshader
 from folders import HELPERS
+from native_objects import native_objects
 from onnx_models import assert_same, build, floats, node, run_onnxruntime
 from serving_models import DENSE, FEEDS, PICTURES
-from wgpu.backends.wgpu_native._helpers import generate_report
 
 import anygpu
 from anygpu.api.tensors import execution
@@ -27,27 +29,39 @@ def held():
 
 
 def alive():
-    """By the native library's count, which sees what Python has let go of but not freed."""
-    gc.collect()
-    counts = generate_report()["hub"]
-    return sum(counts[kind]["kept"] for kind in ("buffers", "bindGroups", "commandBuffers"))
+    counts = native_objects(gpu.open_gpu(anygpu.devices()[0]))
+    return sum(counts.get(kind, 0) for kind in ("buffers", "bindGroups", "commandBuffers", "hostMemory"))
 
 
 @pytest.fixture(autouse=True)
-def open_device():
-    """It keeps one small buffer of its own."""
+def open_device(default_library):
+    """It keeps small buffers of its own."""
     anygpu.load(PICTURES, "webgpu").run(FEEDS[PICTURES](0))
+    np.asarray(anygpu.tensor(floats(1000), device="webgpu") + 1)
+
+
+MISHAPS = ("lost_device", "fork", "interrupts", "exit_with_work_under_way", "interrupted_batches")
 
 
 @pytest.mark.parametrize(
     ("mishap", "backend"),
-    [(name, "webgpu") for name in ("lost_device", "fork", "interrupts", "out_of_memory", "exit_with_work_under_way")]
-    + [(name, "opengl") for name in ("fork", "interrupts", "exit_with_work_under_way")]
-    + [("interrupted_batches", "webgpu")],
+    [(name, library) for library in ("dawn", "wgpu") for name in MISHAPS]
+    + [(name, "opengl") for name in ("fork", "interrupts", "exit_with_work_under_way")],
 )
 def test_the_interpreter_survives(mishap, backend, tmp_path):
+    assert_survives(mishap, backend, tmp_path)
+
+
+@pytest.mark.parametrize("backend", [pytest.param("dawn", marks=pytest.mark.browser), "wgpu"])
+def test_the_interpreter_survives_a_lack_of_memory(backend, tmp_path):
+    """lavapipe 26 does not report a failed allocation, and then crashes. So each library gets another driver."""
+    others = swiftshader() if backend == "dawn" else {"VK_ADD_DRIVER_FILES": ""}
+    assert_survives("out_of_memory", backend, tmp_path, **others)
+
+
+def assert_survives(mishap, backend, folder, **variables):
     command = [sys.executable, HELPERS / "mishaps.py", mishap, backend]
-    ended = subprocess.run(command, capture_output=True, text=True, timeout=200, cwd=tmp_path)
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=200, cwd=folder, env=os.environ | variables)
     assert ended.returncode == 0 and "Exception ignored" not in ended.stderr, ended.stderr[-3000:]
 
 

@@ -4,14 +4,17 @@ import os
 import subprocess
 import sys
 
+import pytest
 from serving_models import PICTURES
+
+from anygpu.runtime import select
 
 SCRIPT = """
 import asyncio, atexit, gc, logging, os, signal, subprocess, sys, threading, types, warnings
 from concurrent.futures import ThreadPoolExecutor
-import cffi, ml_dtypes, numpy, onnx, wgpu.backends.wgpu_native
+import cffi, ml_dtypes, numpy, onnx, wgpu.backends.wgpu_native, wgpudawn.backends.dawn
 
-LIBRARIES = ("wgpu", "cffi", "numpy", "onnx", "threading", "concurrent")
+LIBRARIES = ("wgpu", "wgpudawn", "cffi", "numpy", "onnx", "threading", "concurrent")
 modules = {name: module for name, module in sys.modules.items() if name.partition(".")[0] in LIBRARIES}
 
 def attributes():
@@ -52,7 +55,7 @@ before, set_before = attributes(), settings()
 
 import anygpu
 
-model = anygpu.load(sys.argv[1], "webgpu")
+model = anygpu.load(*sys.argv[1:])
 feeds = {info.name: numpy.zeros(info.shape, info.dtype) for info in model.inputs}
 model.run(feeds), list(model.map([feeds] * 3)), asyncio.run(model.run_async(feeds))
 
@@ -62,12 +65,14 @@ print(*[name for name in before | after if before.get(name, ...) is not after.ge
 """
 
 
-def test_importing_loading_and_running_change_nothing(tmp_path):
+@pytest.mark.parametrize("library", ["dawn", "wgpu"])
+def test_importing_loading_and_running_change_nothing(tmp_path, library):
     (path := tmp_path / "model.onnx").write_bytes(PICTURES)
     # As on a server, where Mesa complains unless it is shown such a folder.
     environment = {name: value for name, value in os.environ.items() if name != "XDG_RUNTIME_DIR"}
-    command = [sys.executable, "-c", SCRIPT, path]
+    command = [sys.executable, "-c", SCRIPT, path, library]
     ended = subprocess.run(command, capture_output=True, text=True, timeout=100, env=environment)
     assert ended.returncode == 0 and "XDG_RUNTIME_DIR" not in ended.stderr, ended.stderr
     # wgpu makes its instance when it is first asked for adapters.
-    assert ended.stdout.split() == ["wgpu.backends.wgpu_native._helpers._the_instance"], ended.stdout
+    is_asked = library == "wgpu" or not select("dawn").is_hardware
+    assert ended.stdout.split() == ["wgpu.backends.wgpu_native._helpers._the_instance"] * is_asked, ended.stdout

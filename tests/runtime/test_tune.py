@@ -151,12 +151,17 @@ def test_a_result_of_version_1_is_still_used(times):
     assert Choices(adapter).folder.name == "4e795ec8f5544226541f6887"
 
 
-def test_a_result_outlives_a_change_of_the_default(times, monkeypatch):
+def test_a_result_does_not_outrank_a_default_that_it_was_not_measured_against(times, monkeypatch):
     load().tune(FEEDS)
     offered = kernels.candidates
     monkeypatch.setattr(kernels, "candidates", lambda *asked: (found := offered(*asked))[1:2] + found[:1] + found[2:])
-    assert chosen(load(tuned=False)) == {"matmul: slow"}
+    assert chosen(load(tuned=False)) == chosen(load()) == {"matmul: slow"}
+    load().tune(FEEDS)
     assert chosen(load()) == {"matmul: fast"}
+
+
+def test_what_was_stored_under_wgpu_is_found_under_dawn(dawn, wgpu):
+    assert Choices(dawn).folder == Choices(wgpu).folder
 
 
 def test_the_budget_ends_the_search():

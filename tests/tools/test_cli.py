@@ -32,7 +32,7 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(words, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "anygpu.tools.cli.run" in imported
-    assert not imported & {"onnx", "wgpu", "PIL", "huggingface_hub", "ray"}
+    assert not imported & {"onnx", "wgpu", "wgpudawn", "PIL", "huggingface_hub", "ray"}
 
 
 def test_devices(command):
@@ -40,6 +40,14 @@ def test_devices(command):
     listed = command("devices --json").json
     assert [(entry["index"], entry["backend"]) for entry in listed] == [(one.index, one.backend) for one in expected]
     assert expected[0].name in command("devices").out
+
+
+def test_devices_shows_libraries_and_matrix_shapes(command, dawn):
+    entry, shape = command("devices --json").json[dawn.index], dawn.matrix_shapes[0]
+    assert (entry["library"], entry["matrix_shapes"][0]) == ("dawn", shape._asdict())
+    assert all(
+        word in command("devices").out for word in ("dawn", "wgpu", f"{shape.rows}x{shape.columns}x{shape.depth}")
+    )
 
 
 def test_without_an_adapter_devices_says_how_to_get_one(command, monkeypatch):

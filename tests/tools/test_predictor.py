@@ -1,5 +1,6 @@
 """The Predictor on batches of columns, and the card that it picks. test_ray.py has it in a real Ray."""
 
+import dataclasses
 import os
 import pickle
 import sys
@@ -16,7 +17,7 @@ from tflite_models import build, packed
 import anygpu
 from anygpu import Device, DeviceError, InputError, Predictor
 from anygpu.tools.workers import cards, nvidia
-from anygpu.tools.workers.vulkan import Card, vulkan_cards
+from anygpu.tools.workers.cards import Card, vulkan_cards
 
 X = np.arange(15, dtype=np.float32).reshape(5, 3) - 4
 
@@ -125,13 +126,20 @@ SERVER = [BUILT_IN, card("A100", "a", 7), card("T4", "b", 1), card("A100", "c", 
 
 @pytest.fixture
 def machine(monkeypatch):
-    """Pretends to have these cards. wgpu lists discrete ones first, and each again for OpenGL."""
+    """Pretends to have these cards, discrete ones first, and each again for OpenGL. Only wgpu lists the `hidden`."""
 
     def make(listed, cuda="", nvml="", hidden=(), backends=("Vulkan", "OpenGL")):
-        usable = sorted((one for one in listed if one not in hidden), key=lambda one: one.kind)
-        pairs = [(one, backend) for backend in backends for one in usable]
-        adapters = [Device(at, one.name, "", one.uuid[0], backend, True) for at, (one, backend) in enumerate(pairs)]
+        listed = [dataclasses.replace(one, uuid=None, pci=None) if one in hidden else one for one in listed]
+        pairs = [(one, backend) for backend in backends for one in sorted(listed, key=lambda one: one.kind)]
+        adapters = [
+            Device(
+                at, one.name, "", (one.uuid or "?")[0], backend, True, uuid=one.uuid if backend == "Vulkan" else None
+            )
+            for at, (one, backend) in enumerate(pairs)
+        ]
+        twins = [dataclasses.replace(device, library="wgpu") for device in adapters]
         monkeypatch.setattr(cards, "devices", lambda: adapters)
+        monkeypatch.setattr(cards, "each_device", {"wgpu": twins, "dawn": []}.get)
         monkeypatch.setattr(cards, "vulkan_cards", lambda: listed if "Vulkan" in backends else [])
         for name, order in (("cuda_uuid", cuda), ("nvml_uuid", nvml)):
             uuids = {str(at): card("", letter, 0).uuid for at, letter in enumerate(order)}
@@ -153,6 +161,14 @@ def test_ids_lead_to_cards_in_cudas_order(machine):
     assert picked("0", "1", "2") == "bca"
 
 
+def test_naming_a_library_leaves_the_card_to_ray(machine):
+    machine(SERVER, cuda="cab")
+    device = cards.worker_device("wgpu", ["0"])
+    assert (device.driver, device.library) == ("c", "wgpu")
+    with pytest.raises(DeviceError, match="dawn does not list"):
+        cards.worker_device("dawn", ["0"])
+
+
 def test_without_a_driver_to_ask_cards_go_by_pci_address(machine):
     machine([BUILT_IN, card("Radeon", "a", 9, AMD), card("Radeon", "b", 2, AMD)])
     with pytest.warns(anygpu.AnygpuWarning, match="PCI address"):
@@ -168,7 +184,9 @@ def test_without_a_driver_to_ask_cards_go_by_pci_address(machine):
         (SERVER, {"cuda": "d"}, ["0"], "0 cards with its UUID"),
         (SERVER, {"cuda": "abc"}, ["3"], "lists only 3"),
         (SERVER, {"cuda": "abc"}, ["MIG-aaaa"], "MIG slice"),
-        (SERVER, {"cuda": "abc", "hidden": [SERVER[1]]}, ["2"], "cannot be matched"),
+        (SERVER, {"cuda": "abc", "hidden": [SERVER[1]]}, ["0"], "0 cards with its UUID"),
+        (SERVER, {"hidden": [SERVER[1]]}, ["1"], "cannot be matched"),
+        (SERVER, {"hidden": SERVER}, [], "num_gpus"),
         (SERVER, {"backends": ["D3D12"]}, ["0"], "only Vulkan"),
         ([SERVER[1], card("Radeon", "b", 2, AMD)], {}, ["0"], "no order"),
         ([SERVER[1]], {}, ["1"], "lists only 1"),
@@ -209,10 +227,10 @@ def test_nvidias_answer_is_read_from_its_tool(tmp_path, monkeypatch):
     assert (nvidia.nvml_uuid("1"), nvidia.nvml_uuid("2"), nvidia.cuda_uuid("999")) == (SERVER[1].uuid, None, None)
 
 
-def test_the_real_loader_lists_what_wgpu_does(command):
+def test_real_cards_have_dawns_uuids(command, dawn):
     names = sorted(device.name for device in anygpu.devices() if device.backend == "Vulkan")
     assert names and sorted(one.name for one in vulkan_cards()) == names
     report = command("devices --ray --json").json
-    assert all(int(one["uuid"].replace("-", ""), 16) for one in report["vulkan"])
+    assert report["vulkan"][0]["uuid"] == dawn.uuid and int(dawn.uuid.replace("-", ""), 16)
     assert (report["ids"][0]["adapter"] is None) == (report["ids"][0]["error"] is not None)
     assert report["vulkan"][0]["uuid"] in command("devices --ray").out

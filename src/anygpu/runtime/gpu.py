@@ -5,6 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from anygpu.codegen.target import Target
 from anygpu.errors import DeviceError
@@ -46,6 +47,8 @@ class Gpu:
         # The threads that are using the device, and a way to wake each that waits for it.
         self.users: list[None] = []
         self.alarms: list[threading.Lock] = []
+        # A `Staging` that `download` keeps for its next call.
+        self.spare_staging: list[Any] = []
         self._pipelines: dict[str, Future[object]] = {}
         self._lock = threading.RLock()
         self._pending_bytes = 0
@@ -117,7 +120,9 @@ class Gpu:
         """Finish what is pending, and let go of the buffers that nothing refers to."""
         with self.in_use():
             self._pending_bytes = 0
-            self.driver.execute(self.driver.record([]))
+            # Dawn frees what one submission has finished with only during the next.
+            for _ in range(2):
+                self.driver.execute(self.driver.record([]))
 
 
 _open: dict[Device, Gpu] = {}

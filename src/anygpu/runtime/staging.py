@@ -13,6 +13,8 @@ from anygpu.runtime.gpu import Gpu
 _POLLING_SECONDS = 0.003
 # A driver's own wait would hold up other threads' submissions, and Ctrl-C. So a wait naps, for a share of its length.
 _NAP_SHARE, _SHORTEST_NAP, _LONGEST_NAP = 0.01, 0.00005, 0.005
+# Dawn asks the system for each staging buffer's memory anew, so `download` keeps one of up to this size.
+_LARGEST_SPARE = 16 << 20
 
 
 class _Request:
@@ -82,10 +84,20 @@ class Staging:
 def download(gpu: Gpu, buffer: Buffer, size: int) -> Array:
     """A copy of a buffer's first bytes."""
     with gpu.in_use():
-        staging = Staging(gpu, size + -size % 4, upload=False)
-        gpu.driver.submit(gpu.driver.record([Copy(buffer, 0, staging.buffer, 0, staging.size)]))
+        padded = size + -size % 4
+        try:
+            staging: Staging | None = gpu.spare_staging.pop()
+        except IndexError:
+            staging = None
+        if staging is None or staging.size < padded:
+            staging = Staging(gpu, padded, upload=False)
+        gpu.driver.submit(gpu.driver.record([Copy(buffer, 0, staging.buffer, 0, padded)]))
         staging.request()
-        return staging.wait()[:size].copy()
+        data = staging.wait()[:size].copy()
+        staging.release()
+        if staging.size <= _LARGEST_SPARE:
+            gpu.spare_staging[:] = [staging]
+        return data
 
 
 def _ring(alarm: threading.Lock) -> None:

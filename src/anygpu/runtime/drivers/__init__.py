@@ -61,12 +61,12 @@ def _listed(library: str) -> list[Adapter]:
 
 @functools.cache
 def _sorted_adapters(library: ModuleType) -> list[Adapter]:
-    with starting_mesa():
+    with _starting_mesa():
         return sorted(library.adapters(), key=lambda adapter: adapter.rank)
 
 
 @contextlib.contextmanager
-def starting_mesa() -> Iterator[None]:
+def _starting_mesa() -> Iterator[None]:
     """Mesa lists its devices with XDG_RUNTIME_DIR, which servers and containers lack. Old versions then print errors,
     and new ones crash. So C code sees an empty folder there during the block. `os.environ` is not touched.
     """
@@ -74,7 +74,7 @@ def starting_mesa() -> Iterator[None]:
     if sys.platform != "linux" or (given and Path(given).is_dir()):
         yield
         return
-    with _listing, tempfile.TemporaryDirectory(prefix="anygpu-") as folder:
+    with tempfile.TemporaryDirectory(prefix="anygpu-") as folder:
         try:
             os.putenv("XDG_RUNTIME_DIR", folder)
             yield

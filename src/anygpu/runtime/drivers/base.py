@@ -143,6 +143,7 @@ class Adapter:
     library: str
     name: str
     vendor: str
+    vendor_id: int
     description: str
     backend: str
     kind: str
@@ -151,7 +152,9 @@ class Adapter:
     open: Callable[[str, Collection[str], Mapping[str, int]], Driver]
     matrix_shapes: tuple[MatrixShape, ...] = ()
     subgroup_sizes: tuple[int, int] = Target.subgroup_sizes
+    # Only Dawn tells these two, and only on Vulkan. `pci` is domain:bus:device.function, which sorts as text.
     uuid: str | None = None
+    pci: str | None = None
 
     @property
     def is_hardware(self) -> bool:

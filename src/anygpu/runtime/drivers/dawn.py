@@ -9,6 +9,7 @@ import functools
 import re
 import uuid
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from wgpudawn.backends.dawn import ffi, lib
@@ -82,6 +83,7 @@ def _described(instance: Any, handle: Any) -> Adapter:
         library="dawn",
         name=name,
         vendor=vendor,
+        vendor_id=info.vendorID,
         description=description,
         backend=backend,
         kind=_name("WGPUAdapterType", info.adapterType),
@@ -91,6 +93,7 @@ def _described(instance: Any, handle: Any) -> Adapter:
         matrix_shapes=_matrix_shapes(handle) if Feature.MATRICES in features else (),
         subgroup_sizes=(info.subgroupMinSize, info.subgroupMaxSize) if has_subgroups else Target.subgroup_sizes,
         uuid=str(uuid.UUID(bytes=bytes(uuids)[:16])) if has_uuid else None,
+        pci=_pci_address(handle),
     )
 
 
@@ -104,18 +107,35 @@ def driver_names(backend: str, description: str) -> tuple[str, str]:
 
 
 def _matrix_shapes(handle: Any) -> tuple[MatrixShape, ...]:
-    kind = lib.WGPUSType_AdapterPropertiesSubgroupMatrixConfigs
-    listed = ffi.new("WGPUAdapterPropertiesSubgroupMatrixConfigs *", [{"sType": kind}])
-    info = ffi.new("WGPUAdapterInfo *", [ffi.addressof(listed.chain)])
-    if lib.wgpuAdapterGetInfo(handle, info) != lib.WGPUStatus_Success:
+    if not (listed := _properties(handle, "SubgroupMatrixConfigs")):
         return ()
     shapes, name = [], functools.partial(_name, "WGPUSubgroupMatrixComponentType")
     for x in (listed.configs[number] for number in range(listed.configCount)):
         if operands := _OPERANDS.get((name(x.componentType), name(x.resultComponentType))):
             shapes.append(MatrixShape(operands, x.M, x.N, x.K, x.maxSubgroupSize))
-    lib.wgpuAdapterInfoFreeMembers(info[0])
     lib.wgpuAdapterPropertiesSubgroupMatrixConfigsFreeMembers(listed[0])
     return tuple(dict.fromkeys(shapes))
+
+
+def _pci_address(handle: Any) -> str | None:
+    """Linux links a card's render node to its place on the bus."""
+    node = lib.wgpuAdapterHasFeature(handle, lib.WGPUFeatureName_AdapterPropertiesDrm) and _properties(handle, "Drm")
+    if not node or not node.hasRender:
+        return None
+    place = Path(f"/sys/dev/char/{node.renderMajor}:{node.renderMinor}/device").resolve().name
+    return place if re.fullmatch(r"\w{4}:\w\w:\w\w\.\w", place) else None
+
+
+def _properties(handle: Any, kind: str) -> Any:
+    """One of Dawn's extensions to an adapter's information, or None."""
+    properties = ffi.new(
+        f"WGPUAdapterProperties{kind} *", [{"sType": getattr(lib, f"WGPUSType_AdapterProperties{kind}")}]
+    )
+    info = ffi.new("WGPUAdapterInfo *", [ffi.addressof(properties.chain)])
+    if lib.wgpuAdapterGetInfo(handle, info) != lib.WGPUStatus_Success:
+        return None
+    lib.wgpuAdapterInfoFreeMembers(info[0])
+    return properties
 
 
 def _open(instance: Any, handle: Any, name: str, features: Collection[str], limits: Mapping[str, int]) -> DawnDriver:

@@ -26,6 +26,7 @@ def adapters() -> list[Adapter]:
             library="wgpu",
             name=adapter.info["device"],
             vendor=adapter.info["vendor"],
+            vendor_id=adapter.info["vendor_id"],
             description=adapter.info["description"],
             backend=adapter.info["backend_type"],
             kind=adapter.info["adapter_type"],

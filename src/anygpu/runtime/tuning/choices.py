@@ -39,8 +39,8 @@ class Choices:
         if len(candidates) > 1 and (self._results or (self._stored and self.folder.is_dir())):
             name = _digest(signature(node))
             result = self._results.get(name) or (self._read(name) if self._stored else {})
-            # What was measured on this device outranks a later release's new default, until the next tuning.
-            if any(found.name == result.get("default") for found in candidates):
+            # A winner has beaten only the default of its day, which another release or library may have replaced.
+            if candidates[0].name == result.get("default"):
                 return next((found for found in candidates if found.name == result.get("kernel")), candidates[0])
         return candidates[0]
 

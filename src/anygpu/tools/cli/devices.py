@@ -10,12 +10,11 @@ from anygpu.errors import DeviceError
 from anygpu.runtime import Device, driver_advice
 from anygpu.tools.cli import console
 from anygpu.tools.cli.options import JsonOption
-from anygpu.tools.workers import cards, nvidia, vulkan
+from anygpu.tools.workers import cards, nvidia
 
 # The features that change which kernels or timings anygpu can offer.
 _NOTABLE_FEATURES = {
     "shader-f16": "f16",
-    "subgroup": "subgroups",
     "subgroups": "subgroups",
     "timestamp-query": "timing",
 }
@@ -34,7 +33,8 @@ def devices(
         console.print_json([_record(device) for device in found])
         return
     if found:
-        console.print_table(["Index", "Name", "Backend", "Kind", "Features", "Driver"], map(_row, found), ["Index"])
+        header = ["Index", "Name", "Backend", "Library", "Kind", "Features", "Matrices", "Driver"]
+        console.print_table(header, map(_row, found), ["Index"])
     if not any(device.is_hardware for device in found):
         if found:
             console.say()
@@ -45,13 +45,13 @@ def devices(
 
 def _show_ray_ids(as_json: bool) -> None:
     """This needs no Ray."""
-    listed = vulkan.vulkan_cards()
-    count = max(1, len({card.uuid for card in listed if card.kind == "discrete"}))
+    listed = cards.vulkan_cards()
+    count = max(1, cards.count_discrete(listed))
     ids = [_ray_id(str(number)) for number in range(count)]
     if as_json:
         console.print_json({"vulkan": [dataclasses.asdict(card) for card in listed], "ids": ids})
         return
-    rows = [[card.name, card.kind, card.uuid, card.pci or "-"] for card in listed]
+    rows = [[card.name, card.kind, card.uuid or "-", card.pci or "-"] for card in listed]
     console.print_table(["Vulkan's card", "Kind", "UUID", "PCI address"], rows)
     console.say()
     header = ["Ray's id", "CUDA's UUID", "NVML's UUID", "Adapter", "Error"]
@@ -69,7 +69,9 @@ def _ray_id(gpu_id: str) -> dict[str, object]:
 def _row(device: Device) -> list[object]:
     features = ", ".join(label for name, label in _NOTABLE_FEATURES.items() if name in device.features)
     kind = "hardware" if device.is_hardware else "software"
-    return [device.index, device.name, device.backend, kind, features or "-", device.driver]
+    shapes = ", ".join(f"{x.operands} {x.rows}x{x.columns}x{x.depth}" for x in device.matrix_shapes)
+    described = [device.index, device.name, device.backend, device.library, kind]
+    return [*described, features or "-", shapes or "-", device.driver]
 
 
 def _record(device: Device) -> dict[str, object]:
@@ -78,6 +80,9 @@ def _record(device: Device) -> dict[str, object]:
         **console.device_record(device),
         "vendor": device.vendor,
         "driver": device.driver,
+        "library": device.library,
+        "uuid": device.uuid,
         "features": sorted(device.features),
+        "matrix_shapes": [shape._asdict() for shape in device.matrix_shapes],
         "limits": dict(device.limits),
     }
