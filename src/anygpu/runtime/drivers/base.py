@@ -14,6 +14,8 @@ from anygpu.plan import Layout
 
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 _SOFTWARE_NAMES = ("llvmpipe", "softpipe", "swiftshader", "basic render")
+# By whether the host writes.
+STAGING_USAGES = {True: ("MapWrite", "CopySrc"), False: ("MapRead", "CopyDst")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +87,7 @@ class Driver(abc.ABC):
 
     def create_staging_buffer(self, size: int, for_writing: bool) -> Buffer:
         """One for `map`, through which the host writes or reads."""
-        return self.create_buffer(size, *(("MapWrite", "CopySrc") if for_writing else ("MapRead", "CopyDst")))
+        return self.create_buffer(size, *STAGING_USAGES[for_writing])
 
     @abc.abstractmethod
     def write(self, buffer: Buffer, offset: int, data: Array | bytes) -> None:

@@ -15,7 +15,7 @@ from wgpudawn.backends.dawn import ffi, lib
 
 from anygpu.errors import DeviceError, OutOfMemoryError
 from anygpu.graph.dtypes import Array
-from anygpu.runtime.drivers.base import Buffer, Call, Command
+from anygpu.runtime.drivers.base import STAGING_USAGES, Buffer, Call, Command
 from anygpu.runtime.drivers.native import SUCCESS, NativeDriver, callback, on_news, raise_interruption, ticket
 
 # Dawn translates a command buffer inside `submit`, at some microseconds a dispatch, and only then does the GPU start.
@@ -58,11 +58,14 @@ class DawnDriver(NativeDriver):
             raise OutOfMemoryError(f"{self.name} is out of memory.") from error
         memory = pages[-pages.ctypes.data % self._page :][:whole]
         # Submitted work may outlive the buffer, so the ticket holds the pages until Dawn gives them back.
-        disposal = callback(ffi, "WGPUCallback", _on_disposed), ticket(ffi, functools.partial(_hold, memory))
-        chain = {"sType": lib.WGPUSType_BufferHostMappedPointer}
-        host = ffi.new("WGPUBufferHostMappedPointer *", [chain, ffi.from_buffer(memory), *disposal])
-        usage = self._usage(("MapWrite", "CopySrc") if for_writing else ("MapRead", "CopyDst"))
-        handle = self._create("Buffer", nextInChain=ffi.addressof(host.chain), size=whole, usage=usage)
+        held, on_disposed = ticket(ffi, functools.partial(_hold, memory)), callback(ffi, "WGPUCallback", _on_disposed)
+        chain, usage = {"sType": lib.WGPUSType_BufferHostMappedPointer}, self._usage(STAGING_USAGES[for_writing])
+        host = ffi.new("WGPUBufferHostMappedPointer *", [chain, ffi.from_buffer(memory), on_disposed, held])
+        try:
+            handle = self._create("Buffer", nextInChain=ffi.addressof(host.chain), size=whole, usage=usage)
+        except DeviceError:
+            _on_disposed(held)
+            raise
         return Buffer(size, handle, memory[:size])
 
     def record(self, commands: Sequence[Command], layers: int = 1) -> object:

@@ -222,7 +222,7 @@ def ticket(ffi: Any, notify: Callable[[bool], None]) -> Any:
 def on_news(status: int, message: Any, pointer: Any, unused: Any) -> None:
     if (notify := _notifications.get(pointer)) is not None:
         notify(status == SUCCESS)
-        del _notifications[pointer]
+        _notifications.pop(pointer, None)
 
 
 @functools.cache
