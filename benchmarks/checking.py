@@ -15,8 +15,8 @@ from benchmarks.node import start_node
 def tolerance(case: Case, engine: str = "anygpu") -> float:
     """For operators this is tight enough to catch TF32 or float16 arithmetic."""
     if engine == "anygpu-f16":
-        # Its error is a figure to report, so this only tells rounding from nonsense.
-        return 0.1
+        # A model's error is a figure to report, so this only tells rounding from nonsense.
+        return 3e-3 if isinstance(case, Operator) else 0.1
     return 1e-4 if isinstance(case, Operator) else 1e-3
 
 

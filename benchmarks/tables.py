@@ -10,7 +10,7 @@ from benchmarks.results import Results, Row
 
 _ORT = ("ort-default", "ort-captured")
 _ABSENT = "-"
-_COMMON_FACTS = ("card", "backend", "driver", "anygpu", "wgpu", "system", "Python")
+_COMMON_FACTS = ("card", "backend", "driver", "anygpu", "wgpudawn", "wgpu", "system", "Python")
 ORT_FACTS = ("onnxruntime", "onnxruntime-ep-webgpu")
 TORCH_FACTS = ("torch", "cuDNN", "torch device")
 _TFJS_FACTS = ("TensorFlow.js", "TensorFlow.js device", "Node")

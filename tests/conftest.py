@@ -18,7 +18,7 @@ from anygpu.runtime import drivers, select
 NUMERICAL = ["graph", "compiler", "codegen", "frontends/onnx", "frontends/tfjs", "frontends/tflite"]
 NUMERICAL += [
     "frontends/test_resize_ties.py",
-    *(f"api/test_{x}.py" for x in ("decoding", "eager", "jit", "map", "noise")),
+    *(f"api/test_{x}.py" for x in ("decoding", "eager", "half_precision", "jit", "map", "noise")),
 ]
 # The rest runs only on the default library, which is Dawn.
 ON_BOTH_LIBRARIES = ["runtime/test_lifetime.py", "api/test_map.py", "api/test_threads.py"]

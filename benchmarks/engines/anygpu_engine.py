@@ -1,4 +1,4 @@
-"""anygpu: in float32 with its default kernels, with float16 weights, and tuned."""
+"""anygpu: in float32 with its default kernels, in half precision, and tuned."""
 
 # anygpu imports its compiler at the first use of a name, and a first result's time must include that.
 from __future__ import annotations
@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -53,10 +53,8 @@ def describe(settings: Settings) -> dict[str, str]:
     with load(PROBE, settings) as model:
         device = model.device
     facts = {"card": device.name, "backend": device.backend, "driver": device.driver, "anygpu": anygpu.__version__}
-    try:
-        return {**facts, "wgpu": version("wgpu")}
-    except PackageNotFoundError:
-        return facts
+    package = "wgpudawn" if device.library == "dawn" else "wgpu"
+    return facts | {package: version(package)}
 
 
 def measure_operator(case: Operator, settings: Settings) -> Measurement:

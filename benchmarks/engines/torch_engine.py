@@ -26,7 +26,7 @@ torch.backends.cudnn.benchmark = True
 torch.set_grad_enabled(False)
 
 
-def _device(settings: Settings) -> str:
+def device_of(settings: Settings) -> str:
     if torch.cuda.is_available():
         return "cuda"
     if settings.quick:
@@ -36,12 +36,12 @@ def _device(settings: Settings) -> str:
 
 def describe(settings: Settings) -> dict[str, str]:
     facts = {"torch": str(torch.__version__)}
-    if _device(settings) == "cpu":
+    if device_of(settings) == "cpu":
         return facts | {"torch device": "CPU"}
     return facts | {"cuDNN": str(torch.backends.cudnn.version()), "torch device": torch.cuda.get_device_name()}
 
 
-def _capture(work: Callable[[], Any], calls: int) -> tuple[Any, Any]:
+def capture(work: Callable[[], Any], calls: int) -> tuple[Any, Any]:
     """A CUDA graph of `work`, and the result that each replay overwrites."""
     for _ in range(3):
         work()
@@ -70,10 +70,10 @@ def _seconds_for_one(work: Callable[[], Any]) -> float:
 
 
 def _seconds_and_result(work: Callable[[], Any], settings: Settings) -> tuple[float, Any]:
-    if _device(settings) == "cpu":
+    if device_of(settings) == "cpu":
         return settings.median_seconds(work), work()
     calls = calls_in_a_pass(_seconds_for_one(work))
-    graph, result = _capture(work, calls)
+    graph, result = capture(work, calls)
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
 
     def seconds_for_a_call() -> float:
@@ -117,7 +117,7 @@ def _variants(case: Operator, device: str) -> list[Callable[[], Any]]:
 def measure_operator(case: Operator, settings: Settings) -> Measurement:
     best = math.inf
     outputs: list[list[Array]] = []
-    for work in _variants(case, _device(settings)):
+    for work in _variants(case, device_of(settings)):
         seconds, result = _seconds_and_result(work, settings)
         best = min(best, seconds)
         tensors = result if case.op_type == "TopK" else [result.movedim(1, -1) if case.is_convolution else result]
@@ -126,7 +126,7 @@ def measure_operator(case: Operator, settings: Settings) -> Measurement:
 
 
 def measure_network(case: Network, settings: Settings, mode: str) -> Measurement:
-    device, x = _device(settings), torch.from_numpy(case.input())
+    device, x = device_of(settings), torch.from_numpy(case.input())
     module = twins.load(case, settings.models).to(device)
 
     def run_eagerly() -> list[Array]:
@@ -138,7 +138,7 @@ def measure_network(case: Network, settings: Settings, mode: str) -> Measurement
         return measurement
     graph_input = torch.zeros_like(x, device=device)
     try:
-        graph, graph_output = _capture(lambda: module(graph_input), 1)
+        graph, graph_output = capture(lambda: module(graph_input), 1)
     except RuntimeError as error:
         measurement.notes.append(f"no CUDA graph: {error}")
         return measurement

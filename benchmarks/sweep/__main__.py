@@ -26,14 +26,16 @@ def _parser() -> argparse.ArgumentParser:
     add("--count", type=int, help=f"how many shapes to draw (default: {COUNT}, or {_QUICK_COUNT} with --quick)")
     add("--only", nargs="+", choices=list(shapes.FAMILIES), metavar="FAMILY", help="keep only these of: %(choices)s")
     add("--seconds", type=float, default=300, help="after this long, report what there is")
+    add("--half", action="store_true", help="compare half precision with float32, in place of PyTorch")
     command.add_shared_options(parser, "sweep.json", timeout=30)
     return parser
 
 
 def _measure(cases: list[Operator], options: argparse.Namespace) -> Results:
     settings = Settings(command.BUILD, options.quick, options.device, warm_up_seconds=0, timing_seconds=0)
-    spelled = command.spelled("benchmarks.sweep", options, "seed", "count", "only")
-    with command.isolated(), closing(Runner(cases, settings, options.timeout, options.seconds)) as runner:
+    spelled = command.spelled("benchmarks.sweep", options, "seed", "count", "only") + " --half" * options.half
+    limits = options.timeout, options.seconds
+    with command.isolated(), closing(Runner(cases, settings, *limits, options.half)) as runner:
         results = Results(spelled, runner.prepare(), [Row(case.name, "sweep", case.description) for case in cases])
         saved = time.perf_counter()
         try:
@@ -49,8 +51,9 @@ def _measure(cases: list[Operator], options: argparse.Namespace) -> Results:
 
 
 def _publish(results: Results, options: argparse.Namespace) -> None:
-    page.rewrite(options.page, {"sweep": report.section(results)})
-    print(f"Rewrote in {options.page}: sweep")
+    marker = "half-sweep" if report.is_half(results) else "sweep"
+    page.rewrite(options.page, {marker: report.section(results)})
+    print(f"Rewrote in {options.page}: {marker}")
 
 
 def main() -> int:
@@ -69,7 +72,7 @@ def main() -> int:
     results = _measure([case.shrunk() for case in cases] if options.quick else cases, options)
     print("", report.worst_first(results), report.section(results), f"Saved {options.json}", sep="\n\n")
     is_whole = not options.only and count >= COUNT and all(row.cells for row in results.rows)
-    if is_whole and not options.quick and "torch" in results.environment:
+    if is_whole and not options.quick and (options.half or "torch" in results.environment):
         _publish(results, options)
     return int(results.has_failure or not any(row.cells for row in results.rows))
 

@@ -1,5 +1,6 @@
 """What the sweep's worker processes do. Outputs are checked where they arise, since pipes are slow for them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,24 +25,28 @@ def _sampled(output: Array) -> Array:
     return np.append(output[np.unravel_index(picks, output.shape)], np.abs(output).max())
 
 
-def compile_and_check(case: Operator, settings: Settings) -> Compiled:
+def compile_and_check(case: Operator, settings: Settings, modes: Sequence[str]) -> dict[str, Compiled]:
+    expected = checking.reference_outputs(case, settings.models)
+    return {mode: _compiled(case, settings, mode, expected) for mode in modes}
+
+
+def _compiled(case: Operator, settings: Settings, mode: str, expected: list[Array]) -> Compiled:
     from anygpu.runtime.engine import GpuEngine
     from benchmarks.engines import anygpu_engine
 
-    model, outputs = anygpu_engine.load_ahead(case, settings)
+    model, outputs = anygpu_engine.load_ahead(case, settings, mode)
     # A profile names the kernels too, but takes seconds.
     engine = model._open()[1]
     dispatches = engine.latest.plan.dispatches() if isinstance(engine, GpuEngine) and engine.latest else []
-    expected = checking.reference_outputs(case, settings.models)
     deviation = checking.deviation(case, outputs, expected)
     return Compiled([dispatch.kernel for dispatch in dispatches], deviation, _sampled(expected[0]))
 
 
-def time_anygpu(case: Operator, settings: Settings) -> float:
+def time_anygpu(case: Operator, settings: Settings, mode: str) -> float:
     from benchmarks.engines import anygpu_engine
 
     feeds = case.feeds()
-    with anygpu_engine.load(case, settings) as model:
+    with anygpu_engine.load(case, settings, mode) as model:
         worker.pause()
         once = model.gpu_time(feeds, repeats=1)
         repeats = engines.calls_in_a_pass(once)

@@ -28,12 +28,42 @@ def _summary(name: str, rows: Sequence[Row]) -> list[str]:
     return [name, *map(str, counts), tables.times(median), tables.times(max(shares, default=None))]
 
 
-def _kernels(row: Row) -> str:
-    counts = Counter(row.cells["anygpu"].details.get("kernels", []))
+def _kernels(row: Row, mode: str = "anygpu") -> str:
+    counts = Counter(row.cells[mode].details.get("kernels", []))
     return "; ".join(name if count == 1 else f"{name} ({count} times)" for name, count in counts.items())
 
 
+def is_half(results: Results) -> bool:
+    return any("anygpu-f16" in row.cells for row in results.rows)
+
+
+def _half_time(row: Row) -> float | None:
+    return row.ratio("anygpu-f16", "anygpu")
+
+
+def _half_worst_first(results: Results, most: int | None) -> str:
+    columns: dict[str, tables.Column] = {
+        "Case": lambda row: row.name,
+        "Shape": lambda row: row.description,
+        "f16 kernels": lambda row: _kernels(row, "anygpu-f16"),
+        "f16 µs": tables.figure("anygpu-f16", 1e6, ".1f"),
+        "float32 µs": tables.figure("anygpu", 1e6, ".1f"),
+        "Time against float32's": tables.shown(_half_time),
+    }
+    timed = filter(_half_time, results.rows)
+    return tables.table_of(sorted(timed, key=lambda row: -(_half_time(row) or 0))[:most], columns, 3)
+
+
+def _half_summary(name: str, rows: Sequence[Row]) -> list[str]:
+    ratios = [ratio for row in rows if (ratio := _half_time(row))]
+    failed = sum(any(cell.failure for cell in row.cells.values()) for row in rows)
+    spread = (min(ratios), statistics.median(ratios), max(ratios)) if ratios else [None] * 3
+    return [name, str(len(ratios)), str(failed), *map(tables.times, spread)]
+
+
 def worst_first(results: Results, most: int | None = None) -> str:
+    if is_half(results):
+        return _half_worst_first(results, most)
     timed = [row for row in results.rows if row.figure("anygpu") is not None]
     columns: dict[str, tables.Column] = {
         "Case": lambda row: row.name,
@@ -67,7 +97,10 @@ def section(results: Results) -> str:
     if not rows or any(row.kind != "sweep" for row in rows):
         raise ValueError("these are not the results of a sweep")
     families = dict.fromkeys(family_of(row.name) for row in rows)
-    lines = [_summary(family, [row for row in rows if family_of(row.name) == family]) for family in families]
+    summarised, worst = (_half_summary, 5) if is_half(results) else (_summary, 10)
+    lines = [summarised(family, [row for row in rows if family_of(row.name) == family]) for family in families]
     header = ["Family", "Compared", "Failed", "Cliffs", "Median time against PyTorch's", "Worst time against the limit"]
-    summary = table(header, [*lines, _summary("all", rows)], 1)
-    return tables.section(results, tables.TORCH_FACTS, summary, "The worst:", worst_first(results, 10), _notes(rows))
+    if is_half(results):
+        header[3:] = "Best time against float32's", "Median", "Worst"
+    summary = table(header, [*lines, summarised("all", rows)], 1)
+    return tables.section(results, tables.TORCH_FACTS, summary, "The worst:", worst_first(results, worst), _notes(rows))

@@ -29,8 +29,12 @@ def _failed(name: str, case: Operator, reason: str, details: str = "") -> Cell:
 
 
 class Runner:
-    def __init__(self, cases: Sequence[Operator], settings: Settings, timeout: float, seconds: float) -> None:
-        self._cases, self._settings = cases, settings
+    """With `half`, the peer of anygpu in float32 is anygpu in half precision, and not PyTorch."""
+
+    def __init__(
+        self, cases: Sequence[Operator], settings: Settings, timeout: float, seconds: float, half: bool = False
+    ) -> None:
+        self._cases, self._settings, self._half = cases, settings, half
         self._deadline = time.perf_counter() + seconds
         # Compiling stops at half time, or nothing might be timed.
         self._half_time = self._deadline - seconds / 2
@@ -38,13 +42,13 @@ class Runner:
         self._compilers = [Worker(timeout) for _ in range(max(1, count))]
         self._torch, self._clock = Worker(2 * timeout), Clock(settings, timeout)
         self._has_torch = False
-        self._compiled: dict[Operator, tuple[Worker, jobs.Compiled] | Cell] = {}
+        self._compiled: dict[Operator, tuple[Worker, dict[str, jobs.Compiled]] | Cell] = {}
 
     def prepare(self) -> dict[str, str]:
         """Start the engines and compile. Gives their devices and versions."""
         waiting = deque(self._cases)
         with ThreadPoolExecutor(len(self._compilers) + 2) as threads:
-            torch = threads.submit(self._start_torch)
+            torch = threads.submit(dict if self._half else self._start_torch)
             threads.submit(self._clock.raise_to_full)
             described = list(threads.map(lambda compiler: self._compile(compiler, waiting), self._compilers))
             say(f"Compiled {len(self._compiled)} of {len(self._cases)} shapes")
@@ -62,9 +66,10 @@ class Runner:
                 yield {"anygpu": outcome}
                 continue
             compiler, compiled = outcome
-            cells = {"anygpu": self._time_anygpu(case, compiler, compiled)}
-            cells["anygpu"].details["kernels"] = compiled.kernels
-            yield cells | ({"torch": self._time_torch(case, compiled)} if self._has_torch else {})
+            cells = {mode: self._time_anygpu(case, compiler, mode, found) for mode, found in compiled.items()}
+            for mode, cell in cells.items():
+                cell.details["kernels"] = compiled[mode].kernels
+            yield cells | ({"torch": self._time_torch(case, compiled["anygpu"])} if self._has_torch else {})
 
     def close(self) -> None:
         self._clock.close()
@@ -94,17 +99,18 @@ class Runner:
                 case = waiting.popleft()
             except IndexError:
                 break
+            modes = ("anygpu", "anygpu-f16") if self._half else ("anygpu",)
             try:
-                self._compiled[case] = compiler, compiler.call(jobs.compile_and_check, case, self._settings)
+                self._compiled[case] = compiler, compiler.call(jobs.compile_and_check, case, self._settings, modes)
             except WorkerError as error:
                 self._compiled[case] = self._recover("anygpu", compiler, case, error)
         return facts
 
-    def _time_anygpu(self, case: Operator, compiler: Worker, compiled: jobs.Compiled) -> Cell:
-        if compiled.deviation > checking.tolerance(case):
-            return _failed("anygpu", case, f"its result is off by {compiled.deviation:.1e}")
+    def _time_anygpu(self, case: Operator, compiler: Worker, mode: str, compiled: jobs.Compiled) -> Cell:
+        if compiled.deviation > checking.tolerance(case, mode):
+            return _failed(mode, case, f"its result is off by {compiled.deviation:.1e}")
         try:
-            seconds, doubts = self._clock.finish(compiler.begin(jobs.time_anygpu, case, self._settings))
+            seconds, doubts = self._clock.finish(compiler.begin(jobs.time_anygpu, case, self._settings, mode))
         except WorkerError as error:
             return self._recover("anygpu", compiler, case, error)
         return Cell({"seconds": seconds, "deviation": compiled.deviation}, doubts)

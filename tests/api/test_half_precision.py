@@ -33,7 +33,11 @@ def stack(count=1, gain=1.0, dtype=np.float32):
     """Each block's inner tensor is `gain` times its input's size."""
     nodes, last = [], "x"
     for n in range(count):
-        nodes += [node("MatMul", [last, "w"], f"p{n}"), node("Relu", f"p{n}", f"r{n}"), node("Mul", f"r{n} up", f"u{n}")]
+        nodes += [
+            node("MatMul", [last, "w"], f"p{n}"),
+            node("Relu", f"p{n}", f"r{n}"),
+            node("Mul", f"r{n} up", f"u{n}"),
+        ]
         nodes += [node("MatMul", f"u{n} v", f"q{n}"), node("Mul", f"q{n} down", f"d{n}")]
         nodes.append(node("Add", [f"d{n}", last], last := f"y{n}"))
     weights = {name: np.asarray(x, dtype) for name, x in {"w": W, "v": V, "up": gain, "down": 1 / gain}.items()}

@@ -1,7 +1,5 @@
 """The kernels on matrix units, against ONNX Runtime. Operands fit float16 exactly, so only the sums may differ."""
 
-# ruff: noqa: E501
-
 import dataclasses
 
 import numpy as np
@@ -25,17 +23,36 @@ def conv(op_type, x, w, **attributes):
 def layers(first, second):
     """The tensor between them is stored in float16, which holds its small integers exactly."""
     feeds = {"x": integers(-2, 3, *first, dtype=np.float32)}
-    weights = {"w": integers(-1, 2, first[-1], second[0], dtype=np.float32), "v": halves(*second), "b": halves(second[1])}
+    weights = {
+        "w": integers(-1, 2, first[-1], second[0], dtype=np.float32),
+        "v": halves(*second),
+        "b": halves(second[1]),
+    }
     nodes = [node("MatMul", "x w", "p"), node("Relu", "p", "r"), node("MatMul", "r v", "q"), node("Add", "q b", "y")]
     return build(nodes, feeds, ["y"], weights), feeds
 
 
+def residual(rows, depth, columns):
+    feeds = {"x": halves(rows, depth), "r": halves(rows, columns, seed=1)}
+    return build(
+        [node("MatMul", "x w", "p"), node("Add", "p r", "y")], feeds, ["y"], {"w": halves(depth, columns)}
+    ), feeds
+
+
 def attention(heads, queries, keys, depth, width, masked=False, rising=False):
-    feeds = {"q": halves(heads, queries, depth), "k": halves(heads, keys, depth, seed=1), "v": halves(heads, keys, width, seed=2)}
+    feeds = {
+        "q": halves(heads, queries, depth),
+        "k": halves(heads, keys, depth, seed=1),
+        "v": halves(heads, keys, width, seed=2),
+    }
     if rising:
         # The maximum then has to catch up again and again.
         feeds["q"][..., 0], feeds["k"][..., 0] = 2, np.arange(keys)
-    nodes = [node("Transpose", "k", "t", perm=[0, 2, 1]), node("MatMul", "q t", "raw"), node("Mul", "raw scale", "scaled")]
+    nodes = [
+        node("Transpose", "k", "t", perm=[0, 2, 1]),
+        node("MatMul", "q t", "raw"),
+        node("Mul", "raw scale", "scaled"),
+    ]
     if masked:
         feeds |= {"keep": integers(0, 4, queries, keys) > 0, "bias": floats(heads, 1, keys)}
         feeds["keep"][0, :-1], feeds["keep"][0, -1] = False, True
@@ -47,6 +64,8 @@ def attention(heads, queries, keys, depth, width, masked=False, rising=False):
 # Of the tilings, which the products share, a case takes each nth.
 CASES = {
     "matmul": (lambda: layers((2, 37, 24), (136, 43)), 1),
+    "matmul, residual": (lambda: residual(37, 24, 44), 2),
+    "matmul, odd residual": (lambda: residual(70, 72, 19), 5),
     "matmul, odd depth": (lambda: single_operator("MatMul", halves(37, 139), Stored(halves(139, 22))), 5),
     "matmul of two inputs": (lambda: single_operator("MatMul", halves(2, 19, 45), halves(2, 45, 27)), 5),
     "matmul, constant first": (lambda: single_operator("MatMul", Stored(halves(33, 20)), halves(3, 20, 16)), 7),
@@ -80,9 +99,13 @@ def test_every_candidate_agrees_with_onnxruntime(case, dawn):
     (expected,), every = run_onnxruntime(model, feeds), CASES[case][1] if dawn.is_hardware else 1
     assert whole
     for name in whole[::every] + split[:: 4 * every]:
-        runner = runner_of(model, dawn, lambda node, found, name=name: next((x for x in found if x.name == name), found[0]))
+        runner = runner_of(
+            model, dawn, lambda node, found, name=name: next((x for x in found if x.name == name), found[0])
+        )
         # Attention rounds its weights to float16.
-        np.testing.assert_allclose(runner.run(feeds)[0], expected, 1e-6, 2e-3 if "attention" in case else 0, err_msg=name)
+        np.testing.assert_allclose(
+            runner.run(feeds)[0], expected, 1e-6, 2e-3 if "attention" in case else 0, err_msg=name
+        )
         assert name in [step.kernel for step in runner.plan(feeds).steps]
 
 

@@ -2,10 +2,10 @@
 
 import dataclasses
 
-from anygpu.graph.precision import FULL
 from anygpu import frontends
 from anygpu.codegen.target import Target
 from anygpu.compiler import compile_graph, first_candidate
+from anygpu.graph.precision import FULL
 from anygpu.runtime import select
 from anygpu.runtime.engine import GpuEngine
 from anygpu.runtime.engine.tracing import examples_of, trace

@@ -56,7 +56,8 @@ def watcher(slot: int) -> str:
 var<private> watched_peak{slot}: u32;
 
 fn watched{slot}(x: f32, counts: bool) -> f32 {{
-    watched_peak{slot} = select(watched_peak{slot}, max(watched_peak{slot}, (bitcast<u32>(x) << 1u) + {_ranked(0)}), counts);
+    let rank = (bitcast<u32>(x) << 1u) + {_ranked(0)};
+    watched_peak{slot} = select(watched_peak{slot}, max(watched_peak{slot}, rank), counts);
     return x;
 }}"""
 

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from anygpu.codegen import halves, library, peaks
 from anygpu.codegen.storage import Gathering, Storage, Write, is_copy, is_one_vector, load_offset
-from anygpu.codegen.wgsl.printer import CHECKS, LANES, Printer, around_loads, loads_in, type_of, vector
+from anygpu.codegen.wgsl.hooks import Hook, LoadsAhead, Prefetcher, entry_type
+from anygpu.codegen.wgsl.printer import CHECKS, LANES, Printer, loads_in, type_of
 from anygpu.graph.dtypes import FLOAT16, Kind, is_wide
 from anygpu.graph.expr import Dim, Expr, as_expr, const, intern, same, variable, walk
 from anygpu.graph.expr.index import high
@@ -50,19 +51,6 @@ class Launch:
     template: ShaderTemplate | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class _Hook:
-    signature: str
-    results: Sequence[Expr] = ()
-    writes: Sequence[Write] = ()
-    # The name of a loader whose two halves are called apart.
-    halves: str = ""
-
-    def roots(self) -> list[Expr]:
-        parts = [(write.value, write.when, as_expr(write.offset)) for write in self.writes]
-        return [*self.results, *(expr for part in parts for expr in part)]
-
-
 class Shader:
     """The body runs with `group` (the workgroup's number) and `thread` (its place in it) defined, both i32.
 
@@ -73,7 +61,7 @@ class Shader:
         self.threads, self.workgroups, self._features = threads, workgroups, set(features)
         self._watched: dict[int, int] = {}
         self._declarations: list[str] = []
-        self._hooks: list[_Hook] = []
+        self._hooks: list[Hook] = []
         self._body: list[str] = []
         self._depth = 1
         self._symbols: dict[Expr, str] = {}
@@ -142,9 +130,7 @@ class Shader:
     ) -> None:
         """Define `name(parameters)`, which gives one value or a vector of four. It may also take a vector."""
         arguments, parameters = self._parameters(limits, takes, 4)
-        results = values(*arguments)
-        kind = type_of(results[0].kind)
-        self._hooks.append(_Hook(f"{name}({parameters}) -> {kind if len(results) == 1 else f'vec4<{kind}>'}", results))
+        self._hooks.append(Hook(name, parameters, values(*arguments)))
 
     def prefetcher(self, name: str, limits: Limits, values: Callable[..., Sequence[Expr]]) -> None:
         """A loader of four lanes in two halves: `fetch_name(parameters)` gives a `Fetched_name` for `finish_name`.
@@ -152,14 +138,24 @@ class Shader:
         A GPU waits for a load only at its first use, so even unpacking it must be kept out of the first half.
         """
         arguments, parameters = self._parameters(limits, None, 4)
-        self._hooks.append(_Hook(f"fetch_{name}({parameters}) -> Fetched_{name}", values(*arguments), halves=name))
+        self._hooks.append(Prefetcher(name, parameters, values(*arguments)))
 
     def storer(
         self, name: str, limits: Limits, writes: Callable[..., Sequence[Write]], takes: Kind | None, lanes: int = 4
     ) -> None:
         """Define `name(parameters, value)`. `writes` gets the value as a list of lanes."""
         arguments, parameters = self._parameters(limits, takes, lanes)
-        self._hooks.append(_Hook(f"{name}({parameters})", writes=writes(*arguments)))
+        self._hooks.append(Hook(name, parameters, writes=writes(*arguments)))
+
+    def load_ahead(self, name: str, varying: str) -> bool:
+        """Move a hook's loads into `fetch_name(indices)`, whose result the hook then takes last.
+
+        That is done only if some load follows the index `varying`, since the others stay in the cache.
+        """
+        place, hook = next((place, hook) for place, hook in enumerate(self._hooks) if hook.name == name)
+        if is_worth_it := any(x.op == "variable" and x.payload == varying for x in walk(loads_in(hook.roots()))):
+            self._hooks[place] = LoadsAhead(name, hook.parameters, hook.results, hook.writes)
+        return is_worth_it
 
     def gather(self, gathering: Gathering) -> None:
         """End the body by joining the threads' peaks. So no thread may have returned."""
@@ -187,7 +183,7 @@ class Shader:
         features |= {Feature.F16, Feature.SUBGROUPS} if Feature.MATRICES in features else set()
 
         printer = functools.partial(Printer, names, vectors, self._symbol_name)
-        functions = [_function(hook, printer, vectors) for hook in self._hooks]
+        functions = [hook.code(printer, vectors) for hook in self._hooks]
         main = self._main(Feature.SUBGROUPS in features)
         bindings = [_binding(names[storage], storage, written.get(storage), vectors) for storage in storages]
         checks = any(expr.op in CHECKS for expr in walk(everything))
@@ -219,14 +215,14 @@ class Shader:
         return "sizes." + self._symbols.setdefault(symbol, f"s{len(self._symbols)}")
 
     @staticmethod
-    def _parameters(limits: Limits, takes: Kind | None, lanes: int) -> tuple[list[Dim | list[Expr]], str]:
+    def _parameters(limits: Limits, takes: Kind | None, lanes: int) -> tuple[list[Dim | list[Expr]], list[str]]:
         arguments: list[Dim | list[Expr]] = [variable(name, limit) for name, limit in limits.items()]
         parameters = [f"{name}: i32" for name in limits]
         if takes is not None:
             names = ["value"] if lanes == 1 else [f"value.{lane}" for lane in LANES]
             arguments.append([intern("value", takes, payload=name) for name in names])
             parameters.append(f"value: {type_of(takes) if lanes == 1 else f'vec4<{takes}>'}")
-        return arguments, ", ".join(parameters)
+        return arguments, parameters
 
     def _main(self, has_subgroups: bool) -> list[str]:
         start = ["let thread = i32(local_index);$layer"]
@@ -248,46 +244,7 @@ class Shader:
         ]
 
 
-def _function(hook: _Hook, new_printer: Callable[[], Printer], vectors: Mapping[Storage, int]) -> str:
-    printer = new_printer()
-    printer.prepare(hook.roots())
-    if hook.halves:
-        return _halves(hook, printer, new_printer(), vectors)
-    if hook.results:
-        lanes = [printer.text(result) for result in hook.results]
-        printer.lines.append(f"return {lanes[0] if len(lanes) == 1 else vector(hook.results[0].kind, lanes)};")
-    elif hook.writes[0].storage in vectors:
-        printer.write(hook.writes)
-    else:
-        for write in hook.writes:
-            printer.write([write])
-    return _defined(hook.signature, printer.lines)
-
-
-def _defined(signature: str, lines: Sequence[str]) -> str:
-    return "\n".join([f"fn {signature} {{", *(f"    {line}" for line in lines), "}"])
-
-
-def _halves(hook: _Hook, first: Printer, second: Printer, vectors: Mapping[Storage, int]) -> str:
-    loads, values = around_loads(hook.results)
-    entries, computed = {load: first.fetch(load) for load in loads}, {value: first.text(value) for value in values}
-    types = {text: _entry_type(load.payload, vectors) for load, text in entries.items()}
-    types |= {text: type_of(value.kind) for value, text in computed.items()}
-    types = types or {"0": "i32"}
-    fields = {text: f"fetched.f{number}" for number, text in enumerate(types)}
-    second.assume({k: fields[text] for k, text in computed.items()}, {k: fields[text] for k, text in entries.items()})
-    name, kind = hook.halves, hook.results[0].kind
-    result = vector(kind, [second.text(lane) for lane in hook.results])
-    return "\n\n".join(
-        [
-            f"struct Fetched_{name} {{ {', '.join(f'f{i}: {type_}' for i, type_ in enumerate(types.values()))} }}",
-            _defined(hook.signature, [*first.lines, f"return Fetched_{name}({', '.join(types)});"]),
-            _defined(f"finish_{name}(fetched: Fetched_{name}) -> vec4<{kind}>", [*second.lines, f"return {result};"]),
-        ]
-    )
-
-
-def _vector_widths(storages: Sequence[Storage], loads: Sequence[Expr], hooks: Sequence[_Hook]) -> dict[Storage, int]:
+def _vector_widths(storages: Sequence[Storage], loads: Sequence[Expr], hooks: Sequence[Hook]) -> dict[Storage, int]:
     """The elements in each entry of the buffers that can be bound as vectors."""
     copied = {load.payload for load in loads if is_copy(load)}
     widths = {storage: 8 if storage in copied else 4 for storage in storages if not is_wide(storage.stored)}
@@ -298,13 +255,8 @@ def _vector_widths(storages: Sequence[Storage], loads: Sequence[Expr], hooks: Se
     return {storage: width for storage, width in widths.items() if width > 2 and storage not in scattered}
 
 
-def _entry_type(storage: Storage, vectors: Mapping[Storage, int]) -> str:
-    words = vectors.get(storage, storage.per_word) // storage.per_word
-    return type_of(storage.word) if words == 1 else f"vec{words}<{storage.word}>"
-
-
 def _binding(name: str, storage: Storage, write: Write | None, vectors: Mapping[Storage, int]) -> str:
-    element = "atomic<u32>" if write and write.merge else _entry_type(storage, vectors)
+    element = "atomic<u32>" if write and write.merge else entry_type(storage, vectors)
     if write and storage.stored == FLOAT16:
         element = "vec4<f16>" if storage in vectors else "f16"
     return f"var<storage, {'read_write' if write else 'read'}> {name}: array<{element}>;"

@@ -200,28 +200,6 @@ def loads_in(roots: Iterable[Expr]) -> list[Expr]:
     return [expr for expr in walk(roots) if expr.op == "load"]
 
 
-def around_loads(roots: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
-    """The last loads that the roots wait for, and the other values that the arithmetic after those needs."""
-    waiting: set[Expr] = set()
-    for expr in walk(roots):
-        if expr.op == "load" or not waiting.isdisjoint(expr.args):
-            waiting.add(expr)
-    loads, values, pending = [], [], list(roots)
-    seen: set[Expr] = set()
-    for expr in pending:
-        if expr in seen or expr.op == "const":
-            continue
-        seen.add(expr)
-        if expr not in waiting:
-            values.append(expr)
-        elif expr.op == "load":
-            loads.append(expr)
-            pending.append(as_expr(load_offset(expr) % expr.payload.per_word))
-        else:
-            pending += expr.args
-    return loads, values
-
-
 def _atomic_merge(place: str, value: str, kind: Kind, function: str) -> list[str]:
     if (kind, function) == ("u32", "maximum"):
         return [f"atomicMax(&{place}, {value});"]

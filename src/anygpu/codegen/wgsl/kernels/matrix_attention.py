@@ -88,10 +88,11 @@ class _Kernel(Streaming):
         self.line, self.member = thread // tiles.team, thread % tiles.team
         # Without masks, the scale can also change the base of the exponentials to 2, which the hardware has.
         self.unit, self.exp = (1.0, "exp") if self.adjusts_scores else (math.log(2), "exp2")
+        self._hooks()
+        self.loads_ahead = self.adjusts_scores and self.shader.load_ahead("adjusted", "quad")
 
     def launch(self) -> Launch:
         shader, tiles = self.shader, self.tiles
-        self._hooks()
         for name, count in tiles.shared(self.depth, self.columns).items():
             shader.shared(name, "vec4u", count)
         shader.declare("var<workgroup> caught_up: i32;")
@@ -107,6 +108,7 @@ class _Kernel(Streaming):
         with shader.loop("first", "end", "start", tiles.tile_keys):
             self._fetch("key", self.depth, f"first + {tiles.tile_keys}")
             self._fetch("value", self.columns, "first")
+            self._fetch_masks()
             self._score()
             shader.barrier()
             self._weigh()
@@ -157,6 +159,12 @@ class _Kernel(Streaming):
             load = f"fetch_{name}(batch, {first} + {text(key)}, {text(vector)})"
             self.shader.line(f"var {name}{n}: Fetched_{name};", f"{test}{{ {name}{n} = {load}; }}")
 
+    def _fetch_masks(self) -> None:
+        shader, quads = self.shader, self.tiles.share // 4
+        shader.line(f"let quad = (first >> 2u) + {shader.text(self.member * quads)};")
+        for j in range(quads if self.loads_ahead else 0):
+            shader.line(f"let masks{j} = fetch_adjusted(batch, row + {shader.text(self.line)}, quad + {j});")
+
     def _put(self, name: str, size: int) -> None:
         for n, test, key, vector in self._copies(self.tiles.tile_keys, size // 8):
             place = self.shader.text(key * (size // 8 | 1) + vector)
@@ -198,10 +206,10 @@ class _Kernel(Streaming):
     def _weigh(self) -> None:
         shader, tiles, text, quads = self.shader, self.tiles, self.shader.text, range(self.tiles.share // 4)
         own = self.line * tiles.pitch + self.member * len(quads)
-        shader.line(f"let quad = (first >> 2u) + {text(self.member * len(quads))};")
         for j in quads:
             score = f"bitcast<vec4f>(scores[{text(own + j)}]) * {literal(self.attention.scale / self.unit, 'f32')}"
             if self.adjusts_scores:
+                score += f", masks{j}" * self.loads_ahead
                 score = f"adjusted(batch, row + {text(self.line)}, quad + {j}, {score})"
             shader.line(f"var s{j} = {score};")
         if not divisible(self.keys, tiles.tile_keys):

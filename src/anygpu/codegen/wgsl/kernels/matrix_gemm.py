@@ -122,10 +122,11 @@ class _Kernel:
         workgroups = product.batch * tiling.splits * self.grid["tile_y"] * self.grid["tile_x"]
         self.shader = Shader(tiling.threads, workgroups, Feature.MATRICES)
         self.matrices = Matrices(tiling.shape, self.shader)
+        self._hooks()
+        self.loads_ahead = self.shader.load_ahead("store", "row")
 
     def launch(self) -> Launch:
         shader, tiling = self.shader, self.tiling
-        self._hooks()
         shader.shared("tile", "vec4u", tiling.shared_vectors)
         shader.split("group", self.grid)
         # Subgroups smaller than the largest are more in number. The extra ones repeat the work of others.
@@ -227,28 +228,51 @@ class _Kernel:
             shader.barrier()
 
     def _store(self, i: int) -> None:
-        """Each subgroup's ith row of matrices. The slices are added as they are read."""
+        """Each subgroup's ith row of matrices. What the epilogue loads is on its way meanwhile."""
         shader, tiling, shape, product = self.shader, self.tiling, self.tiling.shape, self.product
         y, x, part = variable("y", tiling.down), variable("x", tiling.across), variable("part", tiling.slices)
-        lines, quads = tiling.down * shape.rows, tiling.tile_columns // 4
+        count = tiling.down * shape.rows * tiling.tile_columns // 4
+        turns = range(0, count, tiling.threads) if self.loads_ahead else range(0)
+        for first in turns:
+            m, n = self._place(i, minimum(variable("thread", tiling.threads) + first, count - 1))
+            last_row, last_quad = shader.text(product.rows - 1), shader.text(ceil_div(product.columns, 4) - 1)
+            m = m if divisible(product.rows, tiling.tile_rows) else f"min({m}, {last_row})"
+            n = n if divisible(product.columns, tiling.tile_columns) else f"min({n}, {last_quad})"
+            shader.line(f"let ahead{i}_{first} = fetch_store(split, batch, {m}, {n});")
         if i:
             shader.barrier()
         for j in range(tiling.columns):
-            start = (part * lines + y * shape.rows) * tiling.sum_pitch + (x * tiling.columns + j) * (shape.columns // 4)
+            line = (part * tiling.down + y) * shape.rows
+            start = line * tiling.sum_pitch + (x * tiling.columns + j) * (shape.columns // 4)
             self.matrices.store("tile", start, tiling.sum_pitch, f"sum{i}_{j}")
         shader.barrier()
-        with shader.shared_out("item", lines * quads):
-            item = variable("item", lines * quads)
-            line, quad = item // quads, item % quads
-            places = [(other * lines + line) * tiling.sum_pitch + quad for other in range(tiling.slices)]
-            total = " + ".join(f"bitcast<vec4f>(tile[{shader.text(place)}])" for place in places)
-            row = (line // shape.rows * tiling.rows + i) * shape.rows + line % shape.rows
-            shader.line(f"let m = row + {shader.text(row)};", f"let n = (column >> 2u) + {shader.text(quad)};")
-            tests = [f"m < {shader.text(product.rows)}"] * (not divisible(product.rows, tiling.tile_rows))
-            if not divisible(product.columns, tiling.tile_columns):
-                tests.append(f"n < {shader.text(ceil_div(product.columns, 4))}")
-            with shader.when(" && ".join(tests), needed=bool(tests)):
-                shader.line(f"store(split, batch, m, n, {total});")
+        for first in turns:
+            with shader.when(f"thread < {count - first}", needed=count - first < tiling.threads):
+                self._store_quad(i, variable("thread", min(count - first, tiling.threads)) + first, f"ahead{i}_{first}")
+        if not self.loads_ahead:
+            with shader.shared_out("item", count):
+                self._store_quad(i, variable("item", count))
+
+    def _place(self, i: int, item: Dim) -> tuple[str, str]:
+        """The product's row and quad for an item of the ith row of matrices."""
+        rows, quads = self.tiling.shape.rows, self.tiling.tile_columns // 4
+        line = item // quads
+        row = (line // rows * self.tiling.rows + i) * rows + line % rows
+        return f"row + {self.shader.text(row)}", f"(column >> 2u) + {self.shader.text(item % quads)}"
+
+    def _store_quad(self, i: int, item: Dim, *fetched: str) -> None:
+        """The slices are added as they are read."""
+        shader, tiling, product = self.shader, self.tiling, self.product
+        lines, quads = tiling.down * tiling.shape.rows, tiling.tile_columns // 4
+        places = [(other * lines + item // quads) * tiling.sum_pitch + item % quads for other in range(tiling.slices)]
+        total = " + ".join(f"bitcast<vec4f>(tile[{shader.text(place)}])" for place in places)
+        m, n = self._place(i, item)
+        shader.line(f"let m = {m};", f"let n = {n};")
+        tests = [f"m < {shader.text(product.rows)}"] * (not divisible(product.rows, tiling.tile_rows))
+        if not divisible(product.columns, tiling.tile_columns):
+            tests.append(f"n < {shader.text(ceil_div(product.columns, 4))}")
+        with shader.when(" && ".join(tests), needed=bool(tests)):
+            shader.line(f"store({', '.join(['split, batch, m, n', total, *fetched])});")
 
 
 def _steps(depth_of: Callable[[Dim], Dim], step: int, batch: Dim) -> list[Expr]:

@@ -116,6 +116,13 @@ def _tilings(shape: MatrixShape, is_software: bool) -> list[MatrixTiling]:
     large = [
         tiling(rows=4, columns=4, down=2, across=2, unroll=2),
         tiling(rows=4, columns=4, down=2, across=4, unroll=2),
+        tiling(rows=4, columns=4, down=2, across=2, unroll=4),
+        tiling(rows=4, columns=4, down=2, across=2, unroll=2, slices=2),
+        tiling(rows=3, columns=3, down=2, across=2, unroll=2, slices=2),
+        tiling(rows=4, columns=3, down=2, across=2, unroll=2),
+        tiling(rows=2, columns=4, down=2, across=2, unroll=4),
+        tiling(rows=2, columns=4, down=2, across=2, unroll=2, slices=2),
+        tiling(rows=2, columns=4, down=4, across=2, unroll=2),
         tiling(rows=3, columns=4, down=2, across=2, unroll=2),
         tiling(rows=3, columns=3, down=2, across=2, unroll=2),
         tiling(rows=3, columns=3, down=2, across=2, unroll=4),

@@ -1,0 +1,110 @@
+"""Time half precision beside PyTorch in float16 in a CUDA graph, and check both against PyTorch in float32."""
+
+import argparse
+import statistics
+import sys
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from benchmarks import command, engines, page, tables
+from benchmarks.clock import Clock
+from benchmarks.engines import Settings
+from benchmarks.results import Cell, Results, Row
+from benchmarks.worker import Worker, WorkerError, stop_all
+
+BATCHES = {
+    "ResNet-50": (1, 32),
+    "ViT-base": (1, 32),
+    "BERT-base, 256 tokens": (1, 32),
+    "Whisper-small's encoder": (1,),
+    "4096³ matmul": (1,),
+}
+_ENGINES = ("anygpu-f16", "anygpu", "torch")
+_MOST_ERROR = 1e-2
+
+
+def _job(name: str, *arguments: object) -> Any:
+    """Only the workers import PyTorch."""
+    from benchmarks import half_models
+
+    return getattr(half_models, name)(*arguments)
+
+
+def _cell(worker: Worker, clock: Clock, *arguments: object) -> Cell:
+    try:
+        figures, doubts = clock.finish(worker.begin(_job, "measure", *arguments))
+    except WorkerError as error:
+        return Cell(failure=str(error))
+    is_right = figures["deviation"] <= _MOST_ERROR
+    return Cell(figures, doubts) if is_right else Cell(failure=f"its result is off by {figures['deviation']:.1e}")
+
+
+def _measure(names: list[str], settings: Settings, timeout: float, results: Results) -> None:
+    """Each model has a process. They export and compile side by side, and then take turns."""
+    workers = {name: Worker(timeout) for name in names}
+    with ExitStack() as stack:
+        stack.callback(stop_all, *workers.values())
+        clock = stack.enter_context(closing(Clock(settings, timeout)))
+        with ThreadPoolExecutor(len(names) + 1) as threads:
+            threads.submit(clock.raise_to_full)
+            list(threads.map(lambda name: workers[name].call(_job, "prepare", name, BATCHES[name], settings), names))
+        for engine in ("anygpu", "torch"):
+            results.environment |= workers[names[0]].call(engines.describe, engine, settings)
+        for name, worker in workers.items():
+            for batch in BATCHES[name]:
+                cells = {engine: _cell(worker, clock, name, batch, engine, settings) for engine in _ENGINES}
+                results.rows.append(Row(name, "operator" if "matmul" in name else "network", str(batch), cells))
+                command.say(f"{name} at {batch}: {[cell.failure or cell.figures for cell in cells.values()]}")
+
+
+def _sections(results: Results) -> Mapping[str, str]:
+    def speed(row: Row) -> float | None:
+        return row.ratio("torch", "anygpu-f16", name="gpu_seconds")
+
+    columns: dict[str, tables.Column] = {
+        "Model": lambda row: row.name,
+        "Batch": lambda row: row.description,
+        "f16 GPU ms": tables.figure("anygpu-f16", 1e3, ".2f", "gpu_seconds"),
+        "PyTorch GPU ms": tables.figure("torch", 1e3, ".2f", "gpu_seconds"),
+        "Speed against PyTorch": tables.shown(speed),
+        "float32 GPU ms": tables.figure("anygpu", 1e3, ".2f", "gpu_seconds"),
+        "f16 run ms": tables.figure("anygpu-f16", 1e3, ".2f"),
+        "PyTorch run ms": tables.figure("torch", 1e3, ".2f"),
+        "f16 error": tables.figure("anygpu-f16", 1, ".1e", "deviation"),
+        "PyTorch's error": tables.figure("torch", 1, ".1e", "deviation"),
+    }
+    speeds = [found for row in results.rows if row.kind == "network" and (found := speed(row))]
+    mean = speeds and f"Geometric mean of the models: speed against PyTorch {statistics.geometric_mean(speeds):.2f}x."
+    parts = tables.table_of(results.rows, columns, 1), mean or "", tables.notes(results.rows)
+    return {"half": tables.section(results, tables.TORCH_FACTS, *parts)}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.half", description=__doc__)
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="only the models whose names start like this")
+    parser.add_argument("--models", type=Path, default=command.BUILD / "benchmark-models", metavar="FOLDER")
+    command.add_shared_options(parser, "half.json", timeout=600)
+    options = parser.parse_args()
+    if options.from_json:
+        with command.reporting_bad_files(parser, options):
+            page.rewrite(options.page, _sections(Results.load(options.from_json)))
+        return 0
+    starts = tuple(start.lower() for start in options.only or [""])
+    if not (names := [name for name in BATCHES if name.lower().startswith(starts)]):
+        parser.error(f"the models are: {'; '.join(BATCHES)}")
+    settings = Settings(options.models, options.quick, options.device or ("webgpu" if options.quick else "gpu"))
+    results = Results(command.spelled("benchmarks.half", options, "only"), command.host_facts())
+    with command.isolated():
+        _measure(names, settings, options.timeout, results)
+    results.save(options.json)
+    print(*_sections(results).values())
+    if not options.quick and not options.only:
+        page.rewrite(options.page, _sections(results))
+    return int(results.has_failure)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

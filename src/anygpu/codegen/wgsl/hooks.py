@@ -1,0 +1,117 @@
+"""The functions through which a shader loads and stores.
+
+A GPU waits for a load only where its value is first used. So a hook can come in two halves, and a kernel calls the
+first, which starts the loads, long before the second.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from anygpu.codegen.storage import Storage, Write, load_offset
+from anygpu.codegen.wgsl.printer import Printer, loads_in, type_of, vector
+from anygpu.graph.expr import Expr, as_expr, walk
+
+# The elements in each entry of the buffers that are bound as vectors.
+Vectors = Mapping[Storage, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Hook:
+    """Gives one result or a vector of four, or else makes its writes."""
+
+    name: str
+    parameters: Sequence[str]
+    results: Sequence[Expr] = ()
+    writes: Sequence[Write] = ()
+
+    def roots(self) -> list[Expr]:
+        parts = [(write.value, write.when, as_expr(write.offset)) for write in self.writes]
+        return [*self.results, *(expr for part in parts for expr in part)]
+
+    def code(self, new_printer: Callable[[], Printer], vectors: Vectors) -> str:
+        printer = new_printer()
+        printer.prepare(self.roots())
+        return self._function(self.name, self.parameters, printer, vectors)
+
+    def _function(self, name: str, parameters: Sequence[str], printer: Printer, vectors: Vectors) -> str:
+        signature = f"{name}({', '.join(parameters)})"
+        if self.results:
+            kind, lanes = self.results[0].kind, [printer.text(result) for result in self.results]
+            signature += f" -> {type_of(kind) if len(lanes) == 1 else f'vec4<{kind}>'}"
+            printer.lines.append(f"return {lanes[0] if len(lanes) == 1 else vector(kind, lanes)};")
+        elif self.writes[0].storage in vectors:
+            printer.write(self.writes)
+        else:
+            for write in self.writes:
+                printer.write([write])
+        return _defined(signature, printer.lines)
+
+    def _first_half(
+        self, loads: Sequence[Expr], values: Sequence[Expr], first: Printer, second: Printer, vectors: Vectors
+    ) -> str:
+        """`fetch_name(indices)` and the type that it gives. `second` then finds these expressions in `fetched`."""
+        first.prepare([*loads, *values])
+        entries, computed = {load: first.fetch(load) for load in loads}, {value: first.text(value) for value in values}
+        types = {text: entry_type(load.payload, vectors) for load, text in entries.items()}
+        types |= {text: type_of(value.kind) for value, text in computed.items()}
+        types = types or {"0": "i32"}
+        fields = {text: f"fetched.f{number}" for number, text in enumerate(types)}
+        second.assume(*({expr: fields[text] for expr, text in found.items()} for found in (computed, entries)))
+        members = ", ".join(f"f{number}: {type_}" for number, type_ in enumerate(types.values()))
+        indices = ", ".join(x for x in self.parameters if not x.startswith("value:"))
+        lines = [*first.lines, f"return Fetched_{self.name}({', '.join(types)});"]
+        function = _defined(f"fetch_{self.name}({indices}) -> Fetched_{self.name}", lines)
+        return f"struct Fetched_{self.name} {{ {members} }}\n\n{function}"
+
+
+class Prefetcher(Hook):
+    """The second half is `finish_name(fetched)`. It needs no indices, and it does even the unpacking."""
+
+    def code(self, new_printer: Callable[[], Printer], vectors: Vectors) -> str:
+        second = new_printer()
+        first = self._first_half(*_around_loads(self.results), new_printer(), second, vectors)
+        last = self._function(f"finish_{self.name}", [f"fetched: Fetched_{self.name}"], second, vectors)
+        return f"{first}\n\n{last}"
+
+
+class LoadsAhead(Hook):
+    """The second half is `name(indices, value, fetched)`."""
+
+    def code(self, new_printer: Callable[[], Printer], vectors: Vectors) -> str:
+        loads = [load for load in loads_in(self.roots()) if all(x.op != "value" for x in walk([load]))]
+        second = new_printer()
+        second.prepare(self.roots())
+        first = self._first_half(loads, (), new_printer(), second, vectors)
+        last = self._function(self.name, [*self.parameters, f"fetched: Fetched_{self.name}"], second, vectors)
+        return f"{first}\n\n{last}"
+
+
+def entry_type(storage: Storage, vectors: Vectors) -> str:
+    words = vectors.get(storage, storage.per_word) // storage.per_word
+    return type_of(storage.word) if words == 1 else f"vec{words}<{storage.word}>"
+
+
+def _defined(signature: str, lines: Sequence[str]) -> str:
+    return "\n".join([f"fn {signature} {{", *(f"    {line}" for line in lines), "}"])
+
+
+def _around_loads(roots: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
+    """The last loads that the roots wait for, and the other values that the arithmetic after those needs."""
+    waiting: set[Expr] = set()
+    for expr in walk(roots):
+        if expr.op == "load" or not waiting.isdisjoint(expr.args):
+            waiting.add(expr)
+    loads, values, pending = [], [], list(roots)
+    seen: set[Expr] = set()
+    for expr in pending:
+        if expr in seen or expr.op == "const":
+            continue
+        seen.add(expr)
+        if expr not in waiting:
+            values.append(expr)
+        elif expr.op == "load":
+            loads.append(expr)
+            pending.append(as_expr(load_offset(expr) % expr.payload.per_word))
+        else:
+            pending += expr.args
+    return loads, values
