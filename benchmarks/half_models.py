@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -72,7 +72,7 @@ def _input(name: str, batch: int, quick: bool) -> Any:
     return torch.randn(shape, generator=seeded)
 
 
-def _on_anygpu(name: str, x: Any, precision: str, settings: Settings) -> _Runs:
+def _on_anygpu(name: str, x: Any, precision: Literal["f32", "f16"], settings: Settings) -> _Runs:
     """The matmul's half-precision file is float16 throughout. The other models' files are float32."""
     module, example = _model(name, settings.quick)[0], _input(name, 2, settings.quick)
     if "matmul" in name and precision == "f16":

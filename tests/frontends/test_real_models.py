@@ -44,6 +44,14 @@ def test_minilm_agrees_with_onnxruntime(minilm_path):
             np.testing.assert_allclose(result, expected, rtol=0, atol=1e-4, strict=True)
 
 
+def test_minilm_on_matrix_units_stays_near_float32(minilm_path, dawn):
+    feeds = padded_sentences(24, 17)
+    (expected,) = onnxruntime.InferenceSession(minilm_path, providers=["CPUExecutionProvider"]).run(None, feeds)
+    with anygpu.load(MINILM, dawn, precision="f16") as model:
+        assert np.linalg.norm(model.run(feeds)["last_hidden_state"] - expected) <= 1e-2 * np.linalg.norm(expected)
+        assert model.statistics(feeds).matrix_unit_dispatches >= 24
+
+
 def test_new_sentence_lengths_compile_few_shaders(minilm_path):
     reference = onnxruntime.InferenceSession(minilm_path, providers=["CPUExecutionProvider"])
     with anygpu.load(MINILM, device="webgpu") as model:

@@ -161,7 +161,7 @@ def test_the_sweep_covers_every_family_within_its_limits():
 
 @pytest.mark.parametrize("case", SHAPES[:18], ids=lambda case: case.name)
 def test_a_shrunk_shape_of_the_sweep_matches_its_reference(case):
-    compiled = jobs.compile_and_check(case.shrunk(), QUICK)
+    compiled = jobs.compile_and_check(case.shrunk(), QUICK, ["anygpu"])["anygpu"]
     assert compiled.deviation <= checking.tolerance(case) and compiled.kernels
 
 
@@ -188,6 +188,17 @@ def test_the_sweep_is_reported_worst_first_by_its_limit():
     section = report.section(results)
     assert "| all | 3 | 1 | 1 | 5.00x | 2.00x |" in section
     assert "failed: it hung" in section and "ended before 1 of the 5 shapes" in section
+
+
+def test_the_half_sweep_compares_with_float32():
+    with closing(Runner([PROBE], QUICK, 60, 600, half=True)) as runner:
+        runner.prepare()
+        (cells,) = runner.cells()
+    assert cells.keys() == {"anygpu", "anygpu-f16"} and all(cell.figures["seconds"] > 0 for cell in cells.values())
+    rows = [Row(f"matmul-{n}", "sweep", "", timed(anygpu=2e-6, **{"anygpu-f16": n * 1e-6})) for n in (1, 3, 2)]
+    results = Results("sweep", {}, rows)
+    assert page.first_table(report.worst_first(results))[0]["Case"] == "matmul-3"
+    assert "| all | 3 | 0 | 0.50x | 1.00x | 1.50x |" in report.section(results)
 
 
 def test_the_clock_is_held_up_until_the_timing_begins(monkeypatch):

@@ -32,7 +32,7 @@ LAYOUT = Layout(0, 1, False)
 def gpu(request, monkeypatch):
     if request.param != "dawn without host memory":
         return open_gpu(select(request.param))
-    monkeypatch.setattr(dawn, "USES_HOST_MEMORY", False)
+    monkeypatch.setattr(dawn, "SHARING_HOST_MEMORY", ())
     return Gpu(select("dawn"))
 
 

@@ -28,7 +28,7 @@ def load(
 
     `device` is None for the best there is, "gpu", "webgpu", "numpy", an index, part of a name, or a Device.
     `outputs` names the tensors wanted, inner ones too; the rest of the graph is dropped.
-    `precision="f16"` keeps weights in float16 where their range allows.
+    `precision="f16"` multiplies in float16, on matrix units if there are any, wherever the values fit.
     `tuned=False` ignores what `tune` has stored.
     """
     policy = precision_named(precision)

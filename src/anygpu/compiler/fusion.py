@@ -26,8 +26,6 @@ _MOST_PLACES = 16
 _MOST_SELECTED_PARTS = 4
 _CHEAP = ("add", "subtract", "multiply", "relu", "not")
 _STATUS = "status"
-# Their kernels store each element once, and no thread of theirs returns early.
-_GATHERERS = (ir.Linear, ir.ByteProduct, ir.Attention, ir.Rescaling, ir.Pool, ir.Reduce)
 
 
 @dataclass(eq=False)
@@ -89,7 +87,7 @@ class _Scheduler:
         kernel = self.computed_by.get(x)
         if kernel is None or kernel.peaks or len(kernel.buffers) + 2 > self.budget:
             return False
-        if not kernel.group.root.is_a(*_GATHERERS) or not kernel.group.is_heavy:
+        if not kernel.group.root.primitive.stores_once or not kernel.group.is_heavy:
             return False
         kernel.peaks, self.computed_by[peaks] = peaks, kernel
         kernel.buffers |= {peaks, "cleared"}

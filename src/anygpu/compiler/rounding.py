@@ -8,11 +8,14 @@ from anygpu.codegen.task import Group, Watch, names_of
 from anygpu.compiler.fusion import Schedule
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT16, FLOAT32
+from anygpu.graph.expr import typical
 from anygpu.graph.precision import Precision
 from anygpu.plan import Feature
 
 # A tensor that is read in more slices than this is checked as one.
 _MOST_SLICES = 4
+# A smaller product would gain nothing for its rounding error.
+_FEWEST_FLOPS = 1 << 14
 # These take an operand's rounding error for no more than it is. A norm or a difference could magnify it.
 _TOLERANT = ("add", "multiply", "relu", "maximum", "minimum")
 
@@ -52,7 +55,9 @@ def allow_rounding(order: Schedule, results: Iterable[Node], target: Target, pre
 
 def _may_round(node: Node, precision: Precision) -> bool:
     is_half = node.dtype == FLOAT16 or (node.dtype == FLOAT32 and precision.activations == FLOAT16)
-    return is_half and node.primitive.factors > 0 and precision.exempt.isdisjoint(names_of(node))
+    if not is_half or not node.primitive.factors or typical(node.primitive.flops(node)) < _FEWEST_FLOPS:
+        return False
+    return precision.exempt.isdisjoint(names_of(node))
 
 
 def _reads(group: Group) -> Iterator[tuple[Node, tuple[Node, ...], Node, int]]:

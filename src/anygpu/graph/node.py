@@ -86,6 +86,8 @@ class Primitive:
     first_index: ClassVar[int | None] = None
     # The data decides where it writes, which no fragment shader can do.
     writes_anywhere: ClassVar[bool] = False
+    # Its kernels store each element once, and no thread of theirs returns early. So they can gather the result's peaks.
+    stores_once: ClassVar[bool] = False
     # False for what the plan itself does.
     needs_kernel: ClassVar[bool] = True
     # The costliest step of a composite that is spelled out.

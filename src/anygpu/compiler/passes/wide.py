@@ -29,7 +29,7 @@ def _restated(node: Node, readers: Readers) -> Node | None:
             return _deep_product(node)
         case ir.Scatter():
             return _scattered(node)
-        case ir.Rescaling() | ir.Attention():
+        case composite if composite.core is not None:
             return node.primitive.decompose(node, *node.inputs)
         case ir.Recurrent() | ir.Sample(method="bilinear") if node.dtype == FLOAT64:
             inputs = [ir.cast(x, FLOAT32) if x.dtype == FLOAT64 else x for x in node.inputs]

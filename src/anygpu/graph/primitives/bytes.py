@@ -66,7 +66,7 @@ class ByteProduct(Primitive):
 
     linear: Linear
 
-    is_arithmetic = is_product = may_overflow = True
+    is_arithmetic = is_product = may_overflow = stores_once = True
 
     def decompose(self, node: Node, x: Node, weights: Node, zero: Node, scale: Node | None = None) -> Node:
         codes = x if scale is None else emit(DynamicCodes(), [x, scale, zero], x.shape, UINT8)

@@ -136,7 +136,7 @@ _traits: weakref.WeakKeyDictionary[Node, frozenset[str]] = weakref.WeakKeyDictio
 
 
 def must_read(x: Node) -> bool:
-    """Whether a value is one to read back. A float that is compared or rounded may differ in every run."""
+    """Whether a value is one to read back. A float that is compared may differ in every run."""
     for node in ancestors([x], stop=lambda node: node.is_constant or node in _traits):
         if node not in _traits:
             own = frozenset() if node.is_constant else _own_traits(node).union(*map(_traits.__getitem__, node.inputs))

@@ -25,7 +25,7 @@ __all__ = ["Attention", "Linear", "Mask", "Matmul", "attention", "matmul"]
 class Linear(Primitive):
     """Data (..., inputs) times weights (..., inputs, outputs), so a scale for each output can move into the weights."""
 
-    is_arithmetic = is_product = may_overflow = True
+    is_arithmetic = is_product = may_overflow = stores_once = True
     factors = 2
 
     def as_matmul(self, node: Node) -> Node | None:
@@ -99,7 +99,7 @@ class Attention(Primitive):
     zero_empty: bool
     zero_nan: bool
 
-    is_arithmetic = is_product = True
+    is_arithmetic = is_product = stores_once = True
     factors = 3
     core = Matmul
 

@@ -83,7 +83,7 @@ class Accumulation(OnRows):
 
 
 class Reduce(OnAxes, Accumulation):
-    is_pinnable = True
+    is_pinnable = stores_once = True
 
     def evaluate(self, node: Node, shape: tuple[int, ...], x: Array) -> Any:
         # NumPy adds one element at a time along outer axes, which float32 is too short for.
@@ -158,7 +158,7 @@ class Rescaling(OnAxes):
 
     is_exact: bool = field(default=False, kw_only=True)
 
-    is_arithmetic, core = True, Reduce
+    is_arithmetic, stores_once, core = True, True, Reduce
 
     def flops(self, node: Node) -> Dim:
         return 5 * node.size

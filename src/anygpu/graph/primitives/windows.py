@@ -106,6 +106,8 @@ class Pool(Windowed):
     kind: str
     taps: tuple[int, ...]
 
+    stores_once = True
+
     @property
     def may_overflow(self) -> bool:
         return self.kind == "sum"

@@ -34,8 +34,9 @@ DISABLED_TOGGLES = [
     # It checks only the output of Dawn's own compiler.
     "enable_spirv_validation",
 ]
-# Whether staging buffers lie in the host's memory, where the adapter allows that.
-USES_HOST_MEMORY = True
+# The kinds of adapter whose staging buffers lie in this process's own pages, where they allow that. A discrete card
+# would have to pin those, which is not known to be safe in a sandbox. It gets mapped buffers from its driver.
+SHARING_HOST_MEMORY = ("IntegratedGPU", "CPU")
 
 # In order of preference. Direct3D 11 and Dawn's backend that does nothing are left out.
 _BACKENDS = ("Vulkan", "Metal", "D3D12")
@@ -79,6 +80,7 @@ def _described(instance: Any, handle: Any) -> Adapter:
     lib.wgpuAdapterInfoFreeMembers(info[0])
     has_subgroups, uuids = Feature.SUBGROUPS in features, ffi.new("uint8_t[32]")
     has_uuid = backend == "Vulkan" and lib.wgpu_dawn_vulkan_uuids(handle, uuids)
+    kind = _name("WGPUAdapterType", info.adapterType)
     return Adapter(
         library="dawn",
         name=name,
@@ -86,10 +88,10 @@ def _described(instance: Any, handle: Any) -> Adapter:
         vendor_id=info.vendorID,
         description=description,
         backend=backend,
-        kind=_name("WGPUAdapterType", info.adapterType),
+        kind=kind,
         features=features,
         limits={limit: getattr(limits, field) for limit, field in _LIMITS.items()},
-        open=functools.partial(_open, instance, handle),
+        open=functools.partial(_open, instance, handle, kind),
         matrix_shapes=_matrix_shapes(handle) if Feature.MATRICES in features else (),
         subgroup_sizes=(info.subgroupMinSize, info.subgroupMaxSize) if has_subgroups else Target.subgroup_sizes,
         uuid=str(uuid.UUID(bytes=bytes(uuids)[:16])) if has_uuid else None,
@@ -138,7 +140,9 @@ def _properties(handle: Any, kind: str) -> Any:
     return properties
 
 
-def _open(instance: Any, handle: Any, name: str, features: Collection[str], limits: Mapping[str, int]) -> DawnDriver:
+def _open(
+    instance: Any, handle: Any, kind: str, name: str, features: Collection[str], limits: Mapping[str, int]
+) -> DawnDriver:
     required = ffi.new("WGPULimits *")
     lib.wgpuAdapterGetLimits(handle, required)
     for limit in limits.keys() & _LIMITS.keys():
@@ -147,7 +151,7 @@ def _open(instance: Any, handle: Any, name: str, features: Collection[str], limi
     numbers = [lib.WGPUFeatureName_ImplicitDeviceSynchronization, *(_FEATURES[feature] for feature in features)]
     with _toggles() as toggles:
         opened = functools.partial(DawnDriver, instance, handle, name, toggles, required)
-        if USES_HOST_MEMORY and lib.wgpuAdapterHasFeature(handle, lib.WGPUFeatureName_HostMappedPointer):
+        if kind in SHARING_HOST_MEMORY and lib.wgpuAdapterHasFeature(handle, lib.WGPUFeatureName_HostMappedPointer):
             # A sandbox may refuse to pin memory, which Dawn takes for the loss of the device.
             with contextlib.suppress(DeviceError):
                 return opened([*numbers, lib.WGPUFeatureName_HostMappedPointer])

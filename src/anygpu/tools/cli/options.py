@@ -47,7 +47,7 @@ RunsOption = Annotated[
     int | None, typer.Option(min=1, metavar="COUNT", help="How many runs to time. Default: a second or two's worth.")
 ]
 PrecisionOption = Annotated[
-    str | None, typer.Option(metavar="f32|f16", help="f16 keeps the weights in float16. Default: f32.")
+    str | None, typer.Option(metavar="f32|f16", help="f16 multiplies in half precision. Default: f32.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 

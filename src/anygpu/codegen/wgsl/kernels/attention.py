@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from anygpu.codegen.target import Target
 from anygpu.codegen.task import Task
 from anygpu.codegen.wgsl import LANES, Launch, Shader, literal
-from anygpu.codegen.wgsl.kernels.registry import Candidate, kernel
+from anygpu.codegen.wgsl.kernels.matrix_attention import half_attention
+from anygpu.codegen.wgsl.kernels.registry import Candidate, half_kernel, kernel
 from anygpu.codegen.wgsl.kernels.streaming import Sizes, Streaming
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32_MAX
@@ -308,3 +309,6 @@ def attention(node: Node, target: Target) -> list[Candidate]:
 
 def _build(tiles: _Tiles, task: Task) -> list[Launch]:
     return _Kernel(task, tiles).launches()
+
+
+half_kernel(ir.Attention)(half_attention)

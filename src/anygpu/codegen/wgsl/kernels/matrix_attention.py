@@ -15,9 +15,8 @@ from anygpu.codegen.target import MatrixShape, Target
 from anygpu.codegen.task import Group, Task
 from anygpu.codegen.wgsl import Launch, Shader, literal
 from anygpu.codegen.wgsl.kernels.matrix_tiles import Matrices
-from anygpu.codegen.wgsl.kernels.registry import Candidate, half_kernel
+from anygpu.codegen.wgsl.kernels.registry import Candidate
 from anygpu.codegen.wgsl.kernels.streaming import Sizes, Streaming
-from anygpu.graph import ir
 from anygpu.graph.dtypes import FLOAT32_MAX
 from anygpu.graph.expr import Dim, Expr, ceil_div, divisible, variable
 from anygpu.plan import Feature
@@ -306,7 +305,6 @@ def _estimate(tiles: _Tiles, sizes: Sizes, units: int) -> float:
     return 2.6 + math.cbrt(busy**3 + waiting**3) + sizes.joining(tiles.splits)
 
 
-@half_kernel(ir.Attention)
 def half_attention(group: Group, target: Target) -> list[Candidate]:
     def build(tiles: _Tiles, task: Task) -> list[Launch]:
         return (kernel := _Kernel(task, tiles)).joined(kernel.launch())

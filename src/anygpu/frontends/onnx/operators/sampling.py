@@ -189,7 +189,9 @@ def roi_align(
     if sampling_ratio > 0:
         counts, most = [ir.constant(sampling_ratio, INT32)] * 2, list[Dim]([sampling_ratio] * 2)
     else:
-        counts = [ir.cast(ir.elementwise("ceil", span / count), INT32) for span, count in zip(spans, bins)]
+        # Being compared, the spans count as data that is read back, and not as a setting that the plan is made for.
+        rounded = [ir.where(span > 0, ir.elementwise("ceil", span / count), 0) for span, count in zip(spans, bins)]
+        counts = [ir.cast(count, INT32) for count in rounded]
         most = _most(counts)
     axes = []
     for size, count, start, span, samples, room in zip(x.shape[2:], bins, starts, spans, counts, most):
@@ -218,9 +220,9 @@ def unshifted_roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Node:
-    sizes = {"output_height": output_height, "output_width": output_width, "sampling_ratio": sampling_ratio}
-    unshifted = functools.partial(roi_align, coordinate_transformation_mode="output_half_pixel")
-    return unshifted(x, rois, batch_indices, mode=mode, spatial_scale=spatial_scale, **sizes)
+    unshifted = functools.partial(roi_align, coordinate_transformation_mode="output_half_pixel", mode=mode)
+    binned = functools.partial(unshifted, output_height=output_height, output_width=output_width)
+    return binned(x, rois, batch_indices, sampling_ratio=sampling_ratio, spatial_scale=spatial_scale)
 
 
 @operator("MaxRoiPool")
