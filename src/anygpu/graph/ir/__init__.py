@@ -9,6 +9,7 @@ from anygpu.graph.ir.activations import *
 from anygpu.graph.ir.blocks import *
 from anygpu.graph.ir.control import *
 from anygpu.graph.ir.einsum import *
+from anygpu.graph.ir.experts import *
 from anygpu.graph.ir.fourier import *
 from anygpu.graph.ir.gguf import *
 from anygpu.graph.ir.grouped_attention import *

@@ -8,19 +8,20 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from anygpu.errors import InputError
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
 from anygpu.graph.node import Node
-from anygpu.graph.primitives.constants import constant
+from anygpu.graph.primitives.constants import Stored, constant, external
 from anygpu.graph.primitives.elementwise import bit_cast, cast, elementwise
 from anygpu.graph.primitives.indexing import take
 from anygpu.graph.primitives.joins import concat
 from anygpu.graph.primitives.quantised import dequantise, quantised, spread
 from anygpu.graph.primitives.views import full, reshape
 
-__all__ = ["GGUF_LAYOUTS", "dequantise_gguf"]
+__all__ = ["GGUF_LAYOUTS", "dequantise_gguf", "packed_weights"]
 
 _NON_LINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _TWICE_FLOAT4 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
@@ -169,3 +170,11 @@ def dequantise_gguf(data: Node, layout: str, shape: Sequence[int], dtype: DType 
     if parts.offsets is not None:
         y += spread(reshape(parts.offsets, scales.shape), y.shape, blocks)
     return cast(y, dtype)
+
+
+def packed_weights(stored: Stored, layout: str, shape: Sequence[int]) -> Node:
+    """A float32 constant that stays as its file has it. `layout` is "f32", "f16", "bf16" or one of GGUF's."""
+    if (dtype := {"f32": FLOAT32, "f16": FLOAT16, "bf16": np.dtype(ml_dtypes.bfloat16)}.get(layout)) is not None:
+        return cast(external(stored, tuple(shape), dtype), FLOAT32)
+    values, length, _ = GGUF_LAYOUTS[layout]
+    return dequantise_gguf(external(stored, (math.prod(shape) // values * length,), UINT8), layout, shape)
