@@ -11,6 +11,8 @@ from anygpu.graph.dtypes import FLOAT16, FLOAT32, DType, kind_of, packed, widene
 from anygpu.graph.expr import Dim, Expr, Shape, as_expr, const, convert, same, typical
 
 _MOST_WIDENED = 1 << 16
+# What all caches are called together, among the names that are exempt from float16.
+CACHES = "the caches"
 
 
 class Watch(NamedTuple):
@@ -115,6 +117,10 @@ class Task:
         """The number under which an operand that is rounded as it is loaded reports its range."""
         return self._range_check(place, Watch(None, (self.node,)))
 
+    def check_cache(self, place: int) -> int:
+        """The same for what is appended to an operand that is a cache."""
+        return self._range_check(place, Watch(None, (self.node.inputs[place],)))
+
     def _range_check(self, place: int | None, watch: Watch) -> int:
         keys = [Watched(self.node, place, watch, is_lower) for is_lower in (False, True)]
         return min(self._checks.setdefault(key, len(self._checks)) for key in keys)
@@ -137,10 +143,15 @@ def _lies_in(part: Node | None, index: Shape) -> Expr:
 
 def names_of(product: Node) -> tuple[str, str]:
     """What identifies a product in every trace of its model, and what it shares with the layers that are like it."""
+    if isinstance(product.primitive, ir.Input):
+        # A cache is checked as a product's operand is.
+        return product.primitive.port, CACHES
     return product.principal, f"{product.primitive.name} by {[typical(size) for size in product.inputs[1].shape[-2:]]}"
 
 
 def stored_dtype(node: Node) -> DType:
+    if node.is_a(ir.Append):
+        return stored_dtype(node.inputs[0])
     if isinstance(node.primitive, ir.Input) and node.primitive.stored is not None:
         return node.primitive.stored
     return packed(node.dtype) if node.is_constant or node.is_a(ir.Input) else widened(node.dtype)

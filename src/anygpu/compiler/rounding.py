@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from anygpu.codegen.target import Target
-from anygpu.codegen.task import Group, Watch, names_of
+from anygpu.codegen.task import Group, Watch, names_of, stored_dtype
 from anygpu.compiler.fusion import Schedule
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT16, FLOAT32
@@ -49,6 +49,8 @@ def allow_rounding(order: Schedule, results: Iterable[Node], target: Target, pre
         if node in written and node not in barred and any(watch.products for watch in watches)
     }
     halved |= {alias: halved[holder(alias)] for alias in order.aliases if holder(alias) in halved}
+    caches = (group.destination for group in order.groups if group.destination.is_a(ir.Append))
+    halved |= {cache: [Watch(None, cache.inputs[:1])] for cache in caches if stored_dtype(cache) == FLOAT16}
     for group in order.groups:
         group.halved = halved
 

@@ -1,5 +1,6 @@
 """A plan's buffers, pipelines and bind groups on one device. Buffers only grow, and are bound again only then."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from anygpu.errors import OversizeError
 from anygpu.graph.dtypes import Array
-from anygpu.plan import Dispatch, Plan, grid, resolve
+from anygpu.plan import Dispatch, Plan, Port, grid, resolve
 from anygpu.plan.sizes import Resolved, Size
 from anygpu.runtime.drivers.base import Binding, Call
 from anygpu.runtime.gpu import Gpu
@@ -16,6 +17,7 @@ from anygpu.support import stopwatch
 Symbols = Mapping[str, int]
 
 _UNIFORM_ALIGNMENT = 256
+_MOST_RESERVED = 16 << 20
 
 
 class Bindings:
@@ -41,6 +43,15 @@ class Bindings:
         stopwatch.mark(stopwatch.OPENING)
         self._uniform = gpu.allocate(_UNIFORM_ALIGNMENT * max(len(self._uniforms), 1), "Uniform")
         self._published: dict[str, int] | None = None
+        self._values = np.zeros((len(self._uniforms), _UNIFORM_ALIGNMENT // 4), np.int32)
+        places: defaultdict[str, list[int]] = defaultdict(list)
+        for names, row in self._uniforms.items():
+            for place, name in enumerate(names, row * self._values.shape[1]):
+                if isinstance(name, int):
+                    self._values.put(place, name)
+                else:
+                    places[name].append(place)
+        self._places = {name: np.array(own) for name, own in places.items()}
         stopwatch.mark(stopwatch.UPLOADING_WEIGHTS)
         for number, buffer in enumerate(plan.buffers):
             if buffer.role == "weight":
@@ -67,6 +78,19 @@ class Bindings:
             if present is not None:
                 self._calls = {}
         return self._buffers[number]
+
+    def reserve(self, symbols: Symbols, later: Symbols) -> dict[Size, int]:
+        """Grow the working buffers for `later` symbols, where that takes little. Gives the room for each symbolic size."""
+        rooms: dict[Size, int] = {}
+        sizes = [(buffer.bytes, number) for number, buffer in enumerate(self._plan.buffers)]
+        # A buffer that is appended to must hold its output.
+        sizes += [(_bytes(port), port.buffer) for port in self._plan.outputs if port.buffer in self.lent]
+        for size, number in sizes:
+            if not isinstance(size, int):
+                is_roomy = self._plan.buffers[number].role == "activation" and resolve(size, later) <= _MOST_RESERVED
+                room = self.buffer(number, later if is_roomy else symbols).size
+                rooms[size] = min(room, rooms.get(size, room))
+        return rooms
 
     def release(self) -> None:
         """Let go of all buffers but the weights. They are made again when they are needed."""
@@ -106,17 +130,20 @@ class Bindings:
     def publish(self, symbols: Symbols) -> None:
         """Give the symbols that are known so far to the shaders of the next submission."""
         if self._uniforms and symbols != self._published:
-            values = np.zeros((len(self._uniforms), _UNIFORM_ALIGNMENT // 4), np.int32)
-            for names, row in self._uniforms.items():
-                values[row, : len(names)] = [x if isinstance(x, int) else symbols.get(x, 1) for x in names]
+            for name, places in self._places.items():
+                self._values.put(places, symbols.get(name, 1))
             self._published = None
-            self._gpu.driver.write(self._uniform, 0, values)
+            self._gpu.driver.write(self._uniform, 0, self._values)
             self._published = dict(symbols)
 
     def _checked(self, size: int, name: str) -> int:
         if size > (limit := self._gpu.target.binding_bytes):
             raise OversizeError(f"{name} takes {size:,} bytes, but {self._gpu.description} binds {limit:,} at most.")
         return size
+
+
+def _bytes(port: Port) -> Size:
+    return ("product", np.dtype(port.stored).itemsize, *port.shape)
 
 
 def grown(needed: int, present: Any, limit: int) -> int:

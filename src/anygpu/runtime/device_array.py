@@ -1,7 +1,7 @@
 """A tensor that stays on the GPU between runs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,10 @@ class DeviceArray:
     shape: tuple[int, ...]
     dtype: DType
     stored: DType
+
+    def shortened(self, length: int) -> "DeviceArray":
+        """The start of axis 1, where axis 0 has size 1, in the same buffer."""
+        return replace(self, shape=(1, length, *self.shape[2:]))
 
     def numpy(self) -> Array:
         if self.buffer is None or 0 in self.shape:

@@ -124,7 +124,7 @@ class Executor:
         # What the last `map` built, for the next one.
         self.spare_stack: Stack | None = None
         self._status = status_ports(plan)
-        self._bindings = Bindings(gpu, plan, weights, weight_data)
+        self.bindings = Bindings(gpu, plan, weights, weight_data)
 
     def run(self, feeds: Feeds, symbols: Symbols, keep: Collection[str] = ()) -> dict[str, Any]:
         return self.start(feeds, symbols, keep)()
@@ -157,7 +157,7 @@ class Executor:
         """Give back the memory of all but the weights, until the next run."""
         self._slot, self._free_slots, self.replay = _Slot(), [], Replay({})
         self.spare_stack = None
-        self._bindings.release()
+        self.bindings.release()
 
     @property
     def staging_bytes(self) -> int:
@@ -167,7 +167,7 @@ class Executor:
     def held_bytes(self) -> int:
         """What `release` would give back."""
         stacked = stack.held_bytes if (stack := self.spare_stack) else 0
-        return stacked + self._bindings.held_bytes + sum(slot.bytes for slot in self._free_slots.copy())
+        return stacked + self.bindings.held_bytes + sum(slot.bytes for slot in self._free_slots.copy())
 
     def gpu_time(self, repeats: int) -> float:
         """Median seconds that the GPU takes for the dispatches of the last run."""
@@ -206,7 +206,7 @@ class Executor:
 
     def _begin(self, run: _Run, feeds: Feeds, keep: Collection[str]) -> None:
         mark(stopwatch.RECORDING)
-        sizes, used = self._bindings.sizes(run.symbols), [port for port in self.plan.inputs if port.buffer is not None]
+        sizes, used = self.bindings.sizes(run.symbols), [port for port in self.plan.inputs if port.buffer is not None]
         on_host = [port for port in used if not isinstance(feeds[port.name], DeviceArray)]
         run.inputs = self._batches("inputs", on_host + self._status, sizes)
         on_device = spans_of([port for port in used if isinstance(feeds[port.name], DeviceArray)], sizes)
@@ -218,32 +218,35 @@ class Executor:
             for port, *_ in on_device
             if port.buffer is not None and port.buffer in returned
         }
-        self._bindings.lend(lent)
+        self.bindings.lend(lent)
         copied = [span for span in on_device if span.port.buffer not in lent]
         run.commands += [Copy(sources[span.port.name], 0, self._buffer(span, run), 0, span.padded) for span in copied]
         for staging, spans in run.inputs:
             run.commands += [Copy(staging.buffer, s.start, self._buffer(s, run), 0, s.padded) for s in spans]
 
-    def _room(self, present: Buffer, given: Port, returned: Port, run: _Run) -> Buffer:
+    def _room(self, present: Buffer | None, given: Port, returned: Port, run: _Run) -> Buffer:
         """A tensor's buffer, or a copy with room for what this run appends and for as much again."""
-        (span,) = spans_of([returned], self._bindings.sizes(run.symbols))
-        if (needed := span.size + -span.size % 16) <= present.size:
+        (span,) = spans_of([returned], self.bindings.sizes(run.symbols))
+        needed = span.size + -span.size % 16
+        if present is not None and needed <= present.size:
             return present
         if needed > (limit := self.gpu.target.binding_bytes):
             name = quoted(given.name)
             raise UnsupportedError(f"{name} grows to {needed:,} bytes, but this device binds {limit:,} at most.")
         grows = given.shape != returned.shape
         buffer = self.gpu.allocate(min(max(2 * needed, _LEAST_ROOM), limit) if grows else needed)
-        run.commands.append(Copy(present, 0, buffer, 0, present.size))
+        if present is not None:
+            run.commands.append(Copy(present, 0, buffer, 0, present.size))
         return buffer
 
     def _execute(self, block: Sequence[steps.Step], run: _Run) -> None:
         for step in block:
             match step:
                 case steps.Dispatch():
-                    run.add(step, self._bindings.call(step, run.symbols))
+                    if (call := self.bindings.call(step, run.symbols)).grid[0]:
+                        run.add(step, call)
                 case steps.Copy():
-                    source, target = (self._bindings.buffer(n, run.symbols) for n in (step.source, step.destination))
+                    source, target = (self.bindings.buffer(n, run.symbols) for n in (step.source, step.destination))
                     run.add(step, Copy(source, 0, target, 0, resolve(step.bytes, run.symbols)))
                 case steps.Read():
                     run.observed.append(self._read(step.buffer, len(step.expected), step.source, run))
@@ -263,10 +266,10 @@ class Executor:
 
     def _read(self, number: int, words: int, source: str, run: _Run) -> Array:
         # What is read may come from an overflow, so such a plan's status comes along.
-        status = spans_of(self._status * self.plan.rounds, self._bindings.sizes(run.symbols))
+        status = spans_of(self._status * self.plan.rounds, self.bindings.sizes(run.symbols))
         staging = self._stage("reads", 0, _READ_BYTES + extent(status))
         run.commands += [Copy(self._buffer(span, run), 0, staging.buffer, _READ_BYTES, span.size) for span in status]
-        run.commands.append(Copy(self._bindings.buffer(number, run.symbols), 0, staging.buffer, 0, 4 * words))
+        run.commands.append(Copy(self.bindings.buffer(number, run.symbols), 0, staging.buffer, 0, 4 * words))
         self._submit(run)
         mark(stopwatch.ReadBack(source))
         run.commands = []
@@ -281,7 +284,7 @@ class Executor:
         return values
 
     def _submit(self, run: _Run) -> None:
-        self._bindings.publish(run.symbols)
+        self.bindings.publish(run.symbols)
         expected, recording = self._slot.ahead
         if recording is None or run.commands != expected:
             recording = self.gpu.driver.record(run.commands)
@@ -292,14 +295,14 @@ class Executor:
 
     def _end(self, run: _Run, keep: Collection[str]) -> list[tuple[Port, DeviceArray]]:
         """Add the copies of the outputs, and return those that stay on the GPU."""
-        ports, sizes = self.plan.outputs, self._bindings.sizes(run.symbols)
+        ports, sizes = self.plan.outputs, self.bindings.sizes(run.symbols)
         run.outputs = self._batches("outputs", [port for port in ports if port.name not in keep] + self._status, sizes)
         for staging, spans in run.outputs:
             run.commands += [Copy(self._buffer(s, run), 0, staging.buffer, s.start, s.padded) for s in spans if s.size]
         kept = []
         for span in spans_of([port for port in ports if port.name in keep], sizes):
             port, buffer = span.port, None
-            if port.buffer in self._bindings.lent:
+            if port.buffer in self.bindings.lent:
                 buffer = self._buffer(span, run)
             elif span.size:
                 source, buffer = self._buffer(span, run), self.gpu.allocate(span.size + -span.size % 16)
@@ -309,7 +312,7 @@ class Executor:
 
     def _buffer(self, span: Span, run: _Run) -> Any:
         assert span.port.buffer is not None
-        return self._bindings.buffer(span.port.buffer, run.symbols)
+        return self.bindings.buffer(span.port.buffer, run.symbols)
 
     def _batches(self, what: str, ports: list[Port], sizes: Resolved) -> list[_Batch]:
         """At least one, since a run ends by waiting for a buffer."""

@@ -81,6 +81,8 @@ class RangeError(Exception):
 
 def require_passed(plan: Plan, status: Array, symbols: Mapping[str, int]) -> None:
     """Ranges come first, since an overflow may be what made an index bad."""
+    if not status[:, 0].any():
+        return
     marked = [(check, second) for check, (first, second) in zip(plan.checks, status.tolist()) if first]
     if ranges := [x for x, passes in marked if isinstance(x, RangeCheck) and x.products and not passes]:
         raise RangeError(ranges)

@@ -11,27 +11,33 @@ from anygpu.graph import Node, ir
 from anygpu.graph.expr import Dim
 
 _PAST = re.compile(r"^past(_key_values)?")
+# Keys and values in a buffer of fixed size would need a mask and positions to match.
+_ATTENDED = re.compile(r"(?<!key_)(key|value)s?([._]\d+)?$")
 
 
 @dataclass(frozen=True)
 class Cache:
-    """An input that takes the last step's `output`. It is stored as (1, positions, the other axes)."""
+    """An input that takes the last step's `output`. It is stored as (1, positions, the other axes).
+
+    A state of fixed size has no `axis` of positions. It is stored as it is, and begins as zeros.
+    """
 
     past: TensorInfo
     output: str
-    axis: int
+    axis: int | None
 
     def empty(self, batch: Dim) -> Node:
         assert self.past.shape is not None and self.past.dtype is not None
         shape = [size if isinstance(size, int) else batch for size in self.past.shape]
-        shape[self.axis] = 0
+        if self.axis is not None:
+            shape[self.axis] = 0
         return ir.full(shape, 0, self.past.dtype)
 
     def stored(self, x: Node) -> Node:
-        return ir.expand_dims(ir.moveaxis(x, self.axis, 0), 0)
+        return x if self.axis is None else ir.expand_dims(ir.moveaxis(x, self.axis, 0), 0)
 
     def viewed(self, stored: Node) -> Node:
-        return ir.moveaxis(ir.reshape(stored, stored.shape[1:]), 0, self.axis)
+        return stored if self.axis is None else ir.moveaxis(ir.reshape(stored, stored.shape[1:]), 0, self.axis)
 
 
 def find_caches(source: Source, pairs: Mapping[str, str] | None) -> list[Cache]:
@@ -50,8 +56,10 @@ def find_caches(source: Source, pairs: Mapping[str, str] | None) -> list[Cache]:
     return [Cache(inputs[past], present, _growing_axis(inputs[past])) for past, present in pairs.items()]
 
 
-def _growing_axis(past: TensorInfo) -> int:
+def _growing_axis(past: TensorInfo) -> int | None:
     open_axes = [axis for axis, size in enumerate(past.shape or ()) if isinstance(size, str)]
+    if past.dtype is not None and past.shape and open_axes in ([], [0]) and not _ATTENDED.search(past.name):
+        return None
     if past.dtype is None or not 1 <= len(open_axes) <= 2 or open_axes == [0]:
         raise UnsupportedError(
             f"cache {quoted(past.name)} has shape {past.shape}. "

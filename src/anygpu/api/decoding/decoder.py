@@ -1,22 +1,20 @@
 """The public face of decoding."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from anygpu.api.decoding.caches import find_caches
-from anygpu.api.decoding.engine import StepEngine
-from anygpu.api.decoding.step import DERIVED, DRAW, MASK, NEW_MASK, NEXT, TOKENS, Picking, Step
-from anygpu.api.feeds import converted, host_array, unknown_name
+from anygpu.api.decoding.sampling import Sampling
+from anygpu.api.decoding.sequence import Sequences
+from anygpu.api.decoding.step import MASK
+from anygpu.api.feeds import converted, host_array
 from anygpu.api.model import Model, input_value
 from anygpu.api.tensors import Tensor, execution
 from anygpu.errors import InputError, quoted
 from anygpu.frontends import TensorInfo
-from anygpu.graph.dtypes import INT32, UINT32, Array
-from anygpu.runtime.engine import GpuEngine, NumpyEngine
+from anygpu.graph.dtypes import INT32, INT64, Array
 from anygpu.support.threads import new_lock
 
 
@@ -38,26 +36,10 @@ class Decoder:
         logits: str = "logits",
         caches: Mapping[str, str] | None = None,
     ) -> None:
-        if not 0 <= temperature < math.inf or top_k < 0:
-            raise InputError(f"temperature and top_k must be 0 or more, not {temperature} and {top_k}.")
-        function, engine = model._open()
-        source = function.source
-        inputs, outputs = {info.name: info for info in source.inputs}, [info.name for info in source.outputs]
-        if tokens not in inputs:
-            raise InputError(unknown_name("input", tokens, list(inputs)))
-        if logits not in outputs:
-            raise InputError(unknown_name("output", logits, outputs))
-        found = find_caches(source, caches)
-        # An encoder's keys do not count the tokens.
-        found.sort(key=lambda cache: "encoder" in cache.past.name or "cross" in cache.past.name)
-        stored = [MASK] * (MASK in inputs) + [cache.past.name for cache in found]
-        self._lasting = {name: info for name, info in inputs.items() if name not in (tokens, *DERIVED, *stored)}
-        state = dict.fromkeys([*stored, *self._lasting], np.zeros((1, 0), INT32)) | dict(source.state)
-        picking = Picking(float(temperature), top_k, tuple(map(int, host_array(list(suppress), subject="suppress"))))
-        self._step = Step(source, inputs[tokens], logits, found, picking, state=state)
-        self._engine: GpuEngine | NumpyEngine = (
-            StepEngine(self._step, engine, stored) if isinstance(engine, GpuEngine) else NumpyEngine(self._step)
-        )
+        self._sampling = Sampling(temperature, top_k)
+        suppressed = map(int, host_array(list(suppress), subject="suppress"))
+        self._sequences = Sequences(model, tokens, logits, caches, suppressed, may_be_padded=True)
+        self._step, self._engine, self._lasting = self._sequences.step, self._sequences.engine, self._sequences.lasting
         self._model, self._random, self._lock = model, np.random.default_rng(seed), new_lock()
         self._last: Array | None = None
         self.length = 0
@@ -78,13 +60,14 @@ class Decoder:
         with self._lock:
             self._model._open()
             prompt = self._checked(tokens)
-            mask = None if mask is None else host_array(mask, subject=f"input {quoted(MASK)}")
+            if mask is not None:
+                given = host_array(mask, subject=f"input {quoted(MASK)}") != 0
+                mask = converted(TensorInfo(MASK, INT32, prompt.shape), given.astype(INT32))
             lasting = {name: self._kept(self._lasting[name], value) for name, value in feeds.items()}
             self._last, self.length = None, 0
-            self._engine.reset()
-            state: dict[str, Any] = {**self._engine.state, **lasting}
-            self._engine.state = state
-            return self._run(prompt, mask)
+            self._sequences.restart(lasting)
+            self._sequences.sample(self._sampling, int(self._random.integers(2**32)))
+            return self._noted(self._sequences.read(prompt, mask))
 
     def step(self, tokens: Any = None) -> Array:
         """Go on with the tokens picked last, or with others of shape (batch,) or (batch, length)."""
@@ -92,11 +75,14 @@ class Decoder:
             self._model._open()
             if self._last is None:
                 raise InputError("there is no sequence to go on with. Call start first.")
-            given = self._last if tokens is None else converted(replace(self._step.tokens, shape=None), tokens)
+            if tokens is None:
+                # The step after this one runs while the caller looks at these tokens.
+                return self._noted(self._sequences.advance(self._last, 2))
+            given = converted(replace(self._step.tokens, shape=None), tokens)
             more = self._checked(given.reshape(-1, 1) if given.ndim < 2 else given)
             if len(more) != len(self._last):
                 raise InputError(f"step got tokens for {len(more)} sequences, but {len(self._last)} were started.")
-            return self._run(more, None)
+            return self._noted(self._sequences.read(more))
 
     def _kept(self, info: TensorInfo, value: Any) -> Any:
         device = self._model.device
@@ -110,13 +96,6 @@ class Decoder:
             raise InputError("a decoder needs at least one token.")
         return array
 
-    def _run(self, tokens: Array, mask: Array | None) -> Array:
-        feeds: dict[str, Array] = {TOKENS: tokens}
-        if MASK in self._step.state:
-            given = np.ones(tokens.shape, INT32) if mask is None else mask != 0
-            feeds[NEW_MASK] = converted(TensorInfo(MASK, INT32, tokens.shape), given.astype(INT32))
-        if self._step.picking.temperature:
-            feeds[DRAW] = self._random.integers(2**32, size=(), dtype=UINT32)
-        picked: Array = self._engine.run(feeds, (NEXT,))[NEXT]
-        self._last, self.length = picked.copy(), self.length + tokens.shape[1]
-        return picked
+    def _noted(self, picked: Array) -> Array:
+        self._last, self.length = picked, self._sequences.length
+        return picked[:, 0].astype(INT64)

@@ -38,4 +38,6 @@ def rotary_embedding(x: Node, cos: Node, sin: Node, width: int, interleaved: boo
     parts = [real * cos - imaginary * sin, real * sin + imaginary * cos]
     if interleaved:
         parts = [reshape(stack(parts, -1), (*x.shape[:3], width))]
-    return concat([*(cast(part, x.dtype) for part in parts), x[..., width:]], -1)
+    # An empty slice would be a constant, and so fix the number of positions.
+    rest = [x[..., width:]] if width < x.shape[3] else []
+    return concat([*(cast(part, x.dtype) for part in parts), *rest], -1)

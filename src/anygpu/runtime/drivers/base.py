@@ -101,8 +101,11 @@ class Driver(abc.ABC):
     def create_bind_group(self, layout: Layout, bindings: Sequence[Binding]) -> object: ...
 
     @abc.abstractmethod
-    def record(self, commands: Sequence[Command], layers: int = 1) -> object:
-        """A recording, which can be submitted once. Each grid is repeated `layers` times along z."""
+    def record(self, commands: Sequence[Command], layers: int = 1, is_queued: bool = False) -> object:
+        """A recording, which can be submitted once. Each grid is repeated `layers` times along z.
+
+        One that `is_queued` follows other work, so its first dispatches need not reach the GPU early.
+        """
 
     @abc.abstractmethod
     def record_timed(self, passes: Sequence[Sequence[Command]], timestamps: Buffer) -> object:

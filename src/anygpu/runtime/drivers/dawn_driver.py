@@ -68,11 +68,10 @@ class DawnDriver(NativeDriver):
             raise
         return Buffer(size, handle, memory[:size])
 
-    def record(self, commands: Sequence[Command], layers: int = 1) -> object:
+    def record(self, commands: Sequence[Command], layers: int = 1, is_queued: bool = False) -> object:
         # Layers come from a stream of runs, which keeps the GPU busy as it is.
-        return [
-            self._finished(self._encoded(part, layers)) for part in (_parts(commands) if layers == 1 else [commands])
-        ]
+        parts = [commands] if is_queued or layers > 1 else _parts(commands)
+        return [self._finished(self._encoded(part, layers)) for part in parts]
 
     def record_timed(self, passes: Sequence[Sequence[Command]], timestamps: Buffer) -> object:
         return [self._finished(self._encoded_with_timestamps(passes, timestamps))]

@@ -70,7 +70,7 @@ class WgpuDriver(NativeDriver):
         self._queue = self._owned("Queue", self._opened.queue._internal)
         self._probe = self.create_buffer(4, "CopyDst")
 
-    def record(self, commands: Sequence[Command], layers: int = 1) -> object:
+    def record(self, commands: Sequence[Command], layers: int = 1, is_queued: bool = False) -> object:
         return self._encoded(commands, layers)
 
     def record_timed(self, passes: Sequence[Sequence[Command]], timestamps: Buffer) -> object:

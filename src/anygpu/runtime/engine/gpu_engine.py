@@ -243,6 +243,7 @@ class GpuEngine(Stateful[DeviceArray]):
                 finish = self._with_new_state(finish()) if self.state else finish
             except RangeError as error:
                 self._keep_float32(error)
+                feeds |= self.state
                 self.latest, matching, observed = variant, self._matching(feeds, outputs), []
                 continue
             except GuardError as failure:

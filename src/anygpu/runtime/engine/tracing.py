@@ -57,11 +57,13 @@ def trace(
     earlier: Sequence[Mapping[str, tuple[int, ...]]] = (),
     observed: Sequence[Array] = (),
     pinning: bool = True,
+    typical_lengths: Mapping[str, int] | None = None,
 ) -> Trace:
     """A size that differs in the `earlier` shapes becomes a symbol. Sizes that have always agreed share one.
 
     `observed` is what an earlier plan read back in this run, up to the value that it did not hold for.
     Without `pinning`, a small input that decides a shape is read back like any other tensor.
+    `typical_lengths` has the least size of an input's axis 1 that kernels are chosen for.
     """
     stopwatch.mark(stopwatch.TRACING)
     guards = Guards()
@@ -74,7 +76,8 @@ def trace(
         if len(set(history)) == 1 or shape[axis] == 0:
             return shape[axis]
         if history not in symbols:
-            typical = max(shape[axis], _TYPICAL_LENGTH if axis else 1)
+            asked = typical_lengths.get(name, 1) if typical_lengths and axis == 1 else 1
+            typical = max(shape[axis], _TYPICAL_LENGTH if axis else 1, asked)
             symbols[history] = symbol(f"n{len(symbols)}", shape[axis], typical, guards)
         return symbols[history]
 
