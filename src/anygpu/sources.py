@@ -12,7 +12,7 @@ import ipaddress
 import os
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import TypeVar, overload
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
@@ -25,6 +25,7 @@ ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 _Parsed = TypeVar("_Parsed")
 
 _HEAD_BYTES = 4096
+_LISTING_SECONDS = 10
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd"
 # Two letters at least, so that a Windows drive is not a scheme.
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
@@ -33,8 +34,8 @@ _HUB_ADDRESS = re.compile(
     r"""(?i:hf)://
     (?: (?P<type>model|dataset|space|kernel)s/ | (?!(?:model|dataset|space|kernel|bucket)s/) )
     (?P<repo>[^/@]+/[^/@]+)
-    (?: @(?P<revision>refs/pr/\d+ | refs/convert/[\w.-]+ | (?!refs/pr/\d+$)[^/]+) )?
-    /(?P<file>.+)""",
+    (?: @(?P<revision>refs/pr/\d+ | refs/convert/[\w.-]+ | [^/]+) )?
+    (?: /(?P<file>.*) )?""",
     re.VERBOSE,
 )
 
@@ -119,6 +120,26 @@ def fetch_sibling(source: ModelSource, relative_path: str) -> None:
         _download(url, target)
 
 
+def is_on_hub(source: str) -> bool:
+    return _scheme_of(source) == "hf"
+
+
+def files_in(source: str | os.PathLike[str]) -> list[str]:
+    """The files in a folder, on this machine or on Hugging Face, as relative paths. Anything else has none."""
+    scheme = _scheme_of(source)
+    if scheme is None:
+        folder = _local_path(source)
+        # A folder on disk may be a whole tree of others, so only the one where exporters put ONNX counts.
+        found = [*folder.glob("*"), *folder.glob("onnx/*")] if folder.is_dir() else []
+        return sorted(file.relative_to(folder).as_posix() for file in found if not file.name.startswith("."))
+    address = _HUB_ADDRESS.fullmatch(str(source))
+    if address is None:
+        return []
+    inside = f"{(address['file'] or '').strip('/')}/".lstrip("/")
+    with _hub_errors(str(source)):
+        return sorted(file.removeprefix(inside) for file in _hub_files(address) if file.startswith(inside))
+
+
 def download_folder() -> Path:
     """Where models from URLs are kept. It is safe to delete."""
     return cache_folder() / "downloads"
@@ -176,15 +197,44 @@ def _cause(error: BaseException) -> str:
 
 def _from_hub(source: str) -> Path:
     address = _HUB_ADDRESS.fullmatch(source)
-    if address is None or _leaves_folder(address["file"]):
+    if address is None or _leaves_folder(address["file"] or ""):
         raise ModelError(
             f"{quoted(source)} does not name a file on Hugging Face. "
             "Expected hf://owner/repo/path/file or hf://owner/repo@revision/path/file, "
             "perhaps with models/, datasets/ or spaces/ before the owner."
         )
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import hf_hub_download
 
-    revision = unquote(address["revision"]) if address["revision"] else None
+    with _hub_errors(source):
+        repo, file, kind = address.group("repo", "file", "type")
+        return Path(hf_hub_download(repo, file, repo_type=kind, revision=_revision(address), library_name="anygpu"))
+
+
+def _hub_files(address: re.Match[str]) -> list[str]:
+    """If Hugging Face cannot be reached, those that are cached."""
+    from huggingface_hub import HfApi, errors, snapshot_download
+
+    repo, kind, revision = address["repo"], address["type"], _revision(address)
+    try:
+        info = HfApi(library_name="anygpu").repo_info(repo, repo_type=kind, revision=revision, timeout=_LISTING_SECONDS)
+        return [file.rfilename for file in info.siblings or ()]
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+        raise
+    except Exception:
+        cached = Path(
+            snapshot_download(repo, repo_type=kind, revision=revision, local_files_only=True, allow_patterns=[])
+        )
+        return [file.relative_to(cached).as_posix() for file in cached.rglob("*") if file.is_file()]
+
+
+def _revision(address: re.Match[str]) -> str | None:
+    return unquote(address["revision"]) if address["revision"] else None
+
+
+@contextlib.contextmanager
+def _hub_errors(source: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
     causes: dict[type[Exception], str] = {
         errors.GatedRepoError: "the repository is gated. Accept its terms on huggingface.co, and run `hf auth login`",
         errors.RepositoryNotFoundError: "there is no such repository. If it is private, run `hf auth login`",
@@ -193,8 +243,7 @@ def _from_hub(source: str) -> Path:
         errors.EntryNotFoundError: "the repository has no such file",
     }
     try:
-        repo, file, kind = address.group("repo", "file", "type")
-        return Path(hf_hub_download(repo, file, repo_type=kind, revision=revision, library_name="anygpu"))
+        yield
     # The client lets the errors of its transports through, and those share no base.
     except Exception as error:
         cause = next((text for kind, text in causes.items() if isinstance(error, kind)), _cause(error))

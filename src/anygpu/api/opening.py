@@ -32,7 +32,7 @@ def opened(source: Source, device: Device, precision: Precision, tuned: bool) ->
 
 def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:
     """Fetch and parse a model, with no device."""
-    return sources.read(source, lambda model, fetch: frontends.read(model, outputs, fetch))
+    return sources.read(frontends.find_model(source), lambda model, fetch: frontends.read(model, outputs, fetch))
 
 
 def require_supported(parsed: Source) -> None:

@@ -55,6 +55,13 @@ class Folder:
             return Span(self._open.setdefault(path, file), offset)
         return file.read(offset, count)
 
+    def held_open(self, location: str, stored: str) -> tuple[Path, OpenFile]:
+        """A file that is read later, whatever its size, and its path. It may be the model's own."""
+        if self.model is not None and location == self.model.name:
+            self._paths[location] = _real(self.model), self.model
+        path, file = self._opened(location, stored)
+        return path, self._open.setdefault(path, file)
+
     def _opened(self, location: str, stored: str) -> tuple[Path, OpenFile]:
         if self.model is None:
             raise ModelError(

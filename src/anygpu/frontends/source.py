@@ -53,6 +53,8 @@ class Source(abc.ABC):
     operators: Mapping[str, int] = field(default_factory=dict, compare=False)
     unsupported: tuple[str, ...] = ()
     metadata: Mapping[str, object] = field(default_factory=dict, compare=False)
+    # Lines for `anygpu inspect`, where inputs and operators say too little.
+    summary: str = ""
 
     @abc.abstractmethod
     def trace(self, inputs: Mapping[str, Node]) -> dict[str, Node]:

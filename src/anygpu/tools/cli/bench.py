@@ -8,6 +8,7 @@ import numpy as np
 
 from anygpu import sources
 from anygpu.api.model import Model
+from anygpu.frontends import find_model
 from anygpu.graph.dtypes import Array
 from anygpu.support.display import bytes_text, time_text
 from anygpu.tools.cli import console, options, pictures
@@ -35,7 +36,7 @@ def bench(
 ) -> None:
     """Time a model, on the inputs given or on synthetic ones."""
     # A download is no part of the time to load.
-    sources.resolve(source)
+    sources.resolve(source := find_model(source))
     start = time.perf_counter()
     with options.load_model(source, device, outputs, precision) as model:
         load_seconds = time.perf_counter() - start

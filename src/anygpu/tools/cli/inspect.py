@@ -49,6 +49,8 @@ def _print_tensors(title: str, tensors: Sequence[TensorInfo]) -> None:
 def _print(source: Source) -> None:
     producer = source.metadata.get("producer_name")
     console.say(f"Format: {source.format}" + (f", written by {producer}" if producer else ""))
+    for line in source.summary.splitlines():
+        console.say(line)
     console.say()
     _print_tensors("Input", source.inputs)
     _print_tensors("Optional input", source.optional_inputs)

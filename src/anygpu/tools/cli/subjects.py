@@ -14,7 +14,7 @@ from anygpu import sources
 from anygpu.api.model import Model
 from anygpu.api.tensors import Function
 from anygpu.errors import InputError, ModelError, quoted
-from anygpu.frontends import TensorInfo
+from anygpu.frontends import TensorInfo, find_model
 from anygpu.tools.cli import options
 from anygpu.tools.cli.inputs import Feeds, read_feeds
 from anygpu.tools.cli.pictures import PictureOptions
@@ -53,7 +53,7 @@ def opened(
         infos: Sequence[TensorInfo] = [TensorInfo(parameter.name, None, None) for parameter in needed]
     else:
         # A download is no part of the time to load.
-        sources.resolve(source)
+        sources.resolve(find_model(source))
         subject = options.load_model(source, device, outputs, precision)
         infos = subject.inputs
     with subject:
