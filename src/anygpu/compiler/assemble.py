@@ -209,7 +209,8 @@ class Assembler:
         The 64-bit integers among the `free` outputs may be stored in 32 bits.
         """
         graph = Graph({str(place): node for place, node in enumerate(outputs)})
-        graph, checks = self.lowered(passes.make_exact(passes.optimise(graph), set(map(str, free))))
+        graph = passes.optimise(graph, keeps_blocks=not self._target.is_webgl)
+        graph, checks = self.lowered(passes.make_exact(graph, set(map(str, free))))
         shards, order = self._scheduled([*graph.outputs.values(), *checks], not reads, may_cut_outputs)
         del shards[len(outputs) :]
         results: list[Node] = [node for output in shards for _, node in output]
@@ -243,7 +244,7 @@ class Assembler:
     def lowered(self, graph: Graph) -> tuple[Graph, list[Node]]:
         """The graph in the nodes that have kernels, and any that must run though no output needs them."""
         graph = passes.multiply_bytes(graph) if self._target.has_packed_dots else graph
-        graph = passes.lower(graph, self._has_kernel)
+        graph = passes.lower(passes.fuse_vectors(graph), self._has_kernel)
         return passes.halve_weights(graph, self._precision, spares=self._target.matrix_shape() is None), []
 
     def slots_for(self, steps: Sequence[Sequence[Node] | None], kept: Iterable[Node]) -> dict[Node, Slot]:

@@ -133,7 +133,7 @@ class Shader:
         self._hooks.append(Hook(name, parameters, values(*arguments)))
 
     def prefetcher(self, name: str, limits: Limits, values: Callable[..., Sequence[Expr]]) -> None:
-        """A loader of four lanes in two halves: `fetch_name(parameters)` gives a `Fetched_name` for `finish_name`.
+        """A loader in two halves: `fetch_name(parameters)` gives a `Fetched_name` for `finish_name`.
 
         A GPU waits for a load only at its first use, so even unpacking it must be kept out of the first half.
         """

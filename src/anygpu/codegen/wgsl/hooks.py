@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from anygpu.codegen.storage import Storage, Write, load_offset
 from anygpu.codegen.wgsl.printer import Printer, loads_in, type_of, vector
+from anygpu.graph.dtypes import Kind
 from anygpu.graph.expr import Expr, as_expr, walk
 
 # The elements in each entry of the buffers that are bound as vectors.
@@ -17,7 +18,7 @@ Vectors = Mapping[Storage, int]
 
 @dataclass(frozen=True, eq=False)
 class Hook:
-    """Gives one result or a vector of four, or else makes its writes."""
+    """Gives one result, a vector of four or an array of such vectors, or else makes its writes."""
 
     name: str
     parameters: Sequence[str]
@@ -36,9 +37,9 @@ class Hook:
     def _function(self, name: str, parameters: Sequence[str], printer: Printer, vectors: Vectors) -> str:
         signature = f"{name}({', '.join(parameters)})"
         if self.results:
-            kind, lanes = self.results[0].kind, [printer.text(result) for result in self.results]
-            signature += f" -> {type_of(kind) if len(lanes) == 1 else f'vec4<{kind}>'}"
-            printer.lines.append(f"return {lanes[0] if len(lanes) == 1 else vector(kind, lanes)};")
+            type_, value = _gathered(self.results[0].kind, [printer.text(result) for result in self.results])
+            signature += f" -> {type_}"
+            printer.lines.append(f"return {value};")
         elif self.writes[0].storage in vectors:
             printer.write(self.writes)
         else:
@@ -89,6 +90,16 @@ class LoadsAhead(Hook):
 def entry_type(storage: Storage, vectors: Vectors) -> str:
     words = vectors.get(storage, storage.per_word) // storage.per_word
     return type_of(storage.word) if words == 1 else f"vec{words}<{storage.word}>"
+
+
+def _gathered(kind: Kind, lanes: Sequence[str]) -> tuple[str, str]:
+    """The type and the value that hold these lanes."""
+    if len(lanes) == 1:
+        return type_of(kind), lanes[0]
+    quads = [vector(kind, lanes[start : start + 4]) for start in range(0, len(lanes), 4)]
+    if len(quads) == 1:
+        return f"vec4<{kind}>", quads[0]
+    return f"array<vec4<{kind}>, {len(quads)}>", f"array({', '.join(quads)})"
 
 
 def _defined(signature: str, lines: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from anygpu.compiler.passes.blocks import fuse_vectors, keep_blocks
 from anygpu.compiler.passes.bytes import multiply_bytes
 from anygpu.compiler.passes.deduplicate import deduplicate
 from anygpu.compiler.passes.doubles import check_range
@@ -21,11 +22,11 @@ from anygpu.graph import Graph
 from anygpu.graph.dtypes import is_wide
 
 
-def optimise(graph: Graph) -> Graph:
-    """The passes that hold for every target."""
+def optimise(graph: Graph, keeps_blocks: bool) -> Graph:
+    """The passes that hold for every target. One that `keeps_blocks` has kernels for weights in their files' blocks."""
     for step in (deduplicate, recognise, sink_transposes, deduplicate, fold_into_weights, merge_products):
         graph = step(graph)
-    return pack_weights(graph)
+    return pack_weights(keep_blocks(graph) if keeps_blocks else graph)
 
 
 def make_exact(graph: Graph, free: Collection[str]) -> Graph:
@@ -39,6 +40,7 @@ def make_exact(graph: Graph, free: Collection[str]) -> Graph:
 __all__ = [
     "Cutter",
     "Region",
+    "fuse_vectors",
     "halve_weights",
     "lower",
     "make_exact",

@@ -8,6 +8,7 @@ from anygpu.compiler.passes.rewrite import Readers, either_way, rewrite
 from anygpu.graph import Graph, Node, ir, is_one
 from anygpu.graph.dtypes import FLOAT32
 from anygpu.graph.expr import same
+from anygpu.graph.primitives.packed import rows_of
 
 
 def fold_into_weights(graph: Graph) -> Graph:
@@ -50,6 +51,8 @@ def _scale(node: Node, readers: Readers) -> Node | None:
         if not _by_channel(amount) or not same(x.size, node.size) or (found := _linear(x, readers)) is None:
             continue
         product, bias = found
+        if rows_of(product.inputs[1], product.ndim - 2):
+            continue
         scaled = ir.rebuild(product, [product.inputs[0], product.inputs[1] * amount])
         return scaled if bias is None else scaled + bias * amount
     return None

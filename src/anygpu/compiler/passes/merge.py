@@ -9,6 +9,7 @@ from anygpu.compiler.passes.rewrite import either_way, replace
 from anygpu.graph import Graph, Node, attribute, ir, is_one, readers_of
 from anygpu.graph.dtypes import FLOAT32, INT32
 from anygpu.graph.expr import Shape, divisible, same_shape
+from anygpu.graph.primitives.packed import rows_of
 
 # Well under the smallest limit on a binding.
 _MOST_WEIGHTS = 8 << 20
@@ -32,16 +33,18 @@ class _Member:
 def merge_products(graph: Graph) -> Graph:
     nodes, outputs = graph.nodes(), set(graph.outputs.values())
     readers = readers_of(nodes)
-    siblings: defaultdict[tuple[Node, Node | None], list[_Member]] = defaultdict(list)
+    # Weights in blocks are joined only with others of their layout.
+    siblings: defaultdict[tuple[Node, Node | None, str | None], list[_Member]] = defaultdict(list)
     for node in filter(_mergeable, nodes):
         member = _member(node, lambda x: readers[x][0] if len(readers[x]) == 1 and x not in outputs else None)
         # A product followed by arithmetic would lose its epilogue, and so gain nothing.
         if member.end not in outputs and all(other.primitive.is_layout for other in readers[member.end]):
-            siblings[node.inputs[0], member.scale].append(member)
+            blocks = rows_of(node.inputs[1], node.ndim - 2)
+            siblings[node.inputs[0], member.scale, blocks and blocks.layout].append(member)
     families = {
         member.end: family
-        for family in siblings.values()
-        if len(family) > 1 and sum(int(member.product.inputs[1].size) for member in family) <= _MOST_WEIGHTS
+        for (*_, layout), family in siblings.items()
+        if len(family) > 1 and (layout or sum(int(member.product.inputs[1].size) for member in family) <= _MOST_WEIGHTS)
         for member in family
     }
     parts: dict[Node, Node] = {}

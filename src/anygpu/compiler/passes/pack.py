@@ -53,6 +53,8 @@ def _as_codes(x: Node) -> Quantised | None:
     if isinstance(x.primitive, ir.Dequantise):
         codes, scale, zero = x.inputs
         return Quantised(codes, scale, zero, x.primitive.blocks, x.primitive.bits)
+    if isinstance(x.primitive, ir.Blocks):
+        return _as_codes(plain) if (plain := x.primitive.spelled_out(x)) else None
     if x.is_a(ir.Cast) and x.dtype == FLOAT32:
         source = x.inputs[0].dtype
         is_narrow = format_of(source) is not None or (source.itemsize == 1 and source != BOOL)

@@ -11,7 +11,6 @@ from anygpu.graph.ir.control import *
 from anygpu.graph.ir.einsum import *
 from anygpu.graph.ir.experts import *
 from anygpu.graph.ir.fourier import *
-from anygpu.graph.ir.gguf import *
 from anygpu.graph.ir.grouped_attention import *
 from anygpu.graph.ir.images import *
 from anygpu.graph.ir.rearrange import *
@@ -26,9 +25,11 @@ from anygpu.graph.primitives.control import *
 from anygpu.graph.primitives.convolution import *
 from anygpu.graph.primitives.elementwise import *
 from anygpu.graph.primitives.emit import *
+from anygpu.graph.primitives.gguf import *
 from anygpu.graph.primitives.indexing import *
 from anygpu.graph.primitives.inputs import *
 from anygpu.graph.primitives.joins import *
+from anygpu.graph.primitives.packed import *
 from anygpu.graph.primitives.points import *
 from anygpu.graph.primitives.products import *
 from anygpu.graph.primitives.quantised import *

@@ -1,9 +1,11 @@
 """Mixtures of experts."""
 
+from anygpu.graph.dtypes import FLOAT32, INT32
 from anygpu.graph.node import Node
-from anygpu.graph.primitives.indexing import take
-from anygpu.graph.primitives.products import matmul
-from anygpu.graph.primitives.views import moveaxis
+from anygpu.graph.primitives.elementwise import cast
+from anygpu.graph.primitives.emit import emit
+from anygpu.graph.primitives.packed import BlockVectors, by_expert, rows_of
+from anygpu.graph.primitives.views import with_rank
 
 __all__ = ["expert_product"]
 
@@ -13,4 +15,7 @@ def expert_product(x: Node, weights: Node, chosen: Node) -> Node:
 
     The leading axes of `x` broadcast to those of `chosen`, whose entries must be in range.
     """
-    return matmul(x[..., None, :], moveaxis(take(weights, chosen, trusted=True), -1, -2))[..., 0, :]
+    if x.dtype != FLOAT32 or x.shape[-1] != weights.shape[2] or (found := rows_of(weights, 2)) is None:
+        return by_expert(x, weights, chosen)
+    operands = with_rank(x, chosen.ndim + 1), found.data, cast(chosen, INT32)[..., None]
+    return emit(BlockVectors((found.layout,)), operands, (*chosen.shape, weights.shape[1]), FLOAT32)

@@ -68,7 +68,7 @@ class Indexing(Primitive):
             positions.append(np.broadcast_to(index, shape))
         return tuple(positions)
 
-    def _checked(self, node: Node, indices: list[Node]) -> list[Node]:
+    def in_range(self, node: Node, indices: list[Node]) -> list[Node]:
         """Indices counted from the front. Looking them up in 0, 1, 2, ... reports one that is out of range."""
         if self.trusted:
             return [cast(index, INT32) for index in indices]
@@ -119,7 +119,7 @@ class Gather(Indexing):
         table, *indices = node.inputs
         if (axis := _longest(table, self.indexed_axes)) is None:
             return None
-        indices, place = self._checked(node, indices), self.indexed_axes.index(axis)
+        indices, place = self.in_range(node, indices), self.indexed_axes.index(axis)
         first, second = halved(table, axis)
 
         def looked_up(part: Node, index: Node) -> Node:
@@ -175,7 +175,7 @@ class Scatter(Indexing):
             return self._in_turns(node)
         if (axis := _longest(data, self.indexed_axes, least=4)) is None:
             return self._in_turns(node)
-        indices, place = self._checked(node, indices), self.indexed_axes.index(axis)
+        indices, place = self.in_range(node, indices), self.indexed_axes.index(axis)
         results, start = [], 0
         for part in halved(data, axis):
             # Updates that belong to the other half go to a spare row, which is dropped.

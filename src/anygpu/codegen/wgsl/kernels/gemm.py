@@ -40,6 +40,7 @@ class Product:
 
     `b` may be asked for columns up to the next multiple of 4, or of 8 on matrix units.
     `write` takes the index, the value and a condition. `depth_of` shortens the sum for some batches.
+    `b_run` takes a column, the number of a run of depth and a range check, and gives that run as words of float16.
     """
 
     batch: Dim
@@ -51,15 +52,20 @@ class Product:
     b: Callable[[Dim, Dim, Dim], Expr]
     write: Callable[[Dim, Dim, Dim, Expr, Expr], Write]
     depth_of: Callable[[Dim], Dim] | None = None
+    b_run: Callable[[Dim, Dim, Callable[[], int]], list[Expr]] | None = None
 
 
 class Lowered(NamedTuple):
-    """A node as a product of this `size`: batch, rows, columns and depth. It `gathers` if A's addresses take work."""
+    """A node as a product of this `size`: batch, rows, columns and depth. It `gathers` if A's addresses take work.
+
+    With a `run`, matrix units take B by columns, so many values of depth at a time.
+    """
 
     family: str
     size: Shape
     gathers: bool
     describe: Callable[[Task], Product]
+    run: int = 0
 
     @property
     def extent(self) -> Extent:

@@ -23,11 +23,14 @@ from anygpu.graph.expr import (
     Dim,
     Expr,
     Shape,
+    apply,
     as_expr,
     at_most,
     ceil_div,
     clamp_index,
+    const,
     divisible,
+    less,
     minimum,
     typical,
     variable,
@@ -58,7 +61,7 @@ def on_matrix_units(lower: Callable[[Node, int], Lowered], group: Group, target:
                 functools.partial(_build, lower, first, tiling),
                 cost + rounding * (not target.is_software),
             )
-            for cost, tiling in ranked_matrices(lowered.extent, efforts, target)
+            for cost, tiling in ranked_matrices(lowered.extent, efforts, target, lowered.run)
         ]
     return sorted(options, key=lambda candidate: (candidate.cost, candidate.name))
 
@@ -171,15 +174,26 @@ class _Kernel:
 
         rows, vectors = self.grid["tile_y"] * tiling.tile_rows, self.grid["tile_x"] * tiling.tile_columns // 8
         shader.prefetcher("a", {"batch": product.batch, "row": rows, "vector": depth_limit // 8}, load_a)
-        shader.prefetcher("b", {"batch": product.batch, "k": depth_limit, "vector": vectors}, load_b)
+        if product.b_run is None:
+            shader.prefetcher("b", {"batch": product.batch, "k": depth_limit, "vector": vectors}, load_b)
+        else:
+            limits = {"column": 8 * vectors, "run": depth_limit // tiling.run}
+            shader.prefetcher("b", limits, functools.partial(self._load_run, product.b_run))
         limits = {"split": tiling.splits, "batch": product.batch, "row": product.rows}
         shader.storer("store", limits | {"quad": ceil_div(product.columns, 4)}, store, "f32")
 
+    def _load_run(self, b_run: Callable[..., list[Expr]], column: Dim, run: Dim) -> list[Expr]:
+        """Past the depth, it gives zeros."""
+        runs, check = self.product.depth // self.tiling.run, functools.partial(self.task.check_operand, 1)
+        words = b_run(clamp_index(column, self.product.columns), clamp_index(run, runs), check)
+        return [apply("where", less(run, runs), word, const(0, "u32")) for word in words]
+
     def _copies(self) -> list[tuple[str, str, str, str]]:
-        """For each vector that a thread copies: its operand, an `if` for whether it exists, its load and its place."""
+        """For each vector or run that a thread copies: its operand, an `if` for whether it exists, load and place."""
         tiling, text = self.tiling, self.shader.text
         copies = []
-        sides = (("a", tiling.tile_rows, tiling.step // 8), ("b", tiling.step, tiling.tile_columns // 8))
+        b = (tiling.step // tiling.run, tiling.tile_columns) if tiling.run else (tiling.step, tiling.tile_columns // 8)
+        sides = (("a", tiling.tile_rows, tiling.step // 8), ("b", *b))
         for operand, lines, vectors in sides:
             for first in range(0, lines * vectors, tiling.threads):
                 left = lines * vectors - first
@@ -191,6 +205,9 @@ class _Kernel:
                         line = item // 32 * 8 + item // 8 % 4 + item // 4 % 2 * 4
                     load = f"fetch_a(batch, row + {text(line)}, (k >> 3u) + {text(vector)})"
                     place = line * tiling.a_pitch + vector
+                elif tiling.run:
+                    load = f"fetch_b(column + {text(vector)}, i32(u32(k) / {tiling.run}u) + {text(line)})"
+                    place = tiling.b_start + vector * tiling.a_pitch + line * (tiling.run // 8)
                 else:
                     load = f"fetch_b(batch, k + {text(line)}, (column >> 3u) + {text(vector)})"
                     place = tiling.b_start + line * tiling.b_pitch + vector
@@ -209,7 +226,11 @@ class _Kernel:
         fetch()
         with shader.loop("step", "steps"):
             for n, (operand, test, _, place) in enumerate(copies):
-                shader.line(f"{test}{{ tile[{place}] = finish_{operand}(next{n}); }}")
+                if operand == "b" and tiling.run > 8:
+                    puts = " ".join(f"tile[{place} + {i}] = run[{i}];" for i in range(tiling.run // 8))
+                    shader.line(f"{test}{{ let run = finish_b(next{n}); {puts} }}")
+                else:
+                    shader.line(f"{test}{{ tile[{place}] = finish_{operand}(next{n}); }}")
             shader.barrier()
             if not at_most(self.steps, 1):
                 with shader.when("step + 1 < steps"):
@@ -221,11 +242,19 @@ class _Kernel:
                         start = (y * tiling.rows + i) * shape.rows * tiling.a_pitch + k // 8
                         shader.line(f"let a{i} = {self.matrices.left('tile', start, tiling.a_pitch)};")
                     for j in range(tiling.columns):
-                        start = tiling.b_start + k * tiling.b_pitch + (x * tiling.columns + j) * (shape.columns // 8)
-                        shader.line(f"let b{j} = {self.matrices.right('tile', start, tiling.b_pitch)};")
+                        shader.line(f"let b{j} = {self._right(k, x * tiling.columns + j)};")
                         for i in range(tiling.rows):
                             self.matrices.add_product(f"sum{i}_{j}", f"a{i}", f"b{j}")
             shader.barrier()
+
+    def _right(self, k: Dim, number: Dim) -> str:
+        tiling, columns = self.tiling, self.tiling.shape.columns
+        if tiling.run:
+            start = tiling.b_start + number * columns * tiling.a_pitch + k // 8
+            return self.matrices.right("tile", start, tiling.a_pitch, is_transposed=True)
+        return self.matrices.right(
+            "tile", tiling.b_start + k * tiling.b_pitch + number * (columns // 8), tiling.b_pitch
+        )
 
     def _store(self, i: int) -> None:
         """Each subgroup's ith row of matrices. What the epilogue loads is on its way meanwhile."""

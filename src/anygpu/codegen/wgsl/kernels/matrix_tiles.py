@@ -45,6 +45,8 @@ class MatrixTiling:
         workgroup memory:  | A: tile_rows lines of a_pitch | B: step lines of b_pitch |
                            0                            b_start
         and afterwards:    | a row of matrices from each subgroup, in lines of sum_pitch |
+
+    With a `run`, B lies like A, with a line for each column, and a thread copies so many values of it at once.
     """
 
     shape: MatrixShape
@@ -55,6 +57,7 @@ class MatrixTiling:
     unroll: int
     slices: int = 1
     splits: int = 1
+    run: int = 0
 
     @property
     def subgroups(self) -> int:
@@ -95,7 +98,7 @@ class MatrixTiling:
     @property
     def shared_vectors(self) -> int:
         sums = self.slices * self.down * self.shape.rows * self.sum_pitch
-        return max(self.b_start + self.step * self.b_pitch, sums)
+        return max(self.b_start + (self.tile_columns * self.a_pitch if self.run else self.step * self.b_pitch), sums)
 
     @property
     def name(self) -> str:
@@ -142,10 +145,14 @@ def _tilings(shape: MatrixShape, is_software: bool) -> list[MatrixTiling]:
 
 
 @functools.lru_cache(1024)
-def ranked_matrices(extent: Extent, efforts: tuple[float, ...], target: Target) -> list[tuple[float, MatrixTiling]]:
+def ranked_matrices(
+    extent: Extent, efforts: tuple[float, ...], target: Target, run: int = 0
+) -> list[tuple[float, MatrixTiling]]:
     """Every tiling that fits the target and is of use, with its microseconds. `efforts` weigh each operand's loads."""
     options = []
     for tiling in _tilings(shape, target.is_software) if (shape := target.matrix_shape()) else ():
+        if run:
+            tiling = replace(tiling, run=run, unroll=tiling.unroll * run // math.gcd(run, tiling.step))
         if tiling.threads > target.workgroup_threads or 16 * tiling.shared_vectors > target.workgroup_bytes:
             continue
         steps = math.ceil(extent.depth / tiling.step)

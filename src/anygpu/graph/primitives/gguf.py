@@ -4,26 +4,23 @@ Each decoder takes the bytes as one row for each block. Its diagram gives the fi
 and then a value. `d` and `m` are float16, `q` is a code, and `s` and `t` are small integers that several codes share.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from anygpu.errors import InputError
-from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, DType
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT8, INT32, DType
 from anygpu.graph.node import Node
-from anygpu.graph.primitives.constants import Stored, constant, external
+from anygpu.graph.primitives.constants import constant
 from anygpu.graph.primitives.elementwise import bit_cast, cast, elementwise
 from anygpu.graph.primitives.indexing import take
 from anygpu.graph.primitives.joins import concat
 from anygpu.graph.primitives.quantised import dequantise, quantised, spread
-from anygpu.graph.primitives.views import full, reshape
+from anygpu.graph.primitives.views import reshape
 
-__all__ = ["GGUF_LAYOUTS", "dequantise_gguf", "packed_weights"]
+__all__ = ["GGUF_LAYOUTS"]
 
-_NON_LINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+NON_LINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 _TWICE_FLOAT4 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
 
 
@@ -98,12 +95,12 @@ def _q6_k(rows: Node) -> _Parts:
 
 
 def _iq4_nl(rows: Node) -> _Parts:
-    return _Parts(_looked_up(_planes(rows[:, 2:], 4, 16), _NON_LINEAR), 8, _number(rows, 0))
+    return _Parts(_looked_up(_planes(rows[:, 2:], 4, 16), NON_LINEAR), 8, _number(rows, 0))
 
 
 def _iq4_xs(rows: Node) -> _Parts:
     factors = cast(_planes(rows[:, 4:8], 4, 1) + 16 * _planes(rows[:, 2:4], 2, 1), FLOAT32) - 32
-    return _Parts(_looked_up(_planes(rows[:, 8:], 4, 16), _NON_LINEAR), 8, _number(rows, 0) * factors)
+    return _Parts(_looked_up(_planes(rows[:, 8:], 4, 16), NON_LINEAR), 8, _number(rows, 0) * factors)
 
 
 def _mxfp4(rows: Node) -> _Parts:
@@ -137,9 +134,9 @@ GGUF_LAYOUTS = {
     "q6_k": Layout(256, 210, _q6_k),
     # | float32 d 4 | q 256 | unused sums 32 |              d * q
     "q8_k": Layout(256, 292, lambda rows: _Parts(cast(rows[:, 4:260], INT8), 8, _number(rows, 0, FLOAT32))),
-    # | d 2 | q 16 |                                        d * _NON_LINEAR[q]
+    # | d 2 | q 16 |                                        d * NON_LINEAR[q]
     "iq4_nl": Layout(32, 18, _iq4_nl),
-    # | d 2 | s high 2 | s low 4 | q 128 |                  d * (s - 32) * _NON_LINEAR[q], 32 codes to an s
+    # | d 2 | s high 2 | s low 4 | q 128 |                  d * (s - 32) * NON_LINEAR[q], 32 codes to an s
     "iq4_xs": Layout(256, 136, _iq4_xs),
     # | q 64 | d 2 |                                        d * (q - 1)
     "tq2_0": Layout(256, 66, lambda rows: _Parts(_planes(rows[:, :64], 2, 32), 2, _number(rows, 64), 1)),
@@ -152,29 +149,13 @@ GGUF_LAYOUTS = {
 }
 
 
-def dequantise_gguf(data: Node, layout: str, shape: Sequence[int], dtype: DType = FLOAT32) -> Node:
-    """The tensor that a vector of bytes holds. Blocks lie along its last axis."""
+def decoded(data: Node, layout: str, shape: Sequence[int]) -> Node:
+    """The float32 tensor that some bytes hold. Blocks lie along its last axis."""
     values, length, decode = GGUF_LAYOUTS[layout]
-    if not shape or min(shape) < 0 or shape[-1] % values:
-        raise InputError(f"shape {tuple(shape)} must end in a multiple of {values}, the size of a block.")
-    count = math.prod(shape) // values
-    if data.dtype != UINT8 or data.shape != (count * length,):
-        found = f"{data.dtype} {data.shape}"
-        raise InputError(f"shape {tuple(shape)} takes {count * length} bytes, but the input is {found}.")
-    if not count:
-        return full(shape, 0, dtype)
-    parts = decode(reshape(data, (count, length)))
+    parts = decode(reshape(data, (-1, length)))
     blocks = (1,) * (len(shape) - 1) + (values // int(parts.scales.shape[1]),)
     scales, zero = reshape(parts.scales, (*shape[:-1], -1)), constant(parts.zero, INT32)
     y = dequantise(quantised(reshape(parts.codes, shape), scales, zero, blocks, parts.bits))
     if parts.offsets is not None:
         y += spread(reshape(parts.offsets, scales.shape), y.shape, blocks)
-    return cast(y, dtype)
-
-
-def packed_weights(stored: Stored, layout: str, shape: Sequence[int]) -> Node:
-    """A float32 constant that stays as its file has it. `layout` is "f32", "f16", "bf16" or one of GGUF's."""
-    if (dtype := {"f32": FLOAT32, "f16": FLOAT16, "bf16": np.dtype(ml_dtypes.bfloat16)}.get(layout)) is not None:
-        return cast(external(stored, tuple(shape), dtype), FLOAT32)
-    values, length, _ = GGUF_LAYOUTS[layout]
-    return dequantise_gguf(external(stored, (math.prod(shape) // values * length,), UINT8), layout, shape)
+    return y
