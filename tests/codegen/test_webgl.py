@@ -34,7 +34,9 @@ MORE = {
     "booleans": lambda: single_operator("Xor", floats(3, 5) > 0, Stored(floats(5) > 0)),
 }
 ON_DRAWS = {
-    name: make for name, (make, _) in CASES.items() if not any(x in name for x in ("scatter", "LSTM", "GRU", "RNN"))
+    name: make
+    for name, (make, _) in CASES.items()
+    if not any(x in name for x in ("scatter", "LSTM", "GRU", "RNN", "linear"))
 }
 
 

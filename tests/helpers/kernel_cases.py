@@ -3,6 +3,7 @@
 # ruff: noqa: E501
 
 import numpy as np
+from microsoft_models import microsoft_operator
 from onnx_models import Stored, build, floats, integers, node, single_operator
 
 
@@ -32,6 +33,12 @@ def layer(op_type, gates, units, outputs, **attributes):
     return single_operator(
         op_type, *operands, outputs=outputs, hidden_size=units, direction="bidirectional", **attributes
     )
+
+
+def linear_attention():
+    inputs = [floats(2, 7, 64) / 4, floats(2, 7, 32) / 4, floats(2, 7, 38), floats(2, 2, 16, 19)]
+    gates = [-np.abs(floats(2, 7, 2)), np.abs(floats(2, 7, 2, seed=1)) / 3]
+    return microsoft_operator("LinearAttention", *inputs, *gates, q_num_heads=4, kv_num_heads=2, outputs=2)
 
 
 def ties(*shape):
@@ -73,5 +80,6 @@ CASES = {
     "top-k, large k": (lambda: single_operator("TopK", ties(2, 2303), Stored([300]), outputs=2, largest=0), 1),
     "LSTM": (lambda: layer("LSTM", 4, 37, outputs=3), 1),
     "GRU": (lambda: layer("GRU", 3, 19, outputs=2), 1),
+    "linear attention": (linear_attention, 1),
     "scatter": (lambda: single_operator("ScatterND", floats(4, 3), integers(-4, 4, 9, 1), floats(9, 3), reduction="add"), 1),
 }  # fmt: skip

@@ -1,6 +1,8 @@
 """What a graph declares about its inputs and outputs."""
 
-from onnx import TensorShapeProto, TypeProto, ValueInfoProto
+from collections.abc import Mapping
+
+from onnx import GraphProto, TensorShapeProto, TypeProto, ValueInfoProto
 
 from anygpu.errors import UnsupportedError
 from anygpu.frontends.onnx.structure import text
@@ -26,6 +28,21 @@ def declared_info(value: ValueInfoProto, part_suffix: str = "") -> TensorInfo:
     inner, is_sequence, is_optional = _unwrapped(value.type)
     shape = tuple(map(_size, inner.tensor_type.shape.dim)) if inner.tensor_type.HasField("shape") else None
     return TensorInfo(value.name, dtype, shape, is_sequence, is_optional, part_suffix=part_suffix)
+
+
+def settle_head_sizes(graph: GraphProto, declared: Mapping[str, ValueInfoProto]) -> None:
+    """onnxruntime-genai names the last size of its caches, though the attention that reads them allows only one."""
+
+    def last_size(name: str) -> list[TensorShapeProto.Dimension]:
+        return declared[name].type.tensor_type.shape.dim[-1:] if name in declared else []
+
+    for node in graph.node:
+        if node.op_type == "GroupQueryAttention" and node.output:
+            heads = next((attribute.i for attribute in node.attribute if attribute.name == "num_heads"), 0)
+            width = sum(size.dim_value for size in last_size(node.output[0]))
+            for size in (size for name in (*node.input[3:5], *node.output[1:3]) for size in last_size(name)):
+                if width > 0 and heads > 0 and not size.HasField("dim_value"):
+                    size.dim_value = width // heads
 
 
 def _unwrapped(declared: TypeProto) -> tuple[TypeProto, bool, bool]:

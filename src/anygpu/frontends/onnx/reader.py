@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, ValueInfoProto, checker, shape_inferenc
 from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.frontends.containers import item_name, output_names, packed_output, spare_suffix
 from anygpu.frontends.folder import Fetch, Folder
-from anygpu.frontends.onnx.declarations import declared_dtype, declared_info
+from anygpu.frontends.onnx.declarations import declared_dtype, declared_info, settle_head_sizes
 from anygpu.frontends.onnx.files import parse_model
 from anygpu.frontends.onnx.functions import inline_functions, standard_opset
 from anygpu.frontends.onnx.parser import Parser
@@ -99,6 +99,8 @@ def _declared(model: ModelProto, outputs: Sequence[str], operators: Iterable[str
     """An output with no type counts as a tensor. Where it may be something else, ONNX works the type out."""
     graph = model.graph
     declared = {value.name: value for value in (*graph.value_info, *graph.output, *graph.input)}
+    if "com.microsoft.GroupQueryAttention" in operators:
+        settle_head_sizes(graph, declared)
     untyped = {name for name in outputs if name not in declared or not declared[name].type.WhichOneof("value")}
     makes_containers = any("Sequence" in kind or "Optional" in kind for kind in operators)
     if untyped and (makes_containers or not all(declared_info(value).is_tensor for value in graph.input)):

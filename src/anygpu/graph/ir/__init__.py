@@ -29,6 +29,7 @@ from anygpu.graph.primitives.emit import *
 from anygpu.graph.primitives.indexing import *
 from anygpu.graph.primitives.inputs import *
 from anygpu.graph.primitives.joins import *
+from anygpu.graph.primitives.linear_attention import *
 from anygpu.graph.primitives.points import *
 from anygpu.graph.primitives.products import *
 from anygpu.graph.primitives.quantised import *

@@ -1,4 +1,4 @@
-"""ONNX Runtime's Attention, MultiHeadAttention and RotaryEmbedding. A `scale` of 0 means the usual one."""
+"""ONNX Runtime's Attention, MultiHeadAttention and rotary embeddings. A `scale` of 0 means the usual one."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -176,4 +176,36 @@ def rotary_embedding(
         position_ids = ir.reshape(position_ids, (1, 1)) + ir.iota(ir.split_heads(x, heads).shape[2])
     return standard.rotary_embedding(
         x, cos_cache, sin_cache, position_ids, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=width
+    )
+
+
+@operator("com.microsoft.MRotaryEmbedding")
+def multimodal_rotary_embedding(
+    x: Node,
+    position_ids: Node,
+    cos_cache: Node,
+    sin_cache: Node,
+    *,
+    mrope_section: Sequence[int],
+    interleaved: bool = False,
+    is_packed_batching: Literal[0] = 0,
+    mrope_layout: Literal[0, 1] = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: Literal[1] = 1,
+) -> Node:
+    """A token has a time, a row and a column. Each pair of features turns by one of them: in sections, or in turns."""
+    pairs = sum(mrope_section)
+    if len(mrope_section) != 3 or min(mrope_section) < 0 or not pairs or rotary_embedding_dim not in (0, 2 * pairs):
+        raise InputError(f"mrope_section is {list(mrope_section)}, but needs three counts of the pairs that turn.")
+    if position_ids.ndim != 3 or position_ids.shape[0] != 3 or cos_cache.shape[1:] != (pairs,):
+        raise InputError(f"position_ids needs shape (3, batch, positions), and the caches need {pairs} columns.")
+    turns = np.arange(pairs)
+    in_turns = np.where(turns // 3 < np.take(mrope_section, turns % 3), turns % 3, 0)
+    axes = ir.constant(in_turns if mrope_layout else np.repeat(range(3), mrope_section), INT32)
+    positions = ir.take(ir.moveaxis(position_ids, 0, 2), axes, 2)
+    cos, sin = (ir.gather(cache, [positions], (None, 2), positions.shape) for cache in (cos_cache, sin_cache))
+    heads = num_heads or int(x.shape[-1]) // (2 * pairs)
+    return standard.rotary_embedding(
+        x, cos, sin, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=2 * pairs
     )

@@ -2,6 +2,8 @@
 
 Each sequence of a batch fills the cache from its start, and `seqlens_k` is the position of its last token. The cache
 that comes out is as long as the one that went in, or as `total_sequence_length` if that is more.
+
+With `sliding_window_cache`, the cache keeps its length, and its first rows hold the latest positions in order.
 """
 
 from typing import Literal
@@ -47,7 +49,7 @@ def group_query_attention(
     qk_output: Literal[0] = 0,
     rotary_interleaved: bool = False,
     scale: float = 0.0,
-    sliding_window_cache: Literal[0] = 0,
+    sliding_window_cache: bool = False,
     smooth_softmax: Literal[-1, 0, 1] = -1,
     softcap: float = 0.0,
     v_quant_type: Literal["NONE"] = "NONE",
@@ -68,8 +70,11 @@ def group_query_attention(
 
     last = ir.reshape(ir.cast(seqlens_k, INT32), (batch, 1, 1, 1))
     # Sequences of a batch differ in length, so only a single one can count on its new tokens going to the very end.
-    appends = total == held + count and (held == 0 or (batch == 1 and _may_be_full(seqlens_k, total_sequence_length)))
-    if appends and held != 0:
+    grows = not sliding_window_cache and total == held + count
+    appends = grows and (held == 0 or (batch == 1 and _may_be_full(seqlens_k, total_sequence_length)))
+    if sliding_window_cache and held != 0:
+        last = _checked(last, total, "seqlens_k")
+    elif appends and held != 0:
         last = total - 1 - _checked(total - 1 - last, 1, "padding in seqlens_k, of which a batch of one may have none")
     else:
         last = _checked(last, total if total <= held + count else held + count, "seqlens_k")
@@ -81,16 +86,18 @@ def group_query_attention(
         positions = _positions(position_ids, start, count, is_prompt=position_ids is not None and total == count)
         cos, sin = ir.take(cos_cache, positions), ir.take(sin_cache, positions)
         query, key = (ir.rotary_embedding(x, cos, sin, 2 * int(cos.shape[2]), rotary_interleaved) for x in (query, key))
-    present = [
-        ir.concat([past, new], 2) if appends else _written(past, new, start, total)
-        for past, new in ((past_key, key), (past_value, value))
-    ]
-    key, value = (x if appends else x[:, :, :total] for x in present)
-
-    (window,) = ir.causal_masks(count, key.shape[2], start, behind=local_window_size - 1)
-    masks = [window & (ir.iota(key.shape[2], INT32) <= last)]
-    if attention_bias is not None:
-        masks.append(attention_bias[..., :total])
+    pairs = ((past_key, key), (past_value, value))
+    if sliding_window_cache:
+        cache = _SlidingCache(held, count, start, last, local_window_size)
+        key, value = (cache.joined(past, new) for past, new in pairs)
+        present, masks = [cache.kept(key), cache.kept(value)], cache.masks(attention_bias)
+    else:
+        present = [ir.concat([past, new], 2) if appends else _written(past, new, start, total) for past, new in pairs]
+        key, value = (x if appends else x[:, :, :total] for x in present)
+        (window,) = ir.causal_masks(count, key.shape[2], start, behind=local_window_size - 1)
+        masks = [window & (ir.iota(key.shape[2], INT32) <= last)]
+        if attention_bias is not None:
+            masks.append(attention_bias[..., :total])
     if head_sink is None and smooth_softmax == 1:
         head_sink = ir.full((num_heads,), 0, q.dtype)
     y = ir.grouped_attention(query, key, value, scale or None, masks, max(softcap, 0.0), head_sink)
@@ -159,3 +166,47 @@ def _written(past: Node, new: Node, start: Node, total: Dim) -> Node:
     moved = ir.gather(new, [ir.clip(place, 0, count - 1)], (0, 1, None, 3), shape, trusted=True)
     kept = ir.pad(past, [(0, 0), (0, 0), (0, length - held), (0, 0)])
     return ir.where(place < 0, kept, ir.where(place < count, moved, 0))
+
+
+class _SlidingCache:
+    """Queries attend to the cache's rows and then the new keys. A sequence may begin with no rows, and gets a window.
+
+    A full cache drops as many positions at once as leave one short of a window:
+
+        window 3, 5 rows      after 5 tokens | 0 1 2 3 4 |      after 6 | 3 4 5 . . |
+    """
+
+    def __init__(self, held: Dim, count: Dim, start: Node, last: Node, window: int) -> None:
+        if window < 1 or 0 < held < window:
+            raise InputError(f"a sliding cache of {held} positions cannot hold local_window_size={window}.")
+        self._held, self._count, self._start, self._last, self._window = held, count, start, last, window
+        self._rows = window if held == 0 else held
+        self._dropped = self._dropped_by(start)
+
+    def _dropped_by(self, tokens: Node) -> Node:
+        at_once = self._rows - self._window + 1
+        return ir.elementwise("floor_divide", ir.maximum(tokens - self._window, 0), at_once) * at_once
+
+    def joined(self, past: Node, new: Node) -> Node:
+        # Spare rows may hold anything, and NaN would get through a mask.
+        is_used = ir.iota(self._held, INT32)[:, None] < self._start - self._dropped
+        return ir.concat([ir.where(is_used, past, 0), new], 2)
+
+    def kept(self, joined: Node) -> Node:
+        positions = ir.iota(self._rows, INT32)[:, None] + self._dropped_by(self._last + 1)
+        rows = ir.where(positions < self._start, positions - self._dropped, positions - self._start + self._held)
+        shape = (*joined.shape[:2], self._rows, joined.shape[3])
+        moved = ir.gather(joined, [ir.minimum(rows, joined.shape[2] - 1)], (0, 1, None, 3), shape, trusted=True)
+        return ir.where(positions <= self._last, moved, 0)
+
+    def masks(self, bias: Node | None) -> list[Node]:
+        columns, own = ir.iota(self._held + self._count, INT32), ir.iota(self._count, INT32)[:, None] + self._start
+        is_new = columns >= self._held
+        positions = ir.where(is_new, columns - self._held + self._start, columns + self._dropped)
+        is_used = (is_new | (positions < self._start)) & (positions <= self._last)
+        masks = [is_used & (positions <= own) & (positions > own - self._window)]
+        if bias is not None:
+            bias = ir.broadcast_to(bias, (positions.shape[0], *ir.with_rank(bias, 4).shape[1:]))
+            shape = (*bias.shape[:3], positions.shape[3])
+            masks.append(ir.gather(bias, [ir.minimum(positions, self._last)], (0, 1, 2, None), shape))
+        return masks
