@@ -145,7 +145,7 @@ def describe(name: str, settings: Settings) -> dict[str, str]:
 def import_ahead(name: str, cases: Sequence[Case]) -> None:
     """Import what these measurements need. This opens no device, and leaves a first result all of its work."""
     if any(times_first_result(name, case) for case in cases):
-        _disable_shader_caches()
+        disable_shader_caches()
     _engine(name)
     for case in cases:
         if name == "torch" and isinstance(case, Network):
@@ -169,7 +169,7 @@ def export_ahead(case: Detector, settings: Settings) -> None:
     export_engine.exported(case, settings.models)
 
 
-def _disable_shader_caches() -> None:
+def disable_shader_caches() -> None:
     """Otherwise the drivers' caches on disk would make a first result depend on what ran before."""
     os.environ.update({"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"})
 
