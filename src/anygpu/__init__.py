@@ -9,9 +9,9 @@ from anygpu.support.threads import importing as _importing
 from anygpu.version import __version__
 
 __all__ = [
-    "AnygpuWarning", "Decoder", "Device", "DeviceError", "Error", "Function", "InferenceSession", "InputError", "Model",
-    "ModelError", "Predictor", "Report", "Statistics", "Tensor", "TensorInfo", "Tuning", "UnsupportedError", "Verdict",
-    "__version__", "devices", "jit", "load", "ops", "tensor",
+    "AnygpuWarning", "Decoder", "Device", "DeviceError", "Error", "Function", "InferenceSession", "InputError",
+    "LanguageModel", "Model", "ModelError", "Predictor", "Report", "Statistics", "Tensor", "TensorInfo", "Tuning",
+    "UnsupportedError", "Verdict", "__version__", "devices", "jit", "load", "ops", "tensor",
 ]  # fmt: skip
 
 # Each is imported at its first use, so that importing anygpu takes no time.
@@ -20,6 +20,7 @@ _HOMES = {
     "Device": "runtime",
     "Function": "api.tensors",
     "InferenceSession": "api.session",
+    "LanguageModel": "api.language.model",
     "Model": "api.model",
     "Predictor": "tools.workers",
     "Report": "profiling",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from anygpu import backend as backend
     from anygpu import ops
     from anygpu.api.decoding import Decoder
+    from anygpu.api.language.model import LanguageModel
     from anygpu.api.loading import load
     from anygpu.api.model import Model
     from anygpu.api.session import InferenceSession

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from anygpu.errors import Error
-from anygpu.tools.cli import batch, bench, devices, export, inspect, profile, run, serve, tune, verify
+from anygpu.tools.cli import batch, bench, chat, devices, export, inspect, profile, run, serve, tune, verify
 from anygpu.tools.cli.console import complain
 from anygpu.tools.cli.pictures import with_picture_options
 from anygpu.version import __version__
@@ -18,6 +18,7 @@ for command in (
     devices.devices,
     inspect.inspect,
     run.run,
+    chat.chat,
     bench.bench,
     profile.profile,
     verify.verify,

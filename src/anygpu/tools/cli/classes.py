@@ -26,7 +26,7 @@ class Ranked(TypedDict):
 def read_labels(file: str) -> list[str]:
     """One label a line, a JSON list, a JSON object by index, or a Hugging Face config.json."""
     with reading(file):
-        text = _text(Path(file).expanduser().read_bytes())
+        text = decoded_text(Path(file).expanduser().read_bytes())
         if not file.lower().endswith(".json"):
             return [line.strip() for line in text.rstrip().split("\n")]
         labels = json.loads(text)
@@ -38,7 +38,7 @@ def read_labels(file: str) -> list[str]:
         return labels
 
 
-def _text(data: bytes) -> str:
+def decoded_text(data: bytes) -> str:
     import chardet
 
     encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]

@@ -1,6 +1,7 @@
 """Everything that the commands print. Names and paths are shown as text, never as markup or terminal codes."""
 
 import json
+import re
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import TextIO
@@ -11,6 +12,9 @@ from anygpu.profiling import Comparison, Report
 from anygpu.runtime import Device
 from anygpu.runtime.tuning import Tuning
 
+# The control characters but for the tab and the line feed.
+_TERMINAL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
 
 def _printable(text: str, stream: TextIO) -> str:
     encoding = stream.encoding or "utf-8"
@@ -19,6 +23,13 @@ def _printable(text: str, stream: TextIO) -> str:
 
 def say(line: str = "") -> None:
     print(_printable(line, sys.stdout))
+
+
+def write(text: str) -> None:
+    """A piece of running text, shown at once. Emoji and several scripts need joiners and other invisible characters."""
+    shown = _TERMINAL_CODES.sub(lambda code: printable(code[0]), text)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(shown.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
 
 
 def say_lines(text: object) -> None:
