@@ -176,7 +176,7 @@ def disable_shader_caches() -> None:
 
 def measure(name: str, case: Case, settings: Settings) -> Measurement:
     if times_first_result(name, case):
-        _disable_shader_caches()
+        disable_shader_caches()
     if isinstance(case, Operator):
         return _engine(name).measure_operator(case, settings)
     if isinstance(case, Detector):
