@@ -243,6 +243,7 @@ class Assembler:
 
     def lowered(self, graph: Graph) -> tuple[Graph, list[Node]]:
         """The graph in the nodes that have kernels, and any that must run though no output needs them."""
+        graph = passes.attend_to_caches(graph, self._has_kernel, self._target.storage_buffers)
         graph = passes.multiply_bytes(graph) if self._target.has_packed_dots else graph
         graph = passes.lower(passes.fuse_vectors(graph), self._has_kernel)
         return passes.halve_weights(graph, self._precision, spares=self._target.matrix_shape() is None), []

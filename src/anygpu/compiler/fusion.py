@@ -75,7 +75,7 @@ class _Scheduler:
             if not node.primitive.is_light and not (node.is_a(ir.Peaks) and self._gather(node)):
                 self._add_heavy(node)
         for node in reversed(self.nodes):
-            if node not in self.computed_by:
+            if node not in self.computed_by and node not in self.aliases:
                 self._place_light(node)
         return Schedule(self._with_clearing(sorted(self.kernels, key=lambda k: k.position)), self.aliases)
 
@@ -109,6 +109,9 @@ class _Scheduler:
         return groups
 
     def _add_heavy(self, root: Node) -> None:
+        if root.is_a(ir.Appended):
+            self.aliases[root] = root.inputs[0]
+            return
         if root.is_a(ir.Copy, ir.Append):
             kernel = self._new_kernel(Group(root.inputs[-1], root), root)
             self.computed_by[root], kernel.buffers = kernel, self._buffers([root])

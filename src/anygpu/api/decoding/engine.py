@@ -55,7 +55,7 @@ class StepEngine(GpuEngine):
         for name in self._growing:
             if 0 < shapes[name][1] == length:
                 other[name] = (1, length + 1, *shapes[name][2:])
-                typical[name] = self._chunk if is_prompt else _TYPICAL_DEPTH * bool(self._chunk)
+                typical[name] = self._chunk if is_prompt else _TYPICAL_DEPTH
         # A step's single token gets kernels of its own, which are those for a matrix and a vector.
         for name in (TOKENS, NEW_MASK) if is_prompt else ():
             # Of no length, or a prompt that is as long as the past would share its symbol.

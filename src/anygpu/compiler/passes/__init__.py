@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from anygpu.compiler.passes.blocks import fuse_vectors, keep_blocks
 from anygpu.compiler.passes.bytes import multiply_bytes
+from anygpu.compiler.passes.caches import attend_to_caches
 from anygpu.compiler.passes.deduplicate import deduplicate
 from anygpu.compiler.passes.doubles import check_range
 from anygpu.compiler.passes.fold import fold_into_weights
@@ -40,6 +41,7 @@ def make_exact(graph: Graph, free: Collection[str]) -> Graph:
 __all__ = [
     "Cutter",
     "Region",
+    "attend_to_caches",
     "fuse_vectors",
     "halve_weights",
     "lower",

@@ -12,7 +12,7 @@ from anygpu.graph.primitives.joins import concat
 from anygpu.graph.reference import Control, Evaluation, evaluate, source_name
 from anygpu.limits import Trips
 
-__all__ = ["Append", "Check", "Copy", "If", "Loop", "Result", "Scratch", "append", "stored"]
+__all__ = ["Append", "Appended", "Check", "Copy", "If", "Loop", "Result", "Scratch", "append", "stored"]
 
 
 class If(Control):
@@ -72,6 +72,10 @@ class Append(Primitive):
 
     def decompose(self, node: Node, first: Node, more: Node) -> Node:
         return concat([first, more], 1)
+
+
+class Appended(Append):
+    """Its one operand, as another node's kernel has extended it."""
 
 
 def append(first: Node, more: Node) -> Node:

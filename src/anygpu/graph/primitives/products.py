@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anygpu.errors import InputError
-from anygpu.graph.dtypes import BOOL, Array
+from anygpu.graph.dtypes import BOOL, INT32, Array
 from anygpu.graph.expr import Dim, example, product
 from anygpu.graph.node import Accepts, Box, Node, Primitive, Slicing
 from anygpu.graph.primitives.boxes import alike, broadcast_box, whole
-from anygpu.graph.primitives.elementwise import cast, elementwise, floating, for_sums, in_float32, promote, where
+from anygpu.graph.primitives.elementwise import cast, elementwise, floating, for_sums, in_float32, iota, promote, where
 from anygpu.graph.primitives.emit import emit
 from anygpu.graph.primitives.joins import halved
 from anygpu.graph.primitives.reductions import reduce, softmax
@@ -19,7 +19,7 @@ from anygpu.graph.primitives.views import aligned, broadcast_shapes, expand_dims
 from anygpu.graph.ranges import Range, corners, sum_range
 from anygpu.graph.reference import computable
 
-__all__ = ["Attention", "Linear", "Mask", "Matmul", "attention", "matmul"]
+__all__ = ["Attention", "CachedAttention", "Linear", "Mask", "Matmul", "attention", "matmul"]
 
 
 class Linear(Primitive):
@@ -91,13 +91,17 @@ class Mask(NamedTuple):
 
 
 class Attention(Primitive):
-    """The operands are the query, the key, the value, and a mask for each of `fills`."""
+    """The operands are the query, the key, the value, and a mask for each of `fills`.
+
+    If it `has_ranges`, two int32 columns follow: the first key that each query sees, and the one after its last.
+    """
 
     scale: float
     fills: tuple[float, ...]
     cap: float
     zero_empty: bool
     zero_nan: bool
+    has_ranges: bool = False
 
     is_arithmetic = is_product = stores_once = True
     factors = 3
@@ -110,6 +114,9 @@ class Attention(Primitive):
             scores = cap * elementwise("tanh", scores / cap)
         for mask, fill in zip(masks, self.fills):
             scores = where(mask, scores, fill) if mask.dtype == BOOL else scores + mask
+        if self.has_ranges:
+            keys = iota(key.shape[-2], INT32)
+            scores = where((keys >= masks[-2]) & (keys < masks[-1]), scores, -np.inf)
         weights = softmax(scores)
         if self.zero_nan:
             weights = where(elementwise("isnan", weights), 0, weights)
@@ -129,6 +136,27 @@ class Attention(Primitive):
     def flops(self, node: Node) -> Dim:
         key, value = node.inputs[1:3]
         return 2 * product(node.shape[:-1]) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
+
+
+class CachedAttention(Attention):
+    """One step of attention on (heads, rows, features). The key and the value are those of one new position.
+
+    The last two operands are the caches that come before those, as (1, positions, ...). Its kernel appends to them.
+    Only the compiler makes it, where there is such a kernel.
+    """
+
+    title, factors = "Attention", 0
+    decompose, shard = Primitive.decompose, Primitive.shard
+
+    @property
+    def is_checked(self) -> bool:
+        return True
+
+    def accepts(self, node: Node, place: int) -> Accepts:
+        return Accepts.ANYTHING if place < 3 else Accepts.CHEAP
+
+    def flops(self, node: Node) -> Dim:
+        return super().flops(node) * (node.inputs[-1].shape[1] + 1)
 
 
 def attention(

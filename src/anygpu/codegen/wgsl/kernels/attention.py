@@ -5,7 +5,9 @@ are split among workgroups, and a second launch joins their results.
 """
 
 import functools
+import heapq
 import math
+import operator
 from dataclasses import dataclass, replace
 
 from anygpu.codegen.target import Target
@@ -13,7 +15,8 @@ from anygpu.codegen.task import Task
 from anygpu.codegen.wgsl import LANES, Launch, Shader, literal
 from anygpu.codegen.wgsl.kernels.matrix_attention import half_attention
 from anygpu.codegen.wgsl.kernels.registry import Candidate, half_kernel, kernel
-from anygpu.codegen.wgsl.kernels.streaming import Sizes, Streaming
+from anygpu.codegen.wgsl.kernels.split_attention import split_attention
+from anygpu.codegen.wgsl.kernels.streaming import Sizes, Streaming, room_for
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32_MAX
 from anygpu.graph.expr import (
@@ -117,8 +120,7 @@ class _Kernel(Streaming):
         for g in range(tiles.quads):
             shader.line(f"var peak{g} = vec4f({literal(-FLOAT32_MAX, 'f32')});", f"var total{g} = vec4f();")
             shader.line(*(f"var out{g}{lane}_{c} = vec4f();" for lane in LANES for c in range(self.columns)))
-        shader.line(f"let start = split * {shader.text(self.steps * tiles.tile_keys)};")
-        shader.line(f"let end = min(start + {shader.text(self.steps * tiles.tile_keys)}, {shader.text(self.keys)});")
+        self.define_keys(shader, 4 * tiles.tile_quads, tiles.tile_keys)
         with shader.loop("first", "end", "start", tiles.tile_keys):
             self._step()
         self._finish()
@@ -289,14 +291,14 @@ def attention(node: Node, target: Target) -> list[Candidate]:
     options = [
         replace(tiles, splits=splits)
         for tiles in _TILES
-        if 16 * tiles.shared_quads(depth, width) <= target.workgroup_bytes
+        if 16 * tiles.shared_quads(depth, width) <= room_for(node, target)
         and tiles.quads * math.ceil(width / tiles.across) <= 4
         for splits in sizes.splits(tiles.tile_keys)
     ]
     options.sort(key=lambda tiles: _estimate(tiles, sizes, target.units))
     if target.is_software and sizes.batch * sizes.rows * sizes.keys > 1 << 20:
         options.sort(key=lambda tiles: (-tiles.quads * tiles.keys, -tiles.quads, tiles.across, tiles.splits))
-    return [
+    tilings = [
         Candidate(
             f"streaming attention: {4 * tiles.tile_quads}x{tiles.tile_keys}, {4 * tiles.quads}x{tiles.keys} a thread"
             + f", {tiles.splits} splits" * (tiles.splits > 1),
@@ -305,6 +307,7 @@ def attention(node: Node, target: Target) -> list[Candidate]:
         )
         for tiles in options
     ]
+    return list(heapq.merge(tilings, split_attention(node, target), key=operator.attrgetter("cost")))
 
 
 def _build(tiles: _Tiles, task: Task) -> list[Launch]:

@@ -16,7 +16,7 @@ from anygpu.codegen.task import Group, Task
 from anygpu.codegen.wgsl import Launch, Shader, literal
 from anygpu.codegen.wgsl.kernels.matrix_tiles import Matrices
 from anygpu.codegen.wgsl.kernels.registry import Candidate
-from anygpu.codegen.wgsl.kernels.streaming import Sizes, Streaming
+from anygpu.codegen.wgsl.kernels.streaming import Sizes, Streaming, room_for
 from anygpu.graph.dtypes import FLOAT32_MAX
 from anygpu.graph.expr import Dim, Expr, ceil_div, divisible, variable
 from anygpu.plan import Feature
@@ -97,8 +97,7 @@ class _Kernel(Streaming):
         shader.declare("var<workgroup> caught_up: i32;")
         shader.split("group", {"batch": self.batch, "split": tiles.splits, "block": self.blocks})
         shader.line(f"let own = i32(subgroup % {tiles.subgroups}u);", f"let row = block * {tiles.tile_rows};")
-        shader.line(f"let start = split * {shader.text(self.span)};")
-        shader.line(f"let end = min(start + {shader.text(self.span)}, {shader.text(self.keys)});")
+        self.define_keys(shader, tiles.tile_rows, tiles.tile_keys)
         shader.line("if (thread == 0) { caught_up = -1; }")
         self._fetch("key", self.depth, "start")
         self._stage_queries()
@@ -313,7 +312,7 @@ def half_attention(group: Group, target: Target) -> list[Candidate]:
     options = [
         replace(tiles, splits=splits)
         for tiles in (_tilings(shape, target.is_software) if shape else ())
-        if 16 * sum(tiles.shared(sizes.depth, sizes.width).values()) + 16 <= target.workgroup_bytes
+        if 16 * sum(tiles.shared(sizes.depth, sizes.width).values()) + 16 <= room_for(group.root, target)
         and tiles.threads <= target.workgroup_threads
         # A thread's share of the outputs stays in registers.
         and sizes.width <= 128 * tiles.team
