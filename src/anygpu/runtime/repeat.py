@@ -37,7 +37,8 @@ class Repeat:
 
     `state` has the inputs that are the outputs of their names. The output `result` is read, and is the input `fed`.
     `symbols` are the next run's, and those that differ from the last run's go on growing at that rate.
-    Once a method has raised, or the executor has run again, only `done` and `state` may be used.
+    Once a method has raised, or the executor has run again, only `done` and `state` may be used. `done` counts the runs
+    that were read, and may be set back by one.
     """
 
     def __init__(

@@ -75,6 +75,8 @@ class Decoder:
             self._model._open()
             if self._last is None:
                 raise InputError("there is no sequence to go on with. Call start first.")
+            if self._sequences.length != self.length:
+                self._sequences.undo()
             if tokens is None:
                 # The step after this one runs while the caller looks at these tokens.
                 return self._noted(self._sequences.advance(self._last, 2))

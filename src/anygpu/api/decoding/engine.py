@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from anygpu.api.decoding.step import HISTORY, NEW_MASK, NEXT, TOKENS, Step
 from anygpu.codegen.task import CACHES
-from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT32_MAX, Array
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT32, INT32_MAX, Array, widened
 from anygpu.plan import Feature
 from anygpu.runtime import DeviceArray
 from anygpu.runtime.engine import GpuEngine
@@ -23,11 +23,12 @@ class StepEngine(GpuEngine):
         super().__init__(step, beside.gpu.description, beside.precision, beside.choose)
         self._weights, self._growing, self._chunk, self.plans = beside._weights, growing, chunk, 0
         self._formats, first = step.formats, dict(self.state)
-        for cache in step.caches:
-            if cache.axis is not None and (dtype := cache.past.dtype) is not None and dtype in (FLOAT16, FLOAT32):
-                is_half = Feature.F16 in self.target.features and FLOAT16 in (dtype, self.precision.activations)
-                stored = self._formats[cache.past.name] = FLOAT16 if is_half else FLOAT32
-                first[cache.past.name] = DeviceArray(self.gpu, None, (1, 0), dtype, stored)
+        dtypes = {cache.past.name: cache.past.dtype for cache in step.caches}
+        for name in growing:
+            if (dtype := dtypes.get(name, INT32)) is not None and dtype in (FLOAT16, FLOAT32, INT32):
+                is_half = dtype != INT32 and FLOAT16 in (dtype, self.precision.activations)
+                self._formats[name] = FLOAT16 if is_half and Feature.F16 in self.target.features else widened(dtype)
+                first[name] = DeviceArray(self.gpu, None, (1, 0), dtype, self._formats[name])
         self.state = self._first_state = first
 
     def reset(self) -> None:
@@ -68,12 +69,11 @@ class StepEngine(GpuEngine):
     def _keep_float32(self, error: RangeError) -> None:
         """What a cache holds has fitted, so it only needs widening."""
         super()._keep_float32(error)
-        for name in self._formats:
-            if name in self._exempt or CACHES in self._exempt:
+        for name, cache in self.state.items():
+            if name in self._formats and cache.stored == FLOAT16 and not self._exempt.isdisjoint((name, CACHES)):
+                wider = self.upload(cache.numpy().astype(FLOAT32), name)
                 self._formats[name] = FLOAT32
-                if (cache := self.state[name]).stored == FLOAT16:
-                    wider = self.upload(cache.numpy().astype(FLOAT32), name)
-                    self.state = {**self.state, name: dataclasses.replace(wider, dtype=cache.dtype)}
+                self.state = {**self.state, name: dataclasses.replace(wider, dtype=cache.dtype)}
 
 
 def _phase(shapes: Mapping[str, tuple[int, ...]]) -> tuple[bool, bool]:

@@ -61,6 +61,7 @@ class Sequences:
         self._repeat: Repeat | None = None
         # The feeds of the last run, while more like it may follow on the GPU alone.
         self._steady: dict[str, Array] | None = None
+        self._before_read: Mapping[str, Any] = {}
         self.sample(Sampling(), 0)
 
     @property
@@ -102,6 +103,7 @@ class Sequences:
         if MASK in self._growing:
             feeds[NEW_MASK] = np.ones(tokens.shape, INT32) if mask is None else mask
         is_step = self.length > 0 and tokens.shape[1] == 1 and output != LOGITS
+        self._before_read = self.engine.state
         result: Array = self.engine.run(feeds, (output,))[output]
         self._steady = feeds if is_step else None
         return result
@@ -109,7 +111,7 @@ class Sequences:
     def advance(self, picked: Array, most: int) -> Array:
         """Read the tokens that came out last. Up to `most` steps, this one among them, may be started meanwhile."""
         # Taken away meanwhile, so that after any interruption the next call starts afresh.
-        steady, self._steady = self._steady, None
+        steady, self._steady, self._before_read = self._steady, None, {}
         if steady is not None and isinstance(self.engine, StepEngine):
             self._repeat = self._repeat or self.engine.repeat(steady)
             try:
@@ -121,8 +123,16 @@ class Sequences:
                 pass
         return self.read(picked)
 
+    def undo(self) -> None:
+        """Take back the last `read` or `advance`, whose result an interruption has lost."""
+        self._steady = None
+        if self._repeat:
+            self._repeat.done -= 1
+        else:
+            self.engine.state = self._before_read
+
     def close(self) -> None:
-        self._repeat = self._steady = None
+        self._repeat, self._steady, self._before_read = None, None, {}
         self.engine.close()
 
     def _settle(self) -> None:

@@ -26,7 +26,7 @@ DERIVED = (MASK, "position_ids", "cache_position", "use_cache_branch")
 class Step(Source):
     """Its state is the tokens so far, their mask, the caches, the model's own state, and the inputs that last.
 
-    `formats` has the dtype in which a cache lies on the GPU.
+    `formats` has the dtype in which each part that grows lies on the GPU.
     """
 
     model: Source
@@ -44,7 +44,7 @@ class Step(Source):
         for cache in self.caches:
             stored = state[cache.past.name]
             feeds[cache.past.name] = cache.empty(tokens.shape[0]) if stored.size == 0 else cache.viewed(stored)
-        state[HISTORY] = _extended(state[HISTORY], tokens)
+        state[HISTORY] = self._extended(HISTORY, state[HISTORY], tokens)
         feeds |= self._derived(inputs, state)
         attribute(feeds.values(), [])
         results = self.model.trace(feeds)
@@ -63,9 +63,7 @@ class Step(Source):
             if present in appended or present.is_constant or not _symbols([present]) <= known:
                 continue
             if name in self.formats and inputs[name].size == 0:
-                # An empty input is otherwise a constant, which has no buffer.
-                port = ir.Input(name, ir.Pin(None), self.formats[name])
-                appended[present] = cache, Node(port, (), (1, 0, *state[name].shape[2:]), present.dtype), False
+                appended[present] = cache, self._empty(name, state[name]), False
             elif _appends(present, feeds[name], cache):
                 appended[present] = cache, inputs[name], True
         state |= {cache.past.name: present for present, (cache, *_) in appended.items()}
@@ -100,11 +98,26 @@ class Step(Source):
         derived["use_cache_branch"] = ir.constant([before != 0], BOOL)
         derived[MASK] = ir.full((batch, before + count), 1, INT32)
         if MASK in state:
-            state[MASK] = _extended(state[MASK], inputs[NEW_MASK])
+            state[MASK] = self._extended(MASK, state[MASK], inputs[NEW_MASK])
             mask = derived[MASK] = ir.transpose(state[MASK][0])
             # Padding takes no position.
             derived["position_ids"] = ir.maximum(ir.scan("sum", mask, 1)[:, before:] - 1, 0)
+        for info in self.model.inputs:
+            if info.name == "position_ids" and len(info.shape or ()) == 3:
+                # A model for pictures too counts time, rows and columns, which for text are all the same.
+                derived[info.name] = ir.broadcast_to(derived[info.name], (3, batch, count))
         return {info.name: _typed(derived[info.name], info) for info in self.model.inputs if info.name in derived}
+
+    def _extended(self, name: str, stored: Node, more: Node) -> Node:
+        """From (1, positions, batch) and (batch, positions)."""
+        turned = ir.transpose(more)[None]
+        if stored.size != 0:
+            return ir.append(stored, turned)
+        return ir.append(self._empty(name, turned), turned) if name in self.formats else turned
+
+    def _empty(self, name: str, more: Node) -> Node:
+        """An input to append to. An empty one is otherwise a constant, which has no buffer."""
+        return Node(ir.Input(name, ir.Pin(None), self.formats[name]), (), (1, 0, *more.shape[2:]), more.dtype)
 
     def _allowed(self, scores: Node) -> Node:
         if not self.suppress:
@@ -117,13 +130,6 @@ class Step(Source):
 
 def _typed(x: Node, info: TensorInfo) -> Node:
     return ir.cast(x, INT64 if info.dtype is None else info.dtype)
-
-
-def _extended(stored: Node, more: Node) -> Node:
-    """From (1, positions, batch) and (batch, positions)."""
-    turned = ir.transpose(more)[None]
-    # In a buffer of its own, since the next run's tokens take that of these.
-    return ir.stored(turned) if stored.size == 0 else ir.append(stored, turned)
 
 
 def _appends(present: Node, past: Node, cache: Cache) -> bool:
