@@ -18,7 +18,7 @@ class Picker(Source):
         return {"picked": ir.pick(*(inputs[name] for name in ("scores", "history", "settings", "seed")))}
 
 
-@pytest.fixture(scope="module", params=["numpy", "webgpu", "wgpu"])
+@pytest.fixture(scope="module", params=["numpy", "webgpu", "opengl"])
 def draw(request):
     engine = NumpyEngine(Picker()) if request.param == "numpy" else GpuEngine(Picker(), select(request.param))
 

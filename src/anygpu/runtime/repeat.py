@@ -3,10 +3,14 @@
 The runs share one list of commands, and only the uniform changes. Each is submitted before the one before it is read.
 """
 
+import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Plan, Port, grid
@@ -19,8 +23,13 @@ from anygpu.runtime.spans import extent, require_passed, spans_of, status_ports
 from anygpu.runtime.staging import Staging
 
 _IN_FLIGHT = 2
-# Working buffers whose size follows the length get room for this many runs.
-_RESERVED_RUNS = 1024
+# Sizes are worked out for this many runs at once, and working buffers get room for them.
+_RUNS_AHEAD = 512
+_ON_ARRAYS: dict[str, np.ufunc] = {
+    "sum": np.add, "product": np.multiply, "quotient": np.floor_divide, "remainder": np.mod, "min": np.minimum,
+    "max": np.maximum,
+}  # fmt: skip
+_RELATIONS: dict[str, np.ufunc] = {"zero": np.equal, "nonzero": np.not_equal, "nonnegative": np.greater_equal}
 
 
 class _Turn(NamedTuple):
@@ -59,13 +68,14 @@ class Repeat:
             ]
             # First, since a buffer that grows loses what it holds.
             self._gpu.driver.submit(self._gpu.driver.record(self._saving(kept[0])))
-            self._rooms = self._bindings.reserve(symbols, self._symbols(_RESERVED_RUNS))
+            self._rooms = self._bindings.reserve(symbols, self._symbols(_RUNS_AHEAD))
             self._turns = [self._new_turn(kept[number - 1], carried) for number, carried in enumerate(kept)]
             self._calls = [self._bindings.call(step, symbols) for step in self._plan.dispatches()]
         self._places: defaultdict[Size, list[int]] = defaultdict(list)
         for place, step in enumerate(self._plan.dispatches()):
             if not isinstance(step.workgroups, int):
                 self._places[step.workgroups].append(place)
+        self._ahead: dict[int, list[int]] = {}
         self._counts: list[int] | None = None
         self._launched: list[Command] = []
 
@@ -118,20 +128,37 @@ class Repeat:
         reading = [Copy(self._own(span.port), 0, staging.buffer, span.start, span.padded) for span in self._read]
         return _Turn([*before], [*self._saving(carried), *reading], carried, staging)
 
+    def _look_ahead(self, first: int) -> None:
+        """Work out for many runs at once whether the plan and its buffers hold, and how many workgroups each takes."""
+        runs = np.arange(first, first + _RUNS_AHEAD)
+        symbols = {name: last + runs * rate for name, (last, rate) in self._growth.items()}
+
+        def values(size: Size) -> Array:
+            if isinstance(size, tuple):
+                return functools.reduce(_ON_ARRAYS[size[0]], map(values, size[1:]))
+            return symbols[size] if isinstance(size, str) else np.full_like(runs, size)
+
+        # A divisor may be 0 where a guard fails.
+        with np.errstate(divide="ignore"):
+            tests = [values(size) <= room for size, room in self._rooms.items()]
+            tests += [_RELATIONS[guard.relation](values(guard.size), 0) for guard in self._plan.guards]
+            counts = np.reshape([values(size) for size in self._places], (-1, len(runs))).T.tolist()
+        holds = np.reshape(tests, (-1, len(runs))).all(0)
+        self._ahead = dict(zip(runs[holds].tolist(), itertools.compress(counts, holds)))
+
     def _start(self) -> bool:
-        sizes = Resolved(symbols := self._symbols(self._started + 1))
-        if any(sizes[size] > room for size, room in self._rooms.items()):
+        if (run := self._started + 1) not in self._ahead:
+            self._look_ahead(run)
+        if (counts := self._ahead.get(run)) is None:
             return False
-        if not all(guard.holds(symbols) for guard in self._plan.guards):
-            return False
-        if (counts := [sizes[size] for size in self._places]) != self._counts:
+        if counts != self._counts:
             for count, places in zip(counts, self._places.values()):
                 for place in places if self._calls[places[0]].grid != grid(count) else ():
                     self._calls[place] = self._calls[place]._replace(grid=grid(count))
             self._counts, self._launched = counts, [call for call in self._calls if call.grid[0]]
-        turn, driver = self._turns[(self._started + 1) % len(self._turns)], self._gpu.driver
+        turn, driver = self._turns[run % len(self._turns)], self._gpu.driver
         recording = driver.record([*turn.before, *self._launched, *turn.after], is_queued=True)
-        self._bindings.publish(symbols)
+        self._bindings.publish(self._symbols(run))
         driver.submit(recording)
         turn.staging.request()
         return True
