@@ -110,9 +110,9 @@ def interrupted_at(count):
 
     def tracer(frame, event, argument):
         name = Path(frame.f_code.co_filename)
-        if (name.parent.name == "decoding" or name.name == "repeat.py") and frame.f_code.co_name[0] != "<":
-            if next(calls) == count:
-                raise KeyboardInterrupt
+        is_own = name.parent.name == "decoding" or name.name == "repeat.py"
+        if is_own and frame.f_code.co_name[0] != "<" and next(calls) == count:
+            raise KeyboardInterrupt
 
     earlier = sys.gettrace()
     sys.settrace(tracer)

@@ -80,7 +80,7 @@ class Bindings:
         return self._buffers[number]
 
     def reserve(self, symbols: Symbols, later: Symbols) -> dict[Size, int]:
-        """Grow the working buffers for `later` symbols, where that takes little. Gives the room for each symbolic size."""
+        """Grow the working buffers for `later` symbols, where that takes little. Gives each size's room."""
         rooms: dict[Size, int] = {}
         sizes = [(buffer.bytes, number) for number, buffer in enumerate(self._plan.buffers)]
         # A buffer that is appended to must hold its output.

@@ -115,7 +115,8 @@ class Repeat:
 
     def _own(self, port: Port) -> Buffer:
         assert port.buffer is not None
-        return self._bindings.buffer(port.buffer, self._last_symbols)
+        buffer: Buffer = self._bindings.buffer(port.buffer, self._last_symbols)
+        return buffer
 
     def _saving(self, carried: Mapping[str, Buffer]) -> list[Command]:
         return [Copy(self._own(made.port), 0, carried[given.name], 0, made.padded) for given, made in self._carried]
@@ -143,7 +144,7 @@ class Repeat:
             tests = [values(size) <= room for size, room in self._rooms.items()]
             tests += [_RELATIONS[guard.relation](values(guard.size), 0) for guard in self._plan.guards]
             counts = np.reshape([values(size) for size in self._places], (-1, len(runs))).T.tolist()
-        holds = np.reshape(tests, (-1, len(runs))).all(0)
+        holds = np.asarray(np.reshape(tests, (-1, len(runs))).all(0))
         self._ahead = dict(zip(runs[holds].tolist(), itertools.compress(counts, holds)))
 
     def _start(self) -> bool:

@@ -29,7 +29,7 @@ class Continuation:
         self._sequences = Sequences(model, chunk=min(_CHUNK, context))
         for name in self._sequences.lasting:
             raise UnsupportedError(f"the model needs input {quoted(name)}, but a language model is given only tokens.")
-        # The cache holds the first of these. They are noted before they are read, so an interruption cannot part the two.
+        # The cache holds the first of these. They are noted first, so that an interruption cannot part the two.
         self._tokens: list[int] = []
         self._is_closed = False
         self.reused = 0

@@ -2,7 +2,9 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +13,13 @@ from anygpu.graph.dtypes import FLOAT32, Array
 
 # Within these, a temperature or a penalty can divide a score in float32.
 _LEAST, _MOST = 1e-30, 1e30
+_RULES: dict[str, tuple[Any, Callable[[Any], bool], str]] = {
+    "temperature": (numbers.Real, lambda x: 0 <= x < math.inf, "0 or more"),
+    "top_k": (numbers.Integral, lambda x: x >= 0, "a whole number, 0 or more"),
+    "top_p": (numbers.Real, lambda x: 0 <= x <= 1, "between 0 and 1"),
+    "repetition_penalty": (numbers.Real, lambda x: 0 < x < math.inf, "more than 0"),
+    "seed": (numbers.Integral | None, lambda x: x is None or x >= 0, "a whole number, 0 or more"),
+}
 
 
 @dataclass(frozen=True)
@@ -27,13 +36,7 @@ class Sampling:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        for name, kind, fits, wanted in (
-            ("temperature", numbers.Real, lambda x: 0 <= x < math.inf, "0 or more"),
-            ("top_k", numbers.Integral, lambda x: x >= 0, "a whole number, 0 or more"),
-            ("top_p", numbers.Real, lambda x: 0 <= x <= 1, "between 0 and 1"),
-            ("repetition_penalty", numbers.Real, lambda x: 0 < x < math.inf, "more than 0"),
-            ("seed", numbers.Integral | None, lambda x: x is None or x >= 0, "a whole number, 0 or more"),
-        ):
+        for name, (kind, fits, wanted) in _RULES.items():
             if not isinstance(value := getattr(self, name), kind) or not fits(value):
                 raise InputError(f"{name} must be {wanted}, not {value!r}.")
 
