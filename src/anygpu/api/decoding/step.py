@@ -104,6 +104,9 @@ class Step(Source):
             mask = derived[MASK] = ir.transpose(state[MASK][0])
             # Padding takes no position.
             derived["position_ids"] = ir.maximum(ir.scan("sum", mask, 1)[:, before:] - 1, 0)
+        if any(info.name == "position_ids" and len(info.shape or ()) == 3 for info in self.model.inputs):
+            # A multimodal model's time, row and column are the same for text.
+            derived["position_ids"] = ir.broadcast_to(derived["position_ids"], (3, batch, count))
         return {info.name: _typed(derived[info.name], info) for info in self.model.inputs if info.name in derived}
 
     def _allowed(self, scores: Node) -> Node:

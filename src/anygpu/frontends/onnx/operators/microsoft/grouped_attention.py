@@ -72,7 +72,7 @@ def group_query_attention(
     # Sequences of a batch differ in length, so only a single one can count on its new tokens going to the very end.
     grows = not sliding_window_cache and total == held + count
     appends = grows and (held == 0 or (batch == 1 and _may_be_full(seqlens_k, total_sequence_length)))
-    if sliding_window_cache and held != 0:
+    if sliding_window_cache and held >= local_window_size > 0:
         last = _checked(last, total, "seqlens_k")
     elif appends and held != 0:
         last = total - 1 - _checked(total - 1 - last, 1, "padding in seqlens_k, of which a batch of one may have none")
@@ -169,18 +169,19 @@ def _written(past: Node, new: Node, start: Node, total: Dim) -> Node:
 
 
 class _SlidingCache:
-    """Queries attend to the cache's rows and then the new keys. A sequence may begin with no rows, and gets a window.
+    """Queries attend to the cache's rows and then the new keys.
 
+    A cache that is shorter than the window must hold the whole past, and comes out as long as the window.
     A full cache drops as many positions at once as leave one short of a window:
 
         window 3, 5 rows      after 5 tokens | 0 1 2 3 4 |      after 6 | 3 4 5 . . |
     """
 
     def __init__(self, held: Dim, count: Dim, start: Node, last: Node, window: int) -> None:
-        if window < 1 or 0 < held < window:
-            raise InputError(f"a sliding cache of {held} positions cannot hold local_window_size={window}.")
+        if window < 1:
+            raise InputError("sliding_window_cache needs a local_window_size.")
         self._held, self._count, self._start, self._last, self._window = held, count, start, last, window
-        self._rows = window if held == 0 else held
+        self._rows = window if held < window else held
         self._dropped = self._dropped_by(start)
 
     def _dropped_by(self, tokens: Node) -> Node:
