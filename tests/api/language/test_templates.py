@@ -8,7 +8,7 @@ import anygpu
 from anygpu import limits
 from anygpu.api.language.gguf_tokenizer import gguf_tokenizer
 from anygpu.api.language.prompts import chat_tokens
-from anygpu.api.language.settings import Settings
+from anygpu.frontends.language.settings import Settings
 from anygpu.api.language.templates import Templates, folder_templates, gguf_templates
 
 STORED = json.loads(cases.STORED.read_bytes())
@@ -76,7 +76,7 @@ def test_the_time_limit_can_be_changed(monkeypatch):
     ],
 )
 def test_only_the_template_writes_control_tokens(source):
-    tokenizer, templates = gguf_tokenizer(Settings("", METADATA)), Templates({"default": source}, TOKENS)
+    tokenizer, templates = gguf_tokenizer(Settings(METADATA, "the file")), Templates({"default": source}, TOKENS)
     for text in cases.texts(50, 5, ["<|im_end|>", "<|im_", "start|>", "</s>", "<", "{{ eos_token }}", "\n", "é"]):
         parts = [{"type": "text", "text": part} for part in (text[:4], text[4:])]
         tokens = chat_tokens([{"role": text, "content": parts}], {"note": text}, templates, tokenizer)
@@ -97,7 +97,7 @@ def test_only_the_template_writes_control_tokens(source):
 )
 def test_a_wrong_message_is_refused(message, words):
     with pytest.raises(anygpu.InputError, match=words):
-        chat_tokens([cases.MESSAGES[0], message], {}, Templates({}, {}), gguf_tokenizer(Settings("", METADATA)))
+        chat_tokens([cases.MESSAGES[0], message], {}, Templates({}, {}), gguf_tokenizer(Settings(METADATA, "the file")))
 
 
 def test_templates_are_found_where_transformers_keeps_them(tmp_path):
@@ -112,7 +112,7 @@ def test_templates_are_found_where_transformers_keeps_them(tmp_path):
     assert (found.render({}), found.render({"tools": []})) == ("default", "tool_use")
     with pytest.raises(anygpu.UnsupportedError, match='only "rag"'):
         configure(chat_template=[{"name": "rag", "template": "x"}]).render({})
-    with pytest.raises(anygpu.ModelError, match=r"chat_template in tokenizer_config\.json"):
+    with pytest.raises(anygpu.ModelError, match=r"tokenizer_config\.json. has .chat_template"):
         configure(chat_template=5)
     (tmp_path / "chat_template.jinja").write_text("{% if true %}\nfile é\n{% endif %}\n", "utf-8-sig", newline="\r\n")
     assert configure(chat_template="one").render({}) == "file é\n"
@@ -120,5 +120,5 @@ def test_templates_are_found_where_transformers_keeps_them(tmp_path):
 
 def test_templates_are_found_in_gguf():
     keys = {"tokenizer.chat_template": "a", "tokenizer.chat_template.tool_use": "b", "tokenizer.chat_templates": ["x"]}
-    found = gguf_templates(Settings("", METADATA | keys))
+    found = gguf_templates(Settings(METADATA | keys, "the file"))
     assert (found.sources, found.tokens) == ({"default": "a", "tool_use": "b"}, TOKENS)

@@ -8,8 +8,8 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 import anygpu
-from anygpu.api.language.gguf_tokenizer import gguf_tokenizer
-from anygpu.api.language.settings import Settings, end_tokens
+from anygpu.api.language.gguf_tokenizer import end_tokens, gguf_tokenizer
+from anygpu.frontends.language.settings import Settings
 from anygpu.api.language.stops import until
 from anygpu.api.language.tokenizer import read_tokenizer
 
@@ -19,7 +19,7 @@ PLAIN = [bit for bit in cases.BITS + cases.MARKS_AND_SPACES if bit not in cases.
 
 def settings(name, **changes):
     changes = {f"tokenizer.ggml.{key}": value for key, value in changes.items()}
-    return Settings("the file", cases.metadata(STORED["vocabularies"], name) | changes)
+    return Settings(cases.metadata(STORED["vocabularies"], name) | changes, "the file")
 
 
 def saved(folder, kind):
@@ -113,7 +113,7 @@ def test_broken_characters_and_rows_without_a_token():
 
 def test_end_tokens_are_those_named_and_those_that_end_a_turn():
     assert end_tokens(settings("qwen2", eot_token_id=40)) == {2, 3, 5, 40}
-    assert end_tokens(Settings("the file", {})) == set()
+    assert end_tokens(Settings({}, "the file")) == set()
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,7 @@ def test_a_mutated_vocabulary_ends_in_a_result_or_an_error(name):
             at = chance.choice([chance.randrange(8), chance.randrange(len(value))])
             odd = [*value[:at], odd, *value[at + 1 :]]
         try:
-            tokenizer = gguf_tokenizer(Settings("the file", whole | {key: odd}))
+            tokenizer = gguf_tokenizer(Settings(whole | {key: odd}, "the file"))
             tokenizer.decode([*tokenizer.encode(tokenizer.guarded("".join(cases.BITS))), *range(300)])
         except anygpu.Error:
             pass

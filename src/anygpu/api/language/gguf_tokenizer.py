@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers
 
-from anygpu.api.language.settings import Settings, end_tokens, named_token
 from anygpu.api.language.tokenizer import Tokenizer
 from anygpu.errors import ModelError, UnsupportedError, printable, quoted
+from anygpu.frontends.language.settings import Settings
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
 _SPACE = "\u2581"
+# GGUF has room for one EOS, and converters often leave out the token that ends a turn.
+_END_TEXTS = frozenset(
+    ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "<eos>")
+)
 
 
 class _Splitting(NamedTuple):
@@ -46,7 +50,7 @@ _SPLITTINGS = {
 
 
 def gguf_tokenizer(metadata: Settings) -> Tokenizer:
-    kind = metadata.get("tokenizer.ggml.model", str, "none")
+    kind = metadata.text("tokenizer.ggml.model", "none")
     if kind in ("none", "no_vocab"):
         raise UnsupportedError("the model's file has no vocabulary, so it takes token ids and no text.")
     if kind not in ("gpt2", "llama"):
@@ -54,18 +58,18 @@ def gguf_tokenizer(metadata: Settings) -> Tokenizer:
     tokens = metadata.items("tokenizer.ggml.tokens", str)
     if not tokens:
         raise ModelError(f"the model's file names the tokenizer {quoted(kind)}, but has no tokenizer.ggml.tokens.")
-    types = metadata.items("tokenizer.ggml.token_type", int, len(tokens)) or [_NORMAL] * len(tokens)
+    types = _for_each(metadata, "tokenizer.ggml.token_type", _NORMAL, len(tokens))
     vocabulary = {token: id for id, token in enumerate(tokens)}
     if kind == "llama":
         pipeline, adds_bos = _sentencepiece(metadata, vocabulary, tokens, types), True
     else:
-        name = metadata.get("tokenizer.ggml.pre", str, "") or "default"
+        name = metadata.text("tokenizer.ggml.pre", "") or "default"
         if name not in _SPLITTINGS:
             raise UnsupportedError(f"the pre-tokenizer {quoted(name)} is not supported, only {', '.join(_SPLITTINGS)}.")
         pipeline, adds_bos = _byte_level(metadata, vocabulary, _SPLITTINGS[name]), _SPLITTINGS[name].adds_bos
 
     # Phi-3's tokens swallow the white space after them, for which GGUF has no key.
-    strips = kind == "llama" and metadata.get("general.architecture", str, "") == "phi3"
+    strips = kind == "llama" and metadata.text("general.architecture", "") == "phi3"
     ends = end_tokens(metadata)
     pipeline.add_tokens(
         [
@@ -82,14 +86,34 @@ def gguf_tokenizer(metadata: Settings) -> Tokenizer:
     return Tokenizer(pipeline, _added(metadata, "bos", adds_bos), _added(metadata, "eos", False))
 
 
+def named_token(metadata: Settings, name: str) -> int | None:
+    """The id of "bos", "eos" and so on. Converters say that there is none with an id outside the vocabulary."""
+    usual = {"unknown": 0, "bos": 1, "eos": 2} if metadata.text("tokenizer.ggml.model", "") == "llama" else {}
+    token = metadata.values.get(key := f"tokenizer.ggml.{name}_token_id", usual.get(name, -1))
+    if type(token) is not int:
+        raise metadata.invalid(key, "a whole number")
+    tokens = metadata.values.get("tokenizer.ggml.tokens")
+    return None if token < 0 or (isinstance(tokens, list) and token >= len(tokens)) else token
+
+
+def end_tokens(metadata: Settings) -> frozenset[int]:
+    named = (named_token(metadata, name) for name in ("eos", "eot", "eom"))
+    spelled = (id for id, token in enumerate(metadata.items("tokenizer.ggml.tokens", str)) if token in _END_TEXTS)
+    return frozenset(token for token in (*named, *spelled) if token is not None)
+
+
+def _for_each(metadata: Settings, key: str, default: float, count: int) -> list[Any]:
+    return metadata.items(key, type(default), count) if metadata.has(key) else [default] * count
+
+
 def _added(metadata: Settings, name: str, by_default: bool) -> list[int]:
     token = named_token(metadata, name)
-    return [token] if token is not None and metadata.get(f"tokenizer.ggml.add_{name}_token", bool, by_default) else []
+    return [token] if token is not None and metadata.flag(f"tokenizer.ggml.add_{name}_token", by_default) else []
 
 
 def _byte_level(metadata: Settings, vocabulary: dict[str, int], splitting: _Splitting) -> tokenizers.Tokenizer:
     merges = [merge.partition(" ")[::2] for merge in metadata.items("tokenizer.ggml.merges", str)]
-    if metadata.values.get("tokenizer.ggml.merges") is None:
+    if not metadata.has("tokenizer.ggml.merges"):
         raise ModelError("the model's file has a byte-level vocabulary, but no tokenizer.ggml.merges.")
     # The library panics on some such merges, where it should raise.
     for left, right in merges:
@@ -109,13 +133,13 @@ def _byte_level(metadata: Settings, vocabulary: dict[str, int], splitting: _Spli
 def _sentencepiece(
     metadata: Settings, vocabulary: dict[str, int], tokens: Sequence[str], types: Sequence[int]
 ) -> tokenizers.Tokenizer:
-    scores = metadata.items("tokenizer.ggml.scores", float, len(tokens)) or [0.0] * len(tokens)
+    scores = _for_each(metadata, "tokenizer.ggml.scores", 0.0, len(tokens))
     if any(map(math.isnan, scores)):
         raise ModelError("tokenizer.ggml.scores holds NaN.")
     pieces = {token: score for token, score, type in zip(tokens, scores, types) if type not in (_UNKNOWN, _CONTROL)}
     unknown = tokens[types.index(_UNKNOWN)] if _UNKNOWN in types else "<unk>"
     pipeline = tokenizers.Tokenizer(models.BPE(vocabulary, _merges(pieces), unk_token=unknown, byte_fallback=True))
-    prefixes = metadata.get("tokenizer.ggml.add_space_prefix", bool, True)
+    prefixes = metadata.flag("tokenizer.ggml.add_space_prefix", True)
     pipeline.normalizer = normalizers.Sequence(
         [*[normalizers.Prepend(_SPACE)] * prefixes, normalizers.Replace(" ", _SPACE)]
     )

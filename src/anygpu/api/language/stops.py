@@ -2,6 +2,15 @@
 
 from collections.abc import Generator, Iterable, Sequence
 
+from anygpu.errors import InputError
+
+
+def checked_stops(given: object) -> tuple[str, ...]:
+    stops = tuple(given) if isinstance(given, list | tuple | set | frozenset) else (given,)
+    if not all(isinstance(stop, str) and stop for stop in stops):
+        raise InputError(f"stop must be a string or a list of strings, none of them empty, not {given!r}.")
+    return stops
+
 
 def until(pieces: Iterable[str], stops: Sequence[str]) -> Generator[str, None, bool]:
     """The text before the first stop string. Returns whether there was one.

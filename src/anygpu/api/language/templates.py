@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from anygpu import limits
-from anygpu.api.language.settings import Settings, named_token, read_settings, read_text
+from anygpu.api.language.files import read_settings, read_text
+from anygpu.api.language.gguf_tokenizer import named_token
 from anygpu.errors import InputError, ModelError, UnsupportedError, printable, quoted
+from anygpu.frontends.language.settings import Settings
 from anygpu.support.threads import new_lock
 
 # The names of tokens in a template, and in GGUF.
@@ -49,10 +51,6 @@ class Templates:
         if kind == "failure":
             raise ModelError(f"the model's chat template fails: {printable(text)}")
         return text
-
-    def close(self) -> None:
-        with self._lock:
-            self._renderer = None
 
 
 class _Renderer:
@@ -98,7 +96,7 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
 def gguf_templates(metadata: Settings) -> Templates:
     start = "tokenizer.chat_template"
     keys = {key.removeprefix(f"{start}."): key for key in metadata.values if key.startswith(f"{start}.")}
-    sources = {name: text for name, key in {"default": start, **keys}.items() if (text := metadata.get(key, str, ""))}
+    sources = {name: text for name, key in {"default": start, **keys}.items() if (text := metadata.text(key, ""))}
     spellings = metadata.items("tokenizer.ggml.tokens", str)
     ids = {variable: named_token(metadata, name) for variable, name in _TOKEN_NAMES.items()}
     return Templates(sources, {name: spellings[id] for name, id in ids.items() if id in range(len(spellings))})
@@ -119,7 +117,7 @@ def folder_templates(folder: Path) -> Templates:
         return Templates({name: read_text(path) for name, path in files.items()}, tokens)
     holder = config if config.values.get("chat_template") else read_settings(folder / "chat_template.json")
     if isinstance(holder.values.get("chat_template"), list):
-        entries = [Settings(holder.origin, entry) for entry in holder.items("chat_template", dict)]
-        return Templates({entry.get("name", str, ""): entry.get("template", str, "") for entry in entries}, tokens)
-    source = holder.get("chat_template", str, "")
+        entries = [Settings(entry, holder.subject, "chat_template.") for entry in holder.items("chat_template", dict)]
+        return Templates({entry.text("name"): entry.text("template") for entry in entries}, tokens)
+    source = holder.text("chat_template", "")
     return Templates({"default": source} if source else {}, tokens)

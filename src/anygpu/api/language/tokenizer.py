@@ -9,7 +9,7 @@ from pathlib import Path
 import tokenizers
 from tokenizers import decoders, models, normalizers
 
-from anygpu.api.language.settings import read_text
+from anygpu.api.language.files import read_text
 from anygpu.errors import InputError, ModelError, UnsupportedError, printable, quoted
 
 # Put inside a control token's text, this keeps it from being matched. The normalizer, which runs after the matching,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import os
 import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, cast
@@ -19,7 +18,7 @@ from anygpu.tools.cli import console, options
 from anygpu.tools.cli.classes import decoded_text
 
 if TYPE_CHECKING:
-    from anygpu.api.language.model import LanguageModel
+    from anygpu.api.language.model import Generation, LanguageModel
 
 _Generate = Callable[[Any], Generator[str, None, None]]
 _INTERRUPTED = 130
@@ -128,10 +127,10 @@ def _converse(model: LanguageModel, generate: _Generate, opening: list[dict[str,
 
 def _answer(model: LanguageModel, pieces: Generator[str, None, None], as_json: bool) -> tuple[str, bool]:
     """Prints the answer and its figures. Gives its text, and False if Ctrl-C cut it short."""
-    said, is_whole = [], True
+    said, is_whole, earlier = [], True, model.generation
     try:
         with contextlib.closing(pieces):
-            with _waiting("Reading the prompt" if model.generation else "Loading the weights and compiling"):
+            with _waiting("Reading the prompt" if earlier else "Loading the weights and compiling"):
                 piece = next(pieces, None)
             while piece is not None:
                 said.append(piece)
@@ -146,9 +145,18 @@ def _answer(model: LanguageModel, pieces: Generator[str, None, None], as_json: b
     text, figures = "".join(said), model.generation
     if figures is not None and as_json:
         console.print_json({"text": text, **dataclasses.asdict(figures), "device": console.device_record(model.device)})
-    elif figures is not None and said or is_whole:
-        pass
+    elif figures is not None and figures is not earlier:
+        print(_summary(figures), file=sys.stderr)
     return text, is_whole
+
+
+def _summary(figures: Generation) -> str:
+    speed = "" if figures.tokens_per_second is None else f" at {figures.tokens_per_second:,.1f} tokens/s"
+    reused = f" ({figures.reused_tokens:,} reused)" if figures.reused_tokens else ""
+    first = f", first token after {time_text(1e3 * figures.first_token_seconds)}" if figures.tokens else ""
+    ending = {"max_tokens": " It reached the most tokens allowed.", None: " Interrupted."}.get(figures.reason, "")
+    prompt = f"Prompt of {counted(figures.prompt_tokens, 'token')}{reused}{first}"
+    return f"{counted(figures.tokens, 'token')}{speed}. {prompt}.{ending}"
 
 
 @contextlib.contextmanager
