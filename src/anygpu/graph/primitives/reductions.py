@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from anygpu.graph.dtypes import BOOL, INT64, UINT64, Array, summed
+from anygpu.graph.dtypes import BOOL, INT32, INT64, UINT64, Array, summed
 from anygpu.graph.expr import Dim, example, product
 from anygpu.graph.node import Box, Node, Primitive, Slicing
 from anygpu.graph.primitives.boxes import alike, rows_line_up, whole
-from anygpu.graph.primitives.constants import sizes
-from anygpu.graph.primitives.elementwise import ON_SIZES, cast, elementwise, floating, for_sums, in_float32
+from anygpu.graph.primitives.constants import scalar_of, sizes
+from anygpu.graph.primitives.elementwise import ON_SIZES, Cast, cast, elementwise, floating, for_sums, in_float32
 from anygpu.graph.primitives.emit import emit
 from anygpu.graph.primitives.joins import concat, halved
-from anygpu.graph.primitives.views import full, moveaxis, squeeze
+from anygpu.graph.primitives.views import Broadcast, Reshape, broadcast_to, full, moveaxis, squeeze
 from anygpu.graph.ranges import Range, sum_range
 from anygpu.graph.reductions import JOINS, UFUNCS, neutral
 from anygpu.graph.reference import computable
@@ -121,6 +121,9 @@ def reduce(kind: str, x: Node, axes: Axes = None, keepdims: bool = False) -> Nod
         result = full(shape, math.nan if kind == "mean" and x.dtype.kind == "f" else neutral(kind, x.dtype), x.dtype)
     elif is_one(count):
         result = x
+    elif kind == "sum" and x.dtype in (INT32, INT64) and _is_all_ones(x):
+        # A decoder's mask without padding, from which a model works out its length.
+        result = broadcast_to(sizes(count, x.dtype), shape)
     elif x.dtype == BOOL:
         result = cast(reduce(kind, cast(x, INT64), reduced, True), BOOL)
     elif kind == "mean" and x.dtype.kind != "f":
@@ -129,6 +132,12 @@ def reduce(kind: str, x: Node, axes: Axes = None, keepdims: bool = False) -> Nod
     else:
         result = emit(Reduce(kind=kind, axes=reduced), (x,), shape, x.dtype)
     return result if keepdims else squeeze(result, reduced)
+
+
+def _is_all_ones(x: Node) -> bool:
+    while x.is_a(Broadcast, Reshape, Cast):
+        x = x.inputs[0]
+    return scalar_of(x) == 1
 
 
 class Scan(Accumulation):
