@@ -21,7 +21,9 @@ class Stepper:
     def __init__(self, inputs, run):
         self._names, self._run, self._length = [info.name for info in inputs], run, 0
         self._pasts = {
-            info.name: np.zeros([1, *(WINDOW * ("sliding" in n) if isinstance(n, str) else n for n in sizes)], info.dtype)
+            info.name: np.zeros(
+                [1, *(WINDOW * ("sliding" in n) if isinstance(n, str) else n for n in sizes)], info.dtype
+            )
             for info in inputs
             if info.name.startswith("past") and (sizes := info.shape[1:])
         }

@@ -35,6 +35,11 @@ GRAPHS = {
     "flatten": [node("Flatten", "x", "y", axis=3)],
     "position table": [node("Slice", "table first ns third", "p"), node("Add", "x p", "y")],
     "last step": [node("Slice", "x any end third", "y")],
+    "empty rest joined": [
+        constant("four", [4]),
+        node("Slice", "x four end any", "rest"),
+        node("Concat", "x rest", "y", axis=3),
+    ],
     "reversed": [constant("start", [-(2**63)]), node("Slice", "x any start third any", "y")],
     "expand as exported": [
         node("Concat", "any any any ns any any", "s", axis=0),
@@ -52,6 +57,12 @@ GRAPHS = {
         node("ConstantOfShape", "s", "zeros"),
         node("Exp", "zeros", "ones"),
         node("Trilu", "ones one", "y"),
+    ],
+    "sum of padded ones": [
+        node("Expand", "one ns", "ones"),
+        node("Concat", "second ns", "pads", axis=0),
+        node("Pad", "ones pads", "padded"),
+        node("ReduceSum", "padded", "y"),
     ],
     "tile": [node("Tile", "channels ns", "y")],
     "pad": [node("Concat", "second ns", "pads", axis=0), node("Pad", ["x", "pads", "", "third"], "y")],
@@ -101,3 +112,25 @@ def test_a_trace_holds_for_other_sizes(name):
         for sizes in SIZES:
             value = value_at(size, dict(zip(("batch", "length"), sizes)))
             assert {"zero": value == 0, "nonzero": value != 0, "nonnegative": value >= 0}[relation], (sizes, relation)
+
+
+def test_a_sum_of_ones_is_a_size_and_needs_no_read_back():
+    nodes = [node("Expand", "one ns", "ones"), node("ReduceSum", "ones", "sum"), node("Tile", "channels sum", "y")]
+    model = build(LENGTH + nodes, {"x": (np.float32, [1, 4, "length", 4])}, ["y"], WEIGHTS)
+    with anygpu.load(model, device="webgpu") as loaded:
+        for length in (3, 5, 8):
+            feeds = {"x": floats(1, 4, length, 4)}
+            assert_same([loaded.run(feeds)["y"]], run_onnxruntime(model, feeds))
+        assert loaded.statistics(feeds).read_backs == 0
+
+
+@pytest.mark.parametrize("axis", [0, 3])
+def test_empty_slices_alone_join_to_an_empty_tensor(device, axis):
+    nodes = [
+        constant("four", [4]),
+        node("Slice", "x four end any", "rest"),
+        node("Concat", "rest rest", "y", axis=axis),
+    ]
+    feeds = {"x": floats(2, 4, 3, 4)}
+    with anygpu.load(build(nodes, feeds, ["y"], WEIGHTS), device=device) as loaded:
+        assert loaded.run(feeds)["y"].shape == (2 if axis else 4, 4, 3, 0)

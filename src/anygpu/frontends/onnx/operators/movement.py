@@ -10,7 +10,8 @@ from anygpu.frontends.onnx.operators.operands import at_least_rank, checked_leng
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import BOOL, INT32
-from anygpu.graph.expr import Dim, ceil_div, product, same
+from anygpu.graph.expr import Dim, at_most, ceil_div, product, same
+from anygpu.graph.node import Parameter
 
 # Slice ends that ONNX Runtime reads as "all the rest", whichever way the step goes.
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
@@ -56,7 +57,9 @@ def expand(x: Node, shape: Node) -> Node:
 
 @operator("Concat")
 def concat(*inputs: Node, axis: int = 1) -> Node:
-    return ir.concat(inputs, axis)
+    y = ir.concat(inputs, axis)
+    # It may be the stand-in that `joined_slice` gave.
+    return ir.full(y.shape, 0, y.dtype) if same(y.size, 0) else y
 
 
 @operator("Split")
@@ -90,6 +93,19 @@ def slice_(x: Node, starts: Node, ends: Node, axes: Node | None = None, steps: N
         first = 0 if step < 0 and start < -x.shape[axis] else start
         x = ir.slice_axis(x, axis, first, None if isinstance(end, int) and end in _OPEN_ENDS else end, step)
     return x
+
+
+def joined_slice(x: Node, starts: Node, ends: Node, axes: Node | None = None, steps: Node | None = None) -> Node:
+    """A Slice that only Concat reads, such as the features that a rotary embedding leaves alone. There may be none.
+
+    An empty tensor is a constant, which would fix its symbolic sizes. Concat only looks at the shape of this stand-in.
+    """
+    firsts, chosen = ir.sizes_of(starts), integers(axes) or [0]
+    if len(firsts) == len(chosen) == ends.size == 1 and (steps is None or list(integers(steps)) == [1]):
+        axis = ir.normal_axis(chosen[0], x.ndim)
+        if at_most(x.shape[axis], firsts[0]):
+            return Node(Parameter(), (), (*x.shape[:axis], 0, *x.shape[axis + 1 :]), x.dtype)
+    return slice_(x, starts, ends, axes, steps)
 
 
 @operator("Pad")

@@ -11,7 +11,6 @@ from anygpu.frontends.onnx.operators.microsoft.blocks import Bits, from_cuda_ord
 from anygpu.frontends.onnx.operators.operands import at_least_rank, widened
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
-from anygpu.graph.dtypes import DType
 from anygpu.graph.expr import product
 from anygpu.graph.primitives.quantised import fields
 
@@ -156,7 +155,7 @@ def quantised_mixture_of_experts(
     is_transposed = fc1.shape[1] != fc1_scales.shape[1] or fc2.shape[1] != fc2_scales.shape[1]
     for_cuda = weights_prepacked == 1 or (weights_prepacked == -1 and is_transposed)
     layers = [
-        _Layer(_dequantised(packed_bytes(w), scales, zeros, bits, block_size, for_cuda, x.dtype), bias)
+        _Layer(_dequantised(packed_bytes(w), scales, zeros, bits, block_size, for_cuda), bias)
         for w, scales, zeros, bias, bits in given
         if w is not None and scales is not None
     ]
@@ -167,9 +166,7 @@ def quantised_mixture_of_experts(
     return _mixed(x, router, *routes, layers, nonlinearity)
 
 
-def _dequantised(
-    packed: Node, scales: Node, zeros: Node | None, bits: int, block_size: int, for_cuda: bool, dtype: DType
-) -> Node:
+def _dequantised(packed: Node, scales: Node, zeros: Node | None, bits: int, block_size: int, for_cuda: bool) -> Node:
     experts, outputs = map(int, scales.shape[:2])
     if for_cuda:
         packed = from_cuda_order(ir.reshape(packed, (experts, outputs, -1)), bits, interleaved=True)
@@ -179,7 +176,7 @@ def _dequantised(
         zeros = None if zeros is None else fields(packed_bytes(zeros), bits)[..., :outputs, None]
     elif block_size <= 0:
         block_size = int(packed.shape[2]) * 8 // bits // (int(scales.shape[2]) or 1)
-    return ir.dequantise_blocks(packed, scales, zeros, bits=bits, block_size=block_size, dtype=dtype)
+    return ir.dequantise_blocks(packed, scales, zeros, bits=bits, block_size=block_size)
 
 
 def _routed(logits: Node, weights: Node | None, k: int, normalise: bool, sparse_mixer: bool) -> tuple[Node, Node]:
