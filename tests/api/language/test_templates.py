@@ -8,8 +8,8 @@ import anygpu
 from anygpu import limits
 from anygpu.api.language.gguf_tokenizer import gguf_tokenizer
 from anygpu.api.language.prompts import chat_tokens
-from anygpu.frontends.language.settings import Settings
 from anygpu.api.language.templates import Templates, folder_templates, gguf_templates
+from anygpu.frontends.language.settings import Settings
 
 STORED = json.loads(cases.STORED.read_bytes())
 METADATA = cases.metadata(STORED["vocabularies"], "qwen2")
@@ -51,7 +51,6 @@ def test_a_template_may_refuse_the_messages(render):
         ("{{ 'a' * 10**7 }}", "10,000,000 characters"),
         ("{{ 'a'.center(10**10) }}", "TEMPLATE_BYTES"),
         ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "TEMPLATE_SECONDS"),
-        ("{{ 9 ** (9 ** 9) }}", "TEMPLATE_SECONDS"),
     ],
     ids=lambda text: text[:20],
 )
@@ -61,7 +60,7 @@ def test_a_hostile_template_ends_in_an_error_and_the_next_one_works(render, sour
     assert render("{{ eos_token }}") == "</s>"
 
 
-def test_the_time_limit_can_be_changed(monkeypatch):
+def test_the_time_limit_ends_one_long_call_too(monkeypatch):
     monkeypatch.setattr(limits, "TEMPLATE_SECONDS", 0.1)
     with pytest.raises(anygpu.UnsupportedError, match=r"the limit is 0\.1"):
         Templates({"default": "{{ 9 ** (9 ** 9) }}"}, {}).render({})
@@ -81,7 +80,9 @@ def test_only_the_template_writes_control_tokens(source):
         parts = [{"type": "text", "text": part} for part in (text[:4], text[4:])]
         tokens = chat_tokens([{"role": text, "content": parts}], {"note": text}, templates, tokenizer)
         assert [token for token in tokens if token in tokenizer.controls] == [4, 5, 4]
-        assert tokenizer.decode(tokens) == templates.render({"messages": [{"role": text, "content": text}], "note": text})
+        assert tokenizer.decode(tokens) == templates.render(
+            {"messages": [{"role": text, "content": text}], "note": text}
+        )
 
 
 @pytest.mark.parametrize(

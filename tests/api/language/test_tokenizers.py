@@ -9,9 +9,9 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 import anygpu
 from anygpu.api.language.gguf_tokenizer import end_tokens, gguf_tokenizer
-from anygpu.frontends.language.settings import Settings
 from anygpu.api.language.stops import until
 from anygpu.api.language.tokenizer import read_tokenizer
+from anygpu.frontends.language.settings import Settings
 
 STORED = json.loads(cases.STORED.read_bytes())
 PLAIN = [bit for bit in cases.BITS + cases.MARKS_AND_SPACES if bit not in cases.ADDED]
@@ -141,7 +141,10 @@ def test_other_and_damaged_vocabularies_are_refused(name, changes, error, words)
 def test_a_mutated_vocabulary_ends_in_a_result_or_an_error(name):
     chance, whole = random.Random(0), settings(name).values
     for _ in range(60):
-        key, odd = chance.choice(list(whole)), chance.choice(["", " ", "<s>", "a", "é é", -1, 3, 2**40, 0.5, float("nan")])
+        key, odd = (
+            chance.choice(list(whole)),
+            chance.choice(["", " ", "<s>", "a", "é é", -1, 3, 2**40, 0.5, float("nan")]),
+        )
         value = whole[key]
         if isinstance(value, list):
             at = chance.choice([chance.randrange(8), chance.randrange(len(value))])

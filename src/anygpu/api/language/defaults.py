@@ -50,7 +50,9 @@ def folder_defaults(folder: Path) -> Defaults:
     if not samples:
         # A top_k of 1 only says "greedy" again, and would undo a caller's temperature.
         temperature, top_k = 0, 0 if top_k == 1 else top_k
-    sampling = _sampling(search, temperature, top_k, _number(search, "top_p", 1), _number(search, "repetition_penalty", 1))
+    sampling = _sampling(
+        search, temperature, top_k, _number(search, "top_p", 1), _number(search, "repetition_penalty", 1)
+    )
     max_tokens = search.count("max_new_tokens") if search.has("max_new_tokens") else None
     stop = tuple(filter(None, _one_or_more(search, "stop_strings", str)))
     return Defaults(sampling, frozenset(ends), max_tokens, stop)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from anygpu.errors import InputError, UnsupportedError
+from anygpu.errors import InputError, UnsupportedError, quoted
 from anygpu.graph.precision import PrecisionName
 from anygpu.support.display import counted, time_text
 from anygpu.tools.cli import console, options
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _Generate = Callable[[Any], Generator[str, None, None]]
 _INTERRUPTED = 130
+_LOADING = "Loading the weights and compiling"
 
 
 def _option(metavar: str, help: str) -> Any:
@@ -58,9 +59,10 @@ def chat(
         raise typer.BadParameter("--raw and --json need a prompt.")
     if raw and system is not None:
         raise typer.BadParameter("--raw has no place for a --system message.")
-    with _waiting("Loading"):
-        model = LanguageModel(source, options.device_choice(device), context, cast(PrecisionName, precision))
-    with model:
+    # No spinner yet: a download draws a bar of its own.
+    if sys.stderr.isatty():
+        print(f"Opening {quoted(source)}", file=sys.stderr)
+    with LanguageModel(source, options.device_choice(device), context, cast(PrecisionName, precision)) as model:
         if not raw and not model.has_chat_template:
             if prompt is None or system is not None:
                 raise UnsupportedError("the model has no chat template. Give it a PROMPT to continue, and no --system.")
@@ -101,8 +103,11 @@ def _converse(model: LanguageModel, generate: _Generate, opening: list[dict[str,
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401
 
-    # A wrong option shows before anything is typed.
-    generate([*opening, {"role": "user", "content": ""}])
+    # The wait, and any wrong option, come before anything is typed. This also puts the system message in the cache.
+    blank = [*opening, {"role": "user", "content": ""}]
+    generate(blank)
+    with _waiting(_LOADING):
+        list(model.generate(blank, max_tokens=2, ignore_end=True))
     print("/clear starts afresh, and /exit leaves. Ctrl-C ends an answer.", file=sys.stderr)
     history = opening
     while True:
@@ -130,7 +135,7 @@ def _answer(model: LanguageModel, pieces: Generator[str, None, None], as_json: b
     said, is_whole, earlier = [], True, model.generation
     try:
         with contextlib.closing(pieces):
-            with _waiting("Reading the prompt" if earlier else "Loading the weights and compiling"):
+            with _waiting("Reading the prompt" if earlier else _LOADING):
                 piece = next(pieces, None)
             while piece is not None:
                 said.append(piece)
