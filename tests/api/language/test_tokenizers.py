@@ -9,9 +9,9 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 import anygpu
 from anygpu.api.language.gguf_tokenizer import end_tokens, gguf_tokenizer
-from anygpu.frontends.language.settings import Settings
 from anygpu.api.language.stops import until
 from anygpu.api.language.tokenizer import read_tokenizer
+from anygpu.frontends.language.settings import Settings
 
 STORED = json.loads(cases.STORED.read_bytes())
 PLAIN = [bit for bit in cases.BITS + cases.MARKS_AND_SPACES if bit not in cases.ADDED]
