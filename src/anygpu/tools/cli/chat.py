@@ -5,24 +5,24 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import os
 import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from anygpu.errors import InputError, UnsupportedError
+from anygpu.errors import InputError, UnsupportedError, quoted
 from anygpu.graph.precision import PrecisionName
 from anygpu.support.display import counted, time_text
 from anygpu.tools.cli import console, options
 from anygpu.tools.cli.classes import decoded_text
 
 if TYPE_CHECKING:
-    from anygpu.api.language.model import LanguageModel
+    from anygpu.api.language.model import Generation, LanguageModel
 
 _Generate = Callable[[Any], Generator[str, None, None]]
 _INTERRUPTED = 130
+_LOADING = "Loading the weights and compiling"
 
 
 def _option(metavar: str, help: str) -> Any:
@@ -59,9 +59,10 @@ def chat(
         raise typer.BadParameter("--raw and --json need a prompt.")
     if raw and system is not None:
         raise typer.BadParameter("--raw has no place for a --system message.")
-    with _waiting("Loading"):
-        model = LanguageModel(source, options.device_choice(device), context, cast(PrecisionName, precision))
-    with model:
+    # No spinner yet: a download draws a bar of its own.
+    if sys.stderr.isatty():
+        print(f"Opening {quoted(source)}", file=sys.stderr)
+    with LanguageModel(source, options.device_choice(device), context, cast(PrecisionName, precision)) as model:
         if not raw and not model.has_chat_template:
             if prompt is None or system is not None:
                 raise UnsupportedError("the model has no chat template. Give it a PROMPT to continue, and no --system.")
@@ -102,8 +103,11 @@ def _converse(model: LanguageModel, generate: _Generate, opening: list[dict[str,
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401
 
-    # A wrong option shows before anything is typed.
-    generate([*opening, {"role": "user", "content": ""}])
+    # The wait, and any wrong option, come before anything is typed. This also puts the system message in the cache.
+    blank = [*opening, {"role": "user", "content": ""}]
+    generate(blank)
+    with _waiting(_LOADING):
+        list(model.generate(blank, max_tokens=2, ignore_end=True))
     print("/clear starts afresh, and /exit leaves. Ctrl-C ends an answer.", file=sys.stderr)
     history = opening
     while True:
@@ -128,10 +132,10 @@ def _converse(model: LanguageModel, generate: _Generate, opening: list[dict[str,
 
 def _answer(model: LanguageModel, pieces: Generator[str, None, None], as_json: bool) -> tuple[str, bool]:
     """Prints the answer and its figures. Gives its text, and False if Ctrl-C cut it short."""
-    said, is_whole = [], True
+    said, is_whole, earlier = [], True, model.generation
     try:
         with contextlib.closing(pieces):
-            with _waiting("Reading the prompt" if model.generation else "Loading the weights and compiling"):
+            with _waiting("Reading the prompt" if earlier else _LOADING):
                 piece = next(pieces, None)
             while piece is not None:
                 said.append(piece)
@@ -146,9 +150,18 @@ def _answer(model: LanguageModel, pieces: Generator[str, None, None], as_json: b
     text, figures = "".join(said), model.generation
     if figures is not None and as_json:
         console.print_json({"text": text, **dataclasses.asdict(figures), "device": console.device_record(model.device)})
-    elif figures is not None and said or is_whole:
-        pass
+    elif figures is not None and figures is not earlier:
+        print(_summary(figures), file=sys.stderr)
     return text, is_whole
+
+
+def _summary(figures: Generation) -> str:
+    speed = "" if figures.tokens_per_second is None else f" at {figures.tokens_per_second:,.1f} tokens/s"
+    reused = f" ({figures.reused_tokens:,} reused)" if figures.reused_tokens else ""
+    first = f", first token after {time_text(1e3 * figures.first_token_seconds)}" if figures.tokens else ""
+    ending = {"max_tokens": " It reached the most tokens allowed.", None: " Interrupted."}.get(figures.reason, "")
+    prompt = f"Prompt of {counted(figures.prompt_tokens, 'token')}{reused}{first}"
+    return f"{counted(figures.tokens, 'token')}{speed}. {prompt}.{ending}"
 
 
 @contextlib.contextmanager
