@@ -62,7 +62,7 @@ def test_every_tiling_for_a_step(layer, precision):
 @pytest.mark.parametrize(
     ("layer", "precision", "device", "target"),
     [
-        (Layer(4, 2, 128, interleaved=True), "f16", "webgpu", {}),
+        (Layer(2, 1, 128, interleaved=True), "f16", "webgpu", {}),
         (Layer(3, 1, 80, window=70, cap=3.0), "f16", "webgpu", {}),
         (Layer(2, 1, 256, window=5), "f32", "webgpu", {}),
         (Layer(16, 1, 8), "f16", "webgpu", {"features": frozenset({Feature.F16}), "matrix_shapes": ()}),

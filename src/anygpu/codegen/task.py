@@ -115,11 +115,9 @@ class Task:
 
     def check_operand(self, place: int) -> int:
         """The number under which an operand that is rounded as it is loaded reports its range."""
-        return self._range_check(place, Watch(None, (self.node,)))
-
-    def check_cache(self, place: int) -> int:
-        """The same for what is appended to an operand that is a cache."""
-        return self._range_check(place, Watch(None, (self.node.inputs[place],)))
+        # What is appended to a cache is rounded for that cache's sake, so it is the cache that must give up float16.
+        owner = self.node.inputs[place] if self.node.is_a(ir.CachedAttention) else self.node
+        return self._range_check(place, Watch(None, (owner,)))
 
     def _range_check(self, place: int | None, watch: Watch) -> int:
         keys = [Watched(self.node, place, watch, is_lower) for is_lower in (False, True)]

@@ -7,7 +7,6 @@ for one new position then appends that position's key and value itself.
 import functools
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace as with_fields
 
 from anygpu.codegen import inline
 from anygpu.compiler.passes.rewrite import Readers, applies, replace, rewrite
@@ -45,13 +44,13 @@ def _with_ranges(graph: Graph, fits: Callable[[Node], bool]) -> Graph:
         return None
 
     def rule(node: Node, readers: Readers) -> Node | None:
-        if not isinstance(attention := node.primitive, ir.Attention) or set(attention.fills) != {-math.inf}:
+        if (parts := ir.attention_parts(node)) is None:
             return None
-        if (found := range_of(node.inputs[3])) is None:
+        keys, _, masks = parts
+        # A mask that fills with a number could bring a hidden key back.
+        if {mask.fill for mask in masks} != {-math.inf} or (found := range_of(masks[0].values)) is None:
             return None
-        ends = found[0] or ir.constant(0, INT32), found[1] or ir.sizes(node.inputs[1].shape[-2], INT32)
-        inputs = [*node.inputs[:3], *node.inputs[4:], *(ir.with_rank(x, node.ndim) for x in ends)]
-        ranged = ir.rebuild(node, inputs, primitive=with_fields(attention, fills=attention.fills[1:], has_ranges=True))
+        ranged = ir.with_ranges(node, found[0] or ir.constant(0, INT32), found[1] or ir.sizes(keys.shape[-2], INT32))
         return ranged if fits(ranged) else None
 
     return rewrite(graph, rule)
@@ -94,11 +93,8 @@ def _with_appending(graph: Graph, fits: Callable[[Node], bool]) -> Graph:
 
     fused: dict[Node, tuple[Node, Node]] = {}
     for node in nodes:
-        if (
-            node.is_a(ir.Attention)
-            and (keys := cache_under(node.inputs[1]))
-            and (values := cache_under(node.inputs[2]))
-        ):
+        parts = ir.attention_parts(node)
+        if parts and (keys := cache_under(parts[0])) and (values := cache_under(parts[1])):
             is_plain = all(
                 _is_by_head(node, place, cache, _heads(node, keys)) for place, cache in ((1, keys), (2, values))
             )

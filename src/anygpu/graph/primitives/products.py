@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +13,24 @@ from anygpu.graph.expr import Dim, example, product
 from anygpu.graph.node import Accepts, Box, Node, Primitive, Slicing
 from anygpu.graph.primitives.boxes import alike, broadcast_box, whole
 from anygpu.graph.primitives.elementwise import cast, elementwise, floating, for_sums, in_float32, iota, promote, where
-from anygpu.graph.primitives.emit import emit
+from anygpu.graph.primitives.emit import emit, rebuild
 from anygpu.graph.primitives.joins import halved
 from anygpu.graph.primitives.reductions import reduce, softmax
-from anygpu.graph.primitives.views import aligned, broadcast_shapes, expand_dims, full, moveaxis, squeeze
+from anygpu.graph.primitives.views import aligned, broadcast_shapes, expand_dims, full, moveaxis, squeeze, with_rank
 from anygpu.graph.ranges import Range, corners, sum_range
 from anygpu.graph.reference import computable
 
-__all__ = ["Attention", "CachedAttention", "Linear", "Mask", "Matmul", "attention", "matmul"]
+__all__ = [
+    "Attention",
+    "CachedAttention",
+    "Linear",
+    "Mask",
+    "Matmul",
+    "attention",
+    "attention_parts",
+    "matmul",
+    "with_ranges",
+]
 
 
 class Linear(Primitive):
@@ -157,6 +168,20 @@ class CachedAttention(Attention):
 
     def flops(self, node: Node) -> Dim:
         return super().flops(node) * (node.inputs[-1].shape[1] + 1)
+
+
+def attention_parts(node: Node) -> tuple[Node, Node, list[Mask]] | None:
+    """The keys, the values and the masks, if the node is attention."""
+    if not isinstance(node.primitive, Attention):
+        return None
+    return node.inputs[1], node.inputs[2], list(map(Mask, node.inputs[3:], node.primitive.fills))
+
+
+def with_ranges(node: Node, first: Node, end: Node) -> Node:
+    """The same attention, with a range of keys for each query in place of its first mask."""
+    old = Attention.of(node)
+    inputs = [*node.inputs[:3], *node.inputs[4:], with_rank(first, node.ndim), with_rank(end, node.ndim)]
+    return rebuild(node, inputs, primitive=replace(old, fills=old.fills[1:], has_ranges=True))
 
 
 def attention(

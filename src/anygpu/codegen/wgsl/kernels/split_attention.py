@@ -146,7 +146,7 @@ class _Kernel(Streaming):
         def given(batch: Dim, key: Dim, part: Dim) -> list[Expr]:
             width = 8 if is_half else 4
             lanes = [self.operand(place, batch, key, width * part + lane) for lane in range(width)]
-            check = functools.partial(task.check_cache, place - 3)
+            check = functools.partial(task.check_operand, place - 3)
             return halves.words(lanes, check) if is_half else lanes
 
         limits = {"batch": self.batch, "key": self.held, "part": count}
