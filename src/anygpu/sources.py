@@ -25,7 +25,6 @@ ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 _Parsed = TypeVar("_Parsed")
 
 _HEAD_BYTES = 4096
-_LISTING_SECONDS = 10
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd"
 # Two letters at least, so that a Windows drive is not a scheme.
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
@@ -136,8 +135,14 @@ def files_in(source: str | os.PathLike[str]) -> list[str]:
     if address is None:
         return []
     inside = f"{(address['file'] or '').strip('/')}/".lstrip("/")
-    with _hub_errors(str(source)):
-        return sorted(file.removeprefix(inside) for file in _hub_files(address) if file.startswith(inside))
+    try:
+        with _hub_errors(str(source)):
+            return sorted(file.removeprefix(inside) for file in _hub_files(address) if file.startswith(inside))
+    except ModelError:
+        # It may be a file, which needs no listing. If not, downloading it meets the same error.
+        if inside:
+            return []
+        raise
 
 
 def download_folder() -> Path:
@@ -216,8 +221,7 @@ def _hub_files(address: re.Match[str]) -> list[str]:
 
     repo, kind, revision = address["repo"], address["type"], _revision(address)
     try:
-        info = HfApi(library_name="anygpu").repo_info(repo, repo_type=kind, revision=revision, timeout=_LISTING_SECONDS)
-        return [file.rfilename for file in info.siblings or ()]
+        return HfApi(library_name="anygpu").list_repo_files(repo, repo_type=kind, revision=revision)
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
         raise
     except Exception:

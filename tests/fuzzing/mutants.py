@@ -2,12 +2,19 @@
 
 from random import Random
 
-from fuzzing import onnx_mutations, tfjs_mutations, tflite_mutations
+from fuzzing import language_mutations, onnx_mutations, tfjs_mutations, tflite_mutations
 from fuzzing.samples import MODEL_FILES
 from fuzzing.values import changed_bytes
 
 # Each changes the files in place, and returns whether it can be applied to them again.
-_MUTATE = {"onnx": onnx_mutations.mutate, "tfjs": tfjs_mutations.mutate, "tflite": tflite_mutations.mutate}
+_MUTATE = {
+    "onnx": onnx_mutations.mutate,
+    "tfjs": tfjs_mutations.mutate,
+    "tflite": tflite_mutations.mutate,
+    "gguf": language_mutations.mutate_gguf,
+    "safetensors": language_mutations.mutate_folder,
+    "shards": language_mutations.mutate_folder,
+}
 _SHARE_OF_BYTES = 0.25
 
 

@@ -12,7 +12,14 @@ import numpy as np
 import anygpu
 from anygpu.errors import LimitError
 
-MODEL_FILES = {"onnx": "model.onnx", "tfjs": "model.json", "tflite": "model.tflite"}
+MODEL_FILES = {
+    "onnx": "model.onnx",
+    "tfjs": "model.json",
+    "tflite": "model.tflite",
+    "gguf": "model.gguf",
+    "safetensors": "model.safetensors",
+    "shards": "model.safetensors.index.json",
+}
 RESULT, REFUSED, PAST_LIMIT, NET = "result", "refused", "past a limit", "refused by the net"
 EXCEPTION, CRASH, TOO_SLOW, TOO_LARGE = "EXCEPTION", "CRASH", "TOO SLOW", "TOO LARGE"
 FAILURES = (EXCEPTION, CRASH, TOO_SLOW, TOO_LARGE)

@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from fuzzing.samples import Sample
 TESTS = Path(__file__).resolve().parent.parent
 CACHE = TESTS.parent / "build" / "fuzz-seeds.pickle.gz"
 
-_VERSION = 1
+_VERSION = 2
 _LARGEST_BYTES = 20_000
 
 
@@ -37,7 +38,7 @@ def cached(rebuild=False):
 
 def quick():
     """Those that take little time to build."""
-    return {"onnx": _small(_onnx()), "tfjs": _small(_tfjs()), "tflite": _small(_tflite())}
+    return {"onnx": _small(_onnx()), "tfjs": _small(_tfjs()), "tflite": _small(_tflite()), **_language()}
 
 
 def _small(samples):
@@ -151,3 +152,21 @@ def _tflite():
         main = model.subgraphs[0]
         feeds = {main.tensors[index].name: x.array for index, x in zip(main.inputs, case.graphs[0].parameters())}
         yield Sample("+".join(case.operators), "tflite", {"model.tflite": bytes(builder.Output())}, feeds)
+
+
+def _language():
+    import language_files
+
+    seeds = {"gguf": [], "safetensors": [], "shards": []}
+    for number, (name, config) in enumerate(language_files.CONFIGS.items()):
+        for format, shards in (("safetensors", 1), ("shards", 2)):
+            with tempfile.TemporaryDirectory() as root:
+                folder = language_files.write_folder(Path(root), config, np.float16, shards)
+                seeds[format].append(Sample(name, format, {x.name: x.read_bytes() for x in folder.iterdir()}, {}))
+                if shards == 1 and name not in language_files.NOT_IN_GGUF:
+                    layout = ("Q4_0", "Q8_0", "BF16", "Q5_1")[number % 4]
+                    path = language_files.write_gguf(
+                        folder, folder / "model.gguf", layout, {"general.tags": ["a", "b"]}
+                    )
+                    seeds["gguf"].append(Sample(name, "gguf", {path.name: path.read_bytes()}, {}))
+    return seeds

@@ -110,6 +110,7 @@ class _Worker:
 
 def _serve(pipe, folder, device):
     import anygpu
+    import anygpu.frontends.language
     import anygpu.frontends.onnx
     import anygpu.frontends.tfjs
     import anygpu.frontends.tflite

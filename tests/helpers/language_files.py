@@ -57,8 +57,15 @@ CONFIGS = {
     "llama-yarn-options": _config(
         "llama",
         rope_parameters={
-            "rope_type": "yarn", "rope_theta": 500.0, "factor": 4.0, _ORIGINAL: 64, "truncate": False,
-            "beta_fast": 6, "beta_slow": 2, "mscale": 2.0, "mscale_all_dim": 0.5,
+            "rope_type": "yarn",
+            "rope_theta": 500.0,
+            "factor": 4.0,
+            _ORIGINAL: 64,
+            "truncate": False,
+            "beta_fast": 6,
+            "beta_slow": 2,
+            "mscale": 2.0,
+            "mscale_all_dim": 0.5,
         },
     ),
     "mistral": _config("mistral", sliding_window=5),
@@ -189,6 +196,13 @@ def first_feeds(model, tokens):
     """The inputs for a prompt, with empty caches."""
     feeds = {"input_ids": np.array([tokens]), "position_ids": np.arange(len(tokens))[None]}
     return feeds | {x.name: np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32) for x in model.inputs[2:]}
+
+
+def logits_of(path, tokens=TOKENS, device="numpy"):
+    import anygpu
+
+    with anygpu.load(path, device=device) as model:
+        return model.run(first_feeds(model, tokens), ["logits"])["logits"][0]
 
 
 def _heads(config):

@@ -29,13 +29,13 @@ def find_model(source: _Source) -> _Source | str:
     """The path or address of the model's file, if `source` is a folder of a language model. Else `source` itself."""
     if not isinstance(source, str | os.PathLike):
         return source
-    name = os.fspath(source)
+    name = os.fsdecode(source)
     is_remote = isinstance(source, str) and sources.is_on_hub(name)
     if is_remote and name.lower().endswith(tuple(_FORMATS)) and name.count("/") > 3:
         return source
     files = sources.files_in(source)
     # The other readers say what is wrong with a folder of theirs.
-    is_language = _CONFIGS.intersection(files) or any(map(_is_gguf, files))
+    is_language = any(file in (*_CONFIGS, *_SAFETENSORS, *_ONNX) or _is_gguf(file) for file in files)
     if not files or (not is_remote and ("model.json" in files or not is_language)):
         return source
     chosen = _chosen(name, files)

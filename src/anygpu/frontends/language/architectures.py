@@ -37,7 +37,8 @@ def builder_for(config: Settings) -> tuple[Builder, Settings]:
                 f"{config.subject} says that the weights are quantised by {quoted(method)}, which anygpu does not "
                 "support. Use the model's GGUF file, or its unquantised weights."
             )
-    name = config.choice("model_type", [*_BUILDERS, "gemma3"])
+    if (name := config.text("model_type")) not in (known := [*_BUILDERS, "gemma3"]):
+        config.refuse("model_type", f"It has {', '.join(known)}. Other architectures may run as ONNX.")
     if name == "gemma3":
         tied = config.flag("tie_word_embeddings", True)
         name, config = "gemma3_text", config.section("text_config").over({"tie_word_embeddings": tied})
@@ -51,20 +52,24 @@ def _is_bitsandbytes(config: Settings) -> bool:
 
 
 @architecture(32000, 4096, 11008, 32, 32, max_position_embeddings=2048)
-def llama(parts: Parts, windows: list[int | None] | None = None) -> Transformer:
-    rope, config = parts.rope(), parts.config
-    return parts.transformer(
-        parts.block(
-            parts.attention(n, rope, windows[n] if windows else None, biased=config.flag("attention_bias")),
-            parts.feed_forward(n, biased=config.flag("mlp_bias")),
-        )
-        for n in parts.layers
-    )
+def llama(parts: Parts) -> Transformer:
+    return _llama(parts, [None for _ in parts.layers])
 
 
 @architecture(32000, 4096, 14336, 32, 32, max_position_embeddings=131072, num_key_value_heads=8, sliding_window=4096)
 def mistral(parts: Parts) -> Transformer:
-    return llama(parts, [parts.window() if slides else None for slides in parts.sliding(lambda n: True)])
+    return _llama(parts, [parts.window() if slides else None for slides in parts.sliding(lambda n: True)])
+
+
+def _llama(parts: Parts, windows: list[int | None]) -> Transformer:
+    rope, config = parts.rope(), parts.config
+    return parts.transformer(
+        parts.block(
+            parts.attention(n, rope, window, biased=config.flag("attention_bias")),
+            parts.feed_forward(n, biased=config.flag("mlp_bias")),
+        )
+        for n, window in enumerate(windows)
+    )
 
 
 @architecture(151936, 4096, 22016, 32, 32, **_QWEN)

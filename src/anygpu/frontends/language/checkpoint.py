@@ -13,6 +13,7 @@ from anygpu.frontends.finding import find_model, format_of
 from anygpu.frontends.folder import Fetch
 from anygpu.frontends.language.architectures import builder_for
 from anygpu.frontends.language.reader import read_gguf, read_safetensors
+from anygpu.frontends.language.rope import ORIGINAL_CONTEXT, rope_parameters
 from anygpu.frontends.language.settings import Settings, json_settings
 from anygpu.frontends.reading import FileSource
 from anygpu.frontends.source import Source
@@ -53,7 +54,9 @@ def read_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
 
 def _checkpoint(model: Path, fetch: Fetch) -> Checkpoint:
     if model.is_dir():
-        raise ModelError(f"{quoted(model)} holds no GGUF file, and no safetensors or ONNX model with a config.json.")
+        raise ModelError(
+            f"{quoted(model)} holds no GGUF file, model.safetensors, model.onnx or config.json with weights."
+        )
     if (format := format_of(model)) not in ("gguf", "safetensors"):
         return _onnx_checkpoint(model, fetch)
     read, folder = (read_gguf, None) if format == "gguf" else (read_safetensors, model.parent)
@@ -77,9 +80,13 @@ def _onnx_checkpoint(model: Path, fetch: Fetch) -> Checkpoint:
     config, genai = (_settings(folder / name) for name in _CONFIGS)
     config, genai = config.section("text_config").over(config.values), genai.section("model")
     context = config.count("max_position_embeddings", config.count("n_positions", INT32_MAX))
+    context = genai.count("context_length", context)
+    if (rope := rope_parameters(config)).has("long_factor"):
+        # Such a graph changes its rates midway, and would then misread the keys in its cache.
+        context = min(context, config.count(ORIGINAL_CONTEXT, rope.count(ORIGINAL_CONTEXT, context)))
     size = logits.shape[-1] if logits.shape else None
     vocabulary = size if isinstance(size, int) else (genai if genai.has("vocab_size") else config).count("vocab_size")
-    return Checkpoint(source, genai.count("context_length", context), vocabulary, folder, {}, source.stored_bytes)
+    return Checkpoint(source, context, vocabulary, folder, {}, source.stored_bytes)
 
 
 def _settings(path: Path) -> Settings:

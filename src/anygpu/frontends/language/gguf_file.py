@@ -12,7 +12,7 @@ from anygpu import limits
 from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.frontends.disk import OpenFile, Span
 from anygpu.frontends.language.settings import Settings
-from anygpu.frontends.language.weights import FLOATS, StoredTensor, block_of
+from anygpu.frontends.language.weights import FLOATS, StoredTensor, block_of, refuse_pointer
 from anygpu.graph import ir
 
 _VERSIONS = (2, 3)
@@ -36,8 +36,7 @@ class Header(NamedTuple):
 def read_header(file: OpenFile, subject: str) -> Header:
     reader = _Reader(file, subject)
     if file.size < 4 or reader.take(4) != b"GGUF":
-        if file.read(0, min(file.size, 23)).tobytes() == b"version https://git-lfs":
-            raise ModelError(f"{subject} is a git-LFS pointer, which `git lfs pull` replaces with the real file.")
+        refuse_pointer(file, subject)
         raise ModelError(f'{subject} is not a GGUF file: it does not begin with "GGUF".')
     if (version := reader.number("I")) not in _VERSIONS:
         kind = "big-endian GGUF" if version and not version & 0xFFFF else f"GGUF of version {version}"

@@ -46,7 +46,15 @@ _GEMMA_NAMES = {
 }
 _NAME = re.compile(r"(?:layers\.(?P<layer>\d+)\.)?(?P<part>.+?)(?P<suffix>\.weight|\.bias)?")
 # Converters write these, and they have no effect on the logits of text.
-_HARMLESS = ("vocab_size", "rope.scaling.finetuned", "tensor_data_layout", "use_parallel_residual", "vision.", "mm.")
+_HARMLESS = (
+    "vocab_size",
+    "rope.scaling.finetuned",
+    "tensor_data_layout",
+    "use_parallel_residual",
+    "expert_shared_feed_forward_length",
+    "vision.",
+    "mm.",
+)
 _PICTURE_TENSORS = ("v.", "mm.")
 # GGUF has no key for the scale of Gemma 3's scores. Only its largest model differs, which llama.cpp knows by its depth.
 _DEEPEST_GEMMA = 62
@@ -81,7 +89,7 @@ def translated(
 
 def _config(name: str, keys: Settings, weights: Weights) -> dict[str, Any]:
     width, heads, layers = keys.count("embedding_length"), keys.count("attention.head_count"), keys.count("block_count")
-    features, context = keys.count("attention.key_length", width // heads), keys.count("context_length")
+    features, context = keys.count("attention.key_length", max(width // heads, 1)), keys.count("context_length")
     if layers > len(weights.tensors):
         raise keys.invalid("block_count", f"less than the number of tensors, {len(weights.tensors)}")
     if keys.count("attention.value_length", features) != features:

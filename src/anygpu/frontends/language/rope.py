@@ -11,8 +11,9 @@ from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32, Array
 from anygpu.graph.expr import Dim
 
+ORIGINAL_CONTEXT = "original_max_position_embeddings"
+
 _KINDS = ("default", "linear", "dynamic", "llama3", "yarn", "longrope")
-_ORIGINAL = "original_max_position_embeddings"
 # Past this, float32 could not hold an angle.
 _FASTEST = 1e20
 
@@ -62,7 +63,7 @@ def read_rope(parameters: Settings, config: Settings, features: int, aliases: tu
     if not 0 < width <= features or width % 2:
         raise config.invalid("head_dim", f"such that an even number of its features is turned, and not {width}")
     context = config.count("max_position_embeddings")
-    original = config.count(_ORIGINAL, parameters.count(_ORIGINAL, context))
+    original = config.count(ORIGINAL_CONTEXT, parameters.count(ORIGINAL_CONTEXT, context))
     rates = base ** (-np.arange(0, width, 2) / width)
     match "longrope" if kind in aliases else kind:
         case "default":

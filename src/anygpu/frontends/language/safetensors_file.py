@@ -9,7 +9,7 @@ from anygpu.frontends.disk import Span
 from anygpu.frontends.finding import PART, SHARD_INDEX
 from anygpu.frontends.folder import Folder
 from anygpu.frontends.language.settings import json_settings
-from anygpu.frontends.language.weights import FLOATS, StoredTensor, Weights
+from anygpu.frontends.language.weights import FLOATS, StoredTensor, Weights, refuse_pointer
 
 # Where the text model lies: in a causal model, in Gemma 3 with pictures as two versions save it, and on its own.
 _PREFIXES = ("model.", "language_model.model.", "model.language_model.", "language_model.", "")
@@ -43,22 +43,20 @@ def _tensors_in(folder: Folder, location: str, stored: str, subject: str) -> dic
     from safetensors import SafetensorError, safe_open
 
     path, file = folder.held_open(location, stored)
+    refuse_pointer(file, subject)
     try:
         with safe_open(path, "numpy") as opened:
             parts = {name: opened.get_slice(name) for name in opened.offset_keys()}
             entries = [(name, part.get_dtype(), tuple(part.get_shape())) for name, part in parts.items()]
     except (SafetensorError, OSError) as error:
-        if file.read(0, min(file.size, 23)).tobytes() == b"version https://git-lfs":
-            raise ModelError(
-                f"{subject} is a git-LFS pointer, which `git lfs pull` replaces with the real file."
-            ) from None
         raise ModelError(f"{subject} is truncated or damaged: {printable(str(error)[:300])}.") from None
     # The library gives no offsets, but it has checked that the tensors fill the rest of the file, in this order.
     tensors, end = {}, file.size
     for name, dtype, shape in reversed(entries):
         if dtype.lower() not in FLOATS:
             raise UnsupportedError(
-                f"{subject} has the tensor {quoted(name)} as {dtype}, which anygpu does not support. It has F32, F16, BF16."
+                f"{subject} has the tensor {quoted(name)} as {dtype}, which anygpu does not support. "
+                "It has F32, F16 and BF16."
             )
         end -= math.prod(shape) * FLOATS[dtype.lower()].itemsize
         if not _NOT_FOR_TEXT.fullmatch(name):

@@ -8,12 +8,19 @@ import ml_dtypes
 import numpy as np
 
 from anygpu.errors import ModelError, UnsupportedError, quoted
-from anygpu.frontends.disk import Span
+from anygpu.frontends.disk import OpenFile, Span
 from anygpu.frontends.reading import first_few
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, UINT8, Array
 
 FLOATS = {"f32": FLOAT32, "f16": FLOAT16, "bf16": np.dtype(ml_dtypes.bfloat16)}
+
+_POINTER = b"version https://git-lfs"
+
+
+def refuse_pointer(file: OpenFile, subject: str) -> None:
+    if file.read(0, min(file.size, len(_POINTER))).tobytes() == _POINTER:
+        raise ModelError(f"{subject} is a git-LFS pointer, which `git lfs pull` replaces with the real file.")
 
 
 def block_of(layout: str) -> tuple[int, int]:
@@ -83,9 +90,8 @@ class Weights:
         if stored not in self.tensors:
             raise ModelError(f"{self.subject} lacks the tensor {quoted(stored)}.")
         if (tensor := self.tensors[stored]).shape != shape:
-            raise ModelError(
-                f"{self.subject} has the tensor {quoted(stored)} with shape {tensor.shape}, but its settings need {shape}."
-            )
+            found = f"the tensor {quoted(stored)} with shape {tensor.shape}"
+            raise ModelError(f"{self.subject} has {found}, but its settings need {shape}.")
         self.used.add(stored)
         return tensor
 
@@ -95,7 +101,7 @@ class Weights:
         if tensor.layout not in FLOATS:
             found = f"the vector {quoted(self.spelling(name))} as {tensor.layout.upper()}"
             raise UnsupportedError(f"{self.subject} has {found}, but anygpu reads vectors only as F32, F16 or BF16.")
-        return tensor.span.read(0, tensor.bytes).view(FLOATS[tensor.layout]).astype(FLOAT32)
+        return np.asarray(tensor.span.read(0, tensor.bytes).view(FLOATS[tensor.layout]), FLOAT32)
 
     def stacked(self, parts: Sequence[StoredTensor]) -> Node:
         """One node for all of a layer's experts, since a model may have tens of thousands."""

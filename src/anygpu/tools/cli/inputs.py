@@ -1,5 +1,6 @@
 """Turns the files named on the command line into a model's feeds."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +25,8 @@ _UNNAMED_ARRAY = re.compile(r"arr_\d+")
 # An archive that is past both is taken for a decompression bomb.
 _HARMLESS_BYTES, _MOST_COMPRESSION = 1 << 29, 100
 
+_MOST_ALIKE = 3
+
 
 @dataclass
 class Feeds:
@@ -38,7 +41,15 @@ class Feeds:
         ]
 
     def note_lines(self) -> list[str]:
-        return [f"Input {quoted(name)}: {note}" for name, note in self.notes.items()]
+        """A language model has two caches for each layer, which share a line."""
+        lines = []
+        for note, alike in itertools.groupby(self.notes, self.notes.__getitem__):
+            names = list(map(quoted, alike))
+            if len(names) > _MOST_ALIKE:
+                lines.append(f"Inputs {names[0]} and {len(names) - 1} more: {note}")
+            else:
+                lines += [f"Input {name}: {note}" for name in names]
+        return lines
 
     def print_notes(self) -> None:
         for line in self.note_lines():

@@ -13,6 +13,8 @@ from anygpu.tools.cli.inputs import Feeds
 
 Shape = tuple[int, ...]
 
+_PAST_TOKENS = 128
+
 
 def synthesise_missing(feeds: Feeds, inputs: Sequence[TensorInfo], shape_options: Sequence[str]) -> None:
     """Add an array and a note for each input that has none. A dimension's name has one size in all of them."""
@@ -25,12 +27,13 @@ def synthesise_missing(feeds: Feeds, inputs: Sequence[TensorInfo], shape_options
         for dimension, size in zip(info.shape or (), shapes.get(info.name, ())):
             if isinstance(dimension, str) and dimension != "?" and sizes.setdefault(dimension, size) != size:
                 raise InputError(f"dimension {quoted(dimension)} is given as both {sizes[dimension]} and {size}.")
+    past = _size_decoding(inputs, shapes, sizes)
     for info in inputs:
         if info.name not in feeds.arrays:
             shape = shapes[info.name] if info.name in shapes else _guess_shape(info, sizes)
             if math.prod(max(size, 1) for size in shape) > INT32_MAX:
                 raise InputError(f"input {quoted(info.name)} would have shape {shape_text(shape)}, which is too large.")
-            feeds.arrays[info.name], kind = _values(info, shape)
+            feeds.arrays[info.name], kind = _values(info, shape, past)
             feeds.notes[info.name] = f"synthetic, {kind} of shape {shape_text(shape)}"
 
 
@@ -57,6 +60,27 @@ def _parse(options: Sequence[str], inputs: Sequence[TensorInfo]) -> tuple[dict[s
     return shapes, sizes
 
 
+def _size_decoding(inputs: Sequence[TensorInfo], shapes: dict[str, Shape], sizes: dict[str, int]) -> int | None:
+    """A language model gets one step of generating, unless told otherwise. Returns the length of its caches."""
+    declared = {info.name: info.shape or () for info in inputs}
+    tokens = declared.get("input_ids", ())
+    cache = next((name for name, shape in declared.items() if name.startswith("past") and len(shape) == 4), None)
+    if cache is None or len(tokens) != 2:
+        return None
+
+    def settled(name: str, axis: int, usual: int) -> int:
+        size = shapes.get(name, declared[name])[axis]
+        return size if isinstance(size, int) else usual if size == "?" else sizes.setdefault(size, usual)
+
+    for name in ("input_ids", cache):
+        if len(shapes.get(name, declared[name])) != len(declared[name]):
+            return None
+    length, past = settled("input_ids", 1, 1), settled(cache, 2, _PAST_TOKENS)
+    if len(declared.get("attention_mask", ())) == 2 and "attention_mask" not in shapes:
+        settled("attention_mask", 1, past + length)
+    return past
+
+
 def _guess_shape(info: TensorInfo, sizes: dict[str, int]) -> Shape:
     if info.shape is None:
         raise InputError(f"the model does not give the shape of input {quoted(info.name)}. Give it with --shape.")
@@ -70,9 +94,11 @@ def _guess_shape(info: TensorInfo, sizes: dict[str, int]) -> Shape:
     )
 
 
-def _values(info: TensorInfo, shape: Shape) -> tuple[Array, str]:
+def _values(info: TensorInfo, shape: Shape, past: int | None) -> tuple[Array, str]:
     dtype, name = FLOAT32 if info.dtype is None else info.dtype, info.name.lower()
     random = np.random.default_rng(0)
+    if past is not None and name in ("position_ids", "cache_position") and shape:
+        return np.broadcast_to(np.arange(past, past + shape[-1]), shape).astype(dtype), f"positions from {past}"
     if "mask" not in name:
         if dtype.kind == "f":
             return random.random(shape, dtype=np.float32).astype(dtype), "random values from 0 to 1"
