@@ -29,7 +29,9 @@ from anygpu.graph.primitives.gguf import *
 from anygpu.graph.primitives.indexing import *
 from anygpu.graph.primitives.inputs import *
 from anygpu.graph.primitives.joins import *
+from anygpu.graph.primitives.linear_attention import *
 from anygpu.graph.primitives.packed import *
+from anygpu.graph.primitives.picking import *
 from anygpu.graph.primitives.points import *
 from anygpu.graph.primitives.products import *
 from anygpu.graph.primitives.quantised import *
