@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 from anygpu.graph import Node
 from anygpu.graph.dtypes import Array, DType
+from anygpu.graph.names import PrivateName
+
+IS_LONG = PrivateName("is long")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,9 @@ class Source(abc.ABC):
     aliases: Mapping[str, str] = field(default_factory=dict, compare=False)
     # What is kept between runs, with its first value. `trace` takes each as an input, and returns its next value.
     state: Mapping[str, Array] = field(default_factory=dict, compare=False)
+    # A language model with LongRoPE computes a longer sequence another way, from its first token on. `trace` then
+    # takes a flag IS_LONG too, if the caller knows that more tokens will follow.
+    short_context: int | None = None
 
     # The rest describes a file: its format, how often each operator occurs, a line for each thing that keeps it from
     # running, and what it says about itself.

@@ -22,6 +22,7 @@ from language_files import (
 )
 
 import anygpu
+from anygpu.api.decoding import continuation
 from anygpu.frontends.language import read_checkpoint
 
 LOGITS = dict(np.load(EXPECTED))
@@ -64,6 +65,22 @@ def test_the_decoder_runs_a_batch(name, device, tmp_path):
     decoder = anygpu.Decoder(anygpu.load(write_folder(tmp_path, name), device=device))
     picked = [decoder.start([TOKENS[:3]] * 2), *(decoder.step([token] * 2) for token in TOKENS[3:10])]
     np.testing.assert_array_equal(np.transpose(picked), [LOGITS[name][2:10].argmax(-1)] * 2)
+
+
+@pytest.mark.slow
+def test_longrope_follows_the_length_of_the_whole_sequence(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(continuation, "_CHUNK", 5)
+    monkeypatch.setattr(continuation, "_LOGITS_CHUNK", 5)
+    sequence = continuation.Continuation(anygpu.load(write_folder(tmp_path, "phi4-mini"), device=device), 64)
+    assert_close(sequence.logits(TOKENS), LOGITS["phi4-mini"])
+    assert_close(sequence.logits(TOKENS[:SHORT]), LOGITS["phi4-mini short"])
+    tokens = TOKENS[:SHORT]
+    for token in sequence.generate(TOKENS[:SHORT], continuation.Sampling(), 10):
+        assert token == logits_of(tmp_path, tokens)[-1].argmax()
+        tokens.append(token)
+    for prompt, reused in ((tokens[:20], 19), (tokens[:14], 0)):
+        assert list(sequence.generate(prompt, continuation.Sampling(), 1)) == [tokens[len(prompt)]]
+        assert sequence.reused == reused
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

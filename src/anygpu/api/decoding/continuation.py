@@ -57,6 +57,7 @@ class Continuation:
             self._require_open()
             self._sequences.rewind(0)
             self._tokens, self.reused = prompt, 0
+            self._sequences.is_long = self._is_long(prompt)
             chunks = self._chunks(_LOGITS_CHUNK)
             return np.concatenate([self._sequences.read(chunk, output=LOGITS)[0] for chunk in chunks])
 
@@ -72,11 +73,12 @@ class Continuation:
             with self._lock:
                 self._require_open()
                 self._require_room(len(tokens))
-                if self._tokens is tokens:
+                if self._tokens is tokens and sequences.is_long == self._is_long(tokens):
                     picked = sequences.advance(np.array([tokens[-1:]]), min(left, self._context + 1 - len(tokens)))
                 else:
-                    # This is the first token, or another call has used the cache since the last.
+                    # This is the first token, or another call has used the cache, or the sequence has become long.
                     sequences.rewind(self._reusable(tokens))
+                    sequences.is_long = self._is_long(tokens)
                     self._tokens = tokens
                     sequences.sample(sampling, seed)
                     for chunk in self._chunks(_CHUNK):
@@ -86,9 +88,15 @@ class Continuation:
 
     def _reusable(self, tokens: list[int]) -> int:
         """The last token is always read, as its logits are not kept."""
+        if self._sequences.is_long != self._is_long(tokens):
+            return 0
         most = min(self._sequences.length, len(tokens) - 1)
         differing = np.flatnonzero(np.not_equal(self._tokens[:most], tokens[:most]))
         return self._sequences.reachable(int(differing[0]) if differing.size else most)
+
+    def _is_long(self, tokens: list[int]) -> bool:
+        short = self._sequences.step.model.short_context
+        return short is not None and len(tokens) > short
 
     def _chunks(self, size: int) -> list[Array]:
         """Of the tokens that have not been read."""

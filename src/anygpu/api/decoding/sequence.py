@@ -12,6 +12,7 @@ from anygpu.api.decoding.step import DERIVED, HISTORY, LOGITS, MASK, NEW_MASK, N
 from anygpu.api.feeds import unknown_name
 from anygpu.api.model import Model
 from anygpu.errors import InputError
+from anygpu.frontends.source import IS_LONG
 from anygpu.graph.dtypes import INT32, INT32_MAX, UINT32, Array
 from anygpu.graph.ir.noise import is_noise
 from anygpu.runtime.engine import GpuEngine, NumpyEngine
@@ -58,6 +59,8 @@ class Sequences:
             else NumpyEngine(self.step)
         )
         self._picking: dict[str, Array] = {}
+        # Whether what is read belongs to a sequence beyond the model's short context.
+        self.is_long = False
         self._repeat: Repeat | None = None
         # The feeds of the last run, while more like it may follow on the GPU alone.
         self._steady: dict[str, Array] | None = None
@@ -99,6 +102,8 @@ class Sequences:
         """Tokens of shape (batch, length) go in, and the next of each or all their LOGITS come out."""
         self._settle()
         feeds = {TOKENS: np.clip(tokens, -INT32_MAX, np.int64(INT32_MAX)).astype(INT32), **self._picking}
+        if self.step.model.short_context is not None:
+            feeds[IS_LONG] = np.array([self.is_long], INT32)
         if MASK in self._growing:
             feeds[NEW_MASK] = np.ones(tokens.shape, INT32) if mask is None else mask
         is_step = self.length > 0 and tokens.shape[1] == 1 and output != LOGITS

@@ -10,6 +10,7 @@ from anygpu.api.decoding.last_position import last_position
 from anygpu.compiler.passes.rewrite import replace, updated
 from anygpu.errors import InputError, quoted
 from anygpu.frontends import Source, TensorInfo
+from anygpu.frontends.source import IS_LONG
 from anygpu.graph import Graph, Node, ancestors, attribute, ir
 from anygpu.graph.dtypes import BOOL, FLOAT32, INT32, INT64, DType
 from anygpu.graph.expr import Expr, Int, same_shape, walk
@@ -46,6 +47,8 @@ class Step(Source):
             feeds[cache.past.name] = cache.empty(tokens.shape[0]) if stored.size == 0 else cache.viewed(stored)
         state[HISTORY] = _extended(state[HISTORY], tokens)
         feeds |= self._derived(inputs, state)
+        if IS_LONG in inputs:
+            feeds[IS_LONG] = inputs[IS_LONG]
         attribute(feeds.values(), [])
         results = self.model.trace(feeds)
         state |= {name: results[name] for name in self.model.state}

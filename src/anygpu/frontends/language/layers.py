@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from anygpu.errors import InputError
 from anygpu.frontends.language.rope import Rope
+from anygpu.frontends.source import IS_LONG
 from anygpu.graph import Node, attribute, ir
 from anygpu.graph.expr import Dim
 
@@ -40,7 +41,9 @@ class Trace:
 
     def angles(self, rope: Rope) -> tuple[Node, Node]:
         if rope not in self._angles:
-            self._angles[rope] = rope.angles(self.inputs["position_ids"], self.past + self.length)
+            self._angles[rope] = rope.angles(
+                self.inputs["position_ids"], self.past + self.length, self.inputs.get(IS_LONG)
+            )
             attribute(self._angles[rope], ["rotary_emb"])
         return self._angles[rope]
 

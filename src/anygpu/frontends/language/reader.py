@@ -86,7 +86,10 @@ def _source(
     sizes = Counter[str]()
     for tensor in map(weights.tensors.__getitem__, weights.used):
         sizes[tensor.layout] += tensor.bytes
-    context = min(max(parts.context, *(block.attention.rope.context for block in transformer.blocks)), INT32_MAX)
+    ropes = {block.attention.rope for block in transformer.blocks}
+    context = min(max(parts.context, *(rope.context for rope in ropes)), INT32_MAX)
+    if len(short_contexts := {rope.short_context for rope in ropes} - {None}) > 1:
+        config.refuse("rope_parameters", "All layers must change their rates at the same length.")
 
     def caches(when: str, positions: str) -> list[TensorInfo]:
         shape = (_TOKENS[0], parts.key_heads, positions, parts.features)
@@ -110,6 +113,7 @@ def _source(
         inputs=inputs,
         signature=inputs,
         outputs=tuple(outputs[output] for output in chosen),
+        short_context=next(iter(short_contexts), None),
         operators=dict(parts.counts.most_common()),
         metadata=metadata(graph_name=name, custom_metadata_map=facts),
         summary=summary,

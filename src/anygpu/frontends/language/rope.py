@@ -26,6 +26,7 @@ class Rope:
     gain: float = 1.0
     long_rates: Array | None = None
     short_context: int | None = None
+    most_keys: int | None = None
     # How far the scaling reaches, where the model's own context may not say.
     context: int = 0
 
@@ -33,15 +34,15 @@ class Rope:
     def width(self) -> int:
         return 2 * len(self.rates)
 
-    def angles(self, positions: Node, keys: Dim) -> tuple[Node, Node]:
+    def angles(self, positions: Node, keys: Dim, known_long: Node | None) -> tuple[Node, Node]:
         """The cosines and sines, at positions of shape (batch, length)."""
+        if self.most_keys is not None and keys > self.most_keys:
+            raise InputError(f"dynamic rope scaling is supported only up to {self.most_keys:,} positions.")
         rates = ir.constant(self.rates, FLOAT32)
         if self.short_context is not None:
-            if self.long_rates is not None:
-                is_long = ir.reduce("max", positions, (0, 1)) >= self.short_context
-                rates = ir.where(is_long, ir.constant(self.long_rates, FLOAT32), rates)
-            elif keys > self.short_context:
-                raise InputError(f"dynamic rope scaling is supported only up to {self.short_context:,} positions.")
+            is_long = ir.reduce("max", positions, (0, 1)) >= self.short_context
+            is_long = is_long if known_long is None else is_long | (known_long > 0)
+            rates = ir.where(is_long, ir.constant(self.long_rates, FLOAT32), rates)
         angles = ir.cast(positions, FLOAT32)[..., None] * rates
         cos, sin = ir.elementwise("cos", angles), ir.elementwise("sin", angles)
         return (cos, sin) if self.gain == 1 else (cos * self.gain, sin * self.gain)
@@ -72,7 +73,7 @@ def read_rope(parameters: Settings, config: Settings, features: int, aliases: tu
             rope = Rope(rates / parameters.number("factor"))
         case "dynamic":
             # It changes nothing within the context. Past that, cached keys would be turned at other rates.
-            rope = Rope(rates, short_context=context)
+            rope = Rope(rates, most_keys=context)
         case "llama3":
             rope = _llama3(parameters, rates, original)
         case "yarn":
