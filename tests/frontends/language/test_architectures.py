@@ -131,6 +131,12 @@ def test_the_text_part_of_gemma_with_pictures(prefix, tmp_path):
     assert_close(logits_of(write_folder(tmp_path, config, weights=weights)), LOGITS["gemma3"])
 
 
+@pytest.mark.slow
+def test_the_deepest_gemma_scales_its_scores_by_its_width(tmp_path):
+    folder = write_folder(tmp_path, CONFIGS["gemma3"] | {"num_hidden_layers": 62, "query_pre_attn_scalar": 16})
+    assert_close(logits_of(write_gguf(folder, tmp_path / "model.gguf"), TOKENS[:4]), logits_of(folder, TOKENS[:4]))
+
+
 def test_experts_that_are_saved_as_one_tensor(tmp_path):
     config = dict(CONFIGS["qwen3_moe"])
     weights, config["num_local_experts"] = random_weights(config), config.pop("num_experts")

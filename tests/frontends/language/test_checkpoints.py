@@ -115,11 +115,14 @@ def test_a_repository_gives_only_what_is_needed(inside, hub):
     place = f"{inside.strip('/')}/".lstrip("/")
     needed = {place + file.name for file in write_folder(hub.remote / place, "llama", shards=2).iterdir()}
     others = ("README.md", "consolidated.safetensors", "onnx/model.onnx", "original/model.pth", "model.gguf")
-    hub.put({place + name: b"" for name in ("tokenizer.json", "chat_template.jinja", *others)})
+    texts = {
+        place + name for name in ("tokenizer.json", "chat_template.jinja", "additional_chat_templates/tools.jinja")
+    }
+    hub.put(dict.fromkeys([*texts, *(place + name for name in others)], b""))
     assert_is_llama(f"hf://owner/repo{inside}")
     assert hub.fetched == needed
     assert read_checkpoint(f"hf://owner/repo{inside}").folder == hub.snapshot / place
-    assert hub.fetched == {*needed, f"{place}tokenizer.json", f"{place}chat_template.jinja"}
+    assert hub.fetched == needed | texts
     assert_is_llama(hub.snapshot / place)
 
 

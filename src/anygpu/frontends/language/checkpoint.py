@@ -1,5 +1,6 @@
 """A language model of any format, with what generating text needs beside its graph."""
 
+import fnmatch
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -104,7 +105,8 @@ def _fetch_companions(model: str) -> None:
     files = sources.files_in(folder)
     if folder.endswith("/onnx") and folder.count("/") > 3 and not set(_CONFIGS).intersection(files):
         files = sources.files_in(folder := folder.removesuffix("/onnx"))
-    for file in filter(files.__contains__, (*_CONFIGS, *_TEXT_FILES)):
+    templates = fnmatch.filter(files, "additional_chat_templates/*.jinja")
+    for file in filter(files.__contains__, (*_CONFIGS, *_TEXT_FILES, *templates)):
         path = sources.resolve(f"{folder}/{file}")
         if file == "config.json" and ".safetensors" in name:
             builder_for(_settings(path))

@@ -50,6 +50,7 @@ _HARMLESS = (
     "vocab_size",
     "rope.scaling.finetuned",
     "tensor_data_layout",
+    "attention.layer_norm_epsilon",
     "use_parallel_residual",
     "expert_shared_feed_forward_length",
     "vision.",
