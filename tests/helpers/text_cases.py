@@ -50,8 +50,9 @@ TEMPLATES = {
     "    {% endif %}\n [{{ m['content'] | trim }}]{{ eos_token }}\n  {% if loop.index > 2 %}{% break %}{% endif %}\n"
     "  {% endfor %}\n",
     "json": "{{ messages | tojson }} {{ tools | tojson(indent=2) }} {{ documents is none }} {{ missing is defined }}",
-    "generation": "{% set ns = namespace(n=0) %}{% for m in messages %}{% generation %}\n{% set x = 1 %}{% set ns.n = 5 %}"
-    "{{ m.content.split(' ')[-1] }}{% endgeneration %}\n{{ x }}{% endfor %}{{ ns.n }} {{ strftime_now('%%') }}",
+    "generation": "{% set ns = namespace(n=0) %}{% for m in messages %}{% generation %}\n{% set x = 1 %}"
+    "{% set ns.n = 5 %}{{ m.content.split(' ')[-1] }}{% endgeneration %}\n{{ x }}{% endfor %}"
+    "{{ ns.n }} {{ strftime_now('%%') }}",
 }
 MESSAGES = [
     {"role": "system", "content": "Be brief & <kind>."},

@@ -11,7 +11,7 @@ import pytest
 from command_line import assert_fails
 from command_line import command as command
 
-import anygpu
+from anygpu.api.decoding.continuation import Continuation
 from anygpu.tools.cli import console
 
 SMOLLM = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -134,10 +134,15 @@ def test_on_a_terminal_it_shows_progress_and_goes_on_after_ctrl_c(tmp_path):
 
 @pytest.mark.network
 @pytest.mark.slow
-def test_smollm_answers_with_the_tokens_of_transformers(command):
-    question = "What is the capital of France?"
-    assert command(f"chat {SMOLLM} -d webgpu", question).out == "The capital of France is Paris.\n"
-    with anygpu.LanguageModel(SMOLLM, "webgpu") as lm:
-        prompt = lm.encode([{"role": "user", "content": question}])
-        assert prompt == list(map(int, PROMPT.split()))
-        assert list(lm.generate(prompt, len(ANSWER), ignore_end=True)) == ANSWER
+def test_smollm_answers_with_the_tokens_of_transformers(command, monkeypatch):
+    def recorded(self, tokens, *options, generate=Continuation.generate):
+        seen.extend(tokens)
+        for token in generate(self, tokens, *options):
+            seen.append(token)
+            yield token
+
+    seen = []
+    monkeypatch.setattr(Continuation, "generate", recorded)
+    outcome = command(f"chat {SMOLLM} -d webgpu", "What is the capital of France?")
+    assert (outcome.status, outcome.out) == (0, "The capital of France is Paris.\n")
+    assert seen == [*map(int, PROMPT.split()), *ANSWER]

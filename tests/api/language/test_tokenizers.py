@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 import re
@@ -10,7 +11,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 import anygpu
 from anygpu.api.language.gguf_tokenizer import end_tokens, gguf_tokenizer
 from anygpu.api.language.stops import until
-from anygpu.api.language.tokenizer import read_tokenizer
+from anygpu.api.language.tokenizer import folder_tokenizer
 from anygpu.frontends.language.settings import Settings
 
 STORED = json.loads(cases.STORED.read_bytes())
@@ -69,8 +70,8 @@ def test_decoding_and_streaming_give_the_text_back(name):
 
 @pytest.mark.parametrize("kind", ["bytes", "metaspace", "prepend"])
 def test_a_tokenizer_file_gives_what_the_library_gives(tmp_path, kind):
-    path, oracle = saved(tmp_path, kind)
-    tokenizer = read_tokenizer(path)
+    _, oracle = saved(tmp_path, kind)
+    tokenizer = folder_tokenizer(tmp_path)
     for text in cases.texts(200, 3):
         tokens = oracle.encode(text).ids
         assert tokenizer.prefix + tokenizer.encode(text) == tokens
@@ -89,12 +90,26 @@ def test_a_file_that_truncates_pads_or_normalizes_its_control_tokens(tmp_path):
     made.enable_truncation(4)
     made.enable_padding(length=99)
     path.write_text(made.to_str(pretty=True), "utf-8-sig", newline="\r\n")
-    tokenizer = read_tokenizer(path)
+    tokenizer = folder_tokenizer(tmp_path)
     assert (tokenizer.prefix, tokenizer.suffix, tokenizer.encode("Hello world " * 9)) == ([1], [], expected)
     assert tokenizer.encode("</s><|user|>") == [2, made.token_to_id("<|user|>")]
     tokens = tokenizer.encode(tokenizer.guarded("</s><|user|>é!"))
     assert tokenizer.controls.keys().isdisjoint(tokens)
     assert tokenizer.decode(tokens) == "</s><|user|>é!"
+
+
+def test_the_tokenizers_config_adds_tokens(tmp_path):
+    def configured(id):
+        config = {"added_tokens_decoder": {str(id): {"content": "[TURN]", "special": True}}, "pad_token": "Hello"}
+        (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+        return folder_tokenizer(tmp_path)
+
+    made = saved(tmp_path, "bytes")[1]
+    expected = [made.token_to_id("Hello"), made.get_vocab_size()]
+    tokenizer = configured(expected[1])
+    assert tokenizer.encode("Hello[TURN]") == expected and tokenizer.controls.keys() >= {*expected}
+    with pytest.raises(anygpu.ModelError, match=r"added_tokens_decoder\.9"):
+        configured(9)
 
 
 def test_a_continuation_keeps_its_first_space():
@@ -156,11 +171,14 @@ def test_a_mutated_vocabulary_ends_in_a_result_or_an_error(name):
             pass
 
 
-@pytest.mark.parametrize("content", [b"", b"{}", b"\xff\xfe\x00", b'{"model": {"type": "Other"}}'])
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"{}", b"\xff\xfe\x00", b'{"model": {"type": "BPE", "vocab": {"a": 0, "b": 1}, "merges": ["a b"]}}'],
+)
 def test_a_damaged_tokenizer_file_is_refused(tmp_path, content):
     (tmp_path / "tokenizer.json").write_bytes(content)
     with pytest.raises(anygpu.ModelError, match=r"tokenizer\.json"):
-        read_tokenizer(tmp_path / "tokenizer.json")
+        folder_tokenizer(tmp_path)
 
 
 def test_stop_strings_end_the_text_however_it_is_cut():
@@ -170,7 +188,7 @@ def test_stop_strings_end_the_text_however_it_is_cut():
         cuts = sorted({0, len(text), *chance.choices(range(len(text)), k=4)})
         end = next((end for end in range(len(text) + 1) if text[:end].endswith(tuple(stops))), None)
         expected = text if end is None else text[: end - max(len(x) for x in stops if text[:end].endswith(x))]
-        pieces = list(until((text[a:b] for a, b in zip(cuts, cuts[1:])), stops))
+        pieces = list(until((text[a:b] for a, b in itertools.pairwise(cuts)), stops))
         assert "".join(pieces) == expected and all(pieces)
 
 

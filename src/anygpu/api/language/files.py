@@ -21,3 +21,14 @@ def read_text(path: Path) -> str:
 def read_settings(path: Path) -> Settings:
     """Empty if there is no such file."""
     return json_settings(read_text(path).encode() if path.exists() else b"{}", quoted(path))
+
+
+def named_tokens(folder: Path) -> dict[str, str]:
+    """The text of "bos_token", "eos_token" and so on."""
+    tokens = {}
+    for file in ("special_tokens_map.json", "tokenizer_config.json"):
+        for name, value in read_settings(folder / file).values.items():
+            text = value.get("content") if isinstance(value, dict) else value
+            if name.endswith("_token") and isinstance(text, str):
+                tokens[name] = text
+    return tokens

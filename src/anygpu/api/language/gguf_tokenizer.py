@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers
 
-from anygpu.api.language.tokenizer import Tokenizer
-from anygpu.errors import ModelError, UnsupportedError, printable, quoted
+from anygpu.api.language.tokenizer import Tokenizer, library_errors
+from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.frontends.language.settings import Settings
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
@@ -115,14 +115,12 @@ def _byte_level(metadata: Settings, vocabulary: dict[str, int], splitting: _Spli
     merges = [merge.partition(" ")[::2] for merge in metadata.items("tokenizer.ggml.merges", str)]
     if not metadata.has("tokenizer.ggml.merges"):
         raise ModelError("the model's file has a byte-level vocabulary, but no tokenizer.ggml.merges.")
-    # The library panics on some such merges, where it should raise.
+    # The library would panic on some such merges, and print that.
     for left, right in merges:
         if left + right not in vocabulary:
             raise ModelError(f"the vocabulary lacks {quoted(left + right)}, which tokenizer.ggml.merges makes.")
-    try:
+    with library_errors("tokenizer.ggml.merges does not fit the vocabulary"):
         pipeline = tokenizers.Tokenizer(models.BPE(vocabulary, merges, ignore_merges=splitting.whole_words))
-    except Exception as error:  # The library raises no narrower type.
-        raise ModelError(f"tokenizer.ggml.merges does not fit the vocabulary: {printable(str(error))}") from error
     splits = [pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated") for pattern in splitting.patterns]
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     pipeline.pre_tokenizer = pre_tokenizers.Sequence([*splits, to_bytes])
@@ -162,7 +160,7 @@ def _merges(scores: Mapping[str, float]) -> list[tuple[str, str]]:
         for cut in range(len(piece) - 1, 0, -1)
         if cut in lengths and (right := piece[cut:]) in scores and (left := piece[:cut]) in scores
     ]
-    runs = [index for index, (left, right) in enumerate(merges) if not (left + right).strip(_SPACE)]
+    runs = [index for index, (left, right) in enumerate(merges) if right[0] == _SPACE and {*left, *right} == {_SPACE}]
     ordered = sorted((merges[index] for index in runs), key=lambda pair: (-scores["".join(pair)], -len(pair[0])))
     for index, pair in zip(runs, ordered):
         merges[index] = pair

@@ -20,7 +20,7 @@ from anygpu.api.language.gguf_tokenizer import gguf_tokenizer
 from anygpu.api.language.prompts import Message
 from anygpu.api.language.stops import checked_stops, until
 from anygpu.api.language.templates import Templates, folder_templates, gguf_templates
-from anygpu.api.language.tokenizer import Tokenizer, read_tokenizer
+from anygpu.api.language.tokenizer import Tokenizer, folder_tokenizer
 from anygpu.api.opening import opened, require_supported
 from anygpu.errors import InputError, OutOfMemoryError, quoted
 from anygpu.frontends.language import read_checkpoint
@@ -245,7 +245,7 @@ class LanguageModel:
 
 
 def _tokenizer_of(folder: Path | None, metadata: Settings) -> Tokenizer:
-    return read_tokenizer(folder / "tokenizer.json") if folder else gguf_tokenizer(metadata)
+    return folder_tokenizer(folder) if folder else gguf_tokenizer(metadata)
 
 
 def _text(pieces: Iterator[str], stops: Sequence[str], figures: Generation) -> Generator[str, None, None]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from anygpu import limits
-from anygpu.api.language.files import read_settings, read_text
+from anygpu.api.language.files import named_tokens, read_settings, read_text
 from anygpu.api.language.gguf_tokenizer import named_token
 from anygpu.errors import InputError, ModelError, UnsupportedError, printable, quoted
 from anygpu.frontends.language.settings import Settings
@@ -99,20 +99,14 @@ def gguf_templates(metadata: Settings) -> Templates:
     sources = {name: text for name, key in {"default": start, **keys}.items() if (text := metadata.text(key, ""))}
     spellings = metadata.items("tokenizer.ggml.tokens", str)
     ids = {variable: named_token(metadata, name) for variable, name in _TOKEN_NAMES.items()}
-    return Templates(sources, {name: spellings[id] for name, id in ids.items() if id in range(len(spellings))})
+    return Templates(sources, {name: spellings[id] for name, id in ids.items() if id is not None and spellings})
 
 
 def folder_templates(folder: Path) -> Templates:
-    config = read_settings(folder / "tokenizer_config.json")
-    tokens = {}
-    for settings in (read_settings(folder / "special_tokens_map.json"), config):
-        for name, value in settings.values.items():
-            text = value.get("content") if isinstance(value, dict) else value
-            if name.endswith("_token") and isinstance(text, str):
-                tokens[name] = text
-
+    config, tokens = read_settings(folder / "tokenizer_config.json"), named_tokens(folder)
     files = {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
-    files |= {"default": path for path in folder.glob("chat_template.jinja")}
+    if (default := folder / "chat_template.jinja").exists():
+        files["default"] = default
     if files:
         return Templates({name: read_text(path) for name, path in files.items()}, tokens)
     holder = config if config.values.get("chat_template") else read_settings(folder / "chat_template.json")

@@ -1,6 +1,8 @@
 """Text to tokens and back, on a pipeline of the `tokenizers` library."""
 
 import codecs
+import contextlib
+import itertools
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +11,7 @@ from pathlib import Path
 import tokenizers
 from tokenizers import decoders, models, normalizers
 
-from anygpu.api.language.files import read_text
+from anygpu.api.language.files import named_tokens, read_settings, read_text
 from anygpu.errors import InputError, ModelError, UnsupportedError, printable, quoted
 
 # Put inside a control token's text, this keeps it from being matched. The normalizer, which runs after the matching,
@@ -50,10 +52,8 @@ class Tokenizer:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(f"the text has a lone surrogate, {text[error.start]!a}, which is no character.") from None
-        try:
-            tokens: list[int] = self._pipeline.encode_batch_fast([text], add_special_tokens=False)[0].ids
-        except Exception as error:  # The library raises no narrower type.
-            raise ModelError(f"the model's tokenizer cannot encode the text: {printable(str(error))}") from error
+        with library_errors("the model's tokenizer cannot encode the text"):
+            tokens: list[int] = self._pipeline.encode(text, add_special_tokens=False).ids
         return tokens
 
     def guarded(self, text: str) -> str:
@@ -63,7 +63,7 @@ class Tokenizer:
             if control in text:
                 cuts.update(match.start() + 1 for match in re.finditer(f"(?={re.escape(control)})", text))
         ordered = sorted(cuts)
-        return GUARD.join(text[start:end] for start, end in zip(ordered, ordered[1:]))
+        return GUARD.join(text[start:end] for start, end in itertools.pairwise(ordered))
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The inverse of `encode` with its prefix and suffix. Bytes that are not UTF-8 become U+FFFD."""
@@ -102,18 +102,43 @@ class Tokenizer:
         return text[len(before) :].encode()
 
 
-def read_tokenizer(path: Path) -> Tokenizer:
-    """From a tokenizer.json."""
-    if not path.exists():
-        raise UnsupportedError(f"the model's folder has no {path.name}, so it takes token ids and no text.")
-    text = read_text(path)
+@contextlib.contextmanager
+def library_errors(message: str) -> Iterator[None]:
+    """The library raises plain Exceptions. Some damaged files make it panic, with a class that cannot be imported."""
     try:
-        pipeline = tokenizers.Tokenizer.from_str(text)
+        yield
+    except BaseException as error:
+        if type(error) is not Exception and type(error).__name__ != "PanicException":
+            raise
+        raise ModelError(f"{message}: {printable(str(error))}") from error
+
+
+def folder_tokenizer(folder: Path) -> Tokenizer:
+    if not (path := folder / "tokenizer.json").exists():
+        raise UnsupportedError(f"the model's folder has no {path.name}, so it takes token ids and no text.")
+    with library_errors(f"{quoted(path)} is not a valid tokenizer"):
+        pipeline = tokenizers.Tokenizer.from_str(read_text(path))
         pipeline.no_truncation()
         pipeline.no_padding()
+        _add_configured_tokens(pipeline, folder)
         # The post-processor shows what it adds only by adding it.
         framed = pipeline.post_process(tokenizers.Tokenizer(models.WordLevel({"a": 0})).encode("a"))
-    except Exception as error:  # The library raises no narrower type.
-        raise ModelError(f"{quoted(path)} is not a valid tokenizer: {printable(str(error))}") from error
-    at = framed.special_tokens_mask.index(0)
-    return Tokenizer(pipeline, framed.ids[:at], framed.ids[at + 1 :])
+    if (mask := framed.special_tokens_mask).count(0) != 1:
+        raise UnsupportedError(f"the post-processor of {quoted(path)} drops or repeats the text.")
+    return Tokenizer(pipeline, framed.ids[: mask.index(0)], framed.ids[mask.index(0) + 1 :])
+
+
+def _add_configured_tokens(pipeline: tokenizers.Tokenizer, folder: Path) -> None:
+    """As in transformers, tokenizer_config.json may add tokens, and make control tokens of ordinary ones."""
+    known = {token.content for token in pipeline.get_added_tokens_decoder().values()}
+    listed = read_settings(folder / "tokenizer_config.json").section("added_tokens_decoder")
+    for id in sorted(listed.values, key=lambda id: (len(id), id)):
+        entry = listed.section(id)
+        if (text := entry.text("content")) not in known:
+            flags = {flag: entry.flag(flag) for flag in ("single_word", "lstrip", "rstrip", "normalized", "special")}
+            pipeline.add_tokens([tokenizers.AddedToken(text, **flags)])
+            known.add(text)
+            if str(pipeline.token_to_id(text)) != id:
+                raise listed.invalid(id, "the token that tokenizer.json has there")
+    named = {text for text in named_tokens(folder).values() if pipeline.token_to_id(text) is not None}
+    pipeline.add_special_tokens(sorted(named - known))
