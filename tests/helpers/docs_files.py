@@ -1,5 +1,6 @@
 """Small models and inputs, under the names that the docs use."""
 
+import chat_models
 import ml_dtypes
 import numpy as np
 import tfjs_graphs
@@ -65,6 +66,7 @@ HUB = {
     ),
     "hf://Xenova/whisper-tiny/onnx/decoder_model_merged.onnx": _decoder,
 }
+HUB_FOLDERS = {"hf://HuggingFaceTB/SmolLM2-135M-Instruct": "model"}
 # `model` and model.onnx are a classifier, except for code that holds one of these texts.
 OTHER_MODELS = {
     "input_ids=": lambda: _text_model("input_ids", "mask"),
@@ -91,6 +93,7 @@ def write_files(folder):
     (folder / "classifier.onnx").write_bytes(classifier(PIXELS))
     (folder / "model.tflite").write_bytes(_tflite())
     (folder / "classes.txt").write_text("".join(f"class {number}\n" for number in range(CLASSES)))
+    chat_models.write_gguf(chat_models.write_folder(folder / "model", [b"Par", b"is."]))
     graph = tfjs_graphs.Graph()
     graph.Identity(graph.Split(-1, graph.Relu(graph.input(X, "input")), num_split=2, name="split"), name="Identity")
     for name in ("detector", "nanodet"):

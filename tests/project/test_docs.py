@@ -18,6 +18,8 @@ from folders import ROOT
 
 import anygpu
 from anygpu import limits, sources
+from anygpu.frontends.finding import find_model
+from anygpu.frontends.language import checkpoint
 from anygpu.runtime import tuning
 from anygpu.tools.cli import main
 
@@ -66,6 +68,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ANYGPU_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(sources, "resolve", stand_in)
+    monkeypatch.setattr(checkpoint, "find_model", lambda source: find_model(docs_files.HUB_FOLDERS.get(source, source)))
     monkeypatch.setattr(tuning, "tune", lambda *given: tune(*given[:3], _TUNING_SECONDS, *given[4:]))
     # This has each limit put back, whatever a page sets it to.
     for name in filter(str.isupper, dir(limits)):
