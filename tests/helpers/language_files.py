@@ -191,6 +191,13 @@ def first_feeds(model, tokens):
     return feeds | {x.name: np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32) for x in model.inputs[2:]}
 
 
+def logits_of(path, tokens=TOKENS, device="numpy"):
+    import anygpu
+
+    with anygpu.load(path, device=device) as model:
+        return model.run(first_feeds(model, tokens), ["logits"])["logits"][0]
+
+
 def _heads(config):
     heads = config["num_attention_heads"]
     return heads, config.get("num_key_value_heads") or heads, config.get("head_dim") or config["hidden_size"] // heads
