@@ -7,7 +7,7 @@ from typing import NamedTuple
 from anygpu.codegen import arithmetic, halves, inline, peaks
 from anygpu.codegen.storage import Gathering, Storage, Write
 from anygpu.graph import Node, ir, is_one
-from anygpu.graph.dtypes import FLOAT16, FLOAT32, DType, kind_of, packed, widened
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, Array, DType, kind_of, packed, widened
 from anygpu.graph.expr import Dim, Expr, Shape, as_expr, const, convert, same, typical
 
 _MOST_WIDENED = 1 << 16
@@ -63,6 +63,10 @@ class Task:
     def __init__(self, group: Group, checks: Checks) -> None:
         self.node, self.gathering = group.root, group.gathering
         self.is_costly = any(map(inline.is_costly, group.inlined))
+        # Whether the shaders hold for this group alone, because they name its checks or follow its weights' values.
+        self.is_particular = group.gathering is not None
+        self.watches = group.halved.get(group.destination, ())
+        self.range_checks: dict[tuple[int | None, Watch], int] = {}
         self._group, self._checks = group, checks
         self._storages: dict[Node, Storage] = {}
         self._loaded: dict[tuple[Node, tuple[Expr, ...]], Expr] = {}
@@ -93,8 +97,8 @@ class Task:
         if self._group.offsets is not None:
             place = tuple(position + offset for position, offset in zip(place, self._group.offsets))
         storage, value = self._storage(self._group.destination), arithmetic.unfenced(values[last])
-        for watch in self._group.halved.get(self._group.destination, ()):
-            value = halves.watched(value, self._range_check(None, watch), _lies_in(watch.part, place))
+        for watch in self.watches:
+            value = halves.watched(value, self.range_check(None, watch), _lies_in(watch.part, place))
         when = const(True, "bool") if when is None else when
         value = peaks.gathered(value, when) if self.gathering else value
         return Write(storage, place, value, when, gathering=self.gathering)
@@ -109,15 +113,22 @@ class Task:
 
     def check(self, node: Node, size: Dim | None) -> int:
         """The number under which `node` reports an index that is not below `size`, or else too large a float64."""
+        self.is_particular = True
         return self._checks.setdefault((node, None if size is None else as_expr(size)), len(self._checks))
 
     def check_operand(self, place: int) -> int:
         """The number under which an operand that is rounded as it is loaded reports its range."""
-        return self._range_check(place, Watch(None, (self.node,)))
+        return self.range_check(place, Watch(None, (self.node,)))
 
-    def _range_check(self, place: int | None, watch: Watch) -> int:
+    def range_check(self, place: int | None, watch: Watch) -> int:
         keys = [Watched(self.node, place, watch, is_lower) for is_lower in (False, True)]
-        return min(self._checks.setdefault(key, len(self._checks)) for key in keys)
+        number = self.range_checks[place, watch] = min(self._checks.setdefault(key, len(self._checks)) for key in keys)
+        return number
+
+    def value_of(self, constant: Node) -> Array:
+        """Kernels get a constant's value only from here."""
+        self.is_particular = True
+        return ir.value_of(constant)
 
     def _storage(self, node: Node) -> Storage:
         if node not in self._storages:

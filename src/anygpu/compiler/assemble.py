@@ -1,7 +1,7 @@
 """Graph + Target + choices -> Plan. No device is involved."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
@@ -14,6 +14,7 @@ from anygpu.compiler import passes
 from anygpu.compiler.fusion import Schedule, schedule
 from anygpu.compiler.limits import binding_limit, overflows, require_bindable, stored_by
 from anygpu.compiler.memory import Slot, assign_slots
+from anygpu.compiler.repeats import Written, form_of
 from anygpu.compiler.rounding import allow_rounding
 from anygpu.compiler.tables import Buffers, Shaders, label, port
 from anygpu.compiler.work import describe
@@ -187,6 +188,7 @@ class Assembler:
         self.buffers, self.shaders = Buffers(), Shaders()
         self.checks: kernels.Checks = {}
         self._groups: list[Group] = []
+        self._written: dict[Hashable, Written] = {}
 
     def finish(
         self, inputs: list[plan.Port], outputs: list[plan.Port], guards: tuple[plan.Guard, ...], steps: list[plan.Step]
@@ -272,15 +274,21 @@ class Assembler:
 
     def _built(self, group: Group, may_substitute: bool) -> tuple[Candidate, list[Launch]]:
         """The chosen kernel, or else the next whose scratch memory fits in a binding."""
+        form = form_of(group)
+        if not group.gathering and (written := self._written.get(form.key)):
+            return written.candidate, written.repeated(form, kernels.Task(group, self.checks))
         offered = kernels.candidates(group, self._target)
         for candidate in (self._choose(group.root, offered), *(offered if may_substitute else ())):
-            launches = candidate.build(kernels.Task(group, self.checks))
+            launches = candidate.build(task := kernels.Task(group, self.checks))
             try:
                 bound = (node for launch in launches for node in _nodes([*launch.reads, *launch.writes]))
                 require_bindable(group.root, bound, self._target)
-                return candidate, launches
             except OversizeError as error:
                 problem = str(error)
+                continue
+            if (written := Written(form, candidate, launches, task)).is_repeatable:
+                self._written[form.key] = written
+            return candidate, launches
         raise _ScratchError(problem)
 
     def kernel(self, group: Group, may_substitute: bool = True) -> Steps:

@@ -58,15 +58,15 @@ def byte_product(node: Node, target: Target) -> list[Candidate]:
 class _Weights:
     """Constants: each column's signed codes as shuffled `words`, its signed `zero` point, and its `sums` less that."""
 
-    def __init__(self, weights: Node) -> None:
-        codes, _, zero = weights.inputs
+    def __init__(self, task: Task) -> None:
+        codes, _, zero = task.node.inputs[1].inputs
         depth, width = math.prod(map(int, codes.shape[:-1])), int(codes.shape[-1])
         codes, zero = ir.reshape(codes, (depth, width)), ir.cast(ir.reshape(zero, (zero.size,)), INT32)
         self.depth, self.padded_depth = depth, depth + -depth % 16
         self.shuffled_depth = self.padded_depth // BLOCK * BLOCK
         self.sums = ir.reduce("sum", ir.cast(codes, INT32), 0) - zero * depth
         self.zero = zero - 128 * (codes.dtype == UINT8)
-        self.is_centred = not ir.value_of(self.zero).any()
+        self.is_centred = not task.value_of(self.zero).any()
         if more := self.padded_depth - depth:
             # These count for nothing, whatever they are multiplied by.
             codes = ir.concat([codes, ir.broadcast_to(ir.cast(zero, codes.dtype), (more, width))], 0)
@@ -79,7 +79,7 @@ class _Weights:
 
 class _Kernel:
     def __init__(self, task: Task, tiling: ByteTiling) -> None:
-        self.task, self.tiling, self.weights = task, tiling, _Weights(task.node.inputs[1])
+        self.task, self.tiling, self.weights = task, tiling, _Weights(task)
         self.rows, self.columns = product(task.node.shape[:-1]), task.node.shape[-1]
         self.is_dynamic = len(task.node.inputs) == 4
         self.grid = {

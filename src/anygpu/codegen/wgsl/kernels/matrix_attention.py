@@ -287,9 +287,8 @@ def _tilings(shape: MatrixShape, is_software: bool) -> list[_Tiles]:
     tiles, least = functools.partial(_Tiles, shape=shape), math.lcm(shape.depth, shape.columns, 8)
     options = [tiles(subgroups=2, rows=1, share=least), tiles(subgroups=4, rows=1, share=least)]
     if not is_software:
-        options += [tiles(subgroups=count, rows=1, share=2 * least) for count in (2, 4)]
-        options += [tiles(subgroups=count, rows=2, share=2 * least) for count in (2, 4, 8)]
-        options += [tiles(subgroups=8, rows=1, share=least)]
+        options += [tiles(subgroups=4, rows=1, share=2 * least), tiles(subgroups=8, rows=1, share=least)]
+        options += [tiles(subgroups=8, rows=2, share=2 * least)]
     # A team must lie within the smallest subgroup that there can be.
     return [x for x in options if 1 <= x.team <= 4 and x.team * x.tile_rows == x.threads]
 
@@ -298,11 +297,13 @@ def _estimate(tiles: _Tiles, sizes: Sizes, units: int) -> float:
     """Microseconds on a large GPU, roughly."""
     per_unit = math.ceil(sizes.batch * math.ceil(sizes.rows / tiles.tile_rows) * tiles.splits / units)
     steps, size = math.ceil(sizes.keys / (tiles.tile_keys * tiles.splits)), (sizes.depth + sizes.width) / 128
-    resident = max(1, 4096 // sum(tiles.shared(sizes.depth, sizes.width).values()))
-    work = tiles.tile_keys * (tiles.tile_rows * (1e-4 + 7e-5 * size) + size * (1.4e-3 * tiles.subgroups + 2e-3))
-    busy = per_unit * (steps + 1) * work
-    waiting = math.ceil(per_unit / resident) * (steps + 1) * (0.6 + 0.012 * tiles.share * (1 + size))
-    return 2.6 + math.cbrt(busy**3 + waiting**3) + sizes.joining(tiles.splits)
+    registers = tiles.threads * (64 + 64 * tiles.rows)
+    resident = max(1, min(65536 // registers, 6144 // sum(tiles.shared(sizes.depth, sizes.width).values())))
+    work = tiles.tile_keys * (tiles.tile_rows * (1.5e-4 + 1e-4 * size) + size * (1e-4 * tiles.subgroups + 1.5e-3))
+    # Staging the queries and storing the outputs take about as long as four steps.
+    busy, waiting = (steps + 4) * per_unit * work, (steps + 4) * math.ceil(per_unit / resident) * (0.5 + 0.5 * size)
+    joining = 1.2 + sizes.batch * sizes.rows * sizes.width * tiles.splits * 5e-7
+    return 2.6 + math.cbrt(busy**3 + waiting**3) + joining * (tiles.splits > 1)
 
 
 def half_attention(group: Group, target: Target) -> list[Candidate]:

@@ -14,7 +14,7 @@ from anygpu.codegen.target import Target
 from anygpu.codegen.task import Group, Task, stored_dtype
 from anygpu.codegen.wgsl import Launch, Shader, Storage, Write
 from anygpu.codegen.wgsl.kernels.gemm import Lowered, Product, in_splits
-from anygpu.codegen.wgsl.kernels.matrix_tiles import Matrices, MatrixTiling, ranked_matrices
+from anygpu.codegen.wgsl.kernels.matrix_tiles import Efforts, Matrices, MatrixTiling, ranked_matrices
 from anygpu.codegen.wgsl.kernels.pointwise import each_element
 from anygpu.codegen.wgsl.kernels.registry import Candidate
 from anygpu.graph import Node, ir
@@ -29,6 +29,7 @@ from anygpu.graph.expr import (
     clamp_index,
     divisible,
     minimum,
+    same,
     typical,
     variable,
 )
@@ -43,15 +44,17 @@ def on_matrix_units(lower: Callable[[Node, int], Lowered], group: Group, target:
     node = group.root
     slow = [place for place, x in enumerate(node.inputs) if not _is_copied(x, group)]
     movable = [place for place in slow if not node.inputs[place].is_constant]
-    options = []
-    for first in {(), tuple(movable)}:
+    operands_after = {x for follower in group.epilogue for x in follower.inputs} - group.computed
+    addends, options = [x for x in operands_after if same(x.size, node.size)], []
+    for first in dict.fromkeys([(), tuple(movable)]):
         operands = [
             Node(ir.Scratch(), (), _padded(node, place), x.dtype) if place in first else x
             for place, x in enumerate(node.inputs)
         ]
         lowered = lower(Node(node.primitive, operands, node.shape, node.dtype), 8)
-        efforts = tuple(_effort(x) if place in slow and place not in first else 1 for place, x in enumerate(operands))
-        rounding = sum(2.8 + 6 * typical(operands[place].size) / 3e6 for place in first)
+        a, b = (_effort(x) if place in slow and place not in first else 1 for place, x in enumerate(operands))
+        efforts = Efforts(a, b, (2 if group.destination in group.halved else 4) + 4 * len(addends))
+        rounding = sum(3 + 2.2e-6 * typical(operands[place].size) for place in first)
         options += [
             Candidate(
                 f"{lowered.family}: {tiling.name}{', rounded first' * bool(first)}",
@@ -76,7 +79,7 @@ def _is_copied(x: Node, group: Group) -> bool:
 
 def _effort(x: Node) -> float:
     """The time of rounding a vector as it is loaded, beside that of copying one."""
-    return 2.0 if x.is_constant or divisible(x.shape[-1], 4) else 4.0
+    return 2.2 if x.is_constant or divisible(x.shape[-1], 4) else 4.6
 
 
 def _padded(node: Node, place: int) -> Shape:

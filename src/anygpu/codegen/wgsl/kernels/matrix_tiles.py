@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from anygpu.codegen.target import MatrixShape, Target
 from anygpu.codegen.wgsl import Shader
@@ -105,6 +106,14 @@ class MatrixTiling:
         return ", ".join(parts)
 
 
+class Efforts(NamedTuple):
+    """The time of loading a vector of each operand, beside that of copying one, and the epilogue's bytes an element."""
+
+    a: float
+    b: float
+    result_bytes: int
+
+
 def _tilings(shape: MatrixShape, is_software: bool) -> list[MatrixTiling]:
     tiling = functools.partial(MatrixTiling, shape=shape)
     # A software adapter takes minutes to compile dozens of products.
@@ -115,25 +124,16 @@ def _tilings(shape: MatrixShape, is_software: bool) -> list[MatrixTiling]:
     ]
     large = [
         tiling(rows=4, columns=4, down=2, across=2, unroll=2),
-        tiling(rows=4, columns=4, down=2, across=4, unroll=2),
-        tiling(rows=4, columns=4, down=2, across=2, unroll=4),
-        tiling(rows=4, columns=4, down=2, across=2, unroll=2, slices=2),
-        tiling(rows=3, columns=3, down=2, across=2, unroll=2, slices=2),
-        tiling(rows=4, columns=3, down=2, across=2, unroll=2),
-        tiling(rows=2, columns=4, down=2, across=2, unroll=4),
-        tiling(rows=2, columns=4, down=2, across=2, unroll=2, slices=2),
-        tiling(rows=2, columns=4, down=4, across=2, unroll=2),
+        tiling(rows=4, columns=2, down=2, across=4, unroll=4),
         tiling(rows=3, columns=4, down=2, across=2, unroll=2),
         tiling(rows=3, columns=3, down=2, across=2, unroll=2),
-        tiling(rows=3, columns=3, down=2, across=2, unroll=4),
-        tiling(rows=4, columns=2, down=2, across=4, unroll=4),
+        tiling(rows=3, columns=3, down=2, across=2, unroll=2, slices=2),
         tiling(rows=2, columns=4, down=2, across=2, unroll=2),
+        tiling(rows=2, columns=4, down=2, across=2, unroll=2, slices=2),
         tiling(rows=4, columns=2, down=2, across=2, unroll=2),
-        tiling(rows=2, columns=4, down=4, across=1, unroll=2),
         tiling(rows=2, columns=2, down=4, across=1, unroll=2),
         tiling(rows=2, columns=2, down=2, across=2, unroll=4),
         tiling(rows=2, columns=2, down=2, across=2, unroll=4, slices=2),
-        tiling(rows=2, columns=4, down=1, across=1, unroll=2, slices=4),
         tiling(rows=2, columns=2, down=1, across=2, unroll=4, slices=2),
         tiling(rows=2, columns=2, down=1, across=1, unroll=2, slices=4),
         tiling(rows=1, columns=2, down=1, across=2, unroll=4, slices=2),
@@ -142,8 +142,8 @@ def _tilings(shape: MatrixShape, is_software: bool) -> list[MatrixTiling]:
 
 
 @functools.lru_cache(1024)
-def ranked_matrices(extent: Extent, efforts: tuple[float, ...], target: Target) -> list[tuple[float, MatrixTiling]]:
-    """Every tiling that fits the target and is of use, with its microseconds. `efforts` weigh each operand's loads."""
+def ranked_matrices(extent: Extent, efforts: Efforts, target: Target) -> list[tuple[float, MatrixTiling]]:
+    """Every tiling that fits the target and is of use, with its microseconds."""
     options = []
     for tiling in _tilings(shape, target.is_software) if (shape := target.matrix_shape()) else ():
         if tiling.threads > target.workgroup_threads or 16 * tiling.shared_vectors > target.workgroup_bytes:
@@ -165,16 +165,21 @@ def _workgroups(extent: Extent, tiling: MatrixTiling) -> int:
     return extent.batch * tiles * tiling.splits
 
 
-def estimate(extent: Extent, efforts: tuple[float, ...], tiling: MatrixTiling, units: int) -> float:
-    """Microseconds on a large GPU: the time that its units are busy, blended with the time that one wave waits."""
-    steps = math.ceil(extent.depth / (tiling.step * tiling.splits))
-    area = tiling.tile_rows * tiling.tile_columns
-    copied = (tiling.tile_rows * efforts[0] + tiling.tile_columns * efforts[1]) * tiling.step
-    per_unit = math.ceil(_workgroups(extent, tiling) / units)
-    registers = 64 + (area * tiling.slices + copied // 2) // tiling.threads
-    resident = max(1, min(65536 // (tiling.threads * registers), 4096 // tiling.shared_vectors))
-    work = area * tiling.step * 4e-7 + copied * 3.5e-5 * (1 + 0.3 * extent.gathers)
-    busy = per_unit * (steps * work + area * tiling.slices * 1e-4)
-    waiting = math.ceil(per_unit / resident) * (steps * (0.3 + 0.6 * work) + 0.6 * tiling.rows)
-    joining = 2.1 + 1.45e-6 * extent.batch * extent.rows * extent.columns * tiling.splits
+def estimate(extent: Extent, efforts: Efforts, tiling: MatrixTiling, units: int) -> float:
+    """Microseconds on a large GPU: the time that its units are busy, blended with the time that one wave waits.
+
+    The constants are fitted to times on an NVIDIA H100.
+    """
+    steps, area = math.ceil(extent.depth / (tiling.step * tiling.splits)), tiling.tile_rows * tiling.tile_columns
+    copied = tiling.tile_rows * (efforts.a + 0.16 * extent.gathers) + tiling.tile_columns * efforts.b
+    work = tiling.step * (area * 3.9e-7 + copied * 3.65e-5)
+    storing = area * (tiling.slices * 8.8e-5 + (4 if tiling.splits > 1 else efforts.result_bytes) * 2.8e-5)
+    share = _workgroups(extent, tiling) / units
+    busy = (0.92 * math.ceil(share) + 0.08 * max(share, 1)) * (steps * work + storing)
+    staged = (tiling.tile_rows + tiling.tile_columns) * tiling.step // 2
+    registers = 64 + (area * tiling.slices + staged) // tiling.threads
+    resident = max(1, min(65536 // (tiling.threads * registers), 6144 // tiling.shared_vectors))
+    wave = 0.69 + 0.26 * steps + (0.5 * steps * work + 1.27 * storing) * 128 / tiling.threads
+    waiting = math.ceil(math.ceil(share) / resident) * wave
+    joining = 2.4 + tiling.splits * (0.03 + 3.7e-7 * extent.batch * extent.rows * extent.columns)
     return 2.6 + math.cbrt(busy**3 + waiting**3) + joining * (tiling.splits > 1)
