@@ -88,7 +88,8 @@ def test_the_host_writes_and_reads_through_staging_buffers(gpu):
 @pytest.mark.parametrize("gpu", ["dawn"], indirect=True)
 def test_a_run_in_several_submissions_is_whole_or_absent_after_ctrl_c(gpu):
     def interrupt(frame, event, argument):
-        if next(events) == moment:
+        # Python takes a signal after a built-in's call, never before it.
+        if event != "c_call" and next(events) == moment:
             raise KeyboardInterrupt
 
     buffer, call = counting(gpu)

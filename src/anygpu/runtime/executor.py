@@ -191,7 +191,7 @@ class Executor:
                 mark(stopwatch.WAITING)
                 staged = staging.wait(is_urgent)
                 mark(stopwatch.DOWNLOAD)
-                values += taken(staged, spans)
+                values += taken(staged, spans, staging)
                 staging.release()
         if not free or (len(free) < _MOST_SLOTS and len(free) * slot.bytes < STAGED_BYTES):
             free.append(slot)
@@ -200,7 +200,7 @@ class Executor:
     def _upload(self, run: _Run, feeds: Feeds) -> None:
         mark(stopwatch.UPLOAD)
         for staging, spans in run.inputs:
-            fill(staging.wait(), spans, feeds)
+            fill(staging.wait(), spans, feeds, staging)
             staging.release()
         mark(stopwatch.RECORDING)
 
@@ -273,7 +273,7 @@ class Executor:
         run.replay.reads += 1
         staging.request()
         staged = staging.wait()
-        values, checked = staged.view(np.int32)[:words].copy(), taken(staged[_READ_BYTES:], status)
+        values, checked = staged.view(np.int32)[:words].copy(), taken(staged[_READ_BYTES:], status, staging)
         staging.release()
         for _, marks in checked:
             require_passed(self.plan, marks, run.symbols)

@@ -10,6 +10,7 @@ from anygpu.errors import InputError
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Check, Plan, Port, RangeCheck
 from anygpu.plan.sizes import Resolved
+from anygpu.support.copies import copy_into
 
 
 class Span(NamedTuple):
@@ -52,13 +53,18 @@ def extent(spans: Sequence[Span]) -> int:
     return end + -end % 16 or 16
 
 
-def fill(staged: Array, spans: Iterable[Span], feeds: Mapping[str, Any]) -> None:
+def fill(staged: Array, spans: Iterable[Span], feeds: Mapping[str, Any], owner: object) -> None:
+    """`owner` keeps the staged bytes alive."""
     for span in spans:
-        np.copyto(span.view(staged), 0 if isinstance(span.port, _Status) else feeds[span.port.name], "unsafe")
+        copy_into(span.view(staged), 0 if isinstance(span.port, _Status) else feeds[span.port.name], owner)
 
 
-def taken(staged: Array, spans: Iterable[Span]) -> list[tuple[Port, Array]]:
-    return [(span.port, span.view(staged).astype(span.port.dtype)) for span in spans]
+def taken(staged: Array, spans: Iterable[Span], owner: object) -> list[tuple[Port, Array]]:
+    values = []
+    for span in spans:
+        copy_into(value := np.empty(span.shape, span.port.dtype), span.view(staged), owner)
+        values.append((span.port, value))
+    return values
 
 
 def checked_outputs(plan: Plan, values: Iterable[tuple[Port, Any]], symbols: Mapping[str, int]) -> dict[str, Any]:

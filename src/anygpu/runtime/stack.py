@@ -68,7 +68,8 @@ class Stack:
 
     def add(self, submission: Submission, feeds: Mapping[str, Any]) -> Future[dict[str, Any]]:
         with self._gpu.in_use():
-            fill(_layer(submission.inputs.wait(), self._inputs, len(submission.results)), self._inputs, feeds)
+            layer = _layer(submission.inputs.wait(), self._inputs, len(submission.results))
+            fill(layer, self._inputs, feeds, submission)
         submission.results.append(Future())
         return submission.results[-1]
 
@@ -90,7 +91,8 @@ class Stack:
                 if self._gpu.driver.records_ahead:
                     submission.ahead = self._recorded(submission, self.layers)
                 staged = submission.outputs.wait(is_urgent=False)
-                values = [taken(_layer(staged, self._outputs, layer), self._outputs) for layer in range(len(results))]
+                layers = [_layer(staged, self._outputs, layer) for layer in range(len(results))]
+                values = [taken(layer, self._outputs, submission) for layer in layers]
                 submission.outputs.release()
         except BaseException as error:
             for result in results:

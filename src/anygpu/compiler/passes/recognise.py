@@ -2,6 +2,7 @@
 
 import math
 
+from anygpu.compiler.passes.masks import changes_nothing, narrowed
 from anygpu.compiler.passes.rewrite import LOOK_BACK, Readers, applies, either_way, rewrite, without_scale
 from anygpu.graph import Graph, Node, ir, is_one
 from anygpu.graph.expr import same_shape
@@ -112,8 +113,9 @@ def _attention(node: Node, readers: Readers) -> Node | None:
             scale *= factor
         elif (found := _mask(scores)) is not None:
             inner, mask = found
-            values = in_batches(mask.values, scores)
-            masks.insert(0, Mask(values * scale if values.dtype.kind == "f" else values, mask.fill * scale))
+            if not changes_nothing(values := narrowed(mask.values)):
+                values = in_batches(values, scores)
+                masks.insert(0, Mask(values * scale if values.dtype.kind == "f" else values, mask.fill * scale))
         else:
             return None
         if readers(scores) != 1 or not same_shape(inner.shape, scores.shape):

@@ -15,12 +15,14 @@ from wgpudawn.backends.dawn import ffi, lib
 
 from anygpu.errors import DeviceError, OutOfMemoryError
 from anygpu.graph.dtypes import Array
-from anygpu.runtime.drivers.base import STAGING_USAGES, Buffer, Call, Command
+from anygpu.runtime.drivers.base import STAGING_USAGES, Buffer, Call, Command, Copy
 from anygpu.runtime.drivers.native import SUCCESS, NativeDriver, callback, on_news, raise_interruption, ticket
 
-# Dawn translates a command buffer inside `submit`, at some microseconds a dispatch, and only then does the GPU start.
-# So a run goes in several submissions: the first with this many dispatches, and each later one so many times as long.
-FIRST_DISPATCHES, GROWTH = 6, 2
+# Dawn translates a command buffer inside `submit`, and only then does the GPU start. So a run goes in parts, each as
+# long as can be submitted while the GPU works on those before it. These are rough microseconds for that.
+SUBMITTING, TRANSLATING, RUNNING, COPYING_A_BYTE = 40, 2.2, 3.7, 1e-4
+# A shorter part would take longer to submit than to run.
+FEWEST_DISPATCHES = 16
 
 # How long a wait stays in C, where Ctrl-C is not noticed.
 _WAIT_NANOSECONDS = 50_000_000
@@ -169,13 +171,15 @@ class DawnDriver(NativeDriver):
 
 
 def _parts(commands: Sequence[Command]) -> Iterator[Sequence[Command]]:
-    """Copies at either end go with their neighbours, and no short part is left over."""
-    start, length = 0, FIRST_DISPATCHES
-    end = next((at for at, command in enumerate(commands) if type(command) is Call), len(commands)) + length
-    while end + length < len(commands):
+    """Copies at either end go with their neighbours, but for a long upload. No short part is left over."""
+    uploads = list(itertools.takewhile(lambda command: type(command) is not Call, commands))
+    lead = COPYING_A_BYTE * sum(copy.size for copy in uploads if isinstance(copy, Copy))
+    start, end = 0, len(uploads) + FEWEST_DISPATCHES * (lead < SUBMITTING)
+    lead += RUNNING * (end - len(uploads))
+    while end + FEWEST_DISPATCHES < len(commands):
         yield commands[start:end]
-        length = int(length * GROWTH)
-        start, end = end, end + length
+        length = max(FEWEST_DISPATCHES, int((lead - SUBMITTING) / TRANSLATING))
+        start, end, lead = end, end + length, max(lead - SUBMITTING - TRANSLATING * length, 0) + RUNNING * length
     yield commands[start:]
 
 
