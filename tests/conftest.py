@@ -18,6 +18,8 @@ from anygpu.runtime import drivers, select
 NUMERICAL = ["graph", "compiler", "codegen", "frontends/onnx", "frontends/tfjs", "frontends/tflite"]
 NUMERICAL += [
     "frontends/test_resize_ties.py",
+    "frontends/language/test_architectures.py",
+    "api/test_continuation.py",
     *(f"api/test_{x}.py" for x in ("decoding", "eager", "half_precision", "jit", "map", "noise")),
 ]
 # The rest runs only on the default library, which is Dawn.

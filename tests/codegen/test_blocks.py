@@ -5,18 +5,23 @@ import dataclasses
 import gguf
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
-from onnx_models import floats, integers
+from backends import in_page
+from onnx_models import build, floats, integers, node, run_onnxruntime
+from plans import plan_of
 
 from anygpu.errors import InputError
 from anygpu.frontends import Source
 from anygpu.graph import ir
 from anygpu.graph.precision import FULL, HALF
-from anygpu.graph.primitives.packed import FIELDS, GATES
+from anygpu.graph.primitives.block_products import GATES
+from anygpu.graph.primitives.packed import FIELDS
 from anygpu.runtime import select
 from anygpu.runtime.engine import GpuEngine, NumpyEngine
 
 FLOATS = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
+LAYOUTS = [name for name in FIELDS if not name.startswith("int4")]
 ACTIVATIONS = {
     "silu": lambda x: x / (1 + np.exp(-x)),
     "tanh gelu": lambda x: 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
@@ -79,7 +84,7 @@ def rms(x):
     return x / np.sqrt(np.mean(np.square(x, dtype=np.float64), -1, keepdims=True) + 1e-5)
 
 
-@pytest.mark.parametrize("layout", FIELDS)
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_one_copy_of_a_matrix_serves_look_ups_and_products(layout):
     (w, values), ids, x = weights(layout, 40, 512), integers(-40, 40, 2, 3), floats(1, 512)
     engine = engine_of(lambda ids, x: ir.concat([ir.reshape(ir.take(w, ids), (-1,)), linear(w)(x)[0]]))
@@ -89,7 +94,7 @@ def test_one_copy_of_a_matrix_serves_look_ups_and_products(layout):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("layout", FIELDS)
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_many_rows(layout, dawn):
     (w, values), x = weights(layout, 27, 256), floats(2, 19, 256)
     assert "staged" in check(engine_of(linear(w)), x @ values.T, x)[0]
@@ -173,3 +178,26 @@ def test_an_unknown_token_is_an_error():
 def test_weights_outside_float16s_range(layout, size, dawn):
     (w, values), x = weights(layout, 64, 64, size=size), floats(64, 64)
     check(engine_of(linear(w), dawn, HALF), x @ values.T, x, tolerance=1e-3)
+
+
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize(("rows", "dtype"), [(1, np.float32), (1, np.float16), (21, np.float32)])
+def test_four_bit_weights_of_onnx_take_these_kernels_on_every_backend(rows, dtype, has_zeros, backend):
+    stored = {"codes": integers(0, 256, 36, 4, 16, dtype=np.uint8), "scales": (floats(144) / 16).astype(dtype)}
+    stored |= {"zeros": integers(0, 256, 72, dtype=np.uint8)} if has_zeros else {}
+    layer = node("MatMulNBits", ["x", *stored], "y", domain="com.microsoft", K=128, N=36, bits=4, block_size=32)
+    model = build([layer], feeds := {"x": floats(rows, 128).astype(dtype)}, ["y"], stored)
+    (got,), (wanted,) = backend(model, feeds), run_onnxruntime(model, feeds)
+    np.testing.assert_allclose(got, wanted, atol=1e-4 if dtype == np.float32 else 2e-2)
+    assert plan_of(model, feeds).steps[0].kernel.startswith("blocks")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[3:])
+def test_a_page_reads_blocks(layout, site):
+    w, values = weights(layout, 8, 256)
+    unpack = node("DequantizePacked", "data", "w", format=f"gguf:{layout}", shape=[8, 256])
+    nodes, data = [unpack, node("Gemm", "x w", "y", transB=1)], ir.value_of(w.inputs[0]).ravel()
+    model = build(nodes, feeds := {"x": floats(1, 256)}, ["y"], {"data": data}, opset=onnx.defs.onnx_opset_version())
+    np.testing.assert_allclose(
+        in_page(site, model, feeds)[0], feeds["x"] @ values.T, atol=1e-5 * np.abs(values).sum(1).max()
+    )

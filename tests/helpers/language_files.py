@@ -57,8 +57,15 @@ CONFIGS = {
     "llama-yarn-options": _config(
         "llama",
         rope_parameters={
-            "rope_type": "yarn", "rope_theta": 500.0, "factor": 4.0, _ORIGINAL: 64, "truncate": False,
-            "beta_fast": 6, "beta_slow": 2, "mscale": 2.0, "mscale_all_dim": 0.5,
+            "rope_type": "yarn",
+            "rope_theta": 500.0,
+            "factor": 4.0,
+            _ORIGINAL: 64,
+            "truncate": False,
+            "beta_fast": 6,
+            "beta_slow": 2,
+            "mscale": 2.0,
+            "mscale_all_dim": 0.5,
         },
     ),
     "mistral": _config("mistral", sliding_window=5),

@@ -9,8 +9,8 @@ STORED = Path(__file__).with_suffix(".json")
 BITS = [
     *("Hello", " world", " don't", "I'LL", "'s", "camelCaseHTTP", "1234567", " 3.14", "٣٤٥", "²½", "Éé", "ß"),
     *(" ", "  ", " " * 5, " " * 21, "\t", "\n", "\n\n", "\r\n", " \n ", "Привет", "Ελλάδα", "你好世界", "こんにちは"),
-    *("한국어", "مرحبا", "👩‍👩‍👧", "🇫🇷", "🙂", "def f(x):", "{{x}}", "a[i]+=1;", "//", "</div>", "...", "-----", "aaaaa"),
-    *("`x`", "$^~|", "<s>", "</s>", "<|im_start|>", "<|im_end|>", "<think>", "<|im_"),
+    *("한국어", "مرحبا", "👩‍👩‍👧", "🇫🇷", "🙂", "def f(x):", "{{x}}", "a[i]+=1;", "//", "</div>", "...", "-----"),
+    *("aaaaa", "`x`", "$^~|", "<s>", "</s>", "<|im_start|>", "<|im_end|>", "<think>", "<|im_"),
 ]
 # llama.cpp only approximates the rules for these in gpt-4o, tekken and Phi-3.
 MARKS_AND_SPACES = ["नमस्ते", "สวัสดี", "e\u0301", "❤️", "\u00a0", "\u3000", "\u2028", "\x85"]

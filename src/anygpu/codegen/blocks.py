@@ -25,7 +25,7 @@ class Quad(NamedTuple):
     word: Expr
     bits: int
     scale: Expr
-    zero: int = 0
+    zero: Expr | int = 0
     offset: Expr | None = None
     table: tuple[int, ...] = ()
 
@@ -38,7 +38,9 @@ class Quad(NamedTuple):
         shift = 16 * (8 * lane + self.bits > 23)
         word, start = _op("right_shift", self.word, shift), 8 * lane - shift
         number = _op("or", _op("and", word, 2**self.bits - 1 << start), 150 - start << 23)
-        return apply("subtract", apply("single_of_bits", number), const(2.0 ** (23 - start) + self.zero, "f32"))
+        # A zero point is a small integer, so this sum is exact.
+        zero = self.zero if isinstance(self.zero, Expr) else const(self.zero, "f32")
+        return apply("subtract", apply("single_of_bits", number), apply("add", const(2.0 ** (23 - start), "f32"), zero))
 
     def value(self, lane: Dim) -> Expr:
         scaled = apply("multiply", self.code(lane), self.scale)
@@ -61,6 +63,9 @@ class _Block(NamedTuple):
 
     def half(self, field: int, start: Dim = 0) -> Expr:
         return apply("half_of_bits", self.bytes(field, start))
+
+    def single(self, field: int) -> Expr:
+        return apply("single_of_bits", self.word(field, 0))
 
 
 class Matrix:
@@ -199,4 +204,7 @@ _DECODERS: dict[str, Callable[[_Block, Dim], Quad]] = {
     "q6_k": _q6_k,
     "iq4_nl": lambda b, quad: Quad(_nibbles(b, 1, quad), 8, b.half(0), table=NON_LINEAR),
     "iq4_xs": _iq4_xs,
+    "int4_f16_zero": lambda b, quad: Quad(_nibbles(b, 2, quad), 4, b.half(0), b.half(1)),
+    "int4_f32": lambda b, quad: Quad(_nibbles(b, 1, quad), 4, b.single(0), 8),
+    "int4_f32_zero": lambda b, quad: Quad(_nibbles(b, 2, quad), 4, b.single(0), b.half(1)),
 }

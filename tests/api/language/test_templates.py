@@ -80,7 +80,9 @@ def test_only_the_template_writes_control_tokens(source):
         parts = [{"type": "text", "text": part} for part in (text[:4], text[4:])]
         tokens = chat_tokens([{"role": text, "content": parts}], {"note": text}, templates, tokenizer)
         assert [token for token in tokens if token in tokenizer.controls] == [4, 5, 4]
-        assert tokenizer.decode(tokens) == templates.render({"messages": [{"role": text, "content": text}], "note": text})
+        assert tokenizer.decode(tokens) == templates.render(
+            {"messages": [{"role": text, "content": text}], "note": text}
+        )
 
 
 @pytest.mark.parametrize(

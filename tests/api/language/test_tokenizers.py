@@ -156,7 +156,10 @@ def test_other_and_damaged_vocabularies_are_refused(name, changes, error, words)
 def test_a_mutated_vocabulary_ends_in_a_result_or_an_error(name):
     chance, whole = random.Random(0), settings(name).values
     for _ in range(60):
-        key, odd = chance.choice(list(whole)), chance.choice(["", " ", "<s>", "a", "é é", -1, 3, 2**40, 0.5, float("nan")])
+        key, odd = (
+            chance.choice(list(whole)),
+            chance.choice(["", " ", "<s>", "a", "é é", -1, 3, 2**40, 0.5, float("nan")]),
+        )
         value = whole[key]
         if isinstance(value, list):
             at = chance.choice([chance.randrange(8), chance.randrange(len(value))])

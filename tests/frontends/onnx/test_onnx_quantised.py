@@ -298,7 +298,7 @@ def test_products_that_share_an_input_merge_and_stay_packed():
         nodes.append(node("Transpose", f"{name}_rows", name))
     model = with_contributed(model_proto(nodes, feeds, list("qkv"), weights))
     check_model(model, feeds, "webgpu")
-    assert sum(step.kernel.startswith("matmul") for step in plan_of(model, feeds).steps) == 1
+    assert sum(step.kernel.startswith("blocks") for step in plan_of(model, feeds).steps) == 1
     assert weight_bytes(model, feeds) < 0.8 * 3 * 64 * 96
 
 

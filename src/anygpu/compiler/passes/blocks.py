@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from anygpu.compiler.passes.rewrite import Readers, either_way, rewrite
 from anygpu.graph import Graph, Node, attribute, ir, is_one
-from anygpu.graph.dtypes import FLOAT32, INT32
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT32
 from anygpu.graph.expr import at_most, product, same_shape
-from anygpu.graph.primitives.packed import GATES, rows_of
+from anygpu.graph.primitives.block_products import GATES
+from anygpu.graph.primitives.packed import rows_of
 
 _FEW_ROWS = 4
 # The longest way from a gate's result back to its argument.
@@ -24,13 +25,13 @@ def fuse_vectors(graph: Graph) -> Graph:
 
 
 def _product(node: Node, readers: Readers) -> Node | None:
-    if not node.is_a(ir.Matmul) or node.dtype != FLOAT32:
+    if not node.is_a(ir.Matmul) or node.dtype not in (FLOAT16, FLOAT32):
         return None
     x, weights = node.inputs
     if not all(map(is_one, weights.shape[:-2])) or (found := rows_of(weights, weights.ndim - 2)) is None:
         return None
     attribute([data := ir.reshape(found.data, found.data.shape[-2:])], ())
-    return ir.emit(ir.BlockProduct(found.layout), [x, data], node.shape, FLOAT32)
+    return ir.emit(ir.BlockProduct(found.layout), [x, data], node.shape, node.dtype)
 
 
 def _look_up(node: Node, readers: Readers) -> Node | None:
@@ -41,7 +42,7 @@ def _look_up(node: Node, readers: Readers) -> Node | None:
         return None
     attribute([found.data], ())
     rows = ir.broadcast_to(gather.in_range(node, [indices])[0], (*node.shape[:-1], 1))
-    return ir.emit(ir.BlockRows(found.layout), [found.data, ir.cast(rows, INT32)], node.shape, FLOAT32)
+    return ir.emit(ir.BlockRows(found.layout), [found.data, ir.cast(rows, INT32)], node.shape, node.dtype)
 
 
 def _few_rows(node: Node, readers: Readers) -> Node | None:

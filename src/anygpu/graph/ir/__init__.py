@@ -19,6 +19,7 @@ from anygpu.graph.ir.rotary import *
 from anygpu.graph.ir.selection import *
 from anygpu.graph.ir.sets import *
 from anygpu.graph.ir.slicing import *
+from anygpu.graph.primitives.block_products import *
 from anygpu.graph.primitives.bytes import *
 from anygpu.graph.primitives.constants import *
 from anygpu.graph.primitives.control import *

@@ -1,10 +1,11 @@
 """Mixtures of experts."""
 
-from anygpu.graph.dtypes import FLOAT32, INT32
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT32
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.block_products import BlockVectors, by_expert
 from anygpu.graph.primitives.elementwise import cast
 from anygpu.graph.primitives.emit import emit
-from anygpu.graph.primitives.packed import BlockVectors, by_expert, rows_of
+from anygpu.graph.primitives.packed import float_rows, rows_of
 from anygpu.graph.primitives.views import with_rank
 
 __all__ = ["expert_product"]
@@ -15,7 +16,8 @@ def expert_product(x: Node, weights: Node, chosen: Node) -> Node:
 
     The leading axes of `x` broadcast to those of `chosen`, whose entries must be in range.
     """
-    if x.dtype != FLOAT32 or x.shape[-1] != weights.shape[2] or (found := rows_of(weights, 2)) is None:
+    fits = x.dtype == weights.dtype and x.dtype in (FLOAT16, FLOAT32) and x.shape[-1] == weights.shape[2]
+    if not fits or (found := rows_of(weights, 2) or float_rows(weights)) is None:
         return by_expert(x, weights, chosen)
     operands = with_rank(x, chosen.ndim + 1), found.data, cast(chosen, INT32)[..., None]
-    return emit(BlockVectors((found.layout,)), operands, (*chosen.shape, weights.shape[1]), FLOAT32)
+    return emit(BlockVectors((found.layout,)), operands, (*chosen.shape, weights.shape[1]), x.dtype)

@@ -1,33 +1,30 @@
-"""Weights that stay in their file's blocks, and the products and look-ups that read them so.
+"""Weights that stay in their file's blocks.
 
 A matrix is stored with one row of bytes for each output. Kernels decode it in groups of 32 values.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 
 from anygpu.errors import InputError
-from anygpu.graph.dtypes import FLOAT16, FLOAT32, UINT8, UINT32, Array, DType
-from anygpu.graph.expr import Dim, example
-from anygpu.graph.node import Accepts, Box, Node, Primitive, Slicing
-from anygpu.graph.primitives.boxes import alike, broadcast_box, whole
-from anygpu.graph.primitives.constants import Stored, external
-from anygpu.graph.primitives.elementwise import cast, clip, elementwise, where
-from anygpu.graph.primitives.emit import emit, rebuild
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT8, INT32, UINT8, UINT32, Array, DType
+from anygpu.graph.node import Box, Node, Primitive, Slicing
+from anygpu.graph.primitives.boxes import alike, whole
+from anygpu.graph.primitives.constants import Stored, external, scalar_of
+from anygpu.graph.primitives.elementwise import cast
+from anygpu.graph.primitives.emit import emit
 from anygpu.graph.primitives.gguf import GGUF_LAYOUTS, decoded
-from anygpu.graph.primitives.indexing import take
-from anygpu.graph.primitives.joins import Concat, concat, halved
-from anygpu.graph.primitives.products import matmul
-from anygpu.graph.primitives.reductions import normalize
+from anygpu.graph.primitives.joins import Concat, concat
+from anygpu.graph.primitives.quantised import Dequantise
 from anygpu.graph.primitives.views import Reshape, Slice, Transpose, full, moveaxis, reshape, transpose
 from anygpu.graph.reference import evaluate_node
 from anygpu.graph.shapes import is_one, reshape_groups
 
-__all__ = ["BlockProduct", "BlockRows", "BlockVectors", "Blocks", "dequantise_gguf", "packed_weights"]
+__all__ = ["Blocks", "dequantise_gguf", "packed_weights"]
 
 GROUP = 32
 # The rows whose fields lie side by side on the GPU.
@@ -49,17 +46,12 @@ FIELDS = {name: (GROUP * dtype.itemsize,) for name, dtype in _FLOATS.items()} | 
     "iq4_nl": (2, 16),
     "iq4_xs": (2, 2, 4, 128),
 }
-
-# What a gated layer may apply to its gate.
-GATES: dict[str, Callable[[Node], Node]] = {
-    "silu": lambda x: x * elementwise("sigmoid", x),
-    "gelu": lambda x: elementwise("gelu", x),
-    "tanh gelu": lambda x: x * elementwise("sigmoid", math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
-}
+# Other 4-bit weights become blocks like q4_0's: the scale, a float16 zero point unless that is 8, and the codes.
+FIELDS |= {"int4_f16_zero": (2, 2, 16), "int4_f32": (4, 16), "int4_f32_zero": (4, 2, 16)}
 
 
 def values_in_block(layout: str) -> int:
-    return GROUP if layout in _FLOATS else GGUF_LAYOUTS[layout].values
+    return GGUF_LAYOUTS[layout].values if layout in GGUF_LAYOUTS else GROUP
 
 
 class Blocks(Primitive):
@@ -71,7 +63,9 @@ class Blocks(Primitive):
 
     def evaluate(self, node: Node, shape: tuple[int, ...], data: Array) -> Array:
         if self.layout in _FLOATS:
-            return np.ascontiguousarray(data).view(_FLOATS[self.layout])
+            return np.asarray(np.ascontiguousarray(data).view(_FLOATS[self.layout]))
+        if self.layout not in GGUF_LAYOUTS:
+            return _four_bit_values(data, FIELDS[self.layout]).reshape(shape)
         return evaluate_node(Node(_Decoded(self.layout), (), shape, FLOAT32), [data])
 
     def shard(self, node: Node, box: Box) -> Slicing:
@@ -79,7 +73,7 @@ class Blocks(Primitive):
 
     def spelled_out(self, node: Node) -> Node | None:
         """The same as codes and scales, which any product can unpack as it loads."""
-        return None if self.layout in _FLOATS else _Decoded(self.layout).decompose(node, node.inputs[0])
+        return _Decoded(self.layout).decompose(node, node.inputs[0]) if self.layout in GGUF_LAYOUTS else None
 
 
 class _Decoded(Primitive):
@@ -89,7 +83,59 @@ class _Decoded(Primitive):
         return decoded(data, self.layout, tuple(map(int, node.shape)))
 
 
-def _blocks(data: Node, layout: str) -> Node:
+def _four_bit_values(data: Array, fields: Sequence[int]) -> Array:
+    blocks = data.reshape(-1, sum(fields))
+    scale = blocks[:, : fields[0]].view(f"f{fields[0]}").astype(FLOAT32)
+    zero = blocks[:, fields[0] : -16].view(FLOAT16) if len(fields) > 2 else 8
+    return np.asarray((np.hstack([blocks[:, -16:] & 15, blocks[:, -16:] >> 4]).astype(FLOAT32) - zero) * scale)
+
+
+class Rows(NamedTuple):
+    """A constant's bytes. They have its other axes in order, and then the one along which the blocks lie."""
+
+    data: Node
+    layout: str
+
+
+class _Encoded(Primitive):
+    """Rows of bytes, from floats or else from 4-bit codes with a scale and a zero point for each group."""
+
+    layout: str
+
+    def evaluate(self, node: Node, shape: tuple[int, ...], x: Array, *factors: Array) -> Array:
+        if not factors:
+            return np.ascontiguousarray(x).view(UINT8)
+        shift, codes = 8 * (x.dtype.kind == "i"), x.reshape(*shape[:-1], -1, 2, GROUP // 2)
+        low, high = ((codes[..., half, :] + shift).view(UINT8) for half in range(2))
+        numbers = [factors[0], (factors[1] + shift).astype(FLOAT16)][: len(FIELDS[self.layout]) - 1]
+        fields = [np.broadcast_to(y, low.shape[:-1]).copy()[..., None].view(UINT8) for y in numbers]
+        return np.concatenate([*fields, low | high << 4], -1).reshape(shape)
+
+
+def _encoded(layout: str, *inputs: Node) -> Rows:
+    shape = (*inputs[0].shape[:-1], inputs[0].shape[-1] // GROUP * sum(FIELDS[layout]))
+    return Rows(emit(_Encoded(layout), inputs, shape, UINT8), layout)
+
+
+def _four_bit_rows(x: Node, axis: int) -> Rows | None:
+    codes, scale, zero = (moveaxis(part, axis, -1) for part in x.inputs)
+    blocks, is_narrow = Dequantise.of(x).blocks, zero.dtype in (UINT8, INT8) or scalar_of(zero) in range(-8, 16)
+    if math.prod(blocks) != GROUP or blocks[axis] != GROUP or x.shape[axis] % GROUP:
+        return None
+    if codes.dtype not in (UINT8, INT8) or scale.dtype not in (FLOAT16, FLOAT32) or not is_narrow:
+        return None
+    is_centred = scalar_of(zero) == 8 * (codes.dtype == UINT8)
+    layout = f"int4_f{8 * scale.dtype.itemsize}{'_zero' * (not is_centred)}"
+    return _encoded("q4_0" if layout == "int4_f16" else layout, codes, scale, cast(zero, INT32))
+
+
+def float_rows(x: Node) -> Rows | None:
+    """Any other constant, as it is."""
+    layout = next((name for name, dtype in _FLOATS.items() if dtype == x.dtype), None)
+    return _encoded(layout, x) if layout and x.is_constant and x.shape[-1] % GROUP == 0 else None
+
+
+def in_blocks(data: Node, layout: str) -> Node:
     width = data.shape[-1] // sum(FIELDS[layout]) * values_in_block(layout)
     return emit(Blocks(layout), [data], (*data.shape[:-1], width), FLOAT32)
 
@@ -106,7 +152,7 @@ def dequantise_gguf(data: Node, layout: str, shape: Sequence[int], dtype: DType 
     if not count:
         return full(shape, 0, dtype)
     if layout in FIELDS and data.is_constant:
-        return cast(_blocks(reshape(data, (*shape[:-1], -1)), layout), dtype)
+        return cast(in_blocks(reshape(data, (*shape[:-1], -1)), layout), dtype)
     return cast(decoded(data, layout, shape), dtype)
 
 
@@ -117,14 +163,7 @@ def packed_weights(stored: Stored, layout: str, shape: Sequence[int]) -> Node:
         return dequantise_gguf(external(stored, (math.prod(shape) // values * length,), UINT8), layout, shape)
     if len(shape) < 2 or shape[-1] % GROUP or not math.prod(shape):
         return cast(external(stored, tuple(shape), _FLOATS[layout]), FLOAT32)
-    return _blocks(external(stored, (*shape[:-1], shape[-1] * _FLOATS[layout].itemsize), UINT8), layout)
-
-
-class Rows(NamedTuple):
-    """A constant's bytes. They have its other axes in order, and then the one along which the blocks lie."""
-
-    data: Node
-    layout: str
+    return in_blocks(external(stored, (*shape[:-1], shape[-1] * _FLOATS[layout].itemsize), UINT8), layout)
 
 
 def rows_of(x: Node, axis: int) -> Rows | None:
@@ -135,6 +174,8 @@ def rows_of(x: Node, axis: int) -> Rows | None:
     match x.primitive:
         case Blocks(layout=layout) if axis == x.ndim - 1:
             return Rows(x.inputs[0], layout)
+        case Dequantise(bits=4) if x.dtype.kind == "f":
+            return _four_bit_rows(x, axis)
         case Transpose(order=order) if found := rows_of(x.inputs[0], order[axis]):
             moved = [order[other] - (order[other] > order[axis]) for other in others]
             if all(is_one(found.data.shape[place]) for place in moved[1:]) or moved == sorted(moved):
@@ -199,113 +240,3 @@ def in_planes(data: Node, layout: str) -> Node:
     rows = reshape(data, (-1, data.shape[-1]))
     end = planes_of(layout, int(rows.shape[0]), int(rows.shape[1]))[-1].start
     return Node(Planes(layout), [rows], (end // 4,), UINT32, is_constant=True)
-
-
-class BlockRows(Primitive):
-    """The operands are a matrix's bytes, and indices of its rows that are in range. They end in an axis of 1."""
-
-    layout: str
-
-    title, is_sparse = "Gather", True
-
-    def decompose(self, node: Node, data: Node, indices: Node) -> Node:
-        return take(_blocks(data, self.layout), indices[..., 0], trusted=True)
-
-    def shard(self, node: Node, box: Box) -> Slicing:
-        data, indices = node.inputs
-        return alike(node, (*box[:-1], whole(node)[-1]), [whole(data), broadcast_box(indices, box)])
-
-    def in_partial_results(self, node: Node, room: int) -> Node | None:
-        return _from_either_half(node, [0], 1)
-
-
-def _from_either_half(node: Node, matrices: Sequence[int], place: int) -> Node | None:
-    """The same from the halves of the `matrices` along the axis that operand `place` indexes."""
-    if example(node.inputs[matrices[0]].shape[0]) < 2:
-        return None
-    halves, index = {at: halved(node.inputs[at], 0) for at in matrices}, node.inputs[place]
-    sizes, results = [half.shape[0] for half in halves[matrices[0]]], []
-    for side, size in enumerate(sizes):
-        changed = {at: pair[side] for at, pair in halves.items()} | {place: clip(index - side * sizes[0], 0, size - 1)}
-        results.append(rebuild(node, [changed.get(at, x) for at, x in enumerate(node.inputs)]))
-    return where(index < sizes[0], *results)
-
-
-class BlockProduct(Primitive):
-    """Data (..., inputs) times a matrix whose bytes have a row for each output."""
-
-    layout: str
-
-    title, factors = "MatMul", 1
-    is_arithmetic = is_product = may_overflow = stores_once = True
-
-    def decompose(self, node: Node, x: Node, data: Node) -> Node:
-        return matmul(x, transpose(_blocks(data, self.layout)))
-
-    def shard(self, node: Node, box: Box) -> Slicing:
-        x, data = node.inputs
-        return alike(node, box, [(*box[:-1], whole(x)[-1]), (box[-1], whole(data)[-1])])
-
-    def in_partial_results(self, node: Node, room: int) -> Node | None:
-        return None
-
-    def accepts(self, node: Node, place: int) -> Accepts:
-        return Accepts.CHEAP
-
-    def flops(self, node: Node) -> Dim:
-        return 2 * node.size * node.inputs[0].shape[-1]
-
-
-class Operands(NamedTuple):
-    x: Node
-    matrices: Sequence[Node]
-    gain: Node | None
-    chosen: Node | None
-
-
-class BlockVectors(Primitive):
-    """A `BlockProduct` of a few rows, with its neighbours. The operands lie in the order of `Operands`.
-
-    With an `epsilon`, the rows first go through an RMS norm and its gain. With a `gate`, there are two matrices, and
-    the result is the second product times that function of the first. Matrices with a leading axis are experts, of
-    which each row takes the one that is `chosen`.
-    """
-
-    layouts: tuple[str, ...]
-    epsilon: float | None = None
-    gate: str = ""
-
-    title = "MatMul"
-    is_arithmetic = is_product = may_overflow = stores_once = True
-
-    def operands(self, inputs: Sequence[Node]) -> Operands:
-        matrices, rest = inputs[1 : 1 + len(self.layouts)], iter(inputs[1 + len(self.layouts) :])
-        return Operands(inputs[0], matrices, None if self.epsilon is None else next(rest), next(rest, None))
-
-    def decompose(self, node: Node, *inputs: Node) -> Node:
-        x, matrices, gain, chosen = self.operands(inputs)
-        if self.epsilon is not None and gain is not None:
-            x = normalize(x, -1, self.epsilon, centred=False) * gain
-        weights = map(_blocks, matrices, self.layouts)
-        products = [matmul(x, transpose(w)) if chosen is None else by_expert(x, w, chosen[..., 0]) for w in weights]
-        return GATES[self.gate](products[0]) * products[1] if self.gate else products[0]
-
-    def shard(self, node: Node, box: Box) -> Slicing:
-        needs = [(*broadcast_box(x, box[:-1]), whole(x)[-1]) for x in node.inputs]
-        for place, data in enumerate(self.operands(node.inputs).matrices, 1):
-            needs[place] = (*whole(data)[:-2], box[-1], whole(data)[-1])
-        return alike(node, box, needs)
-
-    def in_partial_results(self, node: Node, room: int) -> Node | None:
-        has_experts = self.operands(node.inputs).chosen is not None
-        return _from_either_half(node, range(1, 1 + len(self.layouts)), len(node.inputs) - 1) if has_experts else None
-
-    def accepts(self, node: Node, place: int) -> Accepts:
-        return Accepts.CHEAP
-
-    def flops(self, node: Node) -> Dim:
-        return 2 * len(self.layouts) * node.size * node.inputs[0].shape[-1]
-
-
-def by_expert(x: Node, weights: Node, chosen: Node) -> Node:
-    return matmul(x[..., None, :], moveaxis(take(weights, chosen, trusted=True), -1, -2))[..., 0, :]

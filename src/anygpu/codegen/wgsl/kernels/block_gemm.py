@@ -36,7 +36,8 @@ def _lowered(node: Node, lanes: int) -> Lowered:
     size = (1, product(node.shape[:-1]), node.shape[-1], x.shape[-1])
 
     def describe(task: Task) -> Product:
-        matrix, place = Matrix(task, data, ir.BlockProduct.of(node).layout), lambda row: unravel(row, node.shape[:-1])
+        matrix = Matrix(task, data, ir.BlockProduct.of(node).layout)
+        place = functools.partial(unravel, shape=node.shape[:-1])
         return Product(
             *size,
             "f32",
@@ -61,7 +62,7 @@ def _as_halves(matrix: Matrix, column: Dim, group: Dim, check: Callable[[], int]
         bound = halves.watched(apply("multiply", factor, const(most, "f32")), check())
         return apply("multiply", bound, const(1 / most, "f32"))
 
-    values = []
+    values: list[Expr] = []
     for quad in (matrix.quad(column, group, number) for number in range(QUADS)):
         quad = quad._replace(scale=watched(quad.scale, 2 << quad.bits), offset=quad.offset and watched(quad.offset, 2))
         values += map(quad.value, range(4))

@@ -34,7 +34,8 @@ from anygpu.graph.expr import (
     variable,
 )
 from anygpu.graph.node import Parameter
-from anygpu.graph.primitives.packed import GATES, GROUP
+from anygpu.graph.primitives.block_products import GATES
+from anygpu.graph.primitives.packed import FIELDS, GROUP
 
 # A group's inputs take one vector more than they need, so that slices read from different banks.
 _PITCH = QUADS + 1
@@ -205,19 +206,20 @@ def _weights(matrix: Matrix, line: Dim, group: Dim) -> list[Expr]:
 
 
 def _estimate(node: Node, tiling: _Tiling, units: int) -> float:
-    """Microseconds on a large GPU: the time that its units are busy, blended with the time that one wave waits."""
+    """Microseconds on a large GPU: the time that its units are busy, blended with the time that one wave waits.
+
+    The constants are fitted to times on an NVIDIA H100.
+    """
     x, matrices, *_ = ir.BlockVectors.of(node).operands(node.inputs)
     groups, columns = int(x.shape[-1]) // GROUP, int(node.shape[-1])
-    steps, group_bytes = math.ceil(groups / tiling.groups), sum(int(data.shape[-1]) for data in matrices) / groups
+    steps, row_bytes = math.ceil(groups / tiling.groups), sum(int(data.shape[-1]) for data in matrices)
     workgroups = math.ceil(typical(product(node.shape[:-1])) / tiling.rows) * math.ceil(columns / tiling.across)
     per_unit, decoding = math.ceil(workgroups / units), len(matrices) * (90 + 40 * tiling.rows)
-    issued = groups * (tiling.across * decoding + 250 * tiling.rows) + tiling.threads * (60 + 30 * steps)
-    busy = max(per_unit * issued / 180_000, workgroups * tiling.across * groups * group_bytes / 3.3e6)
-    registers = 56 + tiling.turns * (group_bytes / 4 + 4 * len(matrices))
-    resident = max(1, min(int(65536 / (tiling.threads * registers)), 6144 // tiling.shared_vectors))
-    waiting = math.ceil(per_unit / resident) * (
-        steps * (0.45 + tiling.turns * decoding * 1.2e-3) + 0.004 * tiling.slices
-    )
+    issued = groups * (tiling.across * decoding + 270 * tiling.rows) + 90 * tiling.threads * steps
+    busy = math.hypot(per_unit * issued / 147_000, workgroups * tiling.across * row_bytes / 3.5e6)
+    registers = 56 + 8 * tiling.turns * len(matrices)
+    resident = max(1, min(65536 // (tiling.threads * registers), 6144 // tiling.shared_vectors))
+    waiting = math.ceil(per_unit / resident) * steps * (0.24 + tiling.turns * decoding * 1.34e-3)
     return 2.6 + math.hypot(busy, waiting)
 
 
@@ -225,10 +227,12 @@ def _estimate(node: Node, tiling: _Tiling, units: int) -> float:
 def block_vectors(node: Node, target: Target) -> list[Candidate]:
     x, matrices, _, chosen = ir.BlockVectors.of(node).operands(node.inputs)
     groups, rows = int(x.shape[-1]) // GROUP, 1 if chosen else int(product(node.shape[:-1]))
-    # Registers hold the bytes of a step, and the compiler's time grows with the turns.
-    most_turns = 1 if target.is_software else max(1, 128 * groups // sum(int(data.shape[-1]) for data in matrices))
+    # Registers hold what a step's turns load. With too many in use, the kernel slows sharply.
+    loaded = sum(sum(map(functools.partial(min, 32), FIELDS[layout])) for layout in ir.BlockVectors.of(node).layouts)
+    loaded = max(loaded, sum(int(data.shape[-1]) for data in matrices) // groups)
+    most_turns = 1 if target.is_software else max(1, 80 // loaded)
     options = set()
-    for across, threads, turns in itertools.product((8, 16, 32), (64, 128, 256, 512), (1, 2, 3, 4)):
+    for across, threads, turns in itertools.product((8, 16), (64, 128, 256), (1, 2, 4)):
         slices = min(threads // across, math.ceil(groups / turns))
         tiling = _Tiling(rows, across, slices, min(turns, math.ceil(groups / slices)))
         fits = tiling.threads <= target.workgroup_threads and 16 * tiling.shared_vectors <= target.workgroup_bytes

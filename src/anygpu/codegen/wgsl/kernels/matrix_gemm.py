@@ -56,7 +56,10 @@ def on_matrix_units(lower: Callable[[Node, int], Lowered], group: Group, target:
         ]
         lowered = lower(Node(node.primitive, operands, node.shape, node.dtype), 8)
         a, b = (_effort(x) if place in slow and place not in first else 1 for place, x in enumerate(operands))
-        efforts = Efforts(a, b, (2 if group.destination in group.halved else 4) + 4 * len(addends))
+        # Runs are as quick to decode as vectors to copy, being smaller.
+        efforts = Efforts(
+            a, 1 if lowered.run else b, (2 if group.destination in group.halved else 4) + 4 * len(addends)
+        )
         rounding = sum(3 + 2.2e-6 * typical(operands[place].size) for place in first)
         options += [
             Candidate(

@@ -145,9 +145,7 @@ def _tilings(shape: MatrixShape, is_software: bool) -> list[MatrixTiling]:
 
 
 @functools.lru_cache(1024)
-def ranked_matrices(
-    extent: Extent, efforts: Efforts, target: Target, run: int = 0
-) -> list[tuple[float, MatrixTiling]]:
+def ranked_matrices(extent: Extent, efforts: Efforts, target: Target, run: int = 0) -> list[tuple[float, MatrixTiling]]:
     """Every tiling that fits the target and is of use, with its microseconds."""
     options = []
     for tiling in _tilings(shape, target.is_software) if (shape := target.matrix_shape()) else ():
