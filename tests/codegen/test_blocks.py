@@ -98,7 +98,10 @@ def test_one_copy_of_a_matrix_serves_look_ups_and_products(layout):
 def test_many_rows(layout, dawn):
     (w, values), x = weights(layout, 27, 256), floats(2, 19, 256)
     assert "staged" in check(engine_of(linear(w)), x @ values.T, x)[0]
-    assert "matrix units" in str(check(engine_of(linear(w), dawn, HALF), x @ values.T, x, tolerance=1e-3))
+    # A real GPU would keep so small a product off its matrix units.
+    check(engine := engine_of(linear(w), dawn, HALF), x @ values.T, x, tolerance=1e-3)
+    name = next(name for name in engine.offered[-1] if "matrix units" in name)
+    assert name in check(engine_of(linear(w), dawn, HALF, name), x @ values.T, x, tolerance=1e-3)
 
 
 @pytest.mark.slow

@@ -87,7 +87,9 @@ def test_prompts_skip_only_the_tiles_that_are_hidden(precision):
     sequences.engine.choose = first = Choosing()
     outputs_of(sequences, TOKENS[270:420])
     names = sorted(name for name in first.offered if ("matrix" in name) == (precision == "f16"))
-    small = [name for name in names if precision == "f32" or "16x8" in name or "32x8" in name]
+    # A software adapter is slow to compile the larger tilings for matrix units.
+    takes_all = precision == "f32" or sequences.engine.gpu.description.is_hardware
+    small = [name for name in names if takes_all or "16x8" in name or "32x8" in name]
     for name in small[:: len(small) // 5]:
         sequences.rewind(270)
         sequences.engine.choose = Choosing(name)

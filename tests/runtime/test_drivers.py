@@ -94,13 +94,13 @@ def test_a_run_in_several_submissions_is_whole_or_absent_after_ctrl_c(gpu):
 
     buffer, call = counting(gpu)
     for moment in range(30):  # noqa: B007
-        recording, events = gpu.driver.record([call] * 100), itertools.count()
+        recording, events = gpu.driver.record([call] * 200), itertools.count()
         assert len(recording) > 2
         with contextlib.suppress(KeyboardInterrupt):
             sys.setprofile(interrupt)
             gpu.driver.submit(recording)
             sys.setprofile(None)
-        assert (count := download(gpu, buffer, 4).view(np.int32)) % 100 == 0
+        assert (count := download(gpu, buffer, 4).view(np.int32)) % 200 == 0
     assert count > 0
 
 

@@ -22,7 +22,7 @@ from anygpu.runtime.drivers.native import SUCCESS, NativeDriver, callback, on_ne
 # long as can be submitted while the GPU works on those before it. These are rough microseconds for that.
 SUBMITTING, TRANSLATING, RUNNING, COPYING_A_BYTE = 40, 2.2, 3.7, 1e-4
 # A shorter part would take longer to submit than to run.
-FEWEST_DISPATCHES = 16
+FEWEST_DISPATCHES = 28
 
 # How long a wait stays in C, where Ctrl-C is not noticed.
 _WAIT_NANOSECONDS = 50_000_000

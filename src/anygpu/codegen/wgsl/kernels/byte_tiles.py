@@ -109,10 +109,6 @@ def _tilings(target: Target) -> list[ByteTiling]:
         matrices = functools.partial(ByteTiling, shape=shape)
         found += [
             matrices(rows=1, columns=1, down=1, across=2, slices=4, step=24 * shape.depth),
-            matrices(rows=1, columns=1, down=1, across=2, slices=8, step=24 * shape.depth),
-            matrices(rows=1, columns=1, down=1, across=2, slices=12, step=24 * shape.depth),
-            matrices(rows=1, columns=1, down=1, across=4, slices=4, step=16 * shape.depth),
-            matrices(rows=1, columns=1, down=1, across=6, slices=2, step=12 * shape.depth),
             matrices(rows=1, columns=1, down=1, across=4, slices=2, step=16 * shape.depth),
             matrices(rows=1, columns=1, down=1, across=6, step=12 * shape.depth),
             matrices(rows=1, columns=1, down=2, across=2, slices=2, step=16 * shape.depth),

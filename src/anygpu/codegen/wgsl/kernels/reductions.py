@@ -366,7 +366,7 @@ def _estimate(rows: _Rows, teams: _Teams) -> float:
     traffic = units * steps * 16 / (busy_units * 20_000) * (4 / contiguous) ** 0.5
     joining = 0.15 * teams.team.bit_length() ** 0.7
     if team := teams.in_subgroups(rows):
-        joining *= 1.05 if team.may_exchange else 0.3
+        joining *= 0.6 if team.may_exchange else 0.4
     waiting = waves * (turns * (0.05 if turns <= _CACHED else 0.25) + joining)
     return float(traffic + waiting + (3.5 + 0.2 * teams.splits / teams.team) * (teams.splits > 1))
 
