@@ -22,7 +22,7 @@ def packed(dtype, rows, depth, columns, **layout):
 
 
 def four_bits(*size):
-    return packed(ml_dtypes.int4, *size, axis=0, block_size=32)
+    return packed(ml_dtypes.int4, *size, axis=0, block_size=16)
 
 
 REDUCTIONS = ("softmax, rows", "softmax, columns", "layer norm", "RMS norm", "mean", "argmin", "argmax, columns")

@@ -77,3 +77,12 @@ def test_a_model_may_call_its_own_input_noise(tmp_path):
     plans = [document for document in documents if "steps" in document]
     assert plans and all([port["name"] for port in plan["inputs"]] == ["noise", "noise'"] for plan in plans)
     assert {state["name"] for plan in plans if "model" in plan for state in plan["model"]["state"]} == {"noise'"}
+
+
+def test_cached_attention_means_attention_over_the_cache_and_the_new_position():
+    query, keys, values = floats(2, 3, 8), floats(2, 5, 8, seed=1), floats(2, 5, 8, seed=2)
+    caches = [x[:, :4].swapaxes(0, 1)[None] for x in (keys, values)]
+    operands = [ir.constant(x) for x in (query, keys[:, 4:], values[:, 4:], *caches)]
+    got = ir.value_of(ir.emit(ir.CachedAttention(1.0, (), 0.0, False, False), operands, (2, 3, 8), FLOAT32))
+    weights = np.exp(query @ keys.swapaxes(1, 2))
+    np.testing.assert_allclose(got, weights / weights.sum(-1, keepdims=True) @ values, atol=1e-5)

@@ -88,7 +88,7 @@ class Primitive:
     writes_anywhere: ClassVar[bool] = False
     # Its kernels store each element once, and no thread of theirs returns early. So they can gather the result's peaks.
     stores_once: ClassVar[bool] = False
-    # False for what the plan itself does.
+    # False for what the plan itself does, and for what is only ever a constant.
     needs_kernel: ClassVar[bool] = True
     # The costliest step of a composite that is spelled out.
     core: ClassVar[type[Primitive] | None] = None

@@ -1,8 +1,7 @@
 """A plan's buffers, pipelines and bind groups on one device. Buffers only grow, and are bound again only then."""
 
-import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,12 @@ from anygpu.plan import Dispatch, Plan, Port, grid, resolve
 from anygpu.plan.sizes import Resolved, Size
 from anygpu.runtime.drivers.base import Binding, Call
 from anygpu.runtime.gpu import Gpu
+from anygpu.runtime.weights import uploaded
 from anygpu.support import stopwatch
-from anygpu.support.pools import Future, Pool
 
 Symbols = Mapping[str, int]
 
 _UNIFORM_ALIGNMENT = 256
-_PREPARED_BYTES, _WORTH_A_THREAD = 384 << 20, 1 << 20
-_preparing = Pool(min(os.cpu_count() or 1, 8))
 _MOST_RESERVED = 16 << 20
 
 
@@ -63,9 +60,8 @@ class Bindings:
                 self._buffers[number] = weights.get(buffer.name)
                 if self._buffers[number] is None:
                     missing.append((number, buffer.name, self._checked(resolve(buffer.bytes, {}), "a weight")))
-        prepared = _ahead([(weight_data[name], size) for _, name, size in missing])
-        for (number, name, size), data in zip(missing, prepared):
-            self._buffers[number] = weights[name] = gpu.upload(data, size)
+        for (number, name, _), made in zip(missing, uploaded(gpu, [(weight_data[name], n) for _, name, n in missing])):
+            self._buffers[number] = weights[name] = made
         stopwatch.mark(stopwatch.COMPILING_SHADERS)
         pipelines = gpu.pipelines([(plan.shaders[step.shader], step.layout) for step in steps])
         self._pipelines = {step.shader: pipeline for step, pipeline in zip(steps, pipelines)}
@@ -151,18 +147,6 @@ class Bindings:
 
 def _bytes(port: Port) -> Size:
     return ("product", np.dtype(port.stored).itemsize, *port.shape)
-
-
-def _ahead(jobs: Sequence[tuple[Callable[[], Array], int]]) -> Iterator[Array]:
-    """The data of weights of these sizes, in order. Other threads read and rearrange the next few large ones."""
-    started, following, held = dict[int, Future[Array]](), 0, 0
-    for place, (make, size) in enumerate(jobs):
-        while following < len(jobs) and held + jobs[following][1] <= _PREPARED_BYTES:
-            if jobs[following][1] >= _WORTH_A_THREAD:
-                started[following] = _preparing.submit(jobs[following][0])
-            held, following = held + jobs[following][1], following + 1
-        yield started.pop(place).result() if place in started else make()
-        held, following = (held - size, following) if place < following else (0, place + 1)
 
 
 def grown(needed: int, present: Any, limit: int) -> int:

@@ -59,7 +59,7 @@ class Blocks(Primitive):
 
     layout: str
 
-    folds_by_shard = True
+    folds_by_shard, needs_kernel = True, False
 
     def evaluate(self, node: Node, shape: tuple[int, ...], data: Array) -> Array:
         if self.layout in _FLOATS:
@@ -101,6 +101,8 @@ class _Encoded(Primitive):
     """Rows of bytes, from floats or else from 4-bit codes with a scale and a zero point for each group."""
 
     layout: str
+
+    needs_kernel = False
 
     def evaluate(self, node: Node, shape: tuple[int, ...], x: Array, *factors: Array) -> Array:
         if not factors:
@@ -219,6 +221,8 @@ def planes_of(layout: str, rows: int, row_bytes: int) -> list[Plane]:
 
 class Planes(Primitive):
     layout: str
+
+    needs_kernel = False
 
     def evaluate(self, node: Node, shape: tuple[int, ...], data: Array) -> Array:
         rows = data.reshape(-1, data.shape[-1])

@@ -18,7 +18,7 @@ from anygpu.graph.primitives.joins import halved
 from anygpu.graph.primitives.reductions import reduce, softmax
 from anygpu.graph.primitives.views import aligned, broadcast_shapes, expand_dims, full, moveaxis, squeeze, with_rank
 from anygpu.graph.ranges import Range, corners, sum_range
-from anygpu.graph.reference import computable
+from anygpu.graph.reference import computable, evaluate_node
 
 __all__ = [
     "Attention",
@@ -157,7 +157,15 @@ class CachedAttention(Attention):
     """
 
     title, factors = "Attention", 0
+    # Other kernels would not append.
     decompose, shard = Primitive.decompose, Primitive.shard
+
+    def evaluate(self, node: Node, shape: tuple[int, ...], query: Array, *rest: Array) -> Array:
+        def joined(cache: Array, new: Array) -> Array:
+            return np.concatenate([cache.reshape(-1, len(new), new.shape[-1]).swapaxes(0, 1), new], 1)
+
+        operands = [query, *map(joined, rest[-2:], rest[:2]), *rest[2:-2]]
+        return evaluate_node(Node(Attention(**vars(self)), (), shape, node.dtype), operands)
 
     @property
     def is_checked(self) -> bool:

@@ -42,6 +42,32 @@ from anygpu.graph.expr import (
 )
 from anygpu.plan import Feature
 
+# These are not in the library, which has only what GLSL can do too.
+_ADD_DOTS = """\
+// A chain, since the instruction adds as it multiplies.
+fn add_dots(sum: i32, a: vec4u, b: vec4u) -> i32 {
+    return sum + dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w);
+}"""
+_DYNAMIC_CODES = """\
+// `dynamic_code` for four values, whose quotients are at most 256. A product with the scale's inverse is then within
+// 4e-5 of the quotient, so only values near a tie need the division. Adding 1.5 * 2^23 rounds faster than `round`.
+fn dynamic_codes(x: vec4f, scale: f32, inverse: f32, zero: i32) -> vec4i {
+    let bits = bitcast<vec4u>(fma(x, vec4f(inverse), vec4f(12582912.0))) + opaque_zero;
+    let whole = bitcast<vec4u>(bitcast<vec4f>(bits) - 12582912.0) + opaque_zero;
+    let errors = abs(fma(x, vec4f(inverse), -bitcast<vec4f>(whole)));
+    var codes = clamp(bitcast<vec4i>(bits) + (zero - 0x4b400000), vec4i(0), vec4i(255));
+    let is_extreme = bitcast<u32>(scale) - 0x10000000u > 0x60000000u;
+    if (is_extreme || max(max(errors.x, errors.y), max(errors.z, errors.w)) > 0.4999) {
+        // A loop whose length no compiler knows stays short.
+        var rest = x;
+        for (var lane = opaque_zero; lane < 4u; lane++) {
+            codes = vec4i(codes.yzw, dynamic_code(rest.x, scale, zero));
+            rest = rest.yzwx;
+        }
+    }
+    return codes;
+}"""
+
 
 @kernel(ir.ByteProduct)
 def byte_product(node: Node, target: Target) -> list[Candidate]:
@@ -98,6 +124,8 @@ class _Kernel:
     def launch(self) -> Launch:
         shader, tiling, shape = self.shader, self.tiling, self.tiling.shape
         self._hooks()
+        if shape is DOTS or not self.weights.is_centred:
+            shader.declare(_ADD_DOTS)
         shader.shared("tile", f"vec{4 // self.entries}u", self.entries * tiling.shared_vectors)
         shader.split("group", self.grid)
         # Subgroups smaller than the largest are more in number. The extra ones repeat the work of others.
@@ -153,6 +181,7 @@ class _Kernel:
         shader.loader("load_zero", {}, lambda: [convert(self._number(2), "i32")])
         shader.loader("column_sums", quad, functools.partial(by_column, weights.sums))
         if self.is_dynamic:
+            shader.declare(_DYNAMIC_CODES)
             shader.loader("load_scale", {}, lambda: [self._number(3)])
         if not weights.is_centred:
             shader.loader("column_zeros", quad, functools.partial(by_column, weights.zero))
