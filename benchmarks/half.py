@@ -1,7 +1,6 @@
 """Time half precision beside PyTorch in float16 in a CUDA graph, and check both against PyTorch in float32."""
 
 import argparse
-import statistics
 import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -76,9 +75,8 @@ def _sections(results: Results) -> Mapping[str, str]:
         "f16 error": tables.figure("anygpu-f16", 1, ".1e", "deviation"),
         "PyTorch's error": tables.figure("torch", 1, ".1e", "deviation"),
     }
-    speeds = [found for row in results.rows if row.kind == "network" and (found := speed(row))]
-    mean = speeds and f"Geometric mean of the models: speed against PyTorch {statistics.geometric_mean(speeds):.2f}x."
-    parts = tables.table_of(results.rows, columns, 1), mean or "", tables.notes(results.rows)
+    mean = tables.means([row for row in results.rows if row.kind == "network"], {"speed against PyTorch": speed})
+    parts = tables.table_of(results.rows, columns, 1), mean, tables.notes(results.rows)
     return {"half": tables.section(results, tables.TORCH_FACTS, *parts)}
 
 

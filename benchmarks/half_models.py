@@ -29,6 +29,8 @@ class _Runs(NamedTuple):
 
     run: Callable[[], Array]
     gpu_seconds: Callable[[], float]
+    # A CUDA graph does not keep the weights that it reads alive.
+    module: object = None
 
 
 @cache
@@ -107,7 +109,7 @@ def _on_torch(module: Any, x: Any, device: str) -> _Runs:
             step()
         return float(start.elapsed_time(end)) / 3e3
 
-    return _Runs(run, gpu_seconds)
+    return _Runs(run, gpu_seconds, module)
 
 
 def _seconds(work: Callable[[], object]) -> float:

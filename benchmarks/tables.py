@@ -61,7 +61,7 @@ def table_of(rows: Sequence[Row], columns: Mapping[str, Column], text_columns: i
     return table(list(columns), [[column(row) for column in columns.values()] for row in rows], text_columns)
 
 
-def _means(rows: Sequence[Row], ratios: Mapping[str, _Ratio]) -> str:
+def means(rows: Sequence[Row], ratios: Mapping[str, _Ratio]) -> str:
     parts = []
     for label, ratio in ratios.items():
         if values := [value for row in rows if (value := ratio(row))]:
@@ -123,8 +123,8 @@ def _variants(rows: Sequence[Row], peer: str, *peers: str) -> list[str]:
         "float32 error": figure("anygpu", 1, ".1e", "deviation"),
         "f16 error": figure("anygpu-f16", 1, ".1e", "deviation"),
     }
-    means = {"tuned speed": tuned, f"tuned speed against {peer}": speed("anygpu-tuned", *peers), "f16 speed": half}
-    return [table_of(rows, columns, 1), _means(rows, means)]
+    ratios = {"tuned speed": tuned, f"tuned speed against {peer}": speed("anygpu-tuned", *peers), "f16 speed": half}
+    return [table_of(rows, columns, 1), means(rows, ratios)]
 
 
 def _models(rows: Sequence[Row]) -> list[str]:
@@ -139,7 +139,7 @@ def _models(rows: Sequence[Row]) -> list[str]:
         "PyTorch CUDA graph ms": _milliseconds("torch", "graph_seconds"),
         "Speed against ORT's best": shown(gain),
     }
-    mean = _means(rows, {"speed against ORT's best": gain})
+    mean = means(rows, {"speed against ORT's best": gain})
     return [table_of(rows, columns, 2), mean, *_variants(rows, "ORT's best", *_ORT), notes(rows)]
 
 
@@ -155,7 +155,7 @@ def _start_up(rows: Sequence[Row]) -> list[str]:
         "anygpu GPU ms": _milliseconds("anygpu", "gpu_seconds"),
         "anygpu activations MB": figure("anygpu", 1e-6, ".1f", "activation_bytes"),
     }
-    return [table_of(rows, columns, 1), _means(rows, {"time to the first result against ORT's": wait})]
+    return [table_of(rows, columns, 1), means(rows, {"time to the first result against ORT's": wait})]
 
 
 def _detectors(rows: Sequence[Row]) -> list[str]:
@@ -171,7 +171,7 @@ def _detectors(rows: Sequence[Row]) -> list[str]:
         "anygpu dispatches": figure("anygpu", 1, ".0f", "dispatches"),
         "anygpu GPU ms": _milliseconds("anygpu", "gpu_seconds"),
     }
-    mean = _means(rows, {"speed against TensorFlow.js": gain})
+    mean = means(rows, {"speed against TensorFlow.js": gain})
     return [table_of(rows, columns, 2), mean, *_variants(rows, "TensorFlow.js", "tfjs"), notes(rows)]
 
 
@@ -186,8 +186,8 @@ def _exports(rows: Sequence[Row]) -> list[str]:
         "TensorFlow.js first result s": figure("tfjs", 1, ".2f", "first_seconds"),
         "Time against TensorFlow.js's": shown(wait),
     }
-    means = {"speed against TensorFlow.js": gain, "time to the first result against TensorFlow.js's": wait}
-    return [table_of(rows, columns, 1), _means(rows, means), notes(rows)]
+    ratios = {"speed against TensorFlow.js": gain, "time to the first result against TensorFlow.js's": wait}
+    return [table_of(rows, columns, 1), means(rows, ratios), notes(rows)]
 
 
 _SECTIONS: dict[str, tuple[str, Callable[[Sequence[Row]], list[str]], Sequence[str]]] = {

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 
 from anygpu.compiler.passes.rewrite import Readers, applies, rewrite
-from anygpu.graph import Graph, Node, attribute, ir
+from anygpu.graph import Graph, Node, attribute, ir, is_one
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, Array
 from anygpu.graph.precision import Precision
 
@@ -43,7 +43,8 @@ def halve_weights(graph: Graph, precision: Precision, spares: bool = True) -> Gr
 def _worth_halving(graph: Graph, spares: bool) -> list[Node]:
     """Widening slows a shallow product, so the smallest weights, which would save little, are left alone."""
     operands = dict.fromkeys(x.inputs[1] for x in graph.nodes() if x.is_a(ir.Linear) and not x.is_constant)
-    weights = [x for x in operands if _is_weight(x, _SMALLEST_WEIGHT)]
+    # Depthwise filters, which have one input, would only be widened again.
+    weights = [x for x in operands if _is_weight(x, _SMALLEST_TABLE if is_one(x.shape[-2]) else _SMALLEST_WEIGHT)]
     sizes = sorted(int(x.size) for x in weights)
     spared = bisect.bisect_right(list(itertools.accumulate(sizes)), spares * _SPARED_SHARE * sum(sizes))
     return [x for x in weights if x.size >= sizes[spared]]

@@ -215,12 +215,13 @@ def _estimate(node: Node, tiling: _Tiling, units: int) -> float:
     steps, row_bytes = math.ceil(groups / tiling.groups), sum(int(data.shape[-1]) for data in matrices)
     workgroups = math.ceil(typical(product(node.shape[:-1])) / tiling.rows) * math.ceil(columns / tiling.across)
     per_unit, decoding = math.ceil(workgroups / units), len(matrices) * (90 + 40 * tiling.rows)
-    issued = groups * (tiling.across * decoding + 270 * tiling.rows) + 90 * tiling.threads * steps
+    issued = groups * (tiling.across * decoding + 100 * tiling.rows) + 30 * tiling.threads * steps
     busy = math.hypot(per_unit * issued / 147_000, workgroups * tiling.across * row_bytes / 3.5e6)
     registers = 56 + 8 * tiling.turns * len(matrices)
     resident = max(1, min(65536 // (tiling.threads * registers), 6144 // tiling.shared_vectors))
     waiting = math.ceil(per_unit / resident) * steps * (0.24 + tiling.turns * decoding * 1.34e-3)
-    return 2.6 + math.hypot(busy, waiting)
+    # Larger workgroups wait longer at their barriers.
+    return 2.6 + math.hypot(busy, waiting) * (1 + 5e-4 * max(tiling.threads - 128, 0))
 
 
 @kernel(ir.BlockVectors)
