@@ -13,6 +13,7 @@ import pytest
 from command_line import command as command
 from decoder_model import WORDS
 from decoder_model import model_bytes as model_bytes
+from folders import TESTS
 from language_files import EXPECTED, logits_of, write_folder, write_gguf
 from onnx_models import floats, model_proto, node
 
@@ -160,6 +161,10 @@ def test_onnx_from_genai(hub, model_bytes):
     assert (checkpoint.folder, checkpoint.context) == (hub.snapshot / "cpu/int4", 99)
     hub.put({"cpu/int4/config.json": {"rope_scaling": {"long_factor": [2]}, "original_max_position_embeddings": 32}})
     assert read_checkpoint(hub.remote / "cpu/int4").context == 32
+
+
+def test_onnx_that_switches_its_rotary_tables_is_held_to_the_first():
+    assert read_checkpoint(TESTS / "stored/genai/longrope.onnx").context == 8
 
 
 def test_what_holds_no_language_model(hub, tmp_path):

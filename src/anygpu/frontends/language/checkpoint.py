@@ -2,7 +2,7 @@
 
 import fnmatch
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,9 @@ from anygpu.frontends.language.architectures import builder_for
 from anygpu.frontends.language.reader import read_gguf, read_safetensors
 from anygpu.frontends.language.rope import ORIGINAL_CONTEXT, rope_parameters
 from anygpu.frontends.language.settings import Settings, json_settings
-from anygpu.frontends.reading import FileSource
+from anygpu.frontends.program import Program, Scope, Step
 from anygpu.frontends.source import Source
+from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import INT32_MAX
 
 _CONFIGS = ("config.json", "genai_config.json")
@@ -66,7 +67,7 @@ def _checkpoint(model: Path, fetch: Fetch) -> Checkpoint:
 
 
 def _onnx_checkpoint(model: Path, fetch: Fetch) -> Checkpoint:
-    from anygpu.frontends.onnx import read_onnx
+    from anygpu.frontends.onnx.reader import OnnxSource, read_onnx
 
     source = read_onnx(model, None, fetch)
     logits = next((info for info in source.outputs if info.name == "logits"), None)
@@ -74,7 +75,7 @@ def _onnx_checkpoint(model: Path, fetch: Fetch) -> Checkpoint:
         raise ModelError(
             f'{quoted(model)} is not a language model: it needs an input "input_ids" and an output "logits".'
         )
-    assert isinstance(source, FileSource)
+    assert isinstance(source, OnnxSource)
     folder = model.absolute().parent
     if folder.name == "onnx" and not any((folder / name).exists() for name in _CONFIGS):
         folder = folder.parent
@@ -85,9 +86,23 @@ def _onnx_checkpoint(model: Path, fetch: Fetch) -> Checkpoint:
     if (rope := rope_parameters(config)).has("long_factor"):
         # Such a graph changes its rates midway, and would then misread the keys in its cache.
         context = min(context, config.count(ORIGINAL_CONTEXT, rope.count(ORIGINAL_CONTEXT, context)))
+    context = min([context, *_rotary_switches(source.program)])
     size = logits.shape[-1] if logits.shape else None
     vocabulary = size if isinstance(size, int) else (genai if genai.has("vocab_size") else config).count("vocab_size")
     return Checkpoint(source, context, vocabulary, folder, {}, source.stored_bytes)
+
+
+def _rotary_switches(program: Program[str]) -> Iterator[int]:
+    """The lengths past which a graph picks other rotary tables. onnxruntime-genai writes LongRoPE so, in no config."""
+    makers: dict[object, Step[str]] = {key: step for step in program.steps for key in step.outputs}
+    turning = [step for step in program.steps if step.op_type.endswith(("Attention", "RotaryEmbedding"))]
+    for branch in (makers[key] for step in turning for key in step.inputs if key in makers):
+        if branch.op_type == "If" and (test := makers.get(branch.inputs[0])) and test.op_type == "Greater":
+            limit = program.weights.get(key) if isinstance(key := test.inputs[1], str) else key
+            if key in makers and makers[key].op_type == "Constant":
+                (limit,) = makers[key].function([], Scope())
+            if isinstance(limit, Node) and (length := ir.scalar_of(limit)) is not None and length >= 1:
+                yield int(length)
 
 
 def _settings(path: Path) -> Settings:
