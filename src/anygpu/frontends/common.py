@@ -128,7 +128,14 @@ def slice_by_sizes(x: Node, begin: Node, size: Node) -> Node:
     """A negative size takes the rest of its axis."""
     if begin.size != size.size or begin.size > x.ndim:
         raise InputError(f"{begin.size} starts and {size.size} sizes do not suit shape {x.shape}.")
-    for axis, (start, count) in enumerate(zip(ir.sizes_of(begin), ir.sizes_of(size))):
+    for axis, (span, count) in enumerate(zip(ir.spans_of(begin, begin), ir.sizes_of(size))):
+        if span.moves and 0 < count <= x.shape[axis]:
+            # The shape is known, so the start is data. One that is negative must be reported, like one too large.
+            first = span.start_node()
+            x = ir.take(x, ir.iota(count) + ir.where(first < 0, x.shape[axis], first), axis)
+            continue
+        start, _ = span.settled()
+        assert start is not None
         stop = x.shape[axis] if count < 0 else start + count
         if not 0 <= start <= stop <= x.shape[axis]:
             raise InputError(f"{count} entries from {start} on do not lie in axis {axis} of shape {x.shape}.")

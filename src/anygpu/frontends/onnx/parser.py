@@ -17,7 +17,6 @@ from anygpu.frontends.onnx.calls import Body, OperatorCall
 from anygpu.frontends.onnx.declarations import declared_info
 from anygpu.frontends.onnx.definitions import Definition, find_definition
 from anygpu.frontends.onnx.functions import opset_of
-from anygpu.frontends.onnx.operators.movement import joined_slice
 from anygpu.frontends.onnx.registry import DEFAULT_DOMAINS, OPERATORS
 from anygpu.frontends.onnx.schemas import Schema, find_schema, schema_of
 from anygpu.frontends.onnx.structure import (
@@ -25,7 +24,6 @@ from anygpu.frontends.onnx.structure import (
     names_read,
     node_name,
     running_order,
-    slices_only_joined,
     stored_tensors,
     subgraphs,
     text,
@@ -38,8 +36,6 @@ from anygpu.graph import Node
 from anygpu.graph.dtypes import FLOAT32, INT64, DType
 from anygpu.graph.ir import constant
 from anygpu.graph.ir.noise import NOISE
-
-_JOINED_SLICE = Operator(joined_slice)
 
 
 class Parser:
@@ -76,7 +72,6 @@ class Parser:
         needed = set(wanted)
         steps: list[Step[str]] = []
         nodes = running_order(graph, wanted, outer)
-        joined = slices_only_joined(nodes, wanted)
         for node in reversed(nodes):
             outputs = [name if name in needed else "" for name in node.output]
             if not any(outputs):
@@ -87,8 +82,6 @@ class Parser:
             opset = self._opsets.get(domain, 1) if domain else opset_of(node, self._opsets[""])
             full_name = f"{domain}.{text(node.op_type)}" if domain else text(node.op_type)
             kind, operator = quoted(full_name)[1:-1], OPERATORS.find(full_name, opset)
-            if operator and full_name == "Slice" and outputs[0] in joined:
-                operator = _JOINED_SLICE
             self.operators[kind] += 1
             if operator is None and (definition := find_definition(node, domain, opset)):
                 needed.update(names_read(node))

@@ -1,6 +1,6 @@
 """Which names a graph defines and reads, and the order in which its nodes can run."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 
 from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
 
@@ -32,15 +32,6 @@ def defined_names(graph: GraphProto) -> set[str]:
         if isinstance(name, bytes):
             raise ModelError(f"the name of tensor {quoted(text(name))} is damaged: it is not valid UTF-8.")
     return names
-
-
-def slices_only_joined(nodes: Sequence[NodeProto], wanted: Iterable[str]) -> set[str]:
-    """The results of Slice that nothing reads but Concat."""
-    slices = {name for node in nodes if node.op_type == "Slice" for name in node.output}.difference(wanted)
-    for node in nodes if slices else ():
-        if node.op_type != "Concat" or node.domain:
-            slices.difference_update(names_read(node))
-    return slices
 
 
 def running_order(graph: GraphProto, wanted: Iterable[str], outer: Container[str]) -> list[NodeProto]:

@@ -207,7 +207,7 @@ def at_most(a: Dim, b: Dim) -> bool:
 
 def divisible(value: Dim, divisor: int) -> bool:
     """Whether the remainder is 0 for certain."""
-    return all(coefficient % divisor == 0 for coefficient in _terms(value).values())
+    return all(coefficient % divisor == 0 for coefficient in terms_of(value).values())
 
 
 @remembered
@@ -242,7 +242,7 @@ def less(a: Dim, b: Dim) -> Expr:
     """The condition a < b, for a shader to test."""
     if at_most(a + 1, b) or at_most(b, a):
         return const(at_most(a + 1, b), "bool")
-    terms = dict(_terms(a - b))
+    terms = dict(terms_of(a - b))
     bound = -terms.pop((), 0)
     # With the common factor gone, the four lanes of a vector share one test.
     factor = math.gcd(*terms.values())
@@ -291,8 +291,14 @@ def example(value: Dim) -> int:
 
 
 def typical(value: Dim) -> int:
-    """The value that kernels are chosen for."""
-    return _evaluate(value, "typical") if isinstance(value, Int) else value
+    """The value that kernels are chosen for. Typical symbols may fail a guard, and then the example stands in."""
+    if not isinstance(value, Int):
+        return value
+    try:
+        found = _evaluate(value, "typical")
+    except ZeroDivisionError:
+        found = 0
+    return found if found > 0 else example(value)
 
 
 OPERATIONS: dict[str, Callable[..., int]] = {
@@ -346,7 +352,7 @@ def _atom(op: str, args: Iterable[Expr], payload: Any, least: int, most: int) ->
     return cast(Int, intern(op, "i32", args, payload, (least, most), Int))
 
 
-def _terms(value: Dim | Expr) -> _Terms:
+def terms_of(value: Dim | Expr) -> _Terms:
     """The caller must not change them."""
     if type(value) is _Polynomial:
         return value.terms
@@ -358,14 +364,14 @@ def _terms(value: Dim | Expr) -> _Terms:
 
 @remembered
 def _add(a: Int, b: Dim) -> Dim:
-    return _recombined(_added(_terms(a), _terms(b)))
+    return _recombined(_added(terms_of(a), terms_of(b)))
 
 
 @remembered
 def _multiply(a: Int, b: Dim) -> Dim:
     if isinstance(b, Int):
-        return _build(_multiplied(_terms(a), _terms(b)))
-    return _build({atoms: coefficient * int(b) for atoms, coefficient in _terms(a).items()}) if b else 0
+        return _build(_multiplied(terms_of(a), terms_of(b)))
+    return _build({atoms: coefficient * int(b) for atoms, coefficient in terms_of(a).items()}) if b else 0
 
 
 @remembered
@@ -433,7 +439,7 @@ def _recombined(terms: _Terms) -> Dim:
                 whole = _multiplied(scale, _even_part(atom))
                 if whole and all(terms.get(key) == value for key, value in whole.items()):
                     rest = {key: value for key, value in terms.items() if key not in whole and key is not atoms}
-                    return _recombined(_added(rest, _multiplied(scale, _terms(atom.args[0]))))
+                    return _recombined(_added(rest, _multiplied(scale, terms_of(atom.args[0]))))
     return _build(terms)
 
 
@@ -441,12 +447,12 @@ def _recombined(terms: _Terms) -> Dim:
 def _even_part(remainder: Int) -> _Terms:
     """(x // d) * d, for x % d."""
     x, divisor = map(as_dim, remainder.args)
-    return _multiplied(_terms(x // divisor), _terms(divisor))
+    return _multiplied(terms_of(x // divisor), terms_of(divisor))
 
 
 def _split(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """(q, r) with value = q * divisor + r, where q takes the terms that divide evenly."""
-    terms, under = _terms(value), _terms(divisor)
+    terms, under = terms_of(value), terms_of(divisor)
     if len(under) != 1:
         return _split_by_sum(terms, under)
     ((needed, factor),) = under.items()
@@ -505,8 +511,8 @@ def _divide_by_positive(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
         return even, rest
     if low(rest) < 0 <= low(value):
         even, rest = 0, value
-    common = math.gcd(*_terms(divisor).values())
-    for factor in sorted({math.gcd(common, number) for number in _terms(rest).values()} - {1}, reverse=True):
+    common = math.gcd(*terms_of(divisor).values())
+    for factor in sorted({math.gcd(common, number) for number in terms_of(rest).values()} - {1}, reverse=True):
         coarse, fine = _split(rest, factor)
         if low(fine) >= 0 and high(fine) < factor:
             quotient, remainder = _divide(coarse, divisor // factor)
@@ -515,7 +521,7 @@ def _divide_by_positive(value: Dim, divisor: Dim) -> tuple[Dim, Dim]:
 
 
 def _quotient(value: Dim, divisor: Dim) -> Dim:
-    shift = _terms(value).get((), 0)
+    shift = terms_of(value).get((), 0)
     if isinstance(inner := value - shift, Int) and inner.op == "quotient":
         x, first = map(as_dim, inner.args)
         return (x + shift * first) // (first * divisor)
@@ -535,11 +541,11 @@ def _remainder(value: Dim, divisor: Dim) -> Dim:
 def _largest(value: Dim) -> Dim:
     """An upper bound in terms of symbols, so that an index can be compared with a symbolic size."""
     total: _Terms = {}
-    for atoms, coefficient in _terms(value).items():
+    for atoms, coefficient in terms_of(value).items():
         term: _Terms = {(): coefficient}
         raised = coefficient > 0 and all(atom.low >= 0 for atom in atoms)
         for atom in atoms:
-            term = _multiplied(term, _terms(_largest_atom(atom) if raised else atom))
+            term = _multiplied(term, terms_of(_largest_atom(atom) if raised else atom))
         total = _added(total, term)
     return _build(total)
 

@@ -19,6 +19,7 @@ from anygpu.graph.ir.rotary import *
 from anygpu.graph.ir.selection import *
 from anygpu.graph.ir.sets import *
 from anygpu.graph.ir.slicing import *
+from anygpu.graph.ir.spans import *
 from anygpu.graph.primitives.block_products import *
 from anygpu.graph.primitives.bytes import *
 from anygpu.graph.primitives.constants import *
@@ -26,6 +27,7 @@ from anygpu.graph.primitives.control import *
 from anygpu.graph.primitives.convolution import *
 from anygpu.graph.primitives.elementwise import *
 from anygpu.graph.primitives.emit import *
+from anygpu.graph.primitives.formulas import *
 from anygpu.graph.primitives.gguf import *
 from anygpu.graph.primitives.indexing import *
 from anygpu.graph.primitives.inputs import *

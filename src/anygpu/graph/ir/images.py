@@ -14,10 +14,19 @@ from anygpu.errors import InputError, quoted
 from anygpu.graph.budget import require_size, require_table
 from anygpu.graph.dtypes import FLOAT32, INT32
 from anygpu.graph.expr import Dim, example
-from anygpu.graph.ir.resize import Rounding, Taps, nearest_positions, periodic_taps, resample, table_taps
+from anygpu.graph.ir.resize import (
+    Line,
+    Rounding,
+    Taps,
+    nearest_positions,
+    periodic_taps,
+    resample,
+    table_taps,
+    whole_factor,
+)
 from anygpu.graph.node import Node
 from anygpu.graph.primitives.constants import Constant, Operand, constant, scalar_of
-from anygpu.graph.primitives.elementwise import cast, iota, where
+from anygpu.graph.primitives.elementwise import cast, clip, iota, where
 from anygpu.graph.primitives.emit import emit
 from anygpu.graph.primitives.points import (
     AngleTerms,
@@ -51,7 +60,8 @@ def resize_image(
     """Bilinear results are float32, and nearest ones keep the dtype."""
     _check_sampling("resize", x, size, method)
     x, shift = cast(x, FLOAT32) if method == "bilinear" else x, 0.5 * half_pixel_centers
-    if tuple(size) == x.shape[1:3] and not (align_corners and half_pixel_centers):
+    is_kept = all(whole_factor(before, after) == 1 for before, after in zip(x.shape[1:3], size))
+    if is_kept and not (align_corners and half_pixel_centers):
         return x
     ratios = [_ratio(before, after, align_corners) for before, after in zip(x.shape[1:3], size)]
     if method == "nearest":
@@ -59,24 +69,26 @@ def resize_image(
             x, {i + 1: _nearest_taps(x.shape[i + 1], size[i], ratios[i], shift, align_corners) for i in (0, 1)}
         )
     # As a constant, the points would be a table as large as the result.
-    points = emit(ResizePoints(x.shape[1:3], tuple(map(float, ratios)), shift), (), (1, *size, 2), FLOAT32)
+    points = emit(ResizePoints(x.shape[1:3], *zip(*ratios), shift), (), (1, *size, 2), FLOAT32)
     points.is_constant = points.is_constant and (x.is_constant or points.is_a(Constant))
     return sample(x, iota(x.shape[0], INT32), points, method, 0)
 
 
-def _ratio(before: Dim, after: Dim, align_corners: bool) -> Fraction:
-    """The distance between outputs, in inputs. A whole factor leaves symbolic sizes as they are."""
+def _ratio(before: Dim, after: Dim, align_corners: bool) -> tuple[Dim, Dim]:
+    """The distance between outputs, as so many inputs for so many outputs."""
     if align_corners and after > 1:
-        return Fraction(int(before) - 1, int(after) - 1)
-    factor = example(after) // example(before)
-    return Fraction(1, factor) if after == before * factor else Fraction(int(before), int(after))
+        return before - 1, after - 1
+    return (1, factor) if (factor := whole_factor(before, after)) else (before, after)
 
 
-def _nearest_taps(before: Dim, after: Dim, ratio: Fraction, shift: float, align_corners: bool) -> Taps:
-    if not align_corners and ratio.numerator == 1 and after == before * ratio.denominator:
-        return periodic_taps(np.zeros((1, ratio.denominator), INT32), None, before)
+def _nearest_taps(before: Dim, after: Dim, ratio: tuple[Dim, Dim], shift: float, align_corners: bool) -> Taps:
+    if not align_corners and (factor := whole_factor(before, after)):
+        return periodic_taps(np.zeros((1, factor), INT32), None, before)
     rounding: Rounding = "round_prefer_ceil" if align_corners else "floor"
-    return table_taps(nearest_positions(ratio * Fraction(shift), ratio, int(after), rounding)[None], None, int(before))
+    if isinstance(before, int) and isinstance(after, int):
+        step = Fraction(*map(int, ratio))
+        return table_taps(nearest_positions(step * Fraction(shift), step, after, rounding)[None], None, before)
+    return Taps([clip(Line(*ratio, int(2 * shift)).nearest(after, rounding), 0, before - 1)], None)
 
 
 def crop_and_resize(

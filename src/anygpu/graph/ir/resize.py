@@ -1,9 +1,11 @@
 """Resampling. Each output is a weighted sum of a few gathered inputs, which fusion makes one kernel of.
 
-Positions and weights are worked out on the host. Nearest pixels come from exact fractions, since many outputs lie
-exactly on the boundary between two inputs, and a float would fall on either side.
+Positions and weights are tables from the host where sizes are fixed, and are computed by the kernel where not. Nearest
+pixels come from exact fractions, since many outputs lie exactly on the boundary between two inputs, and a float
+would fall on either side.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping
@@ -13,15 +15,16 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from anygpu.graph.budget import require_operations, require_table
-from anygpu.graph.dtypes import FLOAT32, INT32, Array
-from anygpu.graph.expr import Dim
+from anygpu.graph.dtypes import FLOAT32, INT32, INT32_MAX, INT64, Array, DType
+from anygpu.graph.expr import Dim, example, same
 from anygpu.graph.node import Node
-from anygpu.graph.primitives.constants import constant
-from anygpu.graph.primitives.elementwise import cast, clip, iota
+from anygpu.graph.primitives.constants import as_tensor, constant
+from anygpu.graph.primitives.elementwise import cast, clip, counter, floor_divide, iota
 from anygpu.graph.primitives.indexing import gather, take
+from anygpu.graph.primitives.points import inlined
 from anygpu.graph.primitives.views import reshape
 
-__all__ = ["Taps", "filter_table", "periodic_taps", "resample", "table_taps"]
+__all__ = ["Line", "Taps", "filter_table", "periodic_taps", "resample", "table_taps", "whole_factor"]
 
 # Beyond this many gathers an output, one pass an axis is less work.
 _MOST_TERMS = 8
@@ -34,6 +37,46 @@ class Taps(NamedTuple):
 
     positions: list[Node]
     weights: list[Node] | None
+
+
+class Line(NamedTuple):
+    """Output i lies at `((2 * i + offset) * inputs / outputs + shift) / 2`. None of these is a fraction."""
+
+    inputs: Dim
+    outputs: Dim
+    offset: Dim = 0
+    shift: Dim = 0
+
+    def dtype(self, count: Dim) -> DType:
+        """The one that holds `numerators`."""
+        most = (2 * count + abs(self.offset)) * self.inputs + (abs(self.shift) + 2) * self.outputs
+        return INT32 if most <= INT32_MAX else INT64
+
+    def numerators(self, count: Dim, rounding: Rounding, dtype: DType) -> Node:
+        """Divided by twice `outputs` and rounded down, these are the nearest inputs. They wrap in a small dtype."""
+        inputs, outputs, offset, shift = (_wrapped(number, dtype) for number in self)
+        halves = {"floor": 0, "ceil": 2}.get(rounding, 1)
+        rest = (shift + halves) * outputs - int(rounding in ("ceil", "round_prefer_floor"))
+        return (counter(count, dtype) * 2 + offset) * inputs + rest
+
+    def nearest(self, count: Dim, rounding: Rounding) -> Node:
+        """The input that each of `count` outputs rounds to, which may lie outside."""
+        dtype = self.dtype(count)
+        return cast(floor_divide(self.numerators(count, rounding, dtype), 2 * self.outputs), INT32)
+
+
+def _wrapped(number: Dim, dtype: DType) -> Node:
+    return constant(np.array(number).astype(dtype)) if isinstance(number, int) else as_tensor(number, dtype)
+
+
+def whole_factor(size: Dim, target: Dim) -> int | None:
+    """How many times larger an axis gets, if that is no accident of the present sizes."""
+    factor = example(target) // example(size)
+    if same(target, size * factor):
+        return factor
+    # Such as a batch, by two routes.
+    is_kept = not isinstance(size, int) and not isinstance(target, int) and example(target) == example(size)
+    return 1 if is_kept and target == size else None
 
 
 def table_taps(positions: Array, weights: Array | None, size: int) -> Taps:
@@ -88,8 +131,9 @@ def resample(x: Node, axes: Mapping[int, Taps]) -> Node:
     shape = [axes[axis].positions[0].shape[0] if axis in axes else size for axis, size in enumerate(x.shape)]
     follows = tuple(None if axis in axes else axis for axis in range(x.ndim))
 
+    @functools.cache
     def along(values: Node, axis: int) -> Node:
-        return reshape(values, (-1,) + (1,) * (x.ndim - axis - 1))
+        return reshape(inlined(values), (-1,) + (1,) * (x.ndim - axis - 1))
 
     total: Node | None = None
     for choice in itertools.product(*(range(len(axes[axis].positions)) for axis in order)):

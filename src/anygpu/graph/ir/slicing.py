@@ -5,7 +5,10 @@ from typing import Any
 
 from anygpu.errors import InputError
 from anygpu.graph.expr import Dim, product
+from anygpu.graph.ir.spans import Span, slice_spans, spans_of
 from anygpu.graph.node import Node
+from anygpu.graph.primitives.indexing import take
+from anygpu.graph.primitives.inputs import sizes_of
 from anygpu.graph.primitives.joins import pad
 from anygpu.graph.primitives.views import reshape, transpose
 
@@ -16,9 +19,9 @@ Margins = Sequence[Sequence[Dim]]
 
 def strided_slice(
     x: Node,
-    begin: Sequence[Dim],
-    end: Sequence[Dim],
-    strides: Sequence[Dim],
+    begin: Node,
+    end: Node,
+    strides: Sequence[int],
     begin_mask: int = 0,
     end_mask: int = 0,
     ellipsis_mask: int = 0,
@@ -26,22 +29,38 @@ def strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Node:
     """NumPy's basic indexing, spelled with a bit of each mask for each entry of the subscript."""
-    if not len(begin) == len(end) == len(strides):
-        raise InputError(f"strided_slice: begin {begin}, end {end} and strides {strides} differ in length.")
+    if not begin.size == end.size == len(strides):
+        given = f"begin {sizes_of(begin)}, end {sizes_of(end)} and strides {strides}"
+        raise InputError(f"strided_slice: {given} differ in length.")
     if ellipsis_mask & (ellipsis_mask - 1):
         raise InputError(f"strided_slice: ellipsis_mask {ellipsis_mask} marks more than one ellipsis.")
+    skipped = x.ndim - sum(not (ellipsis_mask | new_axis_mask) & 1 << place for place in range(len(strides)))
+    if skipped < 0:
+        raise InputError(f"{x.ndim - skipped} indices are too many for shape {x.shape}.")
     key: list[Any] = []
-    for place, (start, stop, step) in enumerate(zip(begin, end, strides)):
+    spans: dict[int, tuple[Span, int]] = {}
+    axis = 0
+    for place, (span, step) in enumerate(zip(spans_of(begin, end), strides)):
         bit = 1 << place
         if ellipsis_mask & bit:
             key.append(Ellipsis)
-        elif new_axis_mask & bit:
+            axis += skipped
+            continue
+        if new_axis_mask & bit:
             key.append(None)
-        elif shrink_axis_mask & bit:
-            key.append(start)
+            continue
+        if not shrink_axis_mask & bit:
+            key.append(slice(None))
+            if (begin_mask | end_mask) & bit:
+                span = Span(None if begin_mask & bit else span.start, None if end_mask & bit else span.stop)
+            spans[axis] = span, step
+        elif span.moves:
+            key.append(0)
+            x = take(x, span.start_node()[None], axis)
         else:
-            key.append(slice(None if begin_mask & bit else start, None if end_mask & bit else stop, step))
-    return x[tuple(key)]
+            key.append(Span(span.start, None).settled()[0])
+        axis += 1
+    return slice_spans(x, spans)[tuple(key)]
 
 
 def space_to_batch(x: Node, block: Sequence[Dim], pads: Margins) -> Node:

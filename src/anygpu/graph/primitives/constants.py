@@ -2,18 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from anygpu.errors import InputError
 from anygpu.graph.dtypes import FLOAT32, INT64, UINT64, Array, DType
-from anygpu.graph.expr import Int, Shape
+from anygpu.graph.expr import Dim, Int, Shape
+from anygpu.graph.expr.index import high, low
 from anygpu.graph.node import Node, Primitive
 from anygpu.graph.ranges import Range, hull, size_range
 
-__all__ = ["Constant", "External", "Literal", "Operand", "Sizes", "as_tensor", "constant", "scalar_of", "sizes"]
+__all__ = [
+    "Constant", "Empty", "External", "Literal", "Operand", "Sizes", "as_tensor", "constant", "empty", "scalar_of",
+    "sizes",
+]  # fmt: skip
 
 Operand: TypeAlias = Node | Int | float | Array
 
@@ -37,6 +41,21 @@ def constant(value: Any, dtype: DType | None = None) -> Node:
     return Node(Constant(array), (), array.shape, array.dtype, is_constant=True)
 
 
+class Empty(Primitive):
+    """A tensor with a size of 0, whose other sizes stay symbolic."""
+
+    def evaluate(self, node: Node, shape: tuple[int, ...]) -> Array:
+        return np.zeros(shape, node.dtype)
+
+
+def empty(shape: Shape, dtype: DType) -> Node:
+    """One size must be 0."""
+    shape = tuple(0 if size == 0 else size for size in shape)
+    if any(isinstance(size, Int) for size in shape):
+        return Node(Empty(), (), shape, dtype, is_constant=True)
+    return constant(np.zeros(tuple(map(int, shape)), dtype))
+
+
 class Sizes(Literal):
     is_light = is_pinnable = works_in_any_width = True
 
@@ -53,6 +72,14 @@ def sizes(values: Any, dtype: DType = INT64) -> Node:
     if not any(isinstance(size, Int) for size in array.flat):
         return constant(np.array([int(size) % 2**64 for size in array.flat], UINT64).reshape(array.shape).astype(dtype))
     return Node(Sizes(array), (), array.shape, dtype)
+
+
+def fit(values: Iterable[Dim], dtype: DType) -> bool:
+    """Sizes are exact integers, so arithmetic that leaves its dtype is left to the GPU."""
+    if dtype.kind == "b":
+        return True
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return all(least <= low(size) <= high(size) <= most or least <= size <= most for size in values)
 
 
 class Stored(Protocol):

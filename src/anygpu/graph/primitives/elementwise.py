@@ -1,17 +1,16 @@
 """Primitives whose elements each depend on one position alone: counting, casts and arithmetic."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from anygpu.errors import InputError, UnsupportedError
-from anygpu.graph import expr
 from anygpu.graph.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT64, Array, DType, format_of, kind_of, summed
 from anygpu.graph.expr import SCALARS, Dim, Int
 from anygpu.graph.expr.index import may_be_zero
+from anygpu.graph.expr.sizes import ON_SIZES, ON_TRUTHS, is_nonzero
 from anygpu.graph.node import OPERATORS, Box, Node, Primitive, Slicing
 from anygpu.graph.primitives.boxes import element_by_element
 from anygpu.graph.primitives.constants import Operand, as_tensor, constant, scalar_of
@@ -22,8 +21,8 @@ from anygpu.graph.ranges import ON_RANGES, Range, size_range
 from anygpu.graph.reference import computable
 
 __all__ = [
-    "Bounded", "Cast", "Elementwise", "Iota", "Pointwise", "bit_cast", "cast", "clip", "elementwise", "equal",
-    "floor_divide", "floored_quotient", "iota", "maximum", "minimum", "promote", "range_length", "where",
+    "Bounded", "Cast", "Elementwise", "Iota", "Pointwise", "bit_cast", "cast", "clip", "counter", "elementwise",
+    "equal", "floor_divide", "floored_quotient", "iota", "maximum", "minimum", "promote", "range_length", "where",
 ]  # fmt: skip
 
 # Adding +0.0 changes -0.0.
@@ -45,6 +44,11 @@ class Iota(Primitive):
 def iota(count: Dim, dtype: DType = INT64) -> Node:
     """0, 1, ... count - 1."""
     return emit(Iota(), (), (count,), dtype)
+
+
+def counter(count: Dim, dtype: DType) -> Node:
+    """An `iota` that is not marked constant, which would fold what follows into tables."""
+    return Node(Iota(), (), (count,), dtype)
 
 
 class Pointwise(Primitive):
@@ -75,6 +79,8 @@ class Cast(Pointwise):
         return x.astype(node.dtype)
 
     def on_sizes(self, node: Node, values: Sequence[Array]) -> Array | None:
+        if node.dtype.kind == "b" and node.size <= _LARGEST_SHAPE and not any(map(may_be_zero, values[0].flat)):
+            return np.asarray(np.frompyfunc(is_nonzero, 1, 1)(values[0]), object)
         return values[0] if node.dtype.itemsize >= 4 else None
 
 
@@ -156,39 +162,19 @@ class Elementwise(Pointwise):
 
     def on_sizes(self, node: Node, values: Sequence[Array]) -> Any:
         # Each comparison records a guard. That suits a shape, but a mask such as `range(n) < count` would fix count.
-        if self.function not in ON_SIZES or (node.dtype.kind == "b" and node.size > _LARGEST_SHAPE):
+        rules = ON_TRUTHS if node.inputs[-1].dtype.kind == "b" else ON_SIZES
+        if self.function not in rules or (node.dtype.kind == "b" and node.size > _LARGEST_SHAPE):
             return None
         if not _holds_for_zero(self.function, values):
             return None
-        return np.frompyfunc(ON_SIZES[self.function], len(values), 1)(*(value.astype(object) for value in values))
+        found = np.frompyfunc(rules[self.function], len(values), 1)(*(value.astype(object) for value in values))
+        return None if any(size is None for size in np.asarray(found, object).flat) else found
 
     def value_range(self, node: Node, operands: Sequence[Range]) -> Range | None:
         return ON_RANGES[self.function](*operands) if self.function in ON_RANGES and node.dtype.kind != "b" else None
 
     def flops(self, node: Node) -> Dim:
         return node.size
-
-
-def _truncated(a: Dim, b: Dim) -> Dim:
-    return a // b if (a >= 0) == (b > 0) else -(-a // b)
-
-
-ON_SIZES: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": _truncated,
-    "floor_divide": operator.floordiv,
-    "mod": operator.mod,
-    "negative": operator.neg,
-    "abs": abs,
-    "maximum": expr.maximum,
-    "minimum": expr.minimum,
-    "equal": operator.eq,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "where": lambda condition, a, b: a if condition else b,
-}
 
 
 def _holds_for_zero(function: str, values: Sequence[Array]) -> bool:

@@ -3,15 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from anygpu.errors import InputError, UnsupportedError
 from anygpu.graph.budget import charge, require_foldable
 from anygpu.graph.dtypes import Array, DType, format_of
 from anygpu.graph.expr import Dim, Int, Shape, example, product
-from anygpu.graph.expr.index import high, low
 from anygpu.graph.node import Node, Primitive
-from anygpu.graph.primitives.constants import Literal, Sizes, constant, sizes
+from anygpu.graph.primitives.constants import Empty, Literal, Sizes, constant, empty, fit, sizes
 from anygpu.graph.reference import evaluate, evaluate_node
 
 __all__ = ["emit", "rebuild"]
@@ -31,7 +28,11 @@ def emit(primitive: Primitive, inputs: Sequence[Node], shape: Iterable[Dim], dty
     if not all(size > 0 for size in shape):
         if any(size < 0 for size in shape):
             raise InputError(f"{primitive.name}: the result would have a negative size, in shape {shape}.")
-        return constant(np.zeros([int(size) for size in shape], dtype))
+        return empty(shape, dtype)
+    if any(x.is_a(Empty) for x in inputs):
+        # Such as a product of no depth, which is folded, since kernels take no empty operands.
+        inputs = [constant(evaluate([x], {})[0]) if x.is_a(Empty) else x for x in inputs]
+        shape = tuple(map(int, shape)) if all(x.is_constant for x in inputs) else shape
     if format_of(dtype) is not None and primitive.is_arithmetic and primitive.label != "where":
         raise UnsupportedError(f"{primitive.label} cannot compute in {dtype}. Cast to float32 first.")
     if (simpler := primitive.simplified(inputs, shape)) is not None:
@@ -63,12 +64,7 @@ def _flat(values: Iterable[Any]) -> list[Any]:
 
 
 def _would_wrap(x: Node) -> bool:
-    """Sizes are exact integers, so arithmetic that leaves its dtype is left to the GPU."""
-    if not isinstance(x.primitive, Sizes) or x.dtype.kind == "b":
-        return False
-    least, most = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
-    may_leave = (size for size in x.primitive.value.flat if not least <= low(size) <= high(size) <= most)
-    return not all(least <= size <= most for size in may_leave)
+    return isinstance(x.primitive, Sizes) and not fit(x.primitive.value.flat, x.dtype)
 
 
 def _fold_sizes(node: Node, values: Sequence[Array]) -> Node | None:

@@ -18,6 +18,7 @@ from anygpu.graph.expr import Dim, Guards, Int, Shape, example, symbol
 from anygpu.graph.graph import ancestors, attribute, current_source
 from anygpu.graph.node import Node, Parameter, Primitive
 from anygpu.graph.primitives.constants import Constant, Sizes, constant
+from anygpu.graph.primitives.formulas import formulas_of, is_known
 from anygpu.graph.ranges import Range
 from anygpu.graph.reference import evaluate
 
@@ -162,6 +163,8 @@ def value_of(x: Node) -> Array:
     """The value of a tensor that decides a shape or a branch. The plan is specialised on it."""
     if isinstance(x.primitive, Constant):
         return x.primitive.value
+    if (known := _from_sizes(x)) is not None:
+        return np.array([int(size) for size in known], x.dtype).reshape(tuple(map(int, x.shape)))
     if must_read(x):
         words = np.array([int(word) for word in _read(x)], INT32)
         is_short = is_wide(x.dtype) and words.size == int(x.size)
@@ -185,6 +188,8 @@ def sizes_of(x: Node) -> list[Dim]:
     limits.require_items(example(x.size))
     if isinstance(x.primitive, Sizes):
         return list(x.primitive.value.flat)
+    if (known := _from_sizes(x)) is not None:
+        return known
     if x.dtype.kind == "i" and must_read(x):
         if len(words := _read(x)) == int(x.size):
             return list(words)
@@ -194,6 +199,12 @@ def sizes_of(x: Node) -> list[Dim]:
     if is_float(x.dtype) and not np.isfinite(values).all():
         raise InputError("sizes, axes and counts cannot be infinite or NaN.")
     return [int(size) for size in values.flat]
+
+
+def _from_sizes(x: Node) -> list[Dim] | None:
+    """An integer tensor's elements, if they depend on sizes alone."""
+    found = None if x.is_constant or x.dtype.kind not in "iub" else formulas_of(x)
+    return found if found is not None and all(map(is_known, found)) else None
 
 
 def pairs_of(x: Node) -> list[tuple[Dim, Dim]]:

@@ -10,6 +10,7 @@ from anygpu.errors import InputError
 from anygpu.graph.budget import require_operations
 from anygpu.graph.dtypes import Array
 from anygpu.graph.expr import Dim, Shape, example, product, same
+from anygpu.graph.expr.sizes import tidied
 from anygpu.graph.node import Box, Node, Primitive, Slicing
 from anygpu.graph.primitives.boxes import alike, clipped, covers, middle, rows_line_up, shape_of, specialise, whole
 from anygpu.graph.primitives.emit import emit
@@ -87,7 +88,7 @@ def concat(parts: Sequence[Node], axis: int = 0) -> Node:
     filled = [reshape(part, replaced(first.shape, axis, part.shape[axis])) for part in parts if part.shape[axis] != 0]
     if len(filled) <= 1:
         return filled[0] if filled else first
-    length = sum(part.shape[axis] for part in filled)
+    length = tidied(sum(part.shape[axis] for part in filled))
     return emit(Concat(axis=axis), filled, replaced(first.shape, axis, length), first.dtype)
 
 
@@ -208,7 +209,7 @@ def pad(x: Node, widths: Sequence[tuple[Dim, Dim]], mode: str = "constant", fill
     """NumPy's pad. A negative width crops first."""
     if len(widths) != x.ndim or mode not in PAD_MODES:
         raise InputError(f"pad: needs {x.ndim} pairs of widths for shape {x.shape}, and a mode among {PAD_MODES}.")
-    shape = [size + before + after for size, (before, after) in zip(x.shape, widths)]
+    shape = [tidied(size + before + after) for size, (before, after) in zip(x.shape, widths)]
     if any(size < 0 for size in shape):
         raise InputError(f"pad: widths {tuple(widths)} crop more than shape {x.shape} has.")
     for axis, (before, after) in enumerate(widths):

@@ -10,21 +10,23 @@ from fractions import Fraction
 
 import numpy as np
 
-from anygpu.graph.dtypes import FLOAT32, INT32, Array
+from anygpu.graph.dtypes import FLOAT32, INT32, Array, is_wide
 from anygpu.graph.expr import Dim, Shape
+from anygpu.graph.graph import ancestors
 from anygpu.graph.node import Node, Primitive
-from anygpu.graph.primitives.constants import constant, sizes
-from anygpu.graph.primitives.elementwise import Iota, cast, clip, elementwise, equal, iota, maximum, where
+from anygpu.graph.primitives.constants import Constant, constant, sizes
+from anygpu.graph.primitives.elementwise import cast, clip, counter, elementwise, equal, iota, maximum, where
 from anygpu.graph.primitives.indexing import take
 from anygpu.graph.primitives.views import reshape
 
-__all__ = ["AngleTerms", "CropPoints", "Points", "ResizePoints", "TransformPoints", "angle_terms"]
+__all__ = ["AngleTerms", "CropPoints", "Inlined", "Points", "ResizePoints", "TransformPoints", "angle_terms", "inlined"]
 
 # A coordinate with no neighbour in the picture.
 _OUTSIDE = -2.0
 # float32 cannot hold the angles that put pixels exactly halfway between two others, which are multiples of 15
 # degrees. So one that is within rounding of those, up to this many either way, stands for the exact angle.
 _ROUND_STEPS = 48
+_MOST_LITERALS = 8
 
 
 def angle_terms(radians: float) -> Array:
@@ -56,6 +58,29 @@ class AngleTerms(Primitive):
         return where(is_round, take(table, row, trusted=True), computed)
 
 
+class Inlined(Primitive):
+    """A `formula` on sizes and positions alone. Stored, each of its steps that is read twice would take a dispatch."""
+
+    formula: Node
+
+    is_light = is_pinnable = True
+
+    def decompose(self, node: Node) -> Node:
+        return self.formula
+
+
+def inlined(x: Node) -> Node:
+    """x, computed wherever it is read if that is cheap."""
+
+    def is_cheap(node: Node) -> bool:
+        if node.is_constant:
+            return node.is_a(Constant) and node.size <= _MOST_LITERALS and not is_wide(node.dtype)
+        return node.primitive.is_light and not node.primitive.is_checked and not is_wide(node.dtype)
+
+    is_inlined = not x.is_constant and all(map(is_cheap, ancestors([x], stop=lambda node: node.is_constant)))
+    return Node(Inlined(x), (), x.shape, x.dtype) if is_inlined else x
+
+
 class Points(Primitive):
     """`extent` is the height and the width of the picture that they lie in."""
 
@@ -65,11 +90,14 @@ class Points(Primitive):
 
 
 class ResizePoints(Points):
-    ratios: tuple[float, ...]
+    """Along each axis, so many `outputs` take the room of so many `inputs`."""
+
+    inputs: Shape
+    outputs: Shape
     shift: float
 
     def decompose(self, node: Node) -> Node:
-        ratios, shift = constant(self.ratios, FLOAT32), float(self.shift)
+        ratios, shift = _pair(*self.inputs) / _pair(*self.outputs), float(self.shift)
         return clip((_grid(*node.shape[1:3]) + shift) * ratios - shift, 0, _pair(*self.extent) - 1)
 
 
@@ -120,8 +148,7 @@ def _pair(height: Dim, width: Dim) -> Node:
 
 
 def _axes(height: Dim, width: Dim) -> tuple[Node, Node]:
-    """Not marked constant, which would fold what follows into tables."""
-    y, x = (Node(Iota(), (), (size,), FLOAT32) for size in (height, width))
+    y, x = (counter(size, FLOAT32) for size in (height, width))
     return reshape(y, (1, height, 1, 1)), reshape(x, (1, 1, width, 1))
 
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from anygpu.graph.dtypes import BOOL, INT32, INT64, UINT64, Array, summed
 from anygpu.graph.expr import Dim, example, product
+from anygpu.graph.expr.sizes import ON_SIZES
 from anygpu.graph.node import Box, Node, Primitive, Slicing
 from anygpu.graph.primitives.boxes import alike, rows_line_up, whole
 from anygpu.graph.primitives.constants import scalar_of, sizes
-from anygpu.graph.primitives.elementwise import ON_SIZES, Cast, cast, elementwise, floating, for_sums, in_float32
+from anygpu.graph.primitives.elementwise import Cast, cast, elementwise, floating, for_sums, in_float32
 from anygpu.graph.primitives.emit import emit
 from anygpu.graph.primitives.joins import concat, halved
 from anygpu.graph.primitives.views import Broadcast, Reshape, broadcast_to, full, moveaxis, squeeze

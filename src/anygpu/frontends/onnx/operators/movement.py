@@ -10,8 +10,7 @@ from anygpu.frontends.onnx.operators.operands import at_least_rank, checked_leng
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import BOOL, INT32
-from anygpu.graph.expr import Dim, at_most, ceil_div, product, same
-from anygpu.graph.node import Parameter
+from anygpu.graph.expr import Dim, ceil_div, product, same
 
 # Slice ends that ONNX Runtime reads as "all the rest", whichever way the step goes.
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
@@ -57,9 +56,7 @@ def expand(x: Node, shape: Node) -> Node:
 
 @operator("Concat")
 def concat(*inputs: Node, axis: int = 1) -> Node:
-    y = ir.concat(inputs, axis)
-    # It may be the stand-in that `joined_slice` gave.
-    return ir.full(y.shape, 0, y.dtype) if same(y.size, 0) else y
+    return ir.concat(inputs, axis)
 
 
 @operator("Split")
@@ -83,29 +80,21 @@ def split(
 
 @operator("Slice")
 def slice_(x: Node, starts: Node, ends: Node, axes: Node | None = None, steps: Node | None = None) -> Node:
-    firsts, lasts = ir.sizes_of(starts), ir.sizes_of(ends)
-    chosen = [ir.normal_axis(axis, x.ndim) for axis in integers(axes) or range(len(firsts))]
-    strides = integers(steps) or [1] * len(firsts)
-    if not len(firsts) == len(lasts) == len(chosen) == len(set(chosen)) == len(strides):
-        raise InputError(f"starts {firsts}, ends {lasts} and steps {strides} need one entry for each of axes {chosen}.")
-    for axis, start, end, step in zip(chosen, firsts, lasts, strides):
-        # Unlike in Python, going backwards from before the first element takes that element.
-        first = 0 if step < 0 and start < -x.shape[axis] else start
-        x = ir.slice_axis(x, axis, first, None if isinstance(end, int) and end in _OPEN_ENDS else end, step)
-    return x
-
-
-def joined_slice(x: Node, starts: Node, ends: Node, axes: Node | None = None, steps: Node | None = None) -> Node:
-    """A Slice that only Concat reads, such as the features that a rotary embedding leaves alone. There may be none.
-
-    An empty tensor is a constant, which would fix its symbolic sizes. Concat only looks at the shape of this stand-in.
-    """
-    firsts, chosen = ir.sizes_of(starts), integers(axes) or [0]
-    if len(firsts) == len(chosen) == ends.size == 1 and (steps is None or list(integers(steps)) == [1]):
-        axis = ir.normal_axis(chosen[0], x.ndim)
-        if at_most(x.shape[axis], firsts[0]):
-            return Node(Parameter(), (), (*x.shape[:axis], 0, *x.shape[axis + 1 :]), x.dtype)
-    return slice_(x, starts, ends, axes, steps)
+    count = int(starts.size)
+    chosen = [ir.normal_axis(axis, x.ndim) for axis in integers(axes) or range(count)]
+    strides = integers(steps) or [1] * count
+    if not count == ends.size == len(chosen) == len(set(chosen)) == len(strides):
+        given = f"starts {ir.sizes_of(starts)}, ends {ir.sizes_of(ends)} and steps {strides}"
+        raise InputError(f"{given} need one entry for each of axes {chosen}.")
+    spans = {}
+    for axis, span, step in zip(chosen, ir.spans_of(starts, ends), strides):
+        if step < 0:
+            start, end = span.settled()
+            # Unlike in Python, going backwards from before the first element takes that element.
+            span = ir.Span(0 if start is not None and start < -x.shape[axis] else start, end)
+        is_open = isinstance(span.stop, int) and span.stop in _OPEN_ENDS
+        spans[axis] = span._replace(stop=None) if is_open else span, step
+    return ir.slice_spans(x, spans)
 
 
 @operator("Pad")

@@ -93,7 +93,7 @@ def strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Node:
     masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    return ir.strided_slice(x, ir.sizes_of(begin), ir.sizes_of(end), integers(strides), *masks)
+    return ir.strided_slice(x, begin, end, integers(strides), *masks)
 
 
 @operator("Pad", "PadV2", linear=True)

@@ -93,11 +93,8 @@ def strided_slice(
     offset: bool = False,
 ) -> Node:
     """With `offset`, each end counts from its beginning."""
-    starts, stops = ir.sizes_of(begin), ir.sizes_of(end)
-    if offset:
-        stops = [start + count for start, count in zip(starts, stops)]
     masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    return ir.strided_slice(x, starts, stops, integers(strides), *masks)
+    return ir.strided_slice(x, begin, begin + end if offset else end, integers(strides), *masks)
 
 
 @operator("PAD")
