@@ -7,7 +7,7 @@ import traceback
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,8 @@ class Statistics:
     # The part of `weight_bytes` that is float16.
     half_weight_bytes: int = 0
     matrix_unit_dispatches: int = 0
+    # The plans that the model has compiled so far. That is its history, so comparisons leave it out.
+    plans: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +111,7 @@ class GpuEngine(Stateful[DeviceArray]):
         self.target = self.gpu.target
         self.source, self.precision, self._choose = source, precision, choose
         self._variants: list[Variant] = []
+        self.plans_compiled = 0
         # A run that is repeated in float32 starts again from wherever it was being finished.
         self._lock = new_lock()
         self._exempt = frozenset[str]()
@@ -150,6 +153,7 @@ class GpuEngine(Stateful[DeviceArray]):
         stopwatch.mark(stopwatch.COMPILING)
         precision = self.precision._replace(exempt=self._exempt)
         compiled = compile_graph(graph, signature, self.target, self._choose, precision, self.gpu.begin_compiling)
+        self.plans_compiled += 1
         return compiled.plan, self.executor(compiled)
 
     def executor(self, compiled: Compiled) -> Executor:
@@ -271,7 +275,8 @@ class GpuEngine(Stateful[DeviceArray]):
         read_backs = sum(isinstance(step, Read | If | Loop) for step in plan.all_steps())
         halved = sum(resolve(buffer.bytes, symbols) for buffer in plan.buffers if buffer.name.endswith(".float16"))
         on_matrices = sum(Feature.MATRICES in step.features for step in plan.dispatches())
-        return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs, halved, on_matrices)
+        counts = len(plan.dispatches()), len(plan.shaders)
+        return Statistics(*counts, *memory, read_backs, halved, on_matrices, self.plans_compiled)
 
     def dry_run(self, feeds: Feeds, outputs: tuple[str, ...]) -> Variant:
         """Run only so that the executor has something to replay."""
