@@ -120,7 +120,16 @@ def wav2vec2():
 
 
 def t5():
-    config = hf.T5Config(vocab_size=16, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2, decoder_start_token_id=0)
+    config = hf.T5Config(
+        vocab_size=16,
+        d_model=8,
+        d_kv=4,
+        d_ff=8,
+        num_layers=1,
+        num_heads=2,
+        decoder_start_token_id=0,
+        attn_implementation="eager",
+    )
     inputs = {
         "input_ids": (torch.randint(16, (2, 7)), {0: "batch", 1: "source"}),
         "attention_mask": (torch.ones(2, 7, dtype=torch.int64), {0: "batch", 1: "source"}),
@@ -153,8 +162,8 @@ def dynamo(model, inputs):
 def write(build, export):
     torch.manual_seed(0)
     model, inputs = build()
-    if build in (swin, t5) and export is dynamo:
-        # With their default attention, the exporter fails on a view.
+    if build is swin and export is dynamo:
+        # With the default attention, the exporter fails on a view.
         model.model.set_attn_implementation("eager")
     for weight in model.parameters():
         # Some start as zeros, which would hide mistakes. Few values compress well.

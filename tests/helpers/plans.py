@@ -43,3 +43,14 @@ class Runner:
         engine = self.engine
         traced = engine.trace(examples_of(feeds), self.outputs)
         return compile_graph(traced.graph, traced.signature, engine.target, engine.choose, engine.precision).plan
+
+
+def plans_for(model, all_feeds):
+    """The plans that these runs need for their guards' sake, compiled with no device."""
+    plans, earlier = [], []
+    for feeds in all_feeds:
+        shapes = {name: value.shape for name, value in feeds.items()}
+        if all(plan.bind(shapes) is None for plan in plans):
+            plans.append(plan_of(model, feeds, earlier=earlier))
+            earlier.append(shapes)
+    return plans

@@ -5,12 +5,12 @@ import math
 from anygpu.compiler.passes.masks import changes_nothing, narrowed
 from anygpu.compiler.passes.rewrite import LOOK_BACK, Readers, applies, either_way, rewrite, without_scale
 from anygpu.graph import Graph, Node, ir, is_one
-from anygpu.graph.expr import same_shape
+from anygpu.graph.expr import divisible, same, same_shape
 from anygpu.graph.ir import Mask, scalar_of
 
 
 def recognise(graph: Graph) -> Graph:
-    return rewrite(rewrite(graph, _norm, _gelu, _softmax), _attention)
+    return rewrite(rewrite(graph, _norm, _group_norm, _gelu, _softmax), _attention)
 
 
 def _reduction(node: Node, kind: str) -> tuple[Node, tuple[int, ...]] | None:
@@ -43,6 +43,33 @@ def _norm(node: Node, readers: Readers) -> Node | None:
             return ir.normalize(x.inputs[0], mean[1], amount)
         return ir.normalize(x, mean[1], amount, centred=False)
     return None
+
+
+def _group_norm(node: Node, readers: Readers) -> Node | None:
+    """PyTorch flattens each group into a row, which no change of layout can pass. Here the axes stay apart."""
+    if not node.is_a(ir.Reshape) or node.ndim < 3:
+        return None
+    rows, steps = node.inputs[0], list[Node]()
+    while len(steps) < 2 and applies(rows, "add", "multiply") and readers(rows) == 1 and _is_by_row(rows.inputs[1]):
+        steps.insert(0, rows)
+        rows = rows.inputs[0]
+    if not isinstance(norm := rows.primitive, ir.Normalize) or rows.ndim != 3 or norm.axes != (2,):
+        return None
+    (batch, groups, _), channels = rows.shape, node.shape[1]
+    if readers(rows) != 1 or not rows.inputs[0].is_a(ir.Reshape) or not same_shape(rows.shape, node.inputs[0].shape):
+        return None
+    if not same(batch, node.shape[0]) or not isinstance(groups, int) or not divisible(channels, groups):
+        return None
+    apart = ir.rebuild(node, rows.inputs, (batch, groups, channels // groups, *node.shape[2:]))
+    result = ir.normalize(apart, range(2, apart.ndim), norm.epsilon, norm.centred)
+    for step in steps:
+        by_row = step.inputs[1]
+        result = ir.rebuild(step, [result, ir.reshape(by_row, by_row.shape + (1,) * (apart.ndim - 3))], apart.shape)
+    return ir.rebuild(node, [result])
+
+
+def _is_by_row(x: Node) -> bool:
+    return x.is_constant and x.ndim == 3 and is_one(x.shape[2])
 
 
 def _gelu(node: Node, readers: Readers) -> Node | None:

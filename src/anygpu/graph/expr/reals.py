@@ -5,6 +5,7 @@ either proved, for one rounding of small enough numbers, or found by trying all 
 Guards hold a plan to those sizes.
 """
 
+import bisect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from anygpu.graph.dtypes import Array, DType
-from anygpu.graph.expr.index import Dim, Int, example, may_be_zero, same, terms_of
+from anygpu.graph.expr.index import Dim, Int, example, maximum, may_be_zero, minimum, same, terms_of
 from anygpu.graph.expr.scalar import SCALARS
 from anygpu.graph.expr.sizes import ON_SIZES
 
@@ -23,6 +24,7 @@ ROUNDINGS = ("floor", "ceil", "round", "truncate")
 _EXACT = 1 << 22
 # So many sizes are tried on either side.
 _TRIED = 1 << 16
+_MOST_STEPS = 20
 
 
 class _Ratio(NamedTuple):
@@ -188,33 +190,44 @@ def _joined_lines(function: str, a: _Line, b: _Line) -> _Line | None:
 
 
 def _by_trial(rounding: str, line: _Line) -> Dim | None:
-    """Where the exact value lies on a boundary, the float may fall short of it or pass it. So there are three tries."""
+    """Where the exact value lies on a boundary, the float may fall short of it or pass it.
+
+    Which it does changes about twice for each doubling of the size, so a few steps in the formula can follow it.
+    """
     size, unit = line.size, math.lcm(line.slope.denominator, line.offset.denominator)
     slope, offset = int(line.slope * unit), int(line.offset * unit)
     if size is None:
         return None
     # The formula must fit a shader's integers.
-    most = ((1 << 27) - abs(offset) - 2 * unit) // max(abs(slope), 1)
+    most = ((1 << 27) - abs(offset) - 8 * unit) // max(abs(slope), 1)
     if not 0 <= (present := example(size)) <= most:
         return None
     tried = np.arange(max(present - _TRIED, 0), min(present + _TRIED, most) + 1)
     with np.errstate(all="ignore"):
         wanted = _rounded_floats(rounding, line.floats(tried))
 
-    def formula(sizes: Any, nudge: int) -> Any:
-        numerator = slope * sizes + offset
-        return _rounded(rounding, 4 * numerator + nudge, 4 * unit) if nudge else _rounded(rounding, numerator, unit)
+    def formula(sizes: Any, nudge: Dim) -> Any:
+        if same(nudge, 0):
+            return _rounded(rounding, slope * sizes + offset, unit)
+        return _rounded(rounding, 4 * (slope * sizes + offset) + nudge, 4 * unit)
 
     def around(is_right: Array) -> range:
         wrong = tried[~is_right]
         first = wrong[wrong <= present].max(initial=tried[0] - 1) + 1
         return range(int(first), int(wrong[wrong >= present].min(initial=tried[-1] + 1)))
 
-    results = {nudge: formula(tried, nudge) for nudge in (0, -1, 1)}
-    spans = {nudge: around(result == wanted) for nudge, result in results.items()}
-    nudge = max(spans, key=lambda nudge: len(spans[nudge]))
-    span, is_tie = spans[nudge], results[-1] != results[1]
-    clear = around((results[0] == wanted) | is_tie)
-    if len(span) < min(len(clear), _TRIED // 8) and not is_tie[present - tried[0]]:
-        nudge, span = 0, clear if formula(size, -1) == formula(size, 1) else range(0)
-    return formula(size, nudge) if span and span[0] <= size <= span[-1] else None
+    right = {nudge: formula(tried, nudge) == wanted for nudge in (0, -1, 1)}
+    spans = {nudge: around(is_right) for nudge, is_right in right.items()}
+    best = max(spans, key=lambda nudge: len(spans[nudge]))
+    span, widest = spans[best], around(right[-1] | right[1])
+    chosen: Dim = best
+    if len(span) < min(len(widest), _TRIED // 8):
+        ties = tried[(right[-1] != right[1]) & (tried >= widest.start) & (tried < widest.stop)]
+        nudges = np.where(right[1][ties - tried[0]], 1, -1)
+        turns = [widest.start, *ties[1:][np.diff(nudges) != 0].tolist(), widest.stop]
+        first = max(bisect.bisect(turns, present) - 1 - _MOST_STEPS // 2, 0)
+        turns = turns[first : first + _MOST_STEPS + 2]
+        sign = int(nudges[0]) * (-1) ** first
+        steps = (minimum(maximum(size - turn + 1, 0), 1) * 2 * (-1) ** i for i, turn in enumerate(turns[1:-1]))
+        span, chosen = range(turns[0], turns[-1]), sign * (1 - sum(steps))
+    return formula(size, chosen) if span and span[0] <= size <= span[-1] else None

@@ -27,7 +27,12 @@ def tidied(size: Dim) -> Dim:
             x, divisor = map(as_dim, atoms[0].args)
             if isinstance(divisor, int) and count % divisor == 0:
                 forms.append(plain - count * atoms[0] + count // divisor * (x - x % divisor))
-    return min(forms, key=lambda form: (not _is_narrow(form), len(terms_of(form))))
+    return min(forms, key=_untidiness)
+
+
+def _untidiness(size: Dim) -> tuple[bool, int, int]:
+    counts = terms_of(size).values()
+    return not _is_narrow(size), len(counts), sum(count < 0 for count in counts)
 
 
 def _without_remainders(size: Dim) -> Dim:

@@ -69,7 +69,8 @@ def resize_image(
             x, {i + 1: _nearest_taps(x.shape[i + 1], size[i], ratios[i], shift, align_corners) for i in (0, 1)}
         )
     # As a constant, the points would be a table as large as the result.
-    points = emit(ResizePoints(x.shape[1:3], *zip(*ratios), shift), (), (1, *size, 2), FLOAT32)
+    inputs, outputs = zip(*ratios)
+    points = emit(ResizePoints(x.shape[1:3], inputs, outputs, shift), (), (1, *size, 2), FLOAT32)
     points.is_constant = points.is_constant and (x.is_constant or points.is_a(Constant))
     return sample(x, iota(x.shape[0], INT32), points, method, 0)
 

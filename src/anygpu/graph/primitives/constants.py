@@ -44,6 +44,8 @@ def constant(value: Any, dtype: DType | None = None) -> Node:
 class Empty(Primitive):
     """A tensor with a size of 0, whose other sizes stay symbolic."""
 
+    needs_kernel = False
+
     def evaluate(self, node: Node, shape: tuple[int, ...]) -> Array:
         return np.zeros(shape, node.dtype)
 

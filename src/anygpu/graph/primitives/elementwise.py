@@ -8,7 +8,7 @@ import numpy as np
 
 from anygpu.errors import InputError, UnsupportedError
 from anygpu.graph.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, UINT64, Array, DType, format_of, kind_of, summed
-from anygpu.graph.expr import SCALARS, Dim, Int
+from anygpu.graph.expr import SCALARS, Dim, Int, same_shape
 from anygpu.graph.expr.index import may_be_zero
 from anygpu.graph.expr.sizes import ON_SIZES, ON_TRUTHS, is_nonzero
 from anygpu.graph.node import OPERATORS, Box, Node, Primitive, Slicing
@@ -220,7 +220,9 @@ def _compared_across_signs(function: str, a: Node, b: Node) -> Node:
 
 def _implied(x: Node, operands: list[Node]) -> bool:
     """Whether a broadcast would happen anyway, because another operand has the full shape."""
-    return x.is_a(Broadcast) and any(not other.is_a(Broadcast) and other.shape == x.shape for other in operands)
+    return x.is_a(Broadcast) and any(
+        not other.is_a(Broadcast) and same_shape(other.shape, x.shape) for other in operands
+    )
 
 
 def _simplified(function: str, inputs: list[Node]) -> Node | None:

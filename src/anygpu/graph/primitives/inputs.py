@@ -163,8 +163,8 @@ def value_of(x: Node) -> Array:
     """The value of a tensor that decides a shape or a branch. The plan is specialised on it."""
     if isinstance(x.primitive, Constant):
         return x.primitive.value
-    if (known := _from_sizes(x)) is not None:
-        return np.array([int(size) for size in known], x.dtype).reshape(tuple(map(int, x.shape)))
+    if (found := _from_sizes(x)) is not None:
+        return np.array([int(size) for size in found], x.dtype).reshape(tuple(map(int, x.shape)))
     if must_read(x):
         words = np.array([int(word) for word in _read(x)], INT32)
         is_short = is_wide(x.dtype) and words.size == int(x.size)

@@ -37,6 +37,7 @@ from anygpu.graph.expr import (
     clamp_index,
     const,
     divisible,
+    example,
     less,
     product,
     typical,
@@ -338,8 +339,8 @@ def _build(rows: _Rows, recipe: _Recipe, teams: _Teams, task: Task) -> list[Laun
     return [first.shader.finish(), second.finish()]
 
 
-def _options(rows: _Rows, target: Target) -> list[_Teams]:
-    units, steps = typical(rows.units), typical(rows.steps)
+def _options(rows: _Rows, target: Target, value: Callable[[Dim], int] = typical) -> list[_Teams]:
+    units, steps = value(rows.units), value(rows.steps)
     options = set()
     for side_by_side in (1,) if rows.along else {min(power_of_two(units), most) for most in (2, 8, 32)}:
         for per_thread in (1, 4, 16):
@@ -352,12 +353,12 @@ def _options(rows: _Rows, target: Target) -> list[_Teams]:
         # A workgroup must be whole subgroups.
         sizes, joined = target.subgroup_sizes, [teams for teams in options if teams.team > 1]
         options |= {replace(x, units=max(x.units, sizes[1] // x.team), subgroup_sizes=sizes) for x in joined}
-    return sorted(options, key=lambda teams: (_estimate(rows, teams), teams.units, teams.team))
+    return sorted(options, key=lambda teams: (_estimate(rows, teams, value), teams.units, teams.team))
 
 
-def _estimate(rows: _Rows, teams: _Teams) -> float:
+def _estimate(rows: _Rows, teams: _Teams, value: Callable[[Dim], int] = typical) -> float:
     """Microseconds on a large GPU, roughly: a launch, a wait for each load in turn, and the memory traffic."""
-    units, steps = typical(rows.units), typical(rows.steps)
+    units, steps = value(rows.units), value(rows.steps)
     turns = -(-steps // (teams.team * teams.splits))
     threads = -(-units // teams.units) * teams.units * teams.team * teams.splits
     waves = max(1, threads / 200_000)
@@ -374,6 +375,10 @@ def _estimate(rows: _Rows, teams: _Teams) -> float:
 @kernel(ir.Reduce, ir.ArgReduce, ir.Softmax, ir.Normalize)
 def reduction(node: Node, target: Target) -> list[Candidate]:
     name, rows, recipe = node.primitive.name, _Rows(node), _recipe(node)
+    options = _options(rows, target)
+    if node.is_a(ir.Normalize) and options[0].splits > 1 and _options(rows, target, example)[0].splits == 1:
+        # A picture's typical size may be far above those seen, at which a second launch costs more than the norm.
+        options.sort(key=lambda teams: teams.splits > 1)
     return [
         Candidate(
             f"{name}: {teams.units} by {teams.team} threads"
@@ -382,5 +387,5 @@ def reduction(node: Node, target: Target) -> list[Candidate]:
             functools.partial(_build, rows, recipe, teams),
             _LAUNCH + _estimate(rows, teams),
         )
-        for teams in _options(rows, target)
+        for teams in options
     ]

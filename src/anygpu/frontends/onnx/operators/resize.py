@@ -81,10 +81,13 @@ class _Axis(NamedTuple):
         return float(np.float32(outputs / inputs))
 
     def whole_factor(self) -> int | None:
-        if isinstance(self.scale, Node) or (factor := ir.whole_factor(self.size, self.target)) is None:
+        if self.scale is None:
+            return ir.whole_factor(self.size, self.target)
+        if isinstance(self.scale, Node):
             return None
         outputs, inputs = self.fraction()
-        return factor if self.scale is None or same(outputs, inputs * factor) else None
+        factor = example(outputs) // example(inputs)
+        return factor if same(outputs, inputs * factor) else None
 
     def nearest(self, transform: Transform, rounding: Rounding) -> Array:
         """The input that each output rounds to, which may lie outside."""
@@ -373,7 +376,8 @@ def _by_sizes(sizes: Sequence[Dim], wanted: Node, policy: Policy) -> list[_Axis]
         excess = change.target * inputs - outputs * change.size
         if excess < 0 if policy == "not_larger" else excess > 0:
             outputs, inputs = change.fraction()
-    return [_Axis(size, (2 * outputs * size + inputs) // (2 * inputs), (outputs, inputs)) for size in sizes]
+    targets = [outputs if same(size, inputs) else (2 * outputs * size + inputs) // (2 * inputs) for size in sizes]
+    return [_Axis(size, target, (outputs, inputs)) for size, target in zip(sizes, targets)]
 
 
 def _resampled(x: Node, changes: dict[int, tuple[_Axis, _Sampler]]) -> Node:
