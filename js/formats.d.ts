@@ -93,14 +93,32 @@ export interface Check extends Checked {
   reads: number[];
 }
 
+export interface Copy {
+  op: "copy";
+  source: number;
+  destination: number;
+  bytes: Size;
+}
+
+/** Makes so many `trips`. With none, the first word of `condition` says how many to make before it is read again. */
+export interface Loop {
+  op: "loop";
+  condition: number | null;
+  trips: Size | null;
+  body: Step[];
+  /** On WebGPU: made after each trip, each to the place after the last trip's. */
+  stacks: Copy[];
+  source: string;
+}
+
 export type Step =
   | Dispatch
   | Host
   | Check
   | Read
-  | { op: "copy"; source: number; destination: number; bytes: Size }
+  | Copy
   | { op: "if"; condition: number; then: Step[]; otherwise: Step[]; source: string }
-  | { op: "loop"; condition: number; body: Step[]; source: string };
+  | Loop;
 
 export interface PictureRules {
   /** The shaders' number for the dtype. */

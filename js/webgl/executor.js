@@ -162,9 +162,13 @@ export class TextureExecutor extends BaseExecutor {
         run.observed.push(words);
         if (!accepts(step, words, symbols)) return refusalOf(step.source, words);
       } else {
-        const holds = async () => (await this.#read(step.condition, 1, step.source, run))[0];
-        if (step.op === "if") await this.#execute((await holds()) ? step.then : step.otherwise, run);
-        else while (await holds()) await this.#execute(step.body, run);
+        const holds = async () => (await this.#read(Number(step.condition), 1, step.source, run))[0];
+        if (step.op === "if") {
+          await this.#execute((await holds()) ? step.then : step.otherwise, run);
+          continue;
+        }
+        let left = resolve(step.trips ?? 0, symbols);
+        for (; left || (step.trips === null && (left = await holds())); left--) await this.#execute(step.body, run);
       }
     }
   }

@@ -1,6 +1,6 @@
 // Replays one plan on WebGPU: one submission a run, and one more for each value that it reads back.
 
-/** @import { Command, Dispatch, Feed, Plan, Run, Step, Symbols } from "../formats.js" */
+/** @import { Command, Dispatch, Feed, Loop, Plan, Run, Step, Symbols } from "../formats.js" */
 /** @import { WebGpu } from "./backend.js" */
 
 import { inputError, quoted } from "../errors.js";
@@ -183,9 +183,10 @@ export class BufferExecutor extends BaseExecutor {
    * Returns false if a value is one that the plan does not hold for.
    * @param {Step[]} steps
    * @param {Run} run
+   * @param {number} row Where a copy goes, in multiples of its size.
    * @returns {Generator<{buffer: GPUBuffer, words: number, step: Step & {source: string}}, boolean, Int32Array>}
    */
-  *#execute(steps, run) {
+  *#execute(steps, run, row = 0) {
     const { symbols } = run;
     for (const step of steps) {
       if (step.op === "dispatch" || step.op === "copy") {
@@ -195,7 +196,7 @@ export class BufferExecutor extends BaseExecutor {
             : {
                 from: this.buffer(step.source, symbols),
                 to: this.buffer(step.destination, symbols),
-                offset: 0,
+                offset: row * resolve(step.bytes, symbols),
                 size: resolve(step.bytes, symbols),
               };
         run.commands.push(command);
@@ -204,18 +205,34 @@ export class BufferExecutor extends BaseExecutor {
         const words = yield { buffer: this.buffer(step.buffer, symbols), words: step.expected.length, step };
         if (!accepts(step, words, symbols)) return false;
       } else if (step.op === "if" || step.op === "loop") {
-        const condition = { buffer: this.buffer(step.condition, symbols), words: 1, step };
-        if (step.op === "if") yield* this.#execute((yield condition)[0] ? step.then : step.otherwise, run);
-        else while ((yield condition)[0]) yield* this.#execute(step.body, run);
+        const condition = () => ({ buffer: this.buffer(Number(step.condition), symbols), words: 1, step });
+        if (step.op === "if") yield* this.#execute((yield condition())[0] ? step.then : step.otherwise, run);
+        else if (step.trips !== null) yield* this.#repeat(step, resolve(step.trips, symbols), run);
+        else for (let count; (count = (yield condition())[0]); ) yield* this.#repeat(step, count, run);
       }
     }
     return true;
   }
 
+  /**
+   * A long loop is submitted in parts, so that the GPU works while the rest is recorded.
+   * @param {Loop} loop
+   * @param {number} count
+   * @param {Run} run
+   */
+  *#repeat({ body, stacks }, count, run) {
+    for (let row = 0; row < count; row++) {
+      yield* this.#execute(body, run);
+      yield* this.#execute(stacks, run, row);
+      if (run.commands.length > 1024) this.#submit(run);
+    }
+  }
+
   /** @param {Run} run */
   #submit(run) {
     const { gpu } = this;
-    const values = this.#slices.map((names) => names.split(",").map((name) => run.symbols[name] ?? 1));
+    // A number stands for itself.
+    const values = this.#slices.map((names) => names.split(",").map((name) => run.symbols[name] ?? (isNaN(+name) ? 1 : +name)));
     if (this.#uniform && String(values) !== this.#published) {
       const words = new Int32Array(values.length * this.#sliceWords);
       values.forEach((slice, i) => words.set(slice, i * this.#sliceWords));

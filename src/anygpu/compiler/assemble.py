@@ -318,30 +318,36 @@ class Assembler:
 
     def _control(self, node: Node, picks: list[Node]) -> Steps:
         """A branch or a loop leaves its results in buffers of its own, which for a loop also carry the state."""
-        bodies = ir.Control.of(node).bodies
-        results = [Node(ir.Scratch(), (), x.shape, x.dtype) for x in bodies[0].results]
+        bodies, loop = ir.Control.of(node).bodies, node.primitive if isinstance(node.primitive, ir.Loop) else None
+        carried = loop.carried if loop else len(bodies[0].results)
+        results = [Node(ir.Scratch(), (), x.shape, x.dtype) for x in bodies[0].results[:carried]]
+        if loop and loop.trips is not None:
+            results += [Node(ir.Scratch(), (), (loop.trips, *x.shape), x.dtype) for x in bodies[0].results[carried:]]
         self.buffers.aliases |= {pick: results[ir.Result.of(pick).place] for pick in picks}
+        number = self.buffers.number
 
         def filled(values: Sequence[Node]) -> list[plan.Step]:
-            number = self.buffers.number
-            sizes = [to_size(self.buffers.size(x)) for x in results]
-            return [
-                plan.Copy(number(value), number(result), size) for value, result, size in zip(values, results, sizes)
-            ]
+            pairs = zip(values, results[:carried])
+            return [plan.Copy(number(x), number(result), to_size(self.buffers.size(result))) for x, result in pairs]
 
-        def compiled(body: Body, arguments: Sequence[Node]) -> tuple[plan.Step, ...]:
+        def compiled(body: Body, arguments: Sequence[Node]) -> tuple[tuple[plan.Step, ...], list[Node]]:
             self.buffers.aliases.update(zip(body.parameters, arguments))
-            steps, values = self.block(body.results)
-            return (*steps, *filled([value for ((_, value),) in values]))
+            steps, shards = self.block(body.results)
+            values = [value for ((_, value),) in shards]
+            return (*steps, *filled(values)), values[carried:]
 
         def make() -> list[plan.Step]:
             source = node.sources[-1] if node.sources else node.primitive.name
-            if node.is_a(ir.If):
-                then, otherwise = (compiled(body, node.inputs[1:]) for body in bodies)
-                return [plan.If(self.buffers.number(node.inputs[0]), then, otherwise, source)]
-            body = compiled(bodies[0], [*results, *node.inputs[len(results) :]])
-            loop = plan.Loop(self.buffers.number(results[0]), body, source, ir.Loop.of(node).is_counted)
-            return [*filled(node.inputs), loop]
+            if loop is None:
+                then, otherwise = (compiled(body, node.inputs[1:])[0] for body in bodies)
+                return [plan.If(number(node.inputs[0]), then, otherwise, source)]
+            body, rows = compiled(bodies[0], [*results[:carried], *node.inputs[carried:]])
+            stacks = tuple(
+                plan.Copy(number(row), number(stack), to_size(row.size * kernels.stored_dtype(stack).itemsize))
+                for row, stack in zip(rows, results[carried:])
+            )
+            condition, trips = (number(results[0]), None) if loop.trips is None else (None, to_size(loop.trips))
+            return [*filled(node.inputs), plan.Loop(condition, body, source, loop.is_counted, trips, stacks)]
 
         return [([*node.inputs, *results], make)]
 

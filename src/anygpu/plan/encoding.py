@@ -84,5 +84,5 @@ def _step(step: Step, port: Callable[[Port], Json]) -> Json:
             return fields | {side: [_step(inner, port) for inner in fields[side]] for side in ("then", "otherwise")}
         case Loop():
             del fields["is_counted"]
-            return fields | {"body": [_step(inner, port) for inner in step.body]}
+            return fields | {part: [_step(inner, port) for inner in fields[part]] for part in ("body", "stacks")}
     return fields

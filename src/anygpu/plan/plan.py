@@ -164,13 +164,19 @@ class If:
 
 @dataclass(frozen=True)
 class Loop:
-    """Runs the body while the first word of the buffer `condition` is not 0."""
+    """Runs the body so many `trips`. If a `condition` is given instead, that buffer's first word is read back.
 
-    condition: int
+    The word says how many trips to make before it is read again, and 0 ends the loop.
+    """
+
+    condition: int | None
     body: tuple["Step", ...]
     source: str
     # Whether its trips have a bound before the first.
     is_counted: bool = False
+    trips: Size | None = None
+    # Made after each trip, each to the place after the last trip's. Only a loop with `trips` has any.
+    stacks: tuple[Copy, ...] = ()
 
 
 Step: TypeAlias = Dispatch | Copy | Read | If | Loop
@@ -212,6 +218,12 @@ class Plan:
         for step in found:
             found += step.then + step.otherwise if isinstance(step, If) else step.body if isinstance(step, Loop) else ()
         return found
+
+    @property
+    def read_backs(self) -> int:
+        """The steps that wait for the GPU in the middle of a run."""
+        steps = self.all_steps()
+        return sum(isinstance(x, Read | If) or (isinstance(x, Loop) and x.condition is not None) for x in steps)
 
     def dispatches(self) -> list[Dispatch]:
         return [step for step in self.all_steps() if isinstance(step, Dispatch)]

@@ -26,6 +26,8 @@ from anygpu.support import stopwatch
 from anygpu.support.stopwatch import mark
 
 _READ_BYTES = 512
+# A long loop is submitted in parts, so that the GPU works while the rest is recorded.
+_MOST_COMMANDS = 1024
 # Each move to a larger buffer means new bind groups.
 _LEAST_ROOM = 1 << 20
 # Bounds on the staging buffers that a plan keeps for runs that overlap.
@@ -246,8 +248,7 @@ class Executor:
                     if (call := self.bindings.call(step, run.symbols)).grid[0]:
                         run.add(step, call)
                 case steps.Copy():
-                    source, target = (self.bindings.buffer(n, run.symbols) for n in (step.source, step.destination))
-                    run.add(step, Copy(source, 0, target, 0, resolve(step.bytes, run.symbols)))
+                    self._copy(step, 0, run)
                 case steps.Read():
                     run.observed.append(self._read(step.buffer, len(step.expected), step.source, run))
                     if not step.bind(run.observed[-1].tolist(), run.symbols):
@@ -256,10 +257,30 @@ class Executor:
                     holds = self._read(step.condition, 1, step.source, run)[0]
                     self._execute(step.then if holds else step.otherwise, run)
                 case steps.Loop():
-                    run.trips = run.trips or limits.Trips(functools.partial(self._given_bytes, run.symbols))
-                    while self._read(step.condition, 1, step.source, run)[0]:
-                        run.trips.add(step.source, step.is_counted)
-                        self._execute(step.body, run)
+                    self._loop(step, run)
+
+    def _copy(self, step: steps.Copy, row: int, run: _Run) -> None:
+        source, target = (self.bindings.buffer(n, run.symbols) for n in (step.source, step.destination))
+        size = self.bindings.sizes(run.symbols)[step.bytes]
+        run.add(step, Copy(source, 0, target, row * size, size))
+
+    def _loop(self, step: steps.Loop, run: _Run) -> None:
+        trips = run.trips = run.trips or limits.Trips(functools.partial(self._given_bytes, run.symbols))
+
+        def repeat(count: int) -> None:
+            for row in range(count):
+                trips.add(step.source, step.is_counted)
+                self._execute(step.body, run)
+                for stack in step.stacks:
+                    self._copy(stack, row, run)
+                if len(run.commands) > _MOST_COMMANDS:
+                    self._submit(run)
+                    run.commands = []
+
+        if step.trips is not None:
+            repeat(resolve(step.trips, run.symbols))
+        while step.condition is not None and (count := self._read(step.condition, 1, step.source, run)[0]):
+            repeat(count)
 
     def _given_bytes(self, symbols: Symbols) -> int:
         return self.plan.bytes("weight", symbols) + self.plan.bytes("input", symbols)

@@ -7,9 +7,10 @@ from anygpu.compiler.passes.lower import joined_in_stages
 from anygpu.compiler.passes.restate import BLOCK, LONGEST_LOOP, first_best, in_blocks, in_stages, sort_keys
 from anygpu.compiler.passes.rewrite import Readers, rewrite
 from anygpu.errors import UnsupportedError, quoted
-from anygpu.graph import Graph, Node, inherit, ir, neutral
+from anygpu.graph import Body, Graph, Node, inherit, ir, neutral
 from anygpu.graph.dtypes import BOOL, FLOAT32, INT32, INT32_MAX, INT32_MIN
 from anygpu.graph.expr import Dim, product, typical
+from anygpu.graph.ir.control import stand_in
 
 _MOST_PARTS = 8
 _MOST_COMPARISONS = 1 << 32
@@ -17,7 +18,7 @@ _MOST_COMPARISONS = 1 << 32
 
 def restate_for_webgl(graph: Graph) -> tuple[Graph, list[Node]]:
     """Also gives a `check` for each index or float64 that may be out of range, since a draw cannot report one."""
-    graph = rewrite(graph, _as_matmul, first_best, _scan, _argsort, _wide_concat)
+    graph = rewrite(graph, _as_matmul, first_best, _scan, _argsort, _wide_concat, _stacking_loop)
     checks: list[Node] = []
 
     def check(node: Node, is_bad: Node, word: Node, size: Dim | None) -> None:
@@ -61,6 +62,24 @@ def _on_host(node: Node, readers: Readers) -> Node | None:
 
 def _as_matmul(node: Node, readers: Readers) -> Node | None:
     return node.primitive.as_matmul(node) if isinstance(node.primitive, ir.Linear) else None
+
+
+def _stacking_loop(node: Node, readers: Readers) -> Node | None:
+    """A draw writes a whole texture. So each stack joins the state, and each trip writes it again with one more row."""
+    if not isinstance(loop := node.primitive, ir.Loop) or loop.trips is None or not loop.stacks:
+        return None
+    (body,), carried = loop.bodies, loop.carried
+    rows = body.results[carried:]
+    empty = [ir.stored(ir.full((loop.trips, *row.shape), 0, row.dtype)) for row in rows]
+    before, is_due = list(map(stand_in, empty)), ir.equal(ir.iota(loop.trips), body.parameters[0])
+    after = [
+        ir.stored(ir.where(ir.reshape(is_due, (loop.trips, *[1] * row.ndim)), row.inputs[0], stack))
+        for row, stack in zip(rows, before)
+    ]
+    inherit(after, node)
+    body = Body((*body.parameters[:carried], *before, *body.parameters[carried:]), (*body.results[:carried], *after))
+    operands = [*node.inputs[:carried], *empty, *node.inputs[carried:]]
+    return ir.rebuild(node, operands, primitive=replace(loop, bodies=(body,), stacks=0))
 
 
 def _wide_concat(node: Node, readers: Readers) -> Node | None:

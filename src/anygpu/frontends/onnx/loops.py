@@ -15,9 +15,9 @@ from anygpu.frontends.onnx.values import TensorSequence, Value, require_sequence
 from anygpu.graph import Node, budget, ir
 from anygpu.graph.dtypes import INT32_MAX, INT64
 from anygpu.graph.expr import Dim
-from anygpu.graph.ir.control import loop_step, stand_in, truth
+from anygpu.graph.ir.control import counted_step, loop_step, stand_in, truth
 
-# A step waits for the GPU once a trip, while an unrolled loop takes longer to compile. Nested loops share this number.
+# A step copies its state on each trip, while an unrolled loop takes longer to compile. Nested loops share this number.
 _UNROLLED_TRIPS = 32
 # How many times the loops around the one being traced repeat it.
 _repeats: ContextVar[int] = ContextVar("repeats", default=1)
@@ -107,13 +107,17 @@ def _rest_as_step(
             return None
         trips, after = ended[0] - first, ended[1:]
     gathers = len(items) > len(sequences) or any(item.shape[0] != 0 for item in items)
-    count = _count(trips) if gathers else 0
-    stacks = [ir.full((count, *item.shape), 0, item.dtype) for item in items]
+    stacks = [ir.full((0, *item.shape), 0, item.dtype) for item in items]
+
+    def advance(row: Node, before: list[Node]) -> list[Node]:
+        _, after, items = trip(row + first, before)
+        return [*after, *items] if gathers else after
+
     if gathers or stops is None:
         # A loop that decides when to stop is run a second time, now that the size of its scan outputs is known.
-        if (results := _counted(trip, first, trips, carried, stacks)) is None:
+        if (results := counted_step(advance, carried, _count(trips) if gathers or _is_known(trips) else trips)) is None:
             return None
-        after, stacks = results[: len(carried)], results[len(carried) :]
+        after, stacks = results[: len(carried)], results[len(carried) :] if gathers else stacks
     grown = [old.extended([_merged(stack)]) for old, stack in zip(sequences, stacks)]
     return _refilled(state, after, grown), stacks[len(sequences) :]
 
@@ -139,27 +143,13 @@ def _until_told(
     return None if results is None else results[1:]
 
 
-def _counted(trip: _FlatTrip, first: int, trips: Node, carried: list[Node], stacks: list[Node]) -> list[Node] | None:
-    """The state after so many trips, and then the stacks, each with a row from each trip."""
-
-    def advance(state: list[Node]) -> list[Node]:
-        row, (_, after, items) = state[0], trip(state[0] + first, state[1 : 1 + len(carried)])
-        return [row + 1, *after, *(_with_row(stack, row, x) for stack, x in zip(state[1 + len(carried) :], items))]
-
-    results = loop_step(
-        lambda state: state[0] < trips, advance, [ir.constant(0, INT64), *carried, *stacks], is_counted=True
-    )
-    return None if results is None else results[1:]
-
-
-def _with_row(stack: Node, row: Node, item: Node) -> Node:
-    rows = ir.reshape(ir.iota(stack.shape[0]), (stack.shape[0], *[1] * item.ndim))
-    return ir.where(ir.equal(rows, row), item, stack)
+def _is_known(trips: Node) -> bool:
+    return trips.is_constant or trips.is_a(ir.Sizes)
 
 
 def _count(trips: Node) -> Dim:
     """A count that an input gives is read back and not pinned, so that one plan serves all counts."""
-    return ir.sizes_of(trips if trips.is_constant or trips.is_a(ir.Sizes) else ir.stored(trips))[0]
+    return ir.sizes_of(trips if _is_known(trips) else ir.stored(trips))[0]
 
 
 def _appended(old: TensorSequence, new: Value) -> Node:

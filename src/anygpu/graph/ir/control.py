@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 from anygpu import limits
 from anygpu.errors import Error, InputError
 from anygpu.graph.budget import is_running_out
-from anygpu.graph.dtypes import BOOL
+from anygpu.graph.dtypes import BOOL, INT32, INT64
+from anygpu.graph.expr import Dim
 from anygpu.graph.graph import Body, ancestors
 from anygpu.graph.node import Node, Parameter
 from anygpu.graph.primitives.constants import Sizes, constant
 from anygpu.graph.primitives.control import If, Loop, Result, stored
-from anygpu.graph.primitives.elementwise import Iota, cast
+from anygpu.graph.primitives.elementwise import Iota, cast, clip
 from anygpu.graph.primitives.emit import emit, rebuild
 from anygpu.graph.primitives.inputs import ValueNeededError, must_read, value_of
-from anygpu.graph.primitives.views import reshape
+from anygpu.graph.primitives.views import full, reshape
 from anygpu.graph.reference import Control
 
 __all__ = ["cond", "while_loop"]
@@ -23,6 +24,8 @@ __all__ = ["cond", "while_loop"]
 _UNROLLED_TRIPS = 1024
 # A predicate that comes from inputs is evaluated from the first trip on, each time.
 _UNROLLED_PINNED_TRIPS = 128
+# A count that the GPU computes may be huge, and a host should not record so many trips without ever waiting.
+_TRIPS_A_READ = 4096
 
 
 def cond(predicate: Node, then: Callable[[], Sequence[Node]], otherwise: Callable[[], Sequence[Node]]) -> list[Node]:
@@ -60,7 +63,7 @@ def while_loop(
         is_long = trip >= (_UNROLLED_TRIPS if going.is_constant else _UNROLLED_PINNED_TRIPS) or is_running_out()
         if tried < 2 and (is_long or must_read(going)):
             tried += 1
-            if (results := loop_step(condition, body, state)) is not None:
+            if (results := loop_step(lambda state: truth(condition(state)), body, state)) is not None:
                 return results
         if not value_of(going):
             return state
@@ -75,22 +78,54 @@ def loop_step(
     state: list[Node],
     is_counted: bool = False,
 ) -> list[Node] | None:
-    """None if the loop cannot be a step. The predicate is carried as the first of the state."""
-    state = [truth(condition(state)), *state]
-    start = _now()
-    filled = [i for i, x in enumerate(state) if x.size != 0]
-    before = [stand_in(x) if i in filled else x for i, x in enumerate(state)]
-    try:
+    """None if the loop cannot be a step. `condition` gives a truth value, or an int32: the trips that are certain."""
+
+    def advance(before: list[Node]) -> list[Node]:
         after = list(body(before[1:]))
-        after.insert(0, truth(condition(after)))
+        return [condition(after), *after]
+
+    results = _loop(advance, [condition(state), *state], is_counted, None)
+    return None if results is None else results[1:]
+
+
+def counted_step(
+    body: Callable[[Node, list[Node]], Sequence[Node]], state: list[Node], trips: Dim | Node
+) -> list[Node] | None:
+    """`body` takes the trip's number and the state. It gives the next state, and then rows, which come back stacked.
+
+    Trips that only the GPU knows are read back now and then, and allow no rows. None if the loop cannot be a step.
+    """
+
+    def advance(before: list[Node]) -> list[Node]:
+        return [before[0] + 1, *body(before[0], before[1:])]
+
+    state = [constant(0, INT64), *state]
+    if isinstance(trips, Node):
+        results = loop_step(lambda state: cast(clip(trips - state[0], 0, _TRIPS_A_READ), INT32), advance, state, True)
+    else:
+        results = _loop(advance, state, True, trips)
+    return None if results is None else results[1:]
+
+
+def _loop(
+    advance: Callable[[list[Node]], list[Node]], state: list[Node], is_counted: bool, trips: Dim | None
+) -> list[Node] | None:
+    start = _now()
+    carried = [i for i, x in enumerate(state) if x.size != 0]
+    before = [stand_in(x) if i in carried else x for i, x in enumerate(state)]
+    try:
+        after = advance(before)
     except ValueNeededError:
         raise
     except Error:
         return None
-    if not _alike(state, after):
+    if not _alike(state, after if trips is None else after[: len(state)]):
         return None
-    bodies, captured = _bodies([[after[i] for i in filled]], [before[i] for i in filled], start)
-    return _results(Loop(bodies, is_counted), [*(state[i] for i in filled), *captured], state, filled)[1:]
+    like = state if trips is None else [*state, *(full((trips, *x.shape), 0, x.dtype) for x in after[len(state) :])]
+    filled = [i for i, x in enumerate(like) if x.size != 0]
+    bodies, captured = _bodies([[after[i] for i in filled]], [before[i] for i in carried], start)
+    loop = Loop(bodies, is_counted, trips, len(filled) - len(carried))
+    return _results(loop, [*(state[i] for i in carried), *captured], like, filled)
 
 
 def truth(x: Node) -> Node:

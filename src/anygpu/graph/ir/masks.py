@@ -115,7 +115,7 @@ def settled(x: Node) -> Node:
 
 
 def _sizes_in(node: Node) -> list[Any]:
-    attrs = [value for value in vars(node.primitive).values() if isinstance(value, tuple)]
+    attrs = [value if isinstance(value, tuple) else (value,) for value in vars(node.primitive).values()]
     values = np.ravel(node.primitive.value) if isinstance(node.primitive, Sizes) else ()
     return [*node.shape, *values, *(size for value in attrs for size in value)]
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from anygpu.graph.dtypes import Array
 from anygpu.graph.expr import Dim
 from anygpu.graph.graph import ancestors
@@ -25,20 +27,35 @@ class If(Control):
 
 
 class Loop(Control):
-    """The operands are the first state, which starts with the predicate, and what else the body takes."""
+    """The operands are the first state, and what else the body takes. The body gives the next state.
+
+    If its `trips` are known, the state starts with the trip's number, and the body also gives a row for each of so many
+    `stacks`. Otherwise the state starts with how many trips to make at least, which is 0 or false at the end.
+    """
 
     is_counted: bool
+    trips: Dim | None = None
+    stacks: int = 0
+
+    @property
+    def carried(self) -> int:
+        """How many tensors the state has."""
+        return len(self.bodies[0].results) - self.stacks
 
     def run(self, node: Node, operands: Sequence[Array], trips: Trips) -> list[Array]:
         (body,) = self.bodies
         constants = [x for x in ancestors(body.results, stop=lambda x: x.is_constant) if x.is_constant]
         known = dict(zip([*body.parameters, *constants], [*operands, *evaluate(constants, {})]))
-        schedule, state = Evaluation(body.results, known), list(operands[: len(body.results)])
-        while state[0]:
+        schedule, state = Evaluation(body.results, known), list(operands[: self.carried])
+        count = None if self.trips is None else int(self.trips)
+        rows = []
+        while state[0] if count is None else state[0] < count:
             trips.add(source_name(node), self.is_counted)
-            state = schedule.run(known, trips)
+            results = schedule.run(known, trips)
+            state = results[: self.carried]
+            rows.append(results[self.carried :])
             known.update(zip(body.parameters, state))
-        return state
+        return [*state, *map(np.stack, zip(*rows))]
 
 
 class Result(Primitive):

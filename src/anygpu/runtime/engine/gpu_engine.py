@@ -18,7 +18,7 @@ from anygpu.frontends import Source
 from anygpu.graph import Graph
 from anygpu.graph.dtypes import Array, DType
 from anygpu.graph.precision import FULL, Precision
-from anygpu.plan import Feature, If, Loop, Plan, Read, resolve
+from anygpu.plan import Feature, Plan, resolve
 from anygpu.runtime import Device, DeviceArray
 from anygpu.runtime.device_array import upload
 from anygpu.runtime.engine.sharded import ShardedExecutor
@@ -268,7 +268,7 @@ class GpuEngine(Stateful[DeviceArray]):
         # Sizes that only a run can tell count as 1.
         plan, symbols = variant.plan, defaultdict(lambda: 1, known)
         memory = plan.bytes("weight", symbols), plan.bytes("activation", symbols)
-        read_backs = sum(isinstance(step, Read | If | Loop) for step in plan.all_steps())
+        read_backs = plan.read_backs
         halved = sum(resolve(buffer.bytes, symbols) for buffer in plan.buffers if buffer.name.endswith(".float16"))
         on_matrices = sum(Feature.MATRICES in step.features for step in plan.dispatches())
         return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs, halved, on_matrices)
