@@ -39,10 +39,13 @@ class AnygpuWarning(UserWarning):
     """The run goes on, but slower or less precisely than the caller may expect."""
 
 
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
 def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def quoted(text: object) -> str:
     """A user's name in double quotes, with nothing left in it that a terminal would obey."""
-    return printable(json.dumps(str(text), ensure_ascii=False))
+    return printable(_as_json(str(text)))

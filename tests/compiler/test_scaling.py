@@ -17,6 +17,8 @@ pytestmark = pytest.mark.slow
 # Each is a whole number of the graph's repeats, and of the kernels that they fuse into.
 STEP = dict.fromkeys(KINDS, 24) | {"elementwise": 60, "sinking-transpose": 140, "transformer": 28}
 STEP |= {"scales": 64, "views": 64, "shared-constants": 195, "large-constants": 65}
+# With fewer parts, each has a shader of its own.
+STEP |= {"concat": 40}
 
 
 class Work(NamedTuple):

@@ -1,6 +1,6 @@
 """One element of a light node, as an expression on elements of its inputs. This is all that fusion is."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from anygpu.codegen import arithmetic, formats, sampling
 from anygpu.graph import Node, inverse, ir, is_one, reshape_groups
@@ -29,7 +29,7 @@ from anygpu.graph.node import Parameter
 from anygpu.graph.shapes import permuted
 
 Load = Callable[[Node, Shape], Expr]
-Check = Callable[[Node, Dim | None], int]
+Check = Callable[[Node, Dim | None], int | str]
 
 _LONG_DIVISIONS = ("divide", "floor_divide", "mod", "fmod", "power")
 # A longer table is halved, since the printers recurse through a chain of choices.
@@ -38,14 +38,16 @@ _LONGEST_CHOICE = 32
 
 def is_literal(node: Node) -> bool:
     """Whether a node's elements need no buffer."""
-    is_computed = node.primitive.is_light and not node.inputs and not node.is_constant
-    return is_computed or (node.is_a(ir.Constant) and is_one(node.size))
+    if isinstance(primitive := node.primitive, ir.Constant):
+        return primitive.value.size == 1
+    return not node.inputs and primitive.is_light and not node.is_constant
 
 
 def is_costly(node: Node) -> bool:
     """Whether an element takes hundreds of instructions, and perhaps a loop, as emulated arithmetic does."""
-    function = node.primitive.label
-    if not node.is_a(ir.Pointwise) or function in ("where", "negative", "abs"):
+    if not node.is_a(ir.Pointwise) or not (is_wide(node.dtype) or is_wide(node.inputs[-1].dtype)):
+        return False
+    if (function := node.primitive.label) in ("where", "negative", "abs"):
         return False
     return FLOAT64 in (node.dtype, node.inputs[-1].dtype) or (is_wide(node.dtype) and function in _LONG_DIVISIONS)
 
@@ -60,7 +62,9 @@ def turns_rows(node: Node) -> bool:
 
 def buffers_of(node: Node) -> list[Node]:
     """The stored tensors that a load of this one reads."""
-    return [x for x in (node.inputs if node.is_a(ir.Unpack) else [node]) if not is_literal(x)]
+    if isinstance(node.primitive, ir.Unpack):
+        return [x for x in node.inputs if not is_literal(x)]
+    return [] if is_literal(node) else [node]
 
 
 def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
@@ -76,8 +80,7 @@ def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
                 return convert(choose(ravel(index, node.shape), map(arithmetic.in_64_bits, sizes)), kind)
             return convert(choose(ravel(index, node.shape), sizes), kind)
         case ir.Elementwise():
-            operands = [load(x, broadcast_index(index, x)) for x in node.inputs]
-            return wrapped(arithmetic.step(primitive.function, operands), node.dtype)
+            return elementwise(node, index, load, {})
         case ir.Cast():
             return _cast(load(node.inputs[0], index), node.inputs[0].dtype, node.dtype)
         case ir.Bounded():
@@ -103,6 +106,12 @@ def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
         case ir.Broadcast():
             return load(node.inputs[0], broadcast_index(index, node.inputs[0]))
     return _spelled_out(node, index, load, check)
+
+
+def elementwise(node: Node, index: Shape, load: Load, given: Mapping[int, Expr]) -> Expr:
+    """The operands at the `given` places are not loaded."""
+    operands = [given[i] if i in given else load(x, broadcast_index(index, x)) for i, x in enumerate(node.inputs)]
+    return wrapped(arithmetic.step(ir.Elementwise.of(node).function, operands), node.dtype)
 
 
 def carried(node: Node, index: Shape) -> Shape:

@@ -1,10 +1,11 @@
 """A kernel's view of its work: one node, whose fused neighbours show only through `load` and `store`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from anygpu.codegen import arithmetic, halves, inline, peaks
+from anygpu.codegen.arguments import NO_ARGUMENTS, Argument, Arguments, substituted
 from anygpu.codegen.storage import Gathering, Storage, Write
 from anygpu.graph import Node, ir, is_one
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, Array, DType, kind_of, packed, widened
@@ -62,14 +63,16 @@ class Group:
 
 
 class Task:
-    def __init__(self, group: Group, checks: Checks) -> None:
+    def __init__(self, group: Group, checks: Checks, arguments: Arguments = NO_ARGUMENTS) -> None:
         self.node, self.gathering = group.root, group.gathering
         self.is_costly = any(map(inline.is_costly, group.inlined))
         # Whether the shaders hold for this group alone, because they name its checks or follow its weights' values.
         self.is_particular = group.gathering is not None
         self.watches = group.halved.get(group.destination, ())
         self.range_checks: dict[tuple[int | None, Watch], int] = {}
-        self._group, self._checks = group, checks
+        # The checks whose numbers are arguments.
+        self.index_checks: dict[tuple[Node, Expr | None], Argument] = {}
+        self._group, self._checks, self._arguments = group, checks, arguments
         self._storages: dict[Node, Storage] = {}
         self._loaded: dict[tuple[Node, tuple[Expr, ...]], Expr] = {}
 
@@ -78,7 +81,7 @@ class Task:
         key = (node, tuple(map(as_expr, index)))
         if key not in self._loaded:
             if node in self._group.inlined or inline.is_literal(node) or node.is_a(ir.Unpack):
-                self._loaded[key] = inline.element(node, tuple(index), self.load, self.check)
+                self._loaded[key] = self._element(node, tuple(index), self.load)
             else:
                 self._loaded[key] = self._storage(node).load(index)
         return self._loaded[key]
@@ -94,10 +97,11 @@ class Task:
         last = self.node
         for last in self._group.epilogue:
             positions[last] = inline.carried(last, next(positions[x] for x in last.inputs if x in positions))
-            values[last] = inline.element(last, positions[last], operand, self.check)
+            values[last] = self._element(last, positions[last], operand)
         place = positions[last]
         if self._group.offsets is not None:
-            place = tuple(position + offset for position, offset in zip(place, self._group.offsets))
+            offsets = substituted(self._group.offsets, self._arguments.offsets)
+            place = tuple(position + offset for position, offset in zip(place, offsets))
         storage, value = self._storage(self._group.destination), arithmetic.unfenced(values[last])
         for watch in self.watches:
             value = halves.watched(value, self.range_check(None, watch), _lies_in(watch.part, place))
@@ -113,10 +117,13 @@ class Task:
             node, Storage(node, node.shape, dtype, stored_dtype(node) if stored is None else stored)
         )
 
-    def check(self, node: Node, size: Dim | None) -> int:
+    def check(self, node: Node, size: Dim | None) -> int | Argument:
         """The number under which `node` reports an index that is not below `size`, or else too large a float64."""
+        number = self._checks.setdefault(key := (node, None if size is None else as_expr(size)), len(self._checks))
+        if self._arguments.has_checks:
+            return self.index_checks.setdefault(key, Argument(f"check {len(self.index_checks)}"))
         self.is_particular = True
-        return self._checks.setdefault((node, None if size is None else as_expr(size)), len(self._checks))
+        return number
 
     def check_operand(self, place: int) -> int:
         """The number under which an operand that is rounded as it is loaded reports its range."""
@@ -133,6 +140,14 @@ class Task:
         """Kernels get a constant's value only from here."""
         self.is_particular = True
         return ir.value_of(constant)
+
+    def _element(self, node: Node, index: Shape, load: inline.Load) -> Expr:
+        if scalars := self._arguments.operands.get(node):
+            return inline.elementwise(node, index, load, scalars)
+        if starts := self._arguments.starts.get(node):
+            moved = replace(view := ir.Slice.of(node), starts=substituted(view.starts, starts))
+            node = Node(moved, node.inputs, node.shape, node.dtype)
+        return inline.element(node, index, load, self.check)
 
     def _storage(self, node: Node) -> Storage:
         if node not in self._storages:
@@ -159,11 +174,11 @@ def names_of(product: Node) -> tuple[str, str]:
 
 
 def stored_dtype(node: Node) -> DType:
-    if node.is_a(ir.Append):
+    if isinstance(primitive := node.primitive, ir.Input):
+        return packed(node.dtype) if primitive.stored is None else primitive.stored
+    if isinstance(primitive, ir.Append):
         return stored_dtype(node.inputs[0])
-    if isinstance(node.primitive, ir.Input) and node.primitive.stored is not None:
-        return node.primitive.stored
-    return packed(node.dtype) if node.is_constant or node.is_a(ir.Input) else widened(node.dtype)
+    return packed(node.dtype) if node.is_constant else widened(node.dtype)
 
 
 def in_vectors(weights: Node, lanes: int = 4) -> Node:

@@ -3,27 +3,28 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from anygpu import plan
 from anygpu.codegen.target import Target
 from anygpu.codegen.task import Watched, names_of
-from anygpu.codegen.wgsl import Launch, Storage, kernels
+from anygpu.codegen.wgsl import Launch, kernels
 from anygpu.codegen.wgsl.kernels import Candidate, Group
 from anygpu.compiler import passes
+from anygpu.compiler.forms import Family, Form, form_of
 from anygpu.compiler.fusion import Schedule, schedule
 from anygpu.compiler.limits import binding_limit, overflows, require_bindable, stored_by
 from anygpu.compiler.memory import Slot, assign_slots
-from anygpu.compiler.repeats import Written, form_of
+from anygpu.compiler.repeats import Use, Written, nodes_of
 from anygpu.compiler.rounding import allow_rounding
 from anygpu.compiler.tables import Buffers, Shaders, label, port
-from anygpu.compiler.work import describe
 from anygpu.errors import OversizeError, UnsupportedError
 from anygpu.graph import Body, Graph, Node, ancestors, inherit, ir
 from anygpu.graph.dtypes import INT32, INT32_MIN, Array, DType, is_wide, packed
 from anygpu.graph.expr import Expr, Guards, Int, Shape, example, forget, walk
 from anygpu.graph.names import ShardName
 from anygpu.graph.precision import FULL, Precision
+from anygpu.graph.primitives.emit import keeping_recipes
 from anygpu.plan import to_size
 
 Chooser = Callable[[Node, Sequence[Candidate]], Candidate]
@@ -151,6 +152,7 @@ def compile_group(group: Group, candidate: Candidate, target: Target, announce: 
     """One kernel alone, with no guards. The tensors that it reads become inputs, and what it writes is "result"."""
     assembler = Assembler(target, lambda node, candidates: candidate, FULL, announce)
     try:
+        assembler.expect([group])
         launches = assembler.kernel(group, may_substitute=False)
     finally:
         forget()
@@ -188,7 +190,9 @@ class Assembler:
         self.buffers, self.shaders = Buffers(), Shaders()
         self.checks: kernels.Checks = {}
         self._groups: list[Group] = []
-        self._written: dict[Hashable, Written] = {}
+        self._families: dict[Hashable, Family] = {}
+        self._forms: dict[Group, tuple[Form, Family]] = {}
+        self._written: dict[tuple[Family, Hashable], Written] = {}
 
     def finish(
         self, inputs: list[plan.Port], outputs: list[plan.Port], guards: tuple[plan.Guard, ...], steps: list[plan.Step]
@@ -218,8 +222,10 @@ class Assembler:
         results: list[Node] = [node for output in shards for _, node in output]
         self.buffers.aliases |= order.aliases
         allow_rounding(order, results, self._target, self._precision)
+        controls = {group for group in order.groups if group.is_heavy and group.root.is_a(ir.Control)}
+        self.expect(group for group in order.groups if group not in controls)
         picks: defaultdict[Node, list[Node]] = defaultdict(list)
-        for node in ancestors(results):
+        for node in ancestors(results) if controls else ():
             if node.is_a(ir.Result):
                 picks[node.inputs[0]].append(node)
 
@@ -229,7 +235,7 @@ class Assembler:
         unread = results[:reads]
         written: set[Node] = set()
         for group in order.groups:
-            is_control = group.is_heavy and group.root.is_a(ir.Control)
+            is_control = group in controls
             for nodes, make in self._control(group.root, picks[group.root]) if is_control else self.kernel(group):
                 holders = map(self.buffers.holder, nodes)
                 touched.append(
@@ -274,47 +280,61 @@ class Assembler:
     def _read(self, node: Node) -> Callable[[], list[plan.Step]]:
         return lambda: [plan.Read(self.buffers.number(node))]
 
-    def _built(self, group: Group, may_substitute: bool) -> tuple[Candidate, list[Launch]]:
+    def expect(self, groups: Iterable[Group]) -> None:
+        """Groups are sorted into families before any is written, so that even the first of many takes arguments."""
+        for group in groups:
+            form = form_of(group)
+            family = self._families.get(form.key) or self._families.setdefault(form.key, Family(form))
+            family.add(form)
+            self._forms[group] = form, family
+
+    def _built(self, group: Group, may_substitute: bool) -> tuple[Candidate, list[Use]]:
         """The chosen kernel, or else the next whose scratch memory fits in a binding."""
-        form = form_of(group)
-        if not group.gathering and (written := self._written.get(form.key)):
-            return written.candidate, written.repeated(form, kernels.Task(group, self.checks))
+        form, family = self._forms.pop(group)
+        variant, values = (family, family.variant(form)), family.values(form)
+        if not group.gathering and (written := self._written.get(variant)):
+            return written.candidate, written.repeated(group, form, values, self.checks)
         offered = kernels.candidates(group, self._target)
         for candidate in (self._choose(group.root, offered), *(offered if may_substitute else ())):
-            launches = candidate.build(task := kernels.Task(group, self.checks))
+            with keeping_recipes(form.nodes):
+                launches = candidate.build(task := kernels.Task(group, self.checks, family.arguments(form, group)))
             try:
-                bound = (node for launch in launches for node in _nodes([*launch.reads, *launch.writes]))
+                bound = (node for launch in launches for node in nodes_of([*launch.reads, *launch.writes]))
                 require_bindable(group.root, bound, self._target)
             except OversizeError as error:
                 problem = str(error)
                 continue
-            if (written := Written(form, candidate, launches, task)).is_repeatable:
-                self._written[form.key] = written
-            return candidate, launches
+            for launch in launches:
+                self._offer(launch, group)
+            if (new := Written(group, form, candidate, launches, task)).is_repeatable:
+                self._written[variant] = new
+            return candidate, new.first(values, self.checks)
         raise _ScratchError(problem)
+
+    def _offer(self, launch: Launch, group: Group) -> None:
+        layout = plan.Layout(len(launch.reads), len(launch.writes) + launch.checks_indices, bool(launch.symbols))
+        if layout.reads + layout.writes > (limit := self._target.storage_buffers):
+            raise UnsupportedError(f"{label(group.root)} needs more than {limit} buffers at once.")
+        self._announce(launch.code, layout)
 
     def kernel(self, group: Group, may_substitute: bool = True) -> Steps:
         self._groups.append(group)
-        (candidate, launches), sources = self._built(group, may_substitute), sources_of(group)
+        (candidate, uses), sources = self._built(group, may_substitute), sources_of(group)
 
-        def deferred(launch: Launch, work: plan.Work) -> tuple[list[Node], Callable[[], list[plan.Step]]]:
-            reads, writes = _nodes(launch.reads), _nodes(launch.writes)
-            self.buffers.stored |= zip(reads + writes, (storage.stored for storage in launch.reads + launch.writes))
-            if len(reads + writes) + launch.checks_indices > (limit := self._target.storage_buffers):
-                raise UnsupportedError(f"{label(group.root)} needs more than {limit} buffers at once.")
-            layout = plan.Layout(len(reads), len(writes) + launch.checks_indices, bool(launch.symbols))
-            self._announce(launch.code, layout)
+        def deferred(use: Use) -> tuple[list[Node], Callable[[], list[plan.Step]]]:
+            launch, reads, writes, symbols, work = use
+            self.buffers.stored.update(zip(reads + writes, [x.stored for x in launch.reads + launch.writes]))
 
             def make() -> list[plan.Step]:
                 status = [self.buffers.status(len(self.checks))] if launch.checks_indices else []
                 bound = tuple(map(self.buffers.number, reads)), (*map(self.buffers.number, writes), *status)
                 shader = self.shaders.number(launch, candidate.name, sources)
-                rest = launch.symbols, to_size(launch.workgroups), candidate.name, sources, work
+                rest = symbols, to_size(launch.workgroups), candidate.name, sources, work
                 return [plan.Dispatch(shader, bound[0], bound[1], *rest, features=launch.features)]
 
             return reads + writes, make
 
-        return list(map(deferred, launches, describe(group, launches)))
+        return list(map(deferred, uses))
 
     def _control(self, node: Node, picks: list[Node]) -> Steps:
         """A branch or a loop leaves its results in buffers of its own, which for a loop also carry the state."""
@@ -358,10 +378,6 @@ def _described(check: tuple[Node, Expr | None] | Watched) -> plan.Check | plan.R
         return plan.RangeCheck(products, kinds, check.is_lower)
     node, size = check
     return plan.Check(label(node), None if size is None else to_size(size))
-
-
-def _nodes(storages: Sequence[Storage]) -> list[Node]:
-    return [cast(Node, storage.key) for storage in storages]
 
 
 def sources_of(group: Group) -> tuple[str, ...]:

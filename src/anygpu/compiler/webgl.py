@@ -111,6 +111,9 @@ class _WebGlAssembler(Assembler):
             slots |= assign_slots(own, kept, lambda node: 16 * layout(node).texels)
         return slots
 
+    def expect(self, groups: Iterable[Group]) -> None:
+        """Each draw is written for itself."""
+
     def kernel(self, group: Group, may_substitute: bool = True) -> Steps:
         root, number, sources = group.root, self.buffers.number, sources_of(group)
         is_draw = not group.is_heavy or has_draw(root)

@@ -42,6 +42,12 @@ def describe(group: Group, launches: Sequence[Launch]) -> list[plan.Work]:
     ]
 
 
+def for_group(work: plan.Work, group: Group) -> plan.Work:
+    """The work of a launch that was described for a group like this one."""
+    sizes = work.inputs, work.outputs, work.flops, work.bytes
+    return plan.Work(work.operator, _principal(group), *sizes, work.part, group.unfused)
+
+
 def _principal(group: Group) -> str:
     """The source of the heavy node, or else the one whose nodes cost the most."""
     if group.is_heavy and group.root.principal:

@@ -6,14 +6,13 @@ a node, None, or a container of the format's own, such as a list, that has its n
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from anygpu import limits
 from anygpu.errors import Error, InputError, ModelError, UnsupportedError, quoted
-from anygpu.graph import Node, attribute, budget, tracing
+from anygpu.graph import Node, attribute, budget, current_source
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -22,9 +21,11 @@ class Scope(dict[Key, Any]):
     """The values that one trace of a program has so far."""
 
     def store(self, step: Step[Key], results: Sequence[Any]) -> None:
-        if any(key is not None for key in step.outputs[len(results) :]):
+        if len(step.outputs) > len(results) and any(key is not None for key in step.outputs[len(results) :]):
             raise ModelError(f"{step} names {len(step.outputs)} outputs, but gives {len(results)}.")
-        self.update((key, result) for key, result in zip(step.outputs, results) if key is not None)
+        for key, result in zip(step.outputs, results):
+            if key is not None:
+                self[key] = result
 
 
 @dataclass(frozen=True)
@@ -44,22 +45,20 @@ class Step(Generic[Key]):
 
     def trace(self, scope: Scope[Key]) -> None:
         inputs = [key if key is None or isinstance(key, Node) else scope[key] for key in self.inputs]
-        with contextlib.nullcontext() if self.is_inline else self._guarded(inputs):
-            results = self.function(inputs, scope)
+        results = self.function(inputs, scope) if self.is_inline else self._guarded(inputs, scope)
         attribute(_tensors_in(results), [self.name])
         scope.store(self, results)
 
-    @contextlib.contextmanager
-    def _guarded(self, inputs: Iterable[object]) -> Iterator[None]:
+    def _guarded(self, inputs: list[Any], scope: Scope[Key]) -> Sequence[Any]:
         """Counts the step, and makes whatever goes wrong in it an error that names it."""
         left = budget.current.get()
         assert left is not None, "a reader traces under a budget"
         limits.require_nesting(left.depth)
         left.spend()
         left.depth += 1
+        token = current_source.set(self.name)
         try:
-            with tracing(self.name):
-                yield
+            return self.function(inputs, scope)
         except Error as error:
             raise type(error)(f"{self}: {error}") from error
         except MemoryError as error:
@@ -70,6 +69,7 @@ class Step(Generic[Key]):
             raise InputError(f"{self}: its attributes and inputs ({shapes}) do not fit: {error}.") from error
         finally:
             left.depth -= 1
+            current_source.reset(token)
 
     def __str__(self) -> str:
         return f"node {quoted(self.name)} ({self.op_type})"

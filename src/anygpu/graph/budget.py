@@ -4,10 +4,10 @@ import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from anygpu import limits
-from anygpu.graph.expr import Dim, example
+from anygpu.graph.expr import Dim, Shape, example, is_fixed
 from anygpu.graph.node import Node
 
 # The limit on operations is enough for tensors up to this size.
@@ -24,10 +24,13 @@ class Budget:
     spent: int = 0
     elements: int = 0
     depth: int = 0
+    # The small shapes that have passed. Layers repeat them.
+    passed: set[Shape] = field(default_factory=set)
 
     def spend(self, count: int = 1) -> None:
         self.spent += count
-        limits.require_operations(self.spent, self.operations)
+        if self.spent > self.operations:
+            limits.require_operations(self.spent, self.operations)
 
 
 current: ContextVar[Budget | None] = ContextVar("budget", default=None)
@@ -46,14 +49,18 @@ def budgeted(nodes: int, stored_bytes: int, inputs: Iterable[Node]) -> Iterator[
         current.reset(token)
 
 
-def charge(shape: Sequence[Dim], cost: int) -> None:
+def charge(shape: Shape, cost: int) -> None:
     """Count an operation that gives a tensor of this shape, at `cost` for each element."""
     if (budget := current.get()) is not None:
         budget.spend()
-        limits.require_size(sizes := _examples(shape), budget.given)
+        if is_fixed(shape) and shape in budget.passed:
+            return
+        limits.require_size(sizes := tuple(_examples(shape)), budget.given)
         if (count := math.prod(sizes)) > _SMALL:
             budget.elements += count * cost
             limits.require_work(budget.elements, budget.given)
+        else:
+            budget.passed.add(sizes)
 
 
 def charge_items(count: int) -> None:

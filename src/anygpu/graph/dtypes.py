@@ -11,6 +11,7 @@ A dtype's storage, its arithmetic and its sums each have a type of their own:
 Shaders have no 64-bit types, so those kinds are pairs of words, on which a library of functions computes.
 """
 
+import functools
 import math
 from typing import Any, Literal, NamedTuple
 
@@ -99,6 +100,7 @@ def is_wide(dtype: DType) -> bool:
     return dtype.itemsize == 8
 
 
+@functools.cache
 def kind_of(dtype: DType) -> Kind:
     """The shader type that computes on a dtype."""
     if is_float(dtype):
@@ -110,6 +112,7 @@ def kind_of(dtype: DType) -> Kind:
     return "u32" if dtype == UINT32 else "i32"
 
 
+@functools.cache
 def widened(dtype: DType) -> DType:
     """How a tensor that a shader writes is stored."""
     return INT32 if dtype == BOOL else DTYPES[kind_of(dtype)]

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from anygpu.errors import InputError
-from anygpu.graph.expr import Dim, Shape, example, product, same
+from anygpu.graph.expr import Dim, Int, Shape, example, product, same
 
 T = TypeVar("T")
 
 
 def is_one(size: Dim) -> bool:
     """Whether an axis broadcasts. A symbolic size never does."""
-    return same(size, 1)
+    return not isinstance(size, Int) and size == 1
 
 
 def normal_axis(axis: int, rank: int) -> int:
@@ -32,7 +32,7 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
 
 
 def permuted(values: Sequence[T], order: Sequence[int]) -> tuple[T, ...]:
-    return tuple(values[axis] for axis in order)
+    return tuple(map(values.__getitem__, order))
 
 
 def replaced(values: Sequence[T], axis: int, value: T) -> tuple[T, ...]:

@@ -66,7 +66,7 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True)
 class Dispatch:
-    """Binds `reads`, then `writes`, then a uniform with the values of `symbols` if there are any."""
+    """Binds `reads`, then `writes`, then a uniform with the values of `symbols` if any. A number stands for itself."""
 
     shader: int
     reads: tuple[int, ...]

@@ -41,10 +41,11 @@ class Bindings:
         steps = plan.dispatches()
         # Each list of symbols that a step takes has a slice of one uniform buffer.
         self._uniforms = {names: i for i, names in enumerate(dict.fromkeys(s.symbols for s in steps if s.symbols))}
+        self._slice = -(-4 * max(map(len, self._uniforms), default=1) // _UNIFORM_ALIGNMENT) * _UNIFORM_ALIGNMENT
         stopwatch.mark(stopwatch.OPENING)
-        self._uniform = gpu.allocate(_UNIFORM_ALIGNMENT * max(len(self._uniforms), 1), "Uniform")
+        self._uniform = gpu.allocate(self._slice * max(len(self._uniforms), 1), "Uniform")
         self._published: dict[str, int] | None = None
-        self._values = np.zeros((len(self._uniforms), _UNIFORM_ALIGNMENT // 4), np.int32)
+        self._values = np.zeros((len(self._uniforms), self._slice // 4), np.int32)
         places: defaultdict[str, list[int]] = defaultdict(list)
         for names, row in self._uniforms.items():
             for place, name in enumerate(names, row * self._values.shape[1]):
@@ -63,8 +64,9 @@ class Bindings:
         for (number, name, _), made in zip(missing, uploaded(gpu, [(weight_data[name], n) for _, name, n in missing])):
             self._buffers[number] = weights[name] = made
         stopwatch.mark(stopwatch.COMPILING_SHADERS)
-        pipelines = gpu.pipelines([(plan.shaders[step.shader], step.layout) for step in steps])
-        self._pipelines = {step.shader: pipeline for step, pipeline in zip(steps, pipelines)}
+        users = {step.shader: step for step in steps}
+        pipelines = gpu.pipelines([(plan.shaders[shader], step.layout) for shader, step in users.items()])
+        self._pipelines = dict(zip(users, pipelines))
 
     def sizes(self, symbols: Symbols) -> Resolved:
         if self._sizes.symbols is not symbols:
@@ -125,8 +127,7 @@ class Bindings:
         if id(step) not in self._groups or self._groups[id(step)][0] != buffers:
             resources = [Binding(buffer, 0, buffer.size) for buffer in buffers]
             if step.symbols:
-                offset = self._uniforms[step.symbols] * _UNIFORM_ALIGNMENT
-                resources.append(Binding(self._uniform, offset, _UNIFORM_ALIGNMENT))
+                resources.append(Binding(self._uniform, self._uniforms[step.symbols] * self._slice, self._slice))
             self._groups[id(step)] = buffers, self._gpu.driver.create_bind_group(step.layout, resources)
         return Call(self._pipelines[step.shader], self._groups[id(step)][1], grid(resolve(step.workgroups, symbols)))
 

@@ -204,7 +204,7 @@ class Shader:
             main.insert(2, "    opaque_zero = group_id.z >> 8u;")
         text = "\n\n".join([head, *called, *declarations, *functions, "\n".join(main)]) + "\n"
         template = ShaderTemplate(text, (*names.values(), *["status"] * checks))
-        symbols = tuple(x.payload if x.op == "const" else x.payload.name for x in self._symbols)
+        symbols = tuple(x.payload.name if x.op == "symbol" else x.payload for x in self._symbols)
         bound = read, tuple(written), checks, symbols, self.workgroups
         return Launch(template.code(), *bound, tuple(sorted(features)), template)
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from anygpu.codegen.arguments import Argument
 from anygpu.codegen.formats import decoder
 from anygpu.codegen.storage import Storage, Write, is_copy, load_offset
 from anygpu.graph.dtypes import DTYPES, FLOAT16, INT32_MIN, WIDE_KINDS, Kind, bits_of, format_of
-from anygpu.graph.expr import SCALARS, Dim, Expr, Int, as_expr, walk
+from anygpu.graph.expr import SCALARS, Dim, Expr, Int, as_expr, offset_variable, walk
 from anygpu.graph.expr.scalar import conversion
 
 LANES = "xyzw"
@@ -83,7 +84,8 @@ class Printer:
         if expr.op == "const":
             return literal(expr.payload, expr.kind)
         if expr.op in _LEAVES:
-            return self._symbol_name(expr) if expr.op == "symbol" else str(expr.payload)
+            is_in_uniform = expr.op == "symbol" or isinstance(expr.payload, Argument)
+            return self._symbol_name(expr) if is_in_uniform else str(expr.payload)
         if expr.op == "data":
             return self.text(expr.args[0])
         if expr.op == "load":
@@ -161,7 +163,8 @@ class Printer:
         if expr.op == "watched":
             return f"{self._symbol_name(expr)}({', '.join(args)})"
         if expr.op in CHECKS:
-            return f"{expr.op}({', '.join(args)}, {expr.payload})"
+            number = expr.payload if isinstance(expr.payload, int) else self.text(offset_variable(expr.payload))
+            return f"{expr.op}({', '.join(args)}, {number})"
         kind = expr.args[-1].kind
         template = SCALARS[expr.op].template(kind)
         assert template is not None, f"{expr.op} has no form for {kind}"

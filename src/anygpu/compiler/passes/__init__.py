@@ -25,15 +25,16 @@ from anygpu.graph.dtypes import is_wide
 
 def optimise(graph: Graph, keeps_blocks: bool) -> Graph:
     """The passes that hold for every target. One that `keeps_blocks` has kernels for weights in their files' blocks."""
-    for step in (deduplicate, recognise, sink_transposes, deduplicate, fold_into_weights, merge_products):
-        graph = step(graph)
+    unique = deduplicate(graph)
+    graph = sink_transposes(recognise(unique))
+    graph = merge_products(fold_into_weights(graph if graph is unique else deduplicate(graph)))
     return pack_weights(keep_blocks(graph) if keeps_blocks else graph)
 
 
 def make_exact(graph: Graph, free: Collection[str]) -> Graph:
     """Gives each number the arithmetic that it needs. The 64-bit integers among the `free` outputs may be narrowed."""
     graph = narrow_integers(sharpen(check_range(graph)), free)
-    if not any(is_wide(node.dtype) for node in graph.nodes()) or (restated := restate_wide(graph)) is graph:
+    if not any(map(is_wide, graph.dtypes)) or (restated := restate_wide(graph)) is graph:
         return graph
     return narrow_integers(restated, free)
 

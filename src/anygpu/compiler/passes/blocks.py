@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from anygpu.compiler.passes.rewrite import Readers, either_way, rewrite
+from anygpu.compiler.passes.rewrite import Readers, either_way, matching, rewrite
 from anygpu.graph import Graph, Node, attribute, ir, is_one
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT32
 from anygpu.graph.expr import at_most, product, same_shape
@@ -19,11 +19,12 @@ def keep_blocks(graph: Graph) -> Graph:
 
 
 def fuse_vectors(graph: Graph) -> Graph:
-    if not any(node.is_a(ir.BlockProduct, ir.BlockVectors) for node in graph.nodes()):
+    if not graph.has(ir.BlockProduct, ir.BlockVectors):
         return graph
     return rewrite(graph, _few_rows, _gated)
 
 
+@matching(ir.Matmul)
 def _product(node: Node, readers: Readers) -> Node | None:
     if not node.is_a(ir.Matmul) or node.dtype not in (FLOAT16, FLOAT32):
         return None
@@ -34,6 +35,7 @@ def _product(node: Node, readers: Readers) -> Node | None:
     return ir.emit(ir.BlockProduct(found.layout), [x, data], node.shape, node.dtype)
 
 
+@matching(ir.Gather)
 def _look_up(node: Node, readers: Readers) -> Node | None:
     if not isinstance(gather := node.primitive, ir.Gather) or gather.follows != (None, node.ndim - 1):
         return None
@@ -45,6 +47,7 @@ def _look_up(node: Node, readers: Readers) -> Node | None:
     return ir.emit(ir.BlockRows(found.layout), [found.data, ir.cast(rows, INT32)], node.shape, node.dtype)
 
 
+@matching(ir.BlockProduct)
 def _few_rows(node: Node, readers: Readers) -> Node | None:
     if not node.is_a(ir.BlockProduct) or not isinstance(rows := product(node.shape[:-1]), int):
         return None
@@ -59,6 +62,7 @@ def _few_rows(node: Node, readers: Readers) -> Node | None:
     return ir.rebuild(node, node.inputs, primitive=vectors)
 
 
+@matching("multiply")
 def _gated(node: Node, readers: Readers) -> Node | None:
     for activated, up in either_way(node, "multiply"):
         if not isinstance(vectors := up.primitive, ir.BlockVectors) or vectors.gate or readers(up) > 1:

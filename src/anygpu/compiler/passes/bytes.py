@@ -11,7 +11,7 @@ _DEPTHS = range(32, 1 << 20)
 
 
 def multiply_bytes(graph: Graph) -> Graph:
-    if not any(node.is_a(ir.Linear) and node.dtype == INT32 for node in graph.nodes()):
+    if not any(isinstance(node.primitive, ir.Linear) and node.dtype == INT32 for node in graph.live):
         return graph
     return rewrite(graph, _product)
 

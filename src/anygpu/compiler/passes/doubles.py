@@ -20,9 +20,11 @@ _abs, _exp, _expm1, _log, _log1p, _sign, _sqrt, _arctan2 = (
 
 def check_range(graph: Graph) -> Graph:
     """Reports the float64 results of the model's own nodes that are beyond float32's range, but no step inside one."""
-    nodes, outputs = graph.nodes(), set(graph.outputs.values())
+    if FLOAT64 not in graph.dtypes:
+        return graph
+    nodes, outputs = graph.live, set(graph.outputs.values())
     # A bound or a mask may be the largest float64, and passes through what only selects.
-    computed = {x for x in nodes if x.dtype == FLOAT64 and x.primitive.may_overflow and not x.is_constant}
+    computed = {x for x in nodes if x.dtype == FLOAT64 and x.primitive.may_overflow}
     if not computed:
         return graph
     readers = readers_of(nodes)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from anygpu.compiler.passes.rewrite import Readers, either_way, rewrite
+from anygpu.compiler.passes.rewrite import Readers, either_way, matching, rewrite
 from anygpu.graph import Graph, Node, ir, is_one
 from anygpu.graph.dtypes import FLOAT32
 from anygpu.graph.expr import same
@@ -15,6 +15,7 @@ def fold_into_weights(graph: Graph) -> Graph:
     return rewrite(graph, _padding, _scale)
 
 
+@matching(ir.Conv)
 def _padding(node: Node, readers: Readers) -> Node | None:
     if not isinstance(conv := node.primitive, ir.Conv):
         return None
@@ -42,6 +43,7 @@ def _linear(node: Node, readers: Readers) -> tuple[Node, Node | None] | None:
     return None
 
 
+@matching("multiply")
 def _scale(node: Node, readers: Readers) -> Node | None:
     """Two biases stay apart: their sum would lose a small one, and cancel a large one that is there to round."""
     # Rounding scaled weights to float16 would cost accuracy.

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-from anygpu.compiler.passes.lower import joined_in_stages
 from anygpu.compiler.passes.restate import BLOCK, LONGEST_LOOP, first_best, in_blocks, in_stages, sort_keys
 from anygpu.compiler.passes.rewrite import Readers, rewrite
 from anygpu.errors import UnsupportedError, quoted
@@ -84,7 +83,12 @@ def _stacking_loop(node: Node, readers: Readers) -> Node | None:
 
 def _wide_concat(node: Node, readers: Readers) -> Node | None:
     """A fragment fetches from every part, and has few samplers."""
-    return joined_in_stages(node, _MOST_PARTS) if node.is_a(ir.Concat) and len(node.inputs) > _MOST_PARTS else None
+    if not isinstance(concat := node.primitive, ir.Concat) or len(parts := list(node.inputs)) <= _MOST_PARTS:
+        return None
+    while len(parts) > _MOST_PARTS:
+        starts = range(0, len(parts), _MOST_PARTS)
+        parts = [ir.stored(ir.concat(parts[start : start + _MOST_PARTS], concat.axis)) for start in starts]
+    return ir.concat(parts, concat.axis)
 
 
 def _scan(node: Node, readers: Readers) -> Node | None:

@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from anygpu.compiler.passes.rewrite import Readers, rewrite
+from anygpu.compiler.passes.rewrite import Readers, matching, rewrite
 from anygpu.graph import Graph, Node, inverse, ir, is_one, keeps_order, reshape_groups
 from anygpu.graph.expr import Dim, same_shape
 from anygpu.graph.shapes import permuted
 
 
 def sink_transposes(graph: Graph) -> Graph:
-    return rewrite(graph, _through_reshape, _through_gather, _through_others)
+    return rewrite(graph, _through_reshape, _through_gather, _through_others) if graph.has(ir.Transpose) else graph
 
 
 def _is_transposed(node: Node) -> bool:
-    return node.is_a(ir.Transpose) and not node.is_constant
+    return isinstance(node.primitive, ir.Transpose) and not node.is_constant
 
 
 def _through_others(node: Node, readers: Readers) -> Node | None:
@@ -48,6 +48,7 @@ def _vote(node: Node) -> tuple[int, ...] | None:
     return order if votes > against else None
 
 
+@matching(ir.Reshape)
 def _through_reshape(node: Node, readers: Readers) -> Node | None:
     """Possible where each run of axes that the reshape joins is in order before the transposition too."""
     if not node.is_a(ir.Reshape) or not _is_transposed(turned := node.inputs[0]):
@@ -69,6 +70,7 @@ def _through_reshape(node: Node, readers: Readers) -> Node | None:
     return ir.transpose(ir.emit(ir.Reshape(), [source], shape, node.dtype), inverse(stored))
 
 
+@matching(ir.Gather)
 def _through_gather(node: Node, readers: Readers) -> Node | None:
     if not node.is_a(ir.Gather) or not _is_transposed(turned := node.inputs[0]) or turned.ndim != node.ndim:
         return None

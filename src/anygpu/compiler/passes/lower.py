@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from anygpu.compiler.passes.rewrite import Readers, rewrite
+from anygpu.compiler.passes.rewrite import Readers, matching, rewrite
 from anygpu.graph import Graph, Node, ir, is_one, keeps_order
 from anygpu.graph.dtypes import INT32, highest, is_wide, lowest
 from anygpu.graph.expr import Dim, at_most, example, product, typical
@@ -15,36 +15,24 @@ _LARGE_WINDOW = 64
 _LONG_ROW = 1024
 # Loading this many elements as vectors, not one by one, saves more than a dispatch takes.
 _MANY_LOADS = 1 << 23
-_MANY_PARTS, _PARTS_A_STAGE = 256, 64
 
 
 def lower(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
     def decompose(node: Node, readers: Readers) -> Node | None:
-        return None if has_kernel(node) else node.primitive.decompose(node, *node.inputs)
+        return None if node.primitive.is_light or has_kernel(node) else node.primitive.decompose(node, *node.inputs)
 
-    rules = (_trivial_transpose, _odd_channels, _whole_pool, _large_pool, _narrow_scatter, _roomy_sort, _many_parts)
+    rules = (_trivial_transpose, _odd_channels, _whole_pool, _large_pool, _narrow_scatter, _roomy_sort)
     return rewrite(graph, *rules, decompose)
 
 
-def joined_in_stages(concat: Node, most: int) -> Node:
-    """The same, from concatenations of at most so many parts."""
-    parts, axis = list(concat.inputs), ir.Concat.of(concat).axis
-    while len(parts) > most:
-        parts = [ir.stored(ir.concat(parts[start : start + most], axis)) for start in range(0, len(parts), most)]
-    return ir.concat(parts, axis)
-
-
-def _many_parts(node: Node, readers: Readers) -> Node | None:
-    """A part's place is a literal in the shader that writes it. In stages, places repeat, and so do shaders."""
-    return joined_in_stages(node, _PARTS_A_STAGE) if node.is_a(ir.Concat) and len(node.inputs) > _MANY_PARTS else None
-
-
+@matching(ir.Transpose)
 def _trivial_transpose(node: Node, readers: Readers) -> Node | None:
     if isinstance(node.primitive, ir.Transpose) and keeps_order(node.inputs[0].shape, node.primitive.order):
         return ir.emit(ir.Reshape(), node.inputs, node.shape, node.dtype)
     return None
 
 
+@matching(ir.Conv)
 def _odd_channels(node: Node, readers: Readers) -> Node | None:
     """A picture that a convolution reads many times is first copied with each pixel in whole vectors."""
     if not isinstance(node.primitive, ir.Conv) or node.primitive.groups != 1:
@@ -59,6 +47,7 @@ def _odd_channels(node: Node, readers: Readers) -> Node | None:
     return ir.rebuild(node, [ir.stored(ir.pad(x, [(0, 0), *same, more])), ir.pad(w, [*same, more, (0, 0)])])
 
 
+@matching(ir.Pool)
 def _whole_pool(node: Node, readers: Readers) -> Node | None:
     """One window over the whole picture is a reduction, which many threads can share."""
     if not isinstance(pool := node.primitive, ir.Pool) or is_wide(node.dtype) or max(pool.dilations) > 1:
@@ -71,6 +60,7 @@ def _whole_pool(node: Node, readers: Readers) -> Node | None:
     return None
 
 
+@matching(ir.Pool)
 def _large_pool(node: Node, readers: Readers) -> Node | None:
     if not isinstance(pool := node.primitive, ir.Pool) or math.prod(pool.taps) <= max(_LARGE_WINDOW, *pool.taps):
         return None
@@ -82,6 +72,7 @@ def _large_pool(node: Node, readers: Readers) -> Node | None:
     return x
 
 
+@matching(ir.Argsort)
 def _roomy_sort(node: Node, readers: Readers) -> Node | None:
     """Sorting needs fixed sizes. Rounded up, with the padding sorted last, they serve many lengths and many k."""
     if not node.is_a(ir.Argsort):
@@ -106,6 +97,7 @@ def _room(size: Dim, least: int) -> int:
     return room
 
 
+@matching(ir.Scatter)
 def _narrow_scatter(node: Node, readers: Readers) -> Node | None:
     """Atomics work on whole words, so narrow values are merged as int32 and narrowed afterwards."""
     is_narrow = node.dtype.kind != "f" and node.dtype.itemsize < 4

@@ -31,11 +31,13 @@ class _Member:
 
 
 def merge_products(graph: Graph) -> Graph:
-    nodes, outputs = graph.nodes(), set(graph.outputs.values())
-    readers = readers_of(nodes)
+    products = list(filter(_mergeable, graph.live))
+    if len({node.inputs[0] for node in products}) == len(products):
+        return graph
+    readers, outputs = readers_of(graph.live), set(graph.outputs.values())
     # Weights in blocks are joined only with others of their layout.
     siblings: defaultdict[tuple[Node, Node | None, str | None], list[_Member]] = defaultdict(list)
-    for node in filter(_mergeable, nodes):
+    for node in products:
         member = _member(node, lambda x: readers[x][0] if len(readers[x]) == 1 and x not in outputs else None)
         # A product followed by arithmetic would lose its epilogue, and so gain nothing.
         if member.end not in outputs and all(other.primitive.is_layout for other in readers[member.end]):
@@ -71,7 +73,7 @@ def merge_products(graph: Graph) -> Graph:
 
 
 def _mergeable(node: Node) -> bool:
-    if not node.is_a(ir.Matmul) or node.is_constant:
+    if not isinstance(node.primitive, ir.Matmul):
         return False
     weights = node.inputs[1]
     return weights.is_constant and all(map(is_one, weights.shape[:-2])) and divisible(weights.shape[-1], 4)

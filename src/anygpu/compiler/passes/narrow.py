@@ -13,10 +13,10 @@ _HALVES = {INT64: INT32, UINT64: UINT32}
 
 def narrow_integers(graph: Graph, free: Collection[str]) -> Graph:
     """The `free` outputs may come out in 32 bits."""
+    if graph.dtypes.isdisjoint(_HALVES):
+        return graph
     nodes = ancestors(graph.outputs.values(), stop=lambda node: node.is_constant)
     longs = [node for node in nodes if node.dtype in _HALVES]
-    if not longs:
-        return graph
     ranges: dict[Node, Range] = {}
     for node in ancestors(longs, stop=lambda node: node.is_constant or node.dtype.kind in "fb"):
         ranges[node] = _range(node, [ranges.get(x) or Range.of(x.dtype) for x in node.inputs])

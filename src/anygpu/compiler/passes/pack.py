@@ -6,7 +6,7 @@ The views and scales that readers and other passes have put on the weights are f
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from anygpu.compiler.passes.rewrite import Readers, rewrite
+from anygpu.compiler.passes.rewrite import Readers, matching, rewrite
 from anygpu.graph import Graph, Node, Primitive, attribute, ir, is_one, reshape_groups
 from anygpu.graph.dtypes import BOOL, FLOAT32, format_of
 from anygpu.graph.expr import Dim
@@ -20,6 +20,7 @@ def pack_weights(graph: Graph) -> Graph:
     return rewrite(graph, _weights, _table)
 
 
+@matching(ir.Linear)
 def _weights(node: Node, readers: Readers) -> Node | None:
     """A scale for each output channel leaves the sum, for the epilogue."""
     if not node.is_a(ir.Linear) or (found := _packable(node.inputs[1])) is None:
@@ -32,6 +33,7 @@ def _weights(node: Node, readers: Readers) -> Node | None:
     return ir.rebuild(node, [node.inputs[0], _packed(unscaled, node.inputs[1])]) * found.scale
 
 
+@matching(ir.Gather, ir.Matmul)
 def _table(node: Node, readers: Readers) -> Node | None:
     """An embedding, or the left side of a product."""
     if not node.is_a(ir.Gather, ir.Matmul) or len(node.inputs) != 2 or (found := _packable(node.inputs[0])) is None:

@@ -1,9 +1,8 @@
 """The driver that every pass runs on, and helpers for matching patterns."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
-from anygpu.graph import Graph, Node, ancestors, attribute, inherit
+from anygpu.graph import Graph, Node, Primitive, ancestors, attribute, inherit
 from anygpu.graph.ir import Elementwise, rebuild, scalar_of
 
 Readers = Callable[[Node], int]
@@ -13,14 +12,26 @@ Rule = Callable[[Node, Readers], Node | None]
 _SOURCE_SEARCH = 48
 # How far back a pattern looks through repeats, so that a long chain is not walked again from each of its nodes.
 LOOK_BACK = 16
+_roots: dict[Rule, tuple[type[Primitive] | str, ...]] = {}
 
 
 def replace(graph: Graph, substitute: Callable[[Node, Mapping[Node, Node]], Node | None]) -> Graph:
     """Visit each node once, inputs first. `substitute` sees it and what has become of the nodes before it."""
-    replaced: dict[Node, Node] = {}
-    for node in _live(graph):
-        replaced[node] = node if node.is_constant else substitute(node, replaced) or updated(node, replaced)
-    return Graph({name: replaced[node] for name, node in graph.outputs.items()})
+    replaced = _Replaced()
+    for node in graph.live:
+        if (result := substitute(node, replaced) or updated(node, replaced)) is not node:
+            replaced[node] = result
+    return replaced.graph(graph)
+
+
+def matching(*roots: type[Primitive] | str) -> Callable[[Rule], Rule]:
+    """Marks a rule that applies only to nodes of these primitives or elementwise functions, and is shown no others."""
+
+    def mark(rule: Rule) -> Rule:
+        _roots[rule] = roots
+        return rule
+
+    return mark
 
 
 def rewrite(graph: Graph, *rules: Rule) -> Graph:
@@ -28,32 +39,48 @@ def rewrite(graph: Graph, *rules: Rule) -> Graph:
 
     A rule is also told how many readers a node has. New nodes inherit the sources of those that they replace.
     """
-    old_readers = Counter(graph.outputs.values())
-    old_readers.update(operand for node in _live(graph) if not node.is_constant for operand in node.inputs)
-    readers: Counter[Node] = Counter()
+    replaced, taken_over = _Replaced(), dict[Node, int]()
+    chosen: dict[object, list[Rule]] = {}
 
-    def substitute(node: Node, replaced: Mapping[Node, Node]) -> Node:
-        current = updated(node, replaced)
-        for rule in () if current.is_constant else rules:
-            if (result := rule(current, lambda other: readers[other] or 1)) is not None:
+    def readers(other: Node) -> int:
+        own = 0 if other is node or other.is_constant or other in replaced else graph.readers[other]
+        return own + taken_over.get(other, 0) or 1
+
+    for node in graph.live:
+        current = updated(node, replaced) if replaced else node
+        primitive = current.primitive
+        if (kind := primitive.function if type(primitive) is Elementwise else type(primitive)) not in chosen:
+            chosen[kind] = [rule for rule in rules if _may_apply(rule, primitive)]
+        for rule in () if current.is_constant else chosen[kind]:
+            if (result := rule(current, readers)) is not None:
                 _hand_on_sources(current, result)
                 current = result
                 break
-        readers[current] += old_readers[node]
-        return current
+        if current is not node:
+            replaced[node] = current
+            taken_over[current] = taken_over.get(current, 0) + graph.readers[node]
+    return replaced.graph(graph)
 
-    return replace(graph, substitute)
+
+def _may_apply(rule: Rule, primitive: Primitive) -> bool:
+    roots = _roots.get(rule, (Primitive,))
+    return any(root == primitive.label if isinstance(root, str) else isinstance(primitive, root) for root in roots)
 
 
-def _live(graph: Graph) -> list[Node]:
-    return ancestors(graph.outputs.values(), stop=lambda node: node.is_constant)
+class _Replaced(dict[Node, Node]):
+    """Holds only the nodes that have changed."""
+
+    def __missing__(self, node: Node) -> Node:
+        return node
+
+    def graph(self, old: Graph) -> Graph:
+        return Graph({name: self[node] for name, node in old.outputs.items()}) if self else old
 
 
 def updated(node: Node, replaced: Mapping[Node, Node]) -> Node:
-    inputs = [replaced[operand] for operand in node.inputs]
-    if all(new is old for new, old in zip(inputs, node.inputs)):
+    if replaced.keys().isdisjoint(node.inputs):
         return node
-    result = rebuild(node, inputs)
+    result = rebuild(node, [replaced.get(operand, operand) for operand in node.inputs])
     inherit([result], node)
     return result
 

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from anygpu.compiler.passes.rewrite import applies, replace, updated
-from anygpu.graph import Graph, Node, ancestors, inherit, ir
+from anygpu.graph import Graph, Node, inherit, ir
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, FLOAT64, is_float
 from anygpu.graph.expr import typical
 
@@ -22,12 +22,14 @@ _FEW = 1 << 16
 
 
 def sharpen(graph: Graph) -> Graph:
-    nodes = ancestors(graph.outputs.values(), stop=lambda node: node.is_constant)
+    nodes = graph.live
     # A copy that leaves a block is read back, or goes to a step that this graph does not show.
     sensitive = {node for node in graph.outputs.values() if node.is_a(ir.Copy)}
     for node in reversed(nodes):
         if _is_step(node) or (node in sensitive and is_float(node.dtype) and not node.primitive.is_product):
             sensitive.update(node.inputs)
+    if not any(_may_change(node) for node in sensitive):
+        return graph
     blurred: set[Node] = set()
     for node in nodes:
         if node.primitive.is_product or (is_float(node.dtype) and not blurred.isdisjoint(node.inputs)):
@@ -52,10 +54,14 @@ def sharpen(graph: Graph) -> Graph:
         inherit([result], node)
         return result
 
-    return replace(graph, substitute) if sensitive else graph
+    return replace(graph, substitute)
+
+
+def _may_change(node: Node) -> bool:
+    return node.dtype == FLOAT16 or node.is_a(ir.Rescaling) or applies(node, "rsqrt", *_FUNCTIONS)
 
 
 def _is_step(node: Node) -> bool:
-    if node.is_constant:
-        return False
-    return applies(node, *_STEPS) or node.is_a(ir.Control) or (node.is_a(*_ROUNDING) and not is_float(node.dtype))
+    if isinstance(primitive := node.primitive, ir.Elementwise):
+        return primitive.function in _STEPS
+    return isinstance(primitive, ir.Control) or (isinstance(primitive, _ROUNDING) and not is_float(node.dtype))

@@ -7,7 +7,7 @@ import itertools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 from anygpu.graph.dtypes import DTYPES, INT32_MAX, INT32_MIN, Kind, highest, lowest
@@ -109,13 +109,19 @@ def post_order(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list
     """With no recursion, since graphs and expressions can be very deep."""
     order: list[T] = []
     seen: set[T] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        item, finished = stack.pop()
-        if finished:
+    stack: list[tuple[Any, Iterator[T]]] = []
+    rest = iter(roots)
+    while True:
+        for item in rest:
+            if item not in seen:
+                seen.add(item)
+                if below := children(item):
+                    stack.append((item, rest))
+                    rest = iter(below)
+                    break
+                order.append(item)
+        else:
+            if not stack:
+                return order
+            item, rest = stack.pop()
             order.append(item)
-        elif item not in seen:
-            seen.add(item)
-            stack.append((item, True))
-            stack += [(child, False) for child in reversed(children(item))]
-    return order

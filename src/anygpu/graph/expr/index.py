@@ -21,11 +21,12 @@ from anygpu.graph.expr.core import Expr, const, existing, intern, remembered, un
 
 __all__ = [
     "Dim", "Guards", "Int", "Shape", "as_dim", "as_expr", "at_most", "ceil_div", "clamp_index", "divisible", "example",
-    "less", "maximum", "minimum", "offset_variable", "product", "ravel", "same", "same_shape", "symbol", "typical",
-    "unravel", "variable",
+    "is_fixed", "less", "maximum", "minimum", "offset_variable", "product", "ravel", "same", "same_shape", "symbol",
+    "typical", "unravel", "variable",
 ]  # fmt: skip
 
 _age = operator.attrgetter("serial")
+_PLAIN = frozenset([int])
 
 Relation = Literal["zero", "nonzero", "nonnegative"]
 
@@ -197,7 +198,20 @@ def same(a: Dim, b: Dim) -> bool:
 
 
 def same_shape(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
-    return len(a) == len(b) and all(map(same, a, b))
+    return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
+
+
+def is_fixed(values: Iterable[object]) -> bool:
+    """Whether all are plain integers, and none is symbolic."""
+    return _PLAIN.issuperset(map(type, values))
+
+
+def factored(value: Dim) -> tuple[int, Dim]:
+    """A coefficient, and what it multiplies. That is 1 for a plain integer."""
+    if not isinstance(value, Int):
+        return value, 1
+    coefficient = math.gcd(*(terms := _terms(value)).values())
+    return coefficient, _build({atoms: n // coefficient for atoms, n in terms.items()})
 
 
 def at_most(a: Dim, b: Dim) -> bool:
@@ -255,10 +269,7 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
 
 
 def product(values: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for value in values:
-        result = result * value
-    return result
+    return math.prod(cast("Iterable[int]", values))
 
 
 def ravel(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:

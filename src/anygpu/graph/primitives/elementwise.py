@@ -121,6 +121,9 @@ def floating(name: str, x: Node) -> Node:
 
 def promote(*operands: Operand) -> list[Node]:
     """Bring operands to one dtype. Floats win over integers without growing, and Python numbers give way."""
+    nodes = [x for x in operands if isinstance(x, Node)]
+    if len(nodes) == len(operands) and len({x.dtype for x in nodes}) == 1:
+        return nodes
     dtypes = [operand.dtype for operand in operands if isinstance(operand, Node | np.ndarray)]
     tensors = [as_tensor(operand, _common(dtypes) if dtypes else None) for operand in operands]
     dtype = _common([x.dtype for x in tensors])
@@ -239,6 +242,8 @@ def _implied(x: Node, operands: list[Node]) -> bool:
 
 def _simplified(function: str, inputs: list[Node]) -> Node | None:
     first, last = scalar_of(inputs[0]), scalar_of(inputs[-1])
+    if first is None and last is None:
+        return None
     if function == "where" and first is not None:
         return inputs[1 if first else 2]
     if _is_neutral(function, last):

@@ -1,14 +1,15 @@
 """`emit`, which makes every node and folds what is already known."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence, Set
+from contextvars import ContextVar
 
 import numpy as np
 
 from anygpu.errors import InputError, UnsupportedError
 from anygpu.graph.budget import charge, require_foldable
 from anygpu.graph.dtypes import Array, DType, format_of
-from anygpu.graph.expr import Dim, Int, Shape, example, product
+from anygpu.graph.expr import Dim, Int, Shape, example, is_fixed, product
 from anygpu.graph.expr.index import high, low
 from anygpu.graph.node import Node, Primitive
 from anygpu.graph.primitives.constants import Literal, Sizes, constant, sizes
@@ -23,32 +24,60 @@ _LONGEST_UNFOLDED = 64
 # A broadcast larger than this costs less to compute on the GPU than to store.
 _FOLD_EXPANSION = 65536
 
+_with_recipes: ContextVar[Set[Node]] = ContextVar("with_recipes", default=frozenset())
+
+
+@contextlib.contextmanager
+def keeping_recipes(weights: Iterable[Node]) -> Iterator[None]:
+    """What is made from these is folded later, however small, so that the same can be made from other weights."""
+    token = _with_recipes.set({x for x in weights if x.is_constant and x.size != 1})
+    try:
+        yield
+    finally:
+        _with_recipes.reset(token)
+
 
 def emit(primitive: Primitive, inputs: Sequence[Node], shape: Iterable[Dim], dtype: DType) -> Node:
     """Make a node, or whatever simpler thing it comes to."""
-    shape = tuple(size if isinstance(size, Int) else int(size) for size in shape)
+    if not is_fixed(shape := tuple(shape)):
+        shape = tuple(size if isinstance(size, Int) else int(size) for size in shape)
     charge(shape, primitive.numpy_cost)
-    if not all(size > 0 for size in shape):
-        if any(size < 0 for size in shape):
-            raise InputError(f"{primitive.name}: the result would have a negative size, in shape {shape}.")
-        return constant(np.zeros([int(size) for size in shape], dtype))
-    if format_of(dtype) is not None and primitive.is_arithmetic and primitive.label != "where":
+    for size in shape:
+        if not size > 0:
+            return _empty(primitive, shape, dtype)
+    if primitive.is_arithmetic and format_of(dtype) is not None and primitive.label != "where":
         raise UnsupportedError(f"{primitive.label} cannot compute in {dtype}. Cast to float32 first.")
     if (simpler := primitive.simplified(inputs, shape)) is not None:
         return simpler
-    static = not any(isinstance(size, Int) for size in (*shape, *_flat(vars(primitive).values())))
+    for x in inputs:
+        if not x.is_constant and not isinstance(x.primitive, Sizes):
+            return Node(primitive, inputs, shape, dtype)
+    return _folded(primitive, inputs, shape, dtype)
+
+
+def _empty(primitive: Primitive, shape: Shape, dtype: DType) -> Node:
+    if any(size < 0 for size in shape):
+        raise InputError(f"{primitive.name}: the result would have a negative size, in shape {shape}.")
+    return constant(np.zeros([int(size) for size in shape], dtype))
+
+
+def _folded(primitive: Primitive, inputs: Sequence[Node], shape: Shape, dtype: DType) -> Node:
+    """A node whose inputs are constants or sizes."""
+    if not is_fixed(shape) or _has_symbols(primitive):
+        return Node(primitive, inputs, shape, dtype)
     count = product(shape)
-    expands = primitive.may_expand and static and count > max([_FOLD_EXPANSION, *(example(x.size) for x in inputs)])
-    is_constant = static and not expands and primitive.is_foldable and all(x.is_constant for x in inputs)
+    expands = primitive.may_expand and count > _FOLD_EXPANSION and all(count > example(x.size) for x in inputs)
+    is_constant = not expands and primitive.is_foldable and all(x.is_constant for x in inputs)
     node = Node(primitive, inputs, shape, dtype, is_constant)
     if is_constant and count > _FOLD_NOW:
         require_foldable(shape)
-    elif static and count <= _FOLD_NOW and all(x.is_a(Literal) for x in inputs):
-        values = [Literal.of(x).value for x in inputs]
-        if is_constant:
-            return constant(evaluate_node(node, values))
-        if (folded := _fold_sizes(node, values)) is not None and not _would_wrap(folded):
-            return folded
+    elif count <= _FOLD_NOW:
+        values = [x.primitive.value for x in inputs if isinstance(x.primitive, Literal)]
+        if len(values) == len(inputs) and (count == 1 or _with_recipes.get().isdisjoint(inputs)):
+            if is_constant:
+                return constant(evaluate_node(node, values))
+            if (folded := _fold_sizes(node, values)) is not None and not _would_wrap(folded):
+                return folded
     is_due = node.unfolded > _LONGEST_UNFOLDED and (primitive.is_arithmetic or primitive.is_view)
     return constant(evaluate([node], {})[0]) if is_due else node
 
@@ -58,8 +87,11 @@ def rebuild(node: Node, inputs: Sequence[Node], shape: Shape | None = None, prim
     return emit(primitive or node.primitive, inputs, node.shape if shape is None else shape, node.dtype)
 
 
-def _flat(values: Iterable[Any]) -> list[Any]:
-    return [item for value in values for item in (value if isinstance(value, tuple) else (value,))]
+def _has_symbols(primitive: Primitive) -> bool:
+    for value in vars(primitive).values():
+        if isinstance(value, Int) or (isinstance(value, tuple) and any(isinstance(item, Int) for item in value)):
+            return True
+    return False
 
 
 def _would_wrap(x: Node) -> bool:

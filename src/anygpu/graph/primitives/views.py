@@ -131,7 +131,7 @@ def squeeze(x: Node, axes: int | Sequence[int] | None = None) -> Node:
 
 def with_rank(x: Node, rank: int) -> Node:
     """Add leading axes of size 1."""
-    return emit(Reshape(), (x,), (1,) * (rank - x.ndim) + x.shape, x.dtype)
+    return x if x.ndim >= rank else emit(Reshape(), (x,), (1,) * (rank - x.ndim) + x.shape, x.dtype)
 
 
 class Transpose(View):
@@ -206,9 +206,11 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
 
 def aligned(x: Node, shape: Sequence[Dim]) -> Node:
     """Give x the rank of `shape`, with each size either the same expression as there or a literal 1."""
+    if x.shape is shape or same_shape(x.shape, shape):
+        return x
     x = with_rank(x, len(shape))
     sizes = [1 if is_one(own) or own != size else size for own, size in zip(x.shape, shape)]
-    return emit(Reshape(), (x,), sizes, x.dtype)
+    return x if same_shape(x.shape, sizes) else emit(Reshape(), (x,), sizes, x.dtype)
 
 
 def full(shape: Sequence[Dim], value: float, dtype: DType) -> Node:
