@@ -11,6 +11,7 @@ from anygpu.graph.precision import PrecisionName, precision_named
 from anygpu.runtime import NUMPY, DeviceChoice, select
 from anygpu.runtime.gpu import opening_ahead
 from anygpu.support import stopwatch
+from anygpu.support.progress import progress_line
 from anygpu.support.threads import importing
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ def load(
     outputs: Sequence[str] | None = None,
     precision: PrecisionName = "f32",
     tuned: bool = True,
+    *,
+    cache: bool = True,
 ) -> "Model":
     """Load a model from a path, bytes, an https URL or "hf://owner/repo/file".
 
@@ -30,14 +33,27 @@ def load(
     `outputs` names the tensors wanted, inner ones too; the rest of the graph is dropped.
     `precision="f16"` multiplies in float16, on matrix units if there are any, wherever the values fit.
     `tuned=False` ignores what `tune` has stored.
+    `cache=False` neither reads nor writes the plans that are kept on disk.
     """
     policy = precision_named(precision)
-    with stopwatch.Timeline(stopwatch.OPENING) as timeline:
+    # Only the last part: a profile gets shared, and a URL may carry a token.
+    name = os.fsdecode(source) if isinstance(source, str | os.PathLike) else ""
+    title = PurePath(name.partition("?")[0]).name or "model"
+
+    def doing() -> str | None:
+        # A download has a bar of its own.
+        phase = timeline.marks[-1][0]
+        return (
+            None if "://" in name and phase in (stopwatch.OPENING, stopwatch.READING) else f"Loading {title}: {phase}"
+        )
+
+    with stopwatch.Timeline(stopwatch.OPENING) as timeline, progress_line(doing):
         with opening_ahead(device):
             with importing:
                 from anygpu.api.opening import opened, read_model, require_supported
             stopwatch.mark(stopwatch.READING)
-            parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs)
+            is_cached = cache and device != NUMPY and device != "numpy"
+            parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs, is_cached)
             stopwatch.mark(stopwatch.OPENING)
         require_supported(parsed)
         chosen = select(device)
@@ -46,8 +62,5 @@ def load(
         done = "stores the weights in float16 all the same, and computes in float32"
         message = f'{chosen} has no shader-f16. precision="f16" {done if chosen != NUMPY else "has no effect on it"}.'
         warnings.warn(message, AnygpuWarning, stacklevel=2)
-    model._journal.load = timeline
-    if isinstance(source, str | os.PathLike):
-        # Only the last part: a profile gets shared, and a URL may carry a token.
-        model._title = PurePath(os.fspath(source).partition("?")[0]).name or model._title
+    model._journal.load, model._title = timeline, title
     return model

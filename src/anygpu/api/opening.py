@@ -13,15 +13,22 @@ from anygpu.errors import InputError, ModelError, UnsupportedError
 from anygpu.frontends import Source
 from anygpu.graph.ir import ValueNeededError
 from anygpu.graph.precision import Precision
-from anygpu.runtime import Device
+from anygpu.runtime import NUMPY, Device
+from anygpu.runtime.cache.engine import CachingEngine
+from anygpu.runtime.cache.source import CachedSource, read_cached
 from anygpu.runtime.engine import GpuEngine
 from anygpu.runtime.engine.tracing import Example
+from anygpu.runtime.tuning import Choices
 from anygpu.support import stopwatch
 
 
 def opened(source: Source, device: Device, precision: Precision, tuned: bool) -> Model:
     """The model on its device, compiled if its sizes are fixed."""
-    engine = execution.new_engine(source, device, precision, tuned)
+    engine: Engine
+    if isinstance(source, CachedSource) and device != NUMPY:
+        engine = CachingEngine(source, device, precision, Choices(device, stored=tuned))
+    else:
+        engine = execution.new_engine(source, device, precision, tuned)
     _compile_ahead(source, engine)
     if isinstance(engine, GpuEngine):
         # The device opens in the background. This raises if that failed.
@@ -30,9 +37,12 @@ def opened(source: Source, device: Device, precision: Precision, tuned: bool) ->
     return Model(source, device, engine, precision)
 
 
-def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:
+def read_model(
+    source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None, cache: bool = False
+) -> Source:
     """Fetch and parse a model, with no device."""
-    return sources.read(frontends.find_model(source), lambda model, fetch: frontends.read(model, outputs, fetch))
+    read = read_cached if cache else frontends.read
+    return sources.read(frontends.find_model(source), lambda model, fetch: read(model, outputs, fetch))
 
 
 def require_supported(parsed: Source) -> None:

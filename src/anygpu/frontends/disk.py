@@ -3,19 +3,23 @@
 Nothing is mapped into memory: touching a mapped page of a file that has been cut short raises SIGBUS.
 """
 
+import contextlib
 import errno
 import io
 import os
 import stat
 import threading
 import weakref
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from anygpu.errors import ModelError, quoted
 from anygpu.graph.dtypes import UINT8, Array
+from anygpu.support.digests import digest_in_parts, digest_of
 
 # Opening a pipe would otherwise wait for a writer.
 _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
@@ -34,6 +38,8 @@ def open_regular(path: Path) -> io.FileIO:
 
 
 def read_whole(path: Path) -> bytes:
+    if (files := held.get()) is not None and isinstance(files.model, Path) and files.model == path:
+        return files.data
     with open_regular(path) as file:
         return file.readall()
 
@@ -51,12 +57,37 @@ class OpenFile:
         self.close = weakref.finalize(self, self._file.close)
         self._version = self._present_version()
         self.size = self._version[0]
+        self._touched = os.fstat(self._file.fileno()).st_ctime_ns
+        self._copy: Array | None = None
+        # Of its content, once that has been hashed.
+        self.digest = ""
 
     def require_unchanged(self) -> None:
         if self._present_version() != self._version:
             raise self._changed()
 
+    def keep_copy(self) -> None:
+        """Reads are served from memory from now on, and nothing that happens to the file matters."""
+        if self.close.alive:
+            self._copy = self.read(0, self.size)
+            self.close()
+
+    def present_digest(self) -> str:
+        return digest_in_parts(self.size, self.read) if self._copy is None else digest_of(self._copy)
+
+    def require_as_hashed(self) -> None:
+        """This also finds a change that kept the size and the time."""
+        if self.close.alive and self.present_digest() != self.digest:
+            raise self._changed()
+
+    @property
+    def was_touched(self) -> bool:
+        """True also if it was changed and then changed back, or only renamed."""
+        return self.close.alive and os.fstat(self._file.fileno()).st_ctime_ns != self._touched
+
     def read(self, offset: int, count: int) -> Array:
+        if self._copy is not None:
+            return self._copy[offset : offset + count].copy()
         data = np.empty(count, UINT8)
         rest = data.data
         try:
@@ -94,3 +125,27 @@ class Span:
 
     def read(self, start: int, count: int) -> Array:
         return self.file.read(self.offset + start, count)
+
+
+@dataclass
+class Held:
+    """A model's file, and those `beside` it by their location. Readers get these in place of what is on disk.
+
+    A file that they open is added, while the sizes of all leave `room`.
+    """
+
+    model: Path | bytes
+    data: bytes
+    room: int
+    beside: dict[str, tuple[Path, OpenFile]] = field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = held.set(self)
+        try:
+            yield
+        finally:
+            held.reset(token)
+
+
+held: ContextVar[Held | None] = ContextVar("held", default=None)

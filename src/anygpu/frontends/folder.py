@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from anygpu.errors import ModelError, quoted
-from anygpu.frontends.disk import OpenFile, Span
+from anygpu.frontends.disk import Held, OpenFile, Span, held
 from anygpu.graph.dtypes import Array
 
 # Given a relative path, downloads that file of a remote model.
@@ -31,6 +31,7 @@ class Folder:
     _paths: dict[str, tuple[Path, Path]] = field(default_factory=dict)
     _sizes: dict[Path, int] = field(default_factory=dict)
     _open: dict[Path, OpenFile] = field(default_factory=dict)
+    _held: Held | None = field(default_factory=held.get)
 
     @property
     def stored_bytes(self) -> int:
@@ -42,8 +43,12 @@ class Folder:
 
     def read(self, location: str, stored: str) -> Array:
         """A file's bytes. `stored` begins each error's message, and ends with the file's name."""
-        file = self._opened(location, stored)[1]
+        file = self._opened(location, stored, is_whole=True)[1]
         return file.read(0, file.size)
+
+    def hold(self, location: str, is_whole: bool) -> None:
+        """Only add a file to those that are held, as `read` would if it `is_whole`, and else as `part` would."""
+        self._opened(location, f"weights are stored in {quoted(location)}", is_whole)
 
     def part(self, location: str, stored: str, offset: int, count: int) -> Array | Span:
         """Some of a file's bytes, or where to find them if they are many."""
@@ -62,7 +67,22 @@ class Folder:
         path, file = self._opened(location, stored)
         return path, self._open.setdefault(path, file)
 
-    def _opened(self, location: str, stored: str) -> tuple[Path, OpenFile]:
+    def _opened(self, location: str, stored: str, is_whole: bool = False) -> tuple[Path, OpenFile]:
+        if self._held is None:
+            return self._from_disk(location, stored)
+        if location not in self._held.beside:
+            path, file = self._from_disk(location, stored)
+            self._held.room -= file.size
+            if self._held.room < 0:
+                return path, file
+            if is_whole or file.size < _LARGE_FILE_BYTES:
+                file.keep_copy()
+            self._held.beside[location] = path, file
+        path, file = self._held.beside[location]
+        self._sizes[path] = file.size
+        return path, file
+
+    def _from_disk(self, location: str, stored: str) -> tuple[Path, OpenFile]:
         if self.model is None:
             raise ModelError(
                 f"{stored}, which cannot be found for a model given as bytes. Load the model from its path."

@@ -1,4 +1,4 @@
-"""Plans as JSON, and weights as shards. js/formats.d.ts describes both."""
+"""Plans as JSON, and weights as shards. js/formats.d.ts describes both, and `decoding.py` reads a plan back."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -59,6 +59,17 @@ def encode(plan: Plan, data: Mapping[str, Callable[[], Array]], weights: Weights
     }
 
 
+def encode_whole(plan: Plan) -> Json:
+    """The same form, with all that a page has no use for. Weights keep their keys."""
+    tables = ("inputs", "outputs", "guards", "checks", "buffers")
+    return {
+        **{name: list(map(vars, getattr(plan, name))) for name in tables},
+        "steps": [_step(step, vars, is_whole=True) for step in plan.steps],
+        "shaders": plan.shaders,
+        "templates": plan.templates,
+    }
+
+
 def compact(document: object) -> bytes:
     return json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
 
@@ -68,9 +79,11 @@ def _check(check: Check | RangeCheck) -> Json:
     return vars(check) | ({"complaint": check.complaint(0, {})} if check.size is None else {})
 
 
-def _step(step: Step, port: Callable[[Port], Json]) -> Json:
+def _step(step: Step, port: Callable[[Port], Json], is_whole: bool = False) -> Json:
     fields = {"op": type(step).__name__.lower(), **vars(step)}
     match step:
+        case Dispatch() if is_whole:
+            return fields | {"work": vars(step.work)}
         case Dispatch():
             work = {name: value for name, value in vars(step.work).items() if name != "principal"}
             if isinstance(step, webgl.Host):
@@ -81,8 +94,9 @@ def _step(step: Step, port: Callable[[Port], Json]) -> Json:
         case Read():
             return fields | {"guards": [vars(guard) for guard in step.guards]}
         case If():
-            return fields | {side: [_step(inner, port) for inner in fields[side]] for side in ("then", "otherwise")}
+            return fields | {side: [_step(x, port, is_whole) for x in fields[side]] for side in ("then", "otherwise")}
         case Loop():
-            del fields["is_counted"]
-            return fields | {"body": [_step(inner, port) for inner in step.body]}
+            if not is_whole:
+                del fields["is_counted"]
+            return fields | {"body": [_step(inner, port, is_whole) for inner in step.body]}
     return fields

@@ -10,6 +10,7 @@ READING = "reading the model"
 OPENING = "opening the device"
 CHECKING = "checking inputs"
 CHOOSING = "choosing a plan"
+READING_PLAN = "reading a stored plan"
 TRACING = "tracing"
 COMPILING = "compiling"
 COMPILING_SHADERS = "compiling shaders"
@@ -22,7 +23,7 @@ WAITING = "waiting for the GPU"
 DOWNLOAD = "download"
 ON_NUMPY = "computing on NumPy"
 
-PREPARING = (TRACING, COMPILING, UPLOADING_WEIGHTS, COMPILING_SHADERS)
+PREPARING = (READING_PLAN, TRACING, COMPILING, UPLOADING_WEIGHTS, COMPILING_SHADERS)
 # The phases up to the first submission, in their order.
 LEADING = (READING, OPENING, CHECKING, CHOOSING, *PREPARING, UPLOAD, RECORDING, SUBMITTING)
 

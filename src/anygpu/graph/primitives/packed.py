@@ -3,11 +3,11 @@
 A matrix is stored with one row of bytes for each output. Kernels decode it in groups of 32 values.
 """
 
+import importlib
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from anygpu.errors import InputError
@@ -30,9 +30,9 @@ GROUP = 32
 # The rows whose fields lie side by side on the GPU.
 TILE_ROWS = 8
 
-_FLOATS = {"f32": FLOAT32, "f16": FLOAT16, "bf16": np.dtype(ml_dtypes.bfloat16)}
+_FLOATS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 # The bytes of each field of a block, for the layouts that kernels decode.
-FIELDS = {name: (GROUP * dtype.itemsize,) for name, dtype in _FLOATS.items()} | {
+FIELDS = {name: (GROUP * (4 if name == "f32" else 2),) for name in _FLOATS} | {
     "q4_0": (2, 16),
     "q4_1": (4, 16),
     "q5_0": (2, 4, 16),
@@ -63,7 +63,7 @@ class Blocks(Primitive):
 
     def evaluate(self, node: Node, shape: tuple[int, ...], data: Array) -> Array:
         if self.layout in _FLOATS:
-            return np.asarray(np.ascontiguousarray(data).view(_FLOATS[self.layout]))
+            return np.asarray(np.ascontiguousarray(data).view(_float(self.layout)))
         if self.layout not in GGUF_LAYOUTS:
             return _four_bit_values(data, FIELDS[self.layout]).reshape(shape)
         return evaluate_node(Node(_Decoded(self.layout), (), shape, FLOAT32), [data])
@@ -133,7 +133,7 @@ def _four_bit_rows(x: Node, axis: int) -> Rows | None:
 
 def float_rows(x: Node) -> Rows | None:
     """Any other constant, as it is."""
-    layout = next((name for name, dtype in _FLOATS.items() if dtype == x.dtype), None)
+    layout = next((name for name, dtype in _FLOATS.items() if dtype == x.dtype.name), None)
     return _encoded(layout, x) if layout and x.is_constant and x.shape[-1] % GROUP == 0 else None
 
 
@@ -158,14 +158,20 @@ def dequantise_gguf(data: Node, layout: str, shape: Sequence[int], dtype: DType 
     return cast(decoded(data, layout, shape), dtype)
 
 
+def _float(layout: str) -> DType:
+    # It teaches NumPy the name "bfloat16". It is slow to import, and a model with a stored plan does without it.
+    importlib.import_module("ml_dtypes")
+    return np.dtype(_FLOATS[layout])
+
+
 def packed_weights(stored: Stored, layout: str, shape: Sequence[int]) -> Node:
     """A float32 constant that stays as its file has it. `layout` is "f32", "f16", "bf16" or one of GGUF's."""
     if layout not in _FLOATS:
         values, length, _ = GGUF_LAYOUTS[layout]
         return dequantise_gguf(external(stored, (math.prod(shape) // values * length,), UINT8), layout, shape)
     if len(shape) < 2 or shape[-1] % GROUP or not math.prod(shape):
-        return cast(external(stored, tuple(shape), _FLOATS[layout]), FLOAT32)
-    return in_blocks(external(stored, (*shape[:-1], shape[-1] * _FLOATS[layout].itemsize), UINT8), layout)
+        return cast(external(stored, tuple(shape), _float(layout)), FLOAT32)
+    return in_blocks(external(stored, (*shape[:-1], shape[-1] * _float(layout).itemsize), UINT8), layout)
 
 
 def rows_of(x: Node, axis: int) -> Rows | None:

@@ -140,11 +140,14 @@ class GpuEngine(Stateful[DeviceArray]):
         plan, executor = self.compile(traced.graph, traced.signature)
         forms = {name: (example.dtype, traced.signature.stored.get(name)) for name, example in examples.items()}
         variant = Variant(plan, executor, outputs, forms, traced.pinned, traced.typical)
-        self._variants = [*self._variants[1 - _MOST_PLANS :], variant]
-        shapes = {name: example.shape for name, example in examples.items()}
-        if shapes not in self._traced_shapes:
-            self._traced_shapes = [*self._traced_shapes[1 - _MOST_PLANS :], shapes]
+        self.keep(variant, [{name: example.shape for name, example in examples.items()}])
         return variant
+
+    def keep(self, variant: Variant, seen: Sequence[dict[str, tuple[int, ...]]]) -> None:
+        self._variants = [*self._variants[1 - _MOST_PLANS :], variant]
+        for shapes in seen:
+            if shapes not in self._traced_shapes:
+                self._traced_shapes = [*self._traced_shapes[1 - _MOST_PLANS :], shapes]
 
     def trace(self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()) -> Trace:
         return trace(self.source, examples, outputs, self._traced_shapes, observed)

@@ -44,6 +44,12 @@ class Choices:
                 return next((found for found in candidates if found.name == result.get("kernel")), candidates[0])
         return candidates[0]
 
+    def in_force(self) -> object:
+        """Plain data that changes whenever a choice may."""
+        names = sorted(path.name.partition(".")[0] for path in self.folder.glob("*.json")) if self._stored else []
+        results = {name: self._read(name) for name in names} | self._results
+        return sorted((name, result.get("default"), result.get("kernel")) for name, result in results.items())
+
     def keep(self, results: Mapping[str, Mapping[str, Any]]) -> None:
         """By `signature`. Each has the `default` candidate's name and the winning `kernel`'s."""
         self._results |= {_digest(key): result for key, result in results.items()}

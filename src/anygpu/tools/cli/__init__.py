@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from anygpu.errors import Error
-from anygpu.tools.cli import batch, bench, chat, devices, export, inspect, profile, run, serve, tune, verify
+from anygpu.tools.cli import batch, bench, cache, chat, devices, export, inspect, profile, run, serve, tune, verify
 from anygpu.tools.cli.console import complain
 from anygpu.tools.cli.pictures import with_picture_options
 from anygpu.version import __version__
@@ -25,6 +25,7 @@ for command in (
     tune.tune,
     export.export,
     serve.serve,
+    cache.cache,
 ):
     app.command()(with_picture_options(command))
 app.command(cls=batch.BatchCommand)(with_picture_options(batch.batch))
