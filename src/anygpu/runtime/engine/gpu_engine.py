@@ -7,7 +7,7 @@ import traceback
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,8 @@ class Statistics:
     # The part of `weight_bytes` that is float16.
     half_weight_bytes: int = 0
     matrix_unit_dispatches: int = 0
+    # The plans that the model has compiled so far. That is its history, so comparisons leave it out.
+    plans: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +111,7 @@ class GpuEngine(Stateful[DeviceArray]):
         self.target = self.gpu.target
         self.source, self.precision, self._choose = source, precision, choose
         self._variants: list[Variant] = []
+        self.plans_compiled = 0
         # A run that is repeated in float32 starts again from wherever it was being finished.
         self._lock = new_lock()
         self._exempt = frozenset[str]()
@@ -137,11 +140,14 @@ class GpuEngine(Stateful[DeviceArray]):
         plan, executor = self.compile(traced.graph, traced.signature)
         forms = {name: (example.dtype, traced.signature.stored.get(name)) for name, example in examples.items()}
         variant = Variant(plan, executor, outputs, forms, traced.pinned, traced.typical)
-        self._variants = [*self._variants[1 - _MOST_PLANS :], variant]
-        shapes = {name: example.shape for name, example in examples.items()}
-        if shapes not in self._traced_shapes:
-            self._traced_shapes = [*self._traced_shapes[1 - _MOST_PLANS :], shapes]
+        self.keep(variant, [{name: example.shape for name, example in examples.items()}])
         return variant
+
+    def keep(self, variant: Variant, seen: Sequence[dict[str, tuple[int, ...]]]) -> None:
+        self._variants = [*self._variants[1 - _MOST_PLANS :], variant]
+        for shapes in seen:
+            if shapes not in self._traced_shapes:
+                self._traced_shapes = [*self._traced_shapes[1 - _MOST_PLANS :], shapes]
 
     def trace(self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()) -> Trace:
         return trace(self.source, examples, outputs, self._traced_shapes, observed)
@@ -150,6 +156,7 @@ class GpuEngine(Stateful[DeviceArray]):
         stopwatch.mark(stopwatch.COMPILING)
         precision = self.precision._replace(exempt=self._exempt)
         compiled = compile_graph(graph, signature, self.target, self._choose, precision, self.gpu.begin_compiling)
+        self.plans_compiled += 1
         return compiled.plan, self.executor(compiled)
 
     def executor(self, compiled: Compiled) -> Executor:
@@ -271,7 +278,8 @@ class GpuEngine(Stateful[DeviceArray]):
         read_backs = plan.read_backs
         halved = sum(resolve(buffer.bytes, symbols) for buffer in plan.buffers if buffer.name.endswith(".float16"))
         on_matrices = sum(Feature.MATRICES in step.features for step in plan.dispatches())
-        return Statistics(len(plan.dispatches()), len(plan.shaders), *memory, read_backs, halved, on_matrices)
+        counts = len(plan.dispatches()), len(plan.shaders)
+        return Statistics(*counts, *memory, read_backs, halved, on_matrices, self.plans_compiled)
 
     def dry_run(self, feeds: Feeds, outputs: tuple[str, ...]) -> Variant:
         """Run only so that the executor has something to replay."""
