@@ -4,15 +4,12 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextvars import ContextVar
 
-import numpy as np
-
 from anygpu.errors import InputError, UnsupportedError
 from anygpu.graph.budget import charge, require_foldable
 from anygpu.graph.dtypes import Array, DType, format_of
 from anygpu.graph.expr import Dim, Int, Shape, example, is_fixed, product
-from anygpu.graph.expr.index import high, low
 from anygpu.graph.node import Node, Primitive
-from anygpu.graph.primitives.constants import Literal, Sizes, constant, sizes
+from anygpu.graph.primitives.constants import Empty, Literal, Sizes, constant, empty, fit, sizes
 from anygpu.graph.reference import evaluate, evaluate_node
 
 __all__ = ["emit", "rebuild"]
@@ -45,6 +42,12 @@ def emit(primitive: Primitive, inputs: Sequence[Node], shape: Iterable[Dim], dty
     for size in shape:
         if not size > 0:
             return _empty(primitive, shape, dtype)
+    for operand in inputs:
+        if isinstance(operand.primitive, Empty):
+            # Such as a product of no depth, which is folded, since kernels take no empty operands.
+            inputs = [constant(evaluate([x], {})[0]) if x.is_a(Empty) else x for x in inputs]
+            shape = tuple(map(int, shape)) if all(x.is_constant for x in inputs) else shape
+            break
     if primitive.is_arithmetic and format_of(dtype) is not None and primitive.label != "where":
         raise UnsupportedError(f"{primitive.label} cannot compute in {dtype}. Cast to float32 first.")
     if (simpler := primitive.simplified(inputs, shape)) is not None:
@@ -58,7 +61,7 @@ def emit(primitive: Primitive, inputs: Sequence[Node], shape: Iterable[Dim], dty
 def _empty(primitive: Primitive, shape: Shape, dtype: DType) -> Node:
     if any(size < 0 for size in shape):
         raise InputError(f"{primitive.name}: the result would have a negative size, in shape {shape}.")
-    return constant(np.zeros([int(size) for size in shape], dtype))
+    return empty(shape, dtype)
 
 
 def _folded(primitive: Primitive, inputs: Sequence[Node], shape: Shape, dtype: DType) -> Node:
@@ -95,12 +98,7 @@ def _has_symbols(primitive: Primitive) -> bool:
 
 
 def _would_wrap(x: Node) -> bool:
-    """Sizes are exact integers, so arithmetic that leaves its dtype is left to the GPU."""
-    if not isinstance(x.primitive, Sizes) or x.dtype.kind == "b":
-        return False
-    least, most = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
-    may_leave = (size for size in x.primitive.value.flat if not least <= low(size) <= high(size) <= most)
-    return not all(least <= size <= most for size in may_leave)
+    return isinstance(x.primitive, Sizes) and not fit(x.primitive.value.flat, x.dtype)
 
 
 def _fold_sizes(node: Node, values: Sequence[Array]) -> Node | None:
