@@ -61,9 +61,10 @@ def test_the_plan_is_the_same(case, precision, monkeypatch):
     assert repeated == described()
 
 
-def test_alike_layers_are_written_once(monkeypatch):
+@pytest.mark.parametrize("width", [75, 7])
+def test_alike_layers_are_written_once(width, monkeypatch):
     stored, store = set(), Task.store
     monkeypatch.setattr(Task, "store", lambda task, *rest: stored.add(task) or store(task, *rest))
-    model, feeds = layers(75, 6)
+    model, feeds = layers(width, 6)
     np.testing.assert_allclose(Runner(model).run(feeds)[0], run_onnxruntime(model, feeds)[0], atol=1e-4)
     assert len(stored) == 1

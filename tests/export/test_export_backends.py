@@ -13,6 +13,7 @@ import tflite_models
 from export_cases import DENSE, WEIGHTS, X, assert_dense, both_threads, check, on_dense
 from onnx_models import assert_same, build, floats, graph, integers, node, run_onnxruntime
 from PIL import Image
+from variant_cases import CASES, running_sums
 from web_pages import arrays, fed
 
 import anygpu
@@ -88,6 +89,18 @@ def test_tensorflow_js_control_flow(page, tmp_path, wanted):
     model = anygpu.load(made.save(tmp_path), device="numpy", outputs=made.outputs)
     (outputs,) = page.run(page.export(model, made.feeds), made.feeds)
     tfjs_graphs.assert_same(outputs, (reference or made).expected())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_a_long_scan(page, dtype):
+    runs = [{"first": np.ones(3, dtype), "x": np.sign(floats(steps, 3)).astype(dtype)} for steps in (40, 1, 300)]
+    check(page, running_sums(dtype, "steps"), *runs)
+
+
+@pytest.mark.parametrize("case", ["symbolic rows", "odd slices", "look-ups"])
+def test_groups_that_differ_only_in_numbers(page, case):
+    model, runs = CASES[case]()
+    check(page, model, *runs)
 
 
 @both_threads

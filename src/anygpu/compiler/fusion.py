@@ -13,9 +13,9 @@ from anygpu.codegen.inline import buffers_of, carried, is_costly, is_literal, tu
 from anygpu.codegen.storage import Gathering, Storage
 from anygpu.codegen.target import Target
 from anygpu.codegen.wgsl.kernels import Group
-from anygpu.graph import Node, ancestors, ir, readers_of
+from anygpu.graph import Graph, Node, ir, readers_of
 from anygpu.graph.dtypes import FLOAT32, UINT32
-from anygpu.graph.expr import Dim, Shape, same_shape, typical, variable
+from anygpu.graph.expr import Dim, Shape, remembered, same_shape, typical, variable
 from anygpu.graph.node import Accepts
 from anygpu.plan import Feature
 
@@ -56,10 +56,8 @@ def schedule(outputs: Iterable[Node], target: Target, sizes_known: bool = True) 
 class _Scheduler:
     def __init__(self, outputs: list[Node], target: Target, sizes_known: bool) -> None:
         self.outputs, self.sizes_known, self.is_webgl = set(outputs), sizes_known, target.is_webgl
-        found = ancestors(outputs, stop=lambda node: node.is_constant)
-        self.nodes = [
-            node for node in found if not (node.is_constant or node.primitive.is_given or node.is_a(ir.Result))
-        ]
+        found = Graph({str(place): node for place, node in enumerate(outputs)}).live
+        self.nodes = [node for node in found if not (node.primitive.is_given or isinstance(node.primitive, ir.Result))]
         self.position = {node: place for place, node in enumerate(self.nodes)}
         self.readers = readers_of(self.nodes)
         # One binding is for the result, and one for scratch memory.
@@ -136,12 +134,12 @@ class _Scheduler:
 
     def _epilogue(self, root: Node) -> list[Node]:
         """The longest run of followers that keeps one element to one, and of which only the last is needed outside."""
-        places: dict[Node, Shape] = {root: tuple(variable(f"i{axis}", size) for axis, size in enumerate(root.shape))}
+        places: dict[Node, Shape] = {root: tuple(map(_variable, range(root.ndim), root.shape))}
         unread = {root: len(self.readers[root]) + (root in self.outputs)}
         pending = [self.position[node] for node in self.readers[root]]
         heapq.heapify(pending)
         run: list[Node] = []
-        best, scattered = 0, False
+        best, scattered, buffers = 0, False, self._buffers([root])
         while pending and len(run) < _MOST_NODES // 2:
             node = self.nodes[heapq.heappop(pending)]
             if node in places:
@@ -152,7 +150,10 @@ class _Scheduler:
                 and all(same_shape(x.shape, node.shape) and same_shape(places[x], places[inner[0]]) for x in inner)
             )
             follows = follows and not is_costly(node)
-            if not follows or node in self.computed_by or len(self._buffers([root, *run, node])) > self.budget:
+            if not follows or node in self.computed_by:
+                break
+            buffers.update(*(buffers_of(x) for x in node.inputs if x not in places))
+            if len(buffers) > self.budget:
                 break
             places[node] = carried(node, places[inner[0]])
             run.append(node)
@@ -259,6 +260,11 @@ class _Scheduler:
         if any(node.primitive.is_checked for node in members):
             found.add(_STATUS)
         return found
+
+
+@remembered
+def _variable(axis: int, size: Dim) -> Dim:
+    return variable(f"i{axis}", size)
 
 
 def _is_free(node: Node) -> bool:

@@ -20,12 +20,13 @@ def binding_limit(target: Target) -> int:
 def overflows(groups: Iterable[Group], results: Sequence[Node], target: Target) -> bool:
     """Whether a schedule stores too large a tensor. One that is only computed where it is read may have any size."""
     stored = set(results).union(*map(stored_by, groups))
-    return any(_bytes(node) > binding_limit(target) for node in stored)
+    return max(map(_bytes, stored), default=0) > binding_limit(target)
 
 
 def stored_by(group: Group) -> set[Node]:
     """The tensors that a kernel reads from buffers, and the one that it writes."""
-    read = {group.root, *(operand for node in group.computed for operand in node.inputs)} - group.computed
+    computed = group.computed
+    read = {group.root}.union(*[node.inputs for node in computed]) - computed
     return {group.destination}.union(*map(buffers_of, read))
 
 

@@ -28,10 +28,13 @@ def allow_rounding(order: Schedule, results: Iterable[Node], target: Target, pre
     def holder(node: Node) -> Node:
         return holder(order.aliases[node]) if node in order.aliases else node
 
+    for group in order.groups:
+        group.may_round = group.is_heavy and _may_round(group.root, precision)
+    if not any(group.may_round or group.destination.is_a(ir.Append) for group in order.groups):
+        return
     uses: defaultdict[Node, list[Watch]] = defaultdict(list)
     barred = set(map(holder, results))
     for group in order.groups:
-        group.may_round = group.is_heavy and _may_round(group.root, precision)
         if group.root.primitive.writes_anywhere or not group.root.primitive.needs_kernel:
             barred |= {group.destination} if group.is_heavy else set()
         for stored, path, reader, place in _reads(group):

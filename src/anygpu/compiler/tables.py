@@ -8,7 +8,7 @@ from anygpu import plan
 from anygpu.codegen.wgsl import Launch
 from anygpu.codegen.wgsl.kernels import stored_dtype
 from anygpu.compiler.memory import Slot, byte_size
-from anygpu.compiler.weights import weight_data, weight_key
+from anygpu.compiler.weights import dtype_name, weight_data, weight_key
 from anygpu.errors import quoted
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import Array, DType
@@ -63,7 +63,9 @@ class Buffers:
         return port(name, node.shape, node.dtype, node.dtype, self._weight(node, node.dtype) if node.size else None)
 
     def _weight(self, node: Node, stored: DType) -> int:
-        key = f"{weight_key(node)}.{stored}"
+        key = f"{weight_key(node)}.{dtype_name(stored)}"
+        if key in self.numbers:
+            return self.numbers[key]
         self.weights[key] = functools.partial(weight_data, node, stored)
         return self._add(key, plan.Buffer("weight", key, to_size(byte_size(node, stored))))
 

@@ -43,6 +43,11 @@ class Graph:
         return any(issubclass(kind, primitives) for kind in self._kinds)
 
     @functools.cached_property
+    def labels(self) -> set[str]:
+        """Those of the primitives that a run computes."""
+        return {node.primitive.label for node in self.live}
+
+    @functools.cached_property
     def dtypes(self) -> set[DType]:
         """Of all that a run computes or reads."""
         return {node.dtype for node in self.readers}

@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from onnx_models import assert_same, build, check_model, floats, graph, node, run, run_onnxruntime
+from plans import Runner
+from variant_cases import running_sums
 
 import anygpu
+from anygpu import plan
 
 X = floats(2, 3)
 COUNTER = {"i": (np.int64, []), "go": (np.bool_, [])}
@@ -40,6 +43,30 @@ def decay():
 def test_a_stored_trip_count(device, trips):
     model = build([node("Loop", ["n", "", "x"], "y rows", body=decay())], {"x": X}, ["y", "rows"], {"n": trips})
     assert check_runs(model, [{"x": X}], device)[1] < 20
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.float16])
+def test_a_long_scan_reads_nothing_back_and_moves_only_its_rows(dtype):
+    model = running_sums(dtype, "steps")
+    runner, moved = Runner(model), []
+    for steps in (100, 1000, 1, 37):
+        feeds = {"first": np.ones(3, dtype), "x": np.sign(floats(steps, 3)).astype(dtype)}
+        sums = 1 + np.cumsum(feeds["x"], 0, dtype)
+        assert_same(runner.run(feeds), [sums[-1], sums, sums > 0])
+        replay = runner.engine.latest.executor.replay
+        assert replay.reads == runner.plan(feeds).read_backs == 0
+        sizes = [step.bytes if isinstance(step, plan.Copy) else step.work.bytes for step, *_ in replay.steps]
+        moved.append(sum(plan.resolve(size, replay.symbols) for size in sizes))
+    assert moved[1] <= 10 * moved[0]
+
+
+@pytest.mark.parametrize(("trips", "reads"), [(0, 1), (60, 2), (4200, 3)])
+def test_a_fed_trip_count_is_not_read_on_each_trip(trips, reads):
+    feeds = {"x": X, "n": np.array(trips)}
+    inner = body([KEEP_GOING, node("Add", "a one", "b")], "a", "again b")
+    runner = Runner(model := build([node("Loop", ["n", "", "x"], "y", body=inner)], feeds, ["y"], {"one": 1.0}))
+    assert_same(runner.run(feeds), run_onnxruntime(model, feeds))
+    assert runner.engine.latest.executor.replay.reads == reads
 
 
 def test_a_fed_trip_count_needs_one_plan(device):

@@ -15,7 +15,7 @@ _GATE_DEPTH = 8
 
 
 def keep_blocks(graph: Graph) -> Graph:
-    return rewrite(graph, _product, _look_up)
+    return rewrite(graph, _product, _look_up) if graph.has(ir.Matmul, ir.Gather) else graph
 
 
 def fuse_vectors(graph: Graph) -> Graph:

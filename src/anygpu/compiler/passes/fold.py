@@ -12,7 +12,7 @@ from anygpu.graph.primitives.packed import rows_of
 
 
 def fold_into_weights(graph: Graph) -> Graph:
-    return rewrite(graph, _padding, _scale)
+    return rewrite(graph, _padding, _scale) if graph.has(ir.Linear) else graph
 
 
 @matching(ir.Conv)

@@ -25,11 +25,14 @@ def _through_others(node: Node, readers: Readers) -> Node | None:
         return None
     back = inverse(order)
     inputs = [_undone(operand, back) for operand in node.inputs]
-    return ir.transpose(ir.rebuild(node, inputs, permuted(node.shape, back), primitive), order)
+    moved = ir.rebuild(node, inputs, permuted(node.shape, back), primitive)
+    return ir.emit(ir.Transpose(order), [moved], permuted(moved.shape, order), moved.dtype)
 
 
-def _undone(node: Node, back: Sequence[int]) -> Node:
-    turned = ir.transpose(node, back)
+def _undone(node: Node, back: tuple[int, ...]) -> Node:
+    if isinstance(node.primitive, ir.Constant) and node.primitive.value.size == 1:
+        return node
+    turned = ir.emit(ir.Transpose(back), [node], permuted(node.shape, back), node.dtype)
     if turned.is_a(ir.Transpose) and keeps_order(turned.inputs[0].shape, ir.Transpose.of(turned).order):
         return ir.reshape(turned.inputs[0], turned.shape)
     return turned
@@ -38,6 +41,8 @@ def _undone(node: Node, back: Sequence[int]) -> Node:
 def _vote(node: Node) -> tuple[int, ...] | None:
     """The transposition to move past a node: one that does not leave more of its large operands transposed."""
     live = [x for x in node.inputs if not x.is_constant]
+    if len(live) == 1:
+        return ir.Transpose.of(live[0]).order
     large = live if node.is_a(ir.Concat) else [x for x in live if same_shape(x.shape, node.shape)] or live
     orders: Counter[tuple[int, ...]] = Counter(ir.Transpose.of(x).order for x in large if _is_transposed(x))
     if not orders:

@@ -17,7 +17,7 @@ _SHORTEST_ROW = 4
 
 
 def pack_weights(graph: Graph) -> Graph:
-    return rewrite(graph, _weights, _table)
+    return rewrite(graph, _weights, _table) if graph.has(ir.Linear, ir.Gather) else graph
 
 
 @matching(ir.Linear)

@@ -10,7 +10,10 @@ from anygpu.graph.ir import Mask, scalar_of
 
 
 def recognise(graph: Graph) -> Graph:
-    return rewrite(rewrite(graph, _norm, _gelu, _softmax), _attention)
+    # Each pattern has a node that is rare elsewhere, and most graphs need no search.
+    if rules := [rule for rule, sign in ((_norm, "reduce"), (_gelu, "erf"), (_softmax, "exp")) if sign in graph.labels]:
+        graph = rewrite(graph, *rules)
+    return rewrite(graph, _attention) if graph.has(ir.Softmax) else graph
 
 
 def _reduction(node: Node, kind: str) -> tuple[Node, tuple[int, ...]] | None:

@@ -20,7 +20,7 @@ def standard_opset(owner: ModelProto | FunctionProto) -> int | None:
 
 
 def opset_of(node: NodeProto, default: int) -> int:
-    notes = [text(entry.value) for entry in node.metadata_props if entry.key == _OPSET]
+    notes = [text(entry.value) for entry in node.metadata_props[:] if entry.key == _OPSET]
     return int(notes[-1]) if notes and notes[-1].isdecimal() and len(notes[-1]) < 20 else default
 
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -37,6 +37,8 @@ from anygpu.graph.dtypes import FLOAT32, INT64, DType
 from anygpu.graph.ir import constant
 from anygpu.graph.ir.noise import NOISE
 
+_SMALL_ATTRIBUTES = {getattr(AttributeProto, kind) for kind in ("INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS")}
+
 
 class Parser:
     """What anygpu lacks is collected, so that all of it can be reported at once. A damaged model raises."""
@@ -50,6 +52,8 @@ class Parser:
         self.operators: Counter[str] = Counter()
         self._random_nodes = itertools.count()
         self._nodes = self._depth = 0
+        # Layers repeat their nodes, and each form is checked once.
+        self._checked: dict[Hashable, Step[str]] = {}
         self._lacking: dict[tuple[str, str], list[str]] = {}
 
     def refuse(self, what: str, noun: str, name: str) -> None:
@@ -73,11 +77,15 @@ class Parser:
         steps: list[Step[str]] = []
         nodes = running_order(graph, wanted, outer)
         for node in reversed(nodes):
-            outputs = [name if name in needed else "" for name in node.output]
+            outputs = [name if name in needed else "" for name in node.output[:]]
             if not any(outputs):
                 continue
-            needed.update(filter(None, node.input))
+            needed.update(filter(None, inputs := node.input[:]))
             needed.difference_update(outputs)
+            if (like := self._checked.get(form := _form(node, inputs, outputs))) is not None:
+                self.operators[like.op_type] += 1
+                steps.append(_repeated(like, node, inputs, outputs))
+                continue
             domain = "" if node.domain in DEFAULT_DOMAINS else text(node.domain)
             opset = self._opsets.get(domain, 1) if domain else opset_of(node, self._opsets[""])
             full_name = f"{domain}.{text(node.op_type)}" if domain else text(node.op_type)
@@ -97,7 +105,10 @@ class Parser:
             schema = (None if domain else find_schema(full_name, opset)) or schema_of(operator)
             if step := self._step(node, kind, operator, schema, outputs, branches):
                 steps.append(step)
-                needed.update([NOISE] if "noise" in operator.attributes else [])
+                if "noise" in operator.attributes:
+                    needed.add(NOISE)
+                elif form is not None:
+                    self._checked[form] = step
         stored = stored_tensors(graph)
         weights, cut = {}, {} if self._depth else self._cut
         for name in sorted(needed & stored.keys()):
@@ -202,6 +213,23 @@ class Parser:
         if not permits(annotation, value):
             raise UnsupportedError(f"{key}={quoted(value) if isinstance(value, str) else value}")
         return bool(value) if annotation is bool else value
+
+
+def _form(node: NodeProto, inputs: list[str], outputs: list[str]) -> Hashable:
+    """All of a node but its names. None if it holds a tensor or a graph."""
+    attributes = []
+    for attribute in node.attribute[:]:
+        if attribute.type not in _SMALL_ATTRIBUTES:
+            return None
+        attributes.append(attribute.SerializeToString())
+    named = tuple(map(bool, inputs)), tuple(map(bool, node.output[:])), tuple(map(bool, outputs))
+    return node.op_type, node.domain, opset_of(node, -1), named, *attributes
+
+
+def _repeated(step: Step[str], node: NodeProto, inputs: list[str], outputs: list[str]) -> Step[str]:
+    """The step for another node of the same form."""
+    sources = [inputs[place] if isinstance(source, str) else source for place, source in enumerate(step.inputs)]
+    return Step(node_name(node), step.op_type, sources, [name or None for name in outputs], step.function)
 
 
 def _kept_outputs(node: NodeProto) -> int | None:

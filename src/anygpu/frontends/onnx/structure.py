@@ -6,6 +6,8 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 
 from anygpu.errors import ModelError, quoted
 
+# A repeated field is sliced before a loop, which is several times faster than iterating over it.
+
 
 def text(value: str | bytes) -> str:
     """Protobuf hands over a string that is not valid UTF-8 as bytes."""
@@ -13,11 +15,11 @@ def text(value: str | bytes) -> str:
 
 
 def node_name(node: NodeProto) -> str:
-    return text(node.name) or f"{node.op_type} ({next(filter(None, node.output), '')})"
+    return text(node.name) or f"{node.op_type} ({next(filter(None, node.output[:]), '')})"
 
 
 def subgraphs(node: NodeProto) -> dict[str, GraphProto]:
-    return {attribute.name: attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH}
+    return {attribute.name: attribute.g for attribute in node.attribute[:] if attribute.type == AttributeProto.GRAPH}
 
 
 def stored_tensors(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto]:
@@ -26,7 +28,7 @@ def stored_tensors(graph: GraphProto) -> dict[str, TensorProto | SparseTensorPro
 
 
 def defined_names(graph: GraphProto) -> set[str]:
-    computed = (name for node in graph.node for name in node.output if name)
+    computed = (name for node in graph.node for name in node.output[:] if name)
     names = {*(value.name for value in graph.input), *stored_tensors(graph), *computed}
     for name in names:
         if isinstance(name, bytes):
@@ -65,7 +67,7 @@ def running_order(graph: GraphProto, wanted: Iterable[str], outer: Container[str
 def _producers(nodes: list[NodeProto], given: set[str]) -> dict[str, int]:
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
-        for name in filter(None, node.output):
+        for name in filter(None, node.output[:]):
             if name in producers or name in given:
                 raise ModelError(f"tensor {quoted(name)} is defined twice, once by node {quoted(node_name(node))}.")
             producers[name] = index
@@ -73,8 +75,8 @@ def _producers(nodes: list[NodeProto], given: set[str]) -> dict[str, int]:
 
 
 def names_read(node: NodeProto) -> Iterator[str]:
-    yield from filter(None, node.input)
-    for graph in subgraphs(node).values():
+    yield from filter(None, node.input[:])
+    for graph in subgraphs(node).values() if node.attribute else ():
         own = defined_names(graph)
         read = [*(name for inner in graph.node for name in names_read(inner)), *(out.name for out in graph.output)]
         yield from (name for name in read if name not in own)

@@ -61,8 +61,8 @@ def read_tensor(
     proto: TensorProto | SparseTensorProto, name: str, folder: Folder, cut: memoryview | None = None
 ) -> Node:
     """A stored tensor, read-only. A large one in an external file stays there. `cut` is raw data that was cut out."""
-    subject, shape = f"tensor {quoted(name)}", tuple(proto.dims)
-    if any(size < 0 for size in shape):
+    subject, shape = f"tensor {quoted(name)}", tuple(proto.dims[:])
+    if min(shape, default=0) < 0:
         raise ModelError(f"{subject} has a negative size in its shape {shape}.")
     limits.require_axes(shape, subject)
     if isinstance(proto, SparseTensorProto):
@@ -78,7 +78,7 @@ def read_tensor(
 
 
 def _flat_values(proto: TensorProto, subject: str, folder: Folder, cut: memoryview | None) -> Array | Span:
-    dtype, count = dtype_of(proto.data_type), math.prod(proto.dims)
+    dtype, count = dtype_of(proto.data_type), math.prod(proto.dims[:])
     bits = bits_of(dtype)
     # Typed fields hold packed bytes too, unless codes would straddle those.
     if bits < 8 and (8 % bits == 0 or not proto.int32_data):

@@ -32,8 +32,7 @@ def _edited(message: memoryview, number: int, edit: Callable[[memoryview], bytes
     parts: list[bytes | memoryview] = []
     kept, wanted = 0, number << 3 | _DELIMITED
     for key, first, body, last in _fields(message):
-        if key == wanted:
-            content = edit(message[body:last])
+        if key == wanted and (content := edit(old := message[body:last])) is not old:
             parts += [message[kept:first], _encoded(key), _encoded(len(content)), content]
             kept = last
     return b"".join([*parts, message[kept:]])
@@ -59,6 +58,8 @@ def _fields(message: memoryview) -> Iterator[tuple[int, int, int, int]]:
 
 
 def _decoded(data: memoryview, at: int) -> tuple[int, int]:
+    if at < len(data) and (value := data[at]) < 128:
+        return value, at + 1
     value = 0
     for place, byte in enumerate(data[at : at + 10]):
         value |= (byte & 127) << 7 * place

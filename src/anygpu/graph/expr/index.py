@@ -210,7 +210,7 @@ def factored(value: Dim) -> tuple[int, Dim]:
     """A coefficient, and what it multiplies. That is 1 for a plain integer."""
     if not isinstance(value, Int):
         return value, 1
-    coefficient = math.gcd(*(terms := _terms(value)).values())
+    coefficient = math.gcd(*(terms := terms_of(value)).values())
     return coefficient, _build({atoms: n // coefficient for atoms, n in terms.items()})
 
 

@@ -77,6 +77,9 @@ def _folded(primitive: Primitive, inputs: Sequence[Node], shape: Shape, dtype: D
     elif count <= _FOLD_NOW:
         values = [x.primitive.value for x in inputs if isinstance(x.primitive, Literal)]
         if len(values) == len(inputs) and (count == 1 or _with_recipes.get().isdisjoint(inputs)):
+            if is_constant and primitive.is_layout:
+                # The commonest fold by far, and one that cannot fail.
+                return constant(primitive.evaluate(node, tuple(map(int, shape)), *values))
             if is_constant:
                 return constant(evaluate_node(node, values))
             if (folded := _fold_sizes(node, values)) is not None and not _would_wrap(folded):

@@ -187,6 +187,8 @@ def broadcast_to(x: Node, shape: Sequence[Dim]) -> Node:
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
+    if all(len(shape) == 0 or shape is shapes[0] for shape in shapes[1:]):
+        return tuple(shapes[0])
     rank = max(map(len, shapes))
     result: list[Dim] = [1] * rank
     for shape in shapes:
