@@ -48,13 +48,12 @@ def look_ups(count):
 
 
 def long_chain(count):
-    """A kernel has more scalars than fit in the smallest slice of a uniform."""
-    random, nodes, weights, last = np.random.default_rng(0), [], {}, "x"
-    for n in range(count * 32):
-        weights |= {f"a{n}": random.normal(), f"b{n}": random.normal(), f"c{n}": random.uniform(0.9, 1.1)}
-        nodes += [node("Greater", f"x c{n}", f"g{n}"), node("Where", f"g{n} a{n} b{n}", f"w{n}")]
-        nodes.append(node("Add", [last, f"w{n}"], last := f"y{n}"))
-    return build(nodes, feeds := {"x": floats(2, 8) + 1}, [last], weights), [feeds]
+    """With a symbolic size, each kernel's scalars are more than fit in the smallest slice of a uniform."""
+    factors = np.random.default_rng(0).uniform(0.9, 1.1, 64 * count)
+    nodes = [node("Mul", [f"y{n - 1}" if n else "x", f"f{n}"], f"y{n}") for n in range(len(factors))]
+    weights = {f"f{n}": float(factor) for n, factor in enumerate(factors)}
+    model = build(nodes, {"x": (np.float32, ["rows", 8])}, [f"y{len(factors) - 1}"], weights)
+    return model, [{"x": floats(rows, 8)} for rows in (2, 40)]
 
 
 def running_sums(dtype, steps):
