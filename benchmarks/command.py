@@ -38,10 +38,11 @@ def spelled(module: str, options: argparse.Namespace, *names: str) -> str:
 
 @contextmanager
 def isolated() -> Iterator[None]:
-    """Workers started inside neither read nor change the user's tuning results."""
+    """Workers started inside neither read nor change the user's tuning results. They compile every plan."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         os.environ["ANYGPU_CACHE"] = cache
+        os.environ["ANYGPU_PLAN_CACHE_MB"] = "0"
         yield
 
 

@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("--outputs", nargs="+", metavar="NAME")
     options = parser.parse_args()
     feeds = dict(np.load(options.inputs))
-    with anygpu.load(options.model, outputs=options.outputs) as model:
+    with anygpu.load(options.model, outputs=options.outputs, cache=False) as model:
         print("| Model | `wall_ms` | against a plain loop | `unattributed` | `gpu_ms` | against one pass |")
         print(accuracy(model, feeds, model.profile(feeds)))
 

@@ -13,7 +13,7 @@ from benchmarks import checking, engines, model_files
 from benchmarks.cases import Array, Case, Detector, Operator, kind_of
 from benchmarks.clock import Clock
 from benchmarks.command import host_facts, say
-from benchmarks.engines import VARIANTS, Settings
+from benchmarks.engines import VARIANTS, Measurement, Settings
 from benchmarks.results import Cell, Row
 from benchmarks.worker import Worker, WorkerError, stop_all
 
@@ -129,6 +129,16 @@ class Runner:
         if isinstance(case, Detector) and job in self._jobs and self._expected[case].exception() is None:
             self._workers[_key(*job)].call(engines.export_ahead, case, self._settings)
 
+    def _in_second_process(self, name: str, case: Case) -> Measurement:
+        """The first process fills the caches on disk."""
+        for _ in range(2):
+            worker = Worker(self._timeout)
+            try:
+                measurement = worker.call(engines.first_result_with_caches, name, case, self._settings)
+            finally:
+                worker.stop()
+        return measurement
+
     def _measure(self, name: str, case: Case) -> Cell:
         label = f"{case.name:<21}{name:<13}"
         if unprepared := self._expected[case].exception():
@@ -137,6 +147,11 @@ class Runner:
         try:
             worker = self._workers[_key(name, case)].begin(engines.measure, name, case, self._settings)
             measurement, doubts = self._clock.finish(worker)
+            if engines.times_second_process(name, case):
+                worker.stop()
+                second = self._in_second_process(name, case)
+                measurement.figures |= second.figures
+                measurement.outputs += second.outputs
         except WorkerError as error:
             say(f"{label}FAILED: {error}", error.details)
             return Cell(failure=str(error))

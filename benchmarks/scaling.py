@@ -36,9 +36,9 @@ def _megabytes(field: str) -> float:
 
 def _load_and_run(path: Path, warm_up: Path, device: str) -> tuple[Cost, list[Array]]:
     """Imports and the device would flatter the ratios, so a tiny model pays for them. A first run binds the buffers."""
-    anygpu.load(warm_up, device).run(FEEDS)
+    anygpu.load(warm_up, device, cache=False).run(FEEDS)
     before, start = _megabytes("VmRSS"), time.process_time()
-    results = anygpu.load(path, device).run(FEEDS)
+    results = anygpu.load(path, device, cache=False).run(FEEDS)
     return Cost(time.process_time() - start, _megabytes("VmHWM") - before), list(results.values())
 
 

@@ -32,7 +32,7 @@ class _Served:
     def __init__(self, case: Network | Detector, options: argparse.Namespace) -> None:
         model_files.prepare(case, options.models)
         outputs = case.outputs if isinstance(case, Detector) else None
-        self.model = anygpu.load(case.path(options.models), options.device, outputs, tuned=False)
+        self.model = anygpu.load(case.path(options.models), options.device, outputs, tuned=False, cache=False)
         self.items = [{self.model.inputs[0].name: np.roll(case.input(), 7 * shift)} for shift in range(7)]
         self.expected = [list(self.model.run(feeds).values()) for feeds in self.items]
         reference = checking.reference_outputs(case, options.models)
@@ -92,7 +92,7 @@ def _memory(options: argparse.Namespace) -> str:
     sides = range(32, 32 * 21, 32)
     shapes = [(1, 3, height, width) for height in sides[:10] for width in sides]
     pixels, dice = case.input().ravel(), np.random.default_rng(0)
-    model = anygpu.load(case.path(options.models), options.device, tuned=False)
+    model = anygpu.load(case.path(options.models), options.device, tuned=False, cache=False)
 
     def runs(count: int) -> None:
         for number in dice.permutation(count):
@@ -101,7 +101,7 @@ def _memory(options: argparse.Namespace) -> str:
 
     def cycles(count: int) -> None:
         for _ in range(count):
-            with anygpu.load(small, options.device, tuned=False) as other:
+            with anygpu.load(small, options.device, tuned=False, cache=False) as other:
                 other(picture)
 
     model_files.prepare(_MODELS["style"], options.models)

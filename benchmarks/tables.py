@@ -144,18 +144,23 @@ def _models(rows: Sequence[Row]) -> list[str]:
 
 
 def _start_up(rows: Sequence[Row]) -> list[str]:
-    wait = _share("first_seconds", "anygpu", "ort-default")
+    wait, later = (_share(name, "anygpu", "ort-default") for name in ("first_seconds", "second_process_seconds"))
     columns: dict[str, Column] = {
         "Model": lambda row: row.name,
         "anygpu first result s": figure("anygpu", 1, ".2f", "first_seconds"),
         "ORT first result s": figure("ort-default", 1, ".2f", "first_seconds"),
         "Time against ORT's": shown(wait),
+        "anygpu second process s": figure("anygpu", 1, ".2f", "second_process_seconds"),
+        "ORT second process s": figure("ort-default", 1, ".2f", "second_process_seconds"),
+        "Second process against ORT's": shown(later),
+        "Plans compiled in it": figure("anygpu", 1, ".0f", "second_process_plans"),
         "anygpu dispatches": figure("anygpu", 1, ".0f", "dispatches"),
         "ORT GPU nodes": figure("ort-captured", 1, ".0f", "gpu_nodes"),
         "anygpu GPU ms": _milliseconds("anygpu", "gpu_seconds"),
         "anygpu activations MB": figure("anygpu", 1e-6, ".1f", "activation_bytes"),
     }
-    return [table_of(rows, columns, 1), means(rows, {"time to the first result against ORT's": wait})]
+    ratios = {"time to the first result against ORT's": wait, "in a second process": later}
+    return [table_of(rows, columns, 1), means(rows, ratios)]
 
 
 def _detectors(rows: Sequence[Row]) -> list[str]:

@@ -99,6 +99,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A stored plan would hide the compiler from tests, and from the processes that they start.
+    os.environ["ANYGPU_PLAN_CACHE_MB"] = "0"
     if LAVAPIPE.is_dir() and not config.getoption("gpu"):
         os.environ.setdefault("VK_ADD_DRIVER_FILES", str(LAVAPIPE))
 

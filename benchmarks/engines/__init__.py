@@ -113,6 +113,8 @@ class Engine(Protocol):
 
     def measure_network(self, case: Network, settings: Settings, mode: str) -> Measurement: ...
 
+    def first_result(self, case: Network, settings: Settings) -> Measurement: ...
+
     def measure_detector(self, case: Detector, settings: Settings, mode: str) -> Measurement: ...
 
 
@@ -136,6 +138,16 @@ def applies(name: str, case: Case) -> bool:
 def times_first_result(name: str, case: Case) -> bool:
     """Whether this measurement needs a process that has compiled nothing yet."""
     return isinstance(case, Network | Detector) and name in ("anygpu", "ort-default", *UNDER_NODE)
+
+
+def times_second_process(name: str, case: Case) -> bool:
+    return isinstance(case, Network) and name in ("anygpu", "ort-default")
+
+
+def first_result_with_caches(name: str, case: Network, settings: Settings) -> Measurement:
+    """For a new process. It uses the driver's shader cache and anygpu's plan cache, and leaves them warm."""
+    os.environ.pop("ANYGPU_PLAN_CACHE_MB", None)
+    return _engine(name).first_result(case, settings)
 
 
 def describe(name: str, settings: Settings) -> dict[str, str]:

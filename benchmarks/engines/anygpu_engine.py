@@ -102,6 +102,15 @@ def measure_network(case: Network | Detector, settings: Settings, mode: str) -> 
 measure_detector = measure_network
 
 
+def first_result(case: Network, settings: Settings) -> Measurement:
+    x = case.input()
+    start = time.perf_counter()
+    with load(case, settings) as model:
+        outputs = model.run(feeds := {model.inputs[0].name: x})
+        figures = {"second_process_seconds": time.perf_counter() - start}
+        return Measurement(figures | {"second_process_plans": model.statistics(feeds).plans}, [list(outputs.values())])
+
+
 def _beside_plain(
     model: anygpu.Model, feeds: dict[str, Array], case: Case, settings: Settings, mode: str
 ) -> tuple[float, float]:

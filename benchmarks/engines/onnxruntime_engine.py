@@ -113,6 +113,14 @@ def measure_operator(case: Operator, settings: Settings) -> Measurement:
     return Measurement({"seconds": added / extra_copies}, [one.run(x)], notes)
 
 
+def first_result(case: Network, settings: Settings) -> Measurement:
+    x, path = case.input(), str(case.path(settings.models))
+    start = time.perf_counter()
+    session = session_of(path, settings, {})
+    outputs = session.run(None, {"x": x})
+    return Measurement({"second_process_seconds": time.perf_counter() - start}, [outputs])
+
+
 def measure_network(case: Network, settings: Settings, mode: str) -> Measurement:
     x, path = case.input(), str(case.path(settings.models))
     if mode == "ort-captured":

@@ -1,5 +1,6 @@
 """`load`. The compiler is imported in the first call, while the drivers start."""
 
+import importlib
 import os
 import warnings
 from collections.abc import Sequence
@@ -50,11 +51,15 @@ def load(
     with stopwatch.Timeline(stopwatch.OPENING) as timeline, progress_line(doing):
         with opening_ahead(device):
             with importing:
-                from anygpu.api.opening import opened, read_model, require_supported
+                from anygpu.runtime.cache.source import read_cached
             stopwatch.mark(stopwatch.READING)
-            is_cached = cache and device != NUMPY and device != "numpy"
-            parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs, is_cached)
+            is_cached = cache and device not in (NUMPY, "numpy")
+            parsed = read_cached(
+                source, [outputs] if isinstance(outputs, str) else outputs, is_cached, _import_compiler
+            )
             stopwatch.mark(stopwatch.OPENING)
+        from anygpu.api.opening import opened, require_supported
+
         require_supported(parsed)
         chosen = select(device)
         model = opened(parsed, chosen, policy, tuned)
@@ -64,3 +69,10 @@ def load(
         warnings.warn(message, AnygpuWarning, stacklevel=2)
     model._journal.load, model._title = timeline, title
     return model
+
+
+def _import_compiler() -> None:
+    stopwatch.mark(stopwatch.OPENING)
+    with importing:
+        importlib.import_module("anygpu.api.opening")
+    stopwatch.mark(stopwatch.READING)

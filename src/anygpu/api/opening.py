@@ -15,7 +15,7 @@ from anygpu.graph.ir import ValueNeededError
 from anygpu.graph.precision import Precision
 from anygpu.runtime import NUMPY, Device
 from anygpu.runtime.cache.engine import CachingEngine
-from anygpu.runtime.cache.source import CachedSource, read_cached
+from anygpu.runtime.cache.source import CachedSource
 from anygpu.runtime.engine import GpuEngine
 from anygpu.runtime.engine.tracing import Example
 from anygpu.runtime.tuning import Choices
@@ -37,12 +37,9 @@ def opened(source: Source, device: Device, precision: Precision, tuned: bool) ->
     return Model(source, device, engine, precision)
 
 
-def read_model(
-    source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None, cache: bool = False
-) -> Source:
+def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:
     """Fetch and parse a model, with no device."""
-    read = read_cached if cache else frontends.read
-    return sources.read(frontends.find_model(source), lambda model, fetch: read(model, outputs, fetch))
+    return sources.read(frontends.find_model(source), lambda model, fetch: frontends.read(model, outputs, fetch))
 
 
 def require_supported(parsed: Source) -> None:

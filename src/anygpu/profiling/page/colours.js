@@ -8,6 +8,7 @@ const PHASE_COLOURS = new Map([
   ["opening the device", "slate"],
   ["checking inputs", "sand"],
   ["choosing a plan", "pink"],
+  ["reading a stored plan", "green"],
   ["tracing", "green"],
   ["compiling", "violet"],
   ["compiling shaders", "orange"],

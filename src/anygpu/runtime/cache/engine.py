@@ -135,7 +135,7 @@ class CachingEngine(GpuEngine):
 
     def _adopted(self, name: str, reader: Reader) -> Variant:
         stopwatch.mark(stopwatch.READING_PLAN)
-        document, weights = reader.contents()
+        document, weights = reader.contents(self._weights)
         plan = self._named(decode(document))
         for step in {step.shader: step for step in plan.dispatches()}.values():
             self.gpu.begin_compiling(plan.shaders[step.shader].partition("\n\n")[2], step.layout)

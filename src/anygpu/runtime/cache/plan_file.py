@@ -2,20 +2,25 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterable, Mapping
+import os
+from collections.abc import Callable, Container, Mapping
 
 import numpy as np
 
 from anygpu.graph.dtypes import UINT8, Array
-from anygpu.plan import Plan
+from anygpu.plan import Plan, resolve
 from anygpu.plan.encoding import Json, compact, encode_whole
 from anygpu.runtime.cache.keys import key_of
 from anygpu.runtime.cache.source import CachedSource
 from anygpu.runtime.cache.store import Batch, file_name
+from anygpu.support.pools import Pool
 
 # From this size on, a weight has a file of its own, which the model's plans share.
 _SHARED_BYTES = 1 << 16
 _LENGTH_BYTES = 8
+# So much is read and checked while the device may still be opening.
+_AHEAD_BYTES = 256 << 20
+_reading = Pool(min(os.cpu_count() or 1, 8))
 
 Weights = Mapping[str, Callable[[], Array]]
 
@@ -29,7 +34,7 @@ class Writer:
 
     def __init__(self, source: CachedSource, plan: Plan, weights: Weights) -> None:
         self.batch, self._source, self._plan = Batch(source.store), source, plan
-        self._sizes = {buffer.name: buffer.bytes for buffer in plan.buffers if buffer.role == "weight"}
+        self._sizes = {x.name: resolve(x.bytes, {}) for x in plan.buffers if x.role == "weight"}
         self._small: dict[str, bytes] = {}
         self.weights = {key: functools.partial(self._passed, key, make) for key, make in weights.items()}
 
@@ -45,7 +50,7 @@ class Writer:
         self._source.commit(self.batch)
 
     def _is_small(self, key: str) -> bool:
-        return isinstance(size := self._sizes[key], int) and size < _SHARED_BYTES
+        return self._sizes[key] < _SHARED_BYTES
 
     def _has(self, key: str) -> bool:
         if self._is_small(key):
@@ -71,22 +76,24 @@ class Reader:
         self.terms: Json = json.loads(bytes(data[:first]))
         self._source, self._body, self._small = source, data[first : first + second], data[first + second :]
 
-    def contents(self) -> tuple[Json, Weights]:
-        """The plan, and what gives each weight's bytes."""
+    def contents(self, uploaded: Container[str]) -> tuple[Json, Weights]:
+        """The plan, and what gives each weight's bytes. Those not yet `uploaded` are read from now on."""
         body, start = json.loads(bytes(self._body)), 0
         weights: dict[str, Callable[[], Array]] = {}
         for key, size in body["small"].items():
             weights[key] = functools.partial(np.frombuffer, self._small[start : start + size], UINT8)
             start += size
-        shared = [x["name"] for x in body["plan"]["buffers"] if x["role"] == "weight" and x["name"] not in weights]
-        return body["plan"], weights | self._shared(shared)
+        room = _AHEAD_BYTES
+        for buffer in body["plan"]["buffers"]:
+            if buffer["role"] == "weight" and (key := buffer["name"]) not in weights:
+                weights[key] = functools.partial(_weight, self._source, key)
+                if key not in uploaded and (room := room - resolve(buffer["bytes"], {})) >= 0:
+                    weights[key] = _reading.submit(weights[key]).result
+        return body["plan"], weights
 
-    def _shared(self, keys: Iterable[str]) -> dict[str, Callable[[], Array]]:
-        def read(key: str) -> Array:
-            return np.frombuffer(_required(source, _weight_file(source, key)), UINT8)
 
-        source = self._source
-        return {key: functools.partial(read, key) for key in keys}
+def _weight(source: CachedSource, key: str) -> Array:
+    return np.frombuffer(_required(source, _weight_file(source, key)), UINT8)
 
 
 def _weight_file(source: CachedSource, key: str) -> str:

@@ -2,14 +2,15 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from anygpu import frontends
+from anygpu import frontends, sources
 from anygpu.errors import ModelError
 from anygpu.frontends import Source, TensorInfo
 from anygpu.frontends.contents import Contents
@@ -18,6 +19,7 @@ from anygpu.graph import Node
 from anygpu.plan.encoding import Json, compact
 from anygpu.runtime.cache.keys import code_key, is_code_edited, key_of, present_limits
 from anygpu.runtime.cache.store import Batch, Store, file_name
+from anygpu.support.pools import Pool
 from anygpu.support.threads import importing, new_lock
 
 # No model may take more of the cache than one part in so many. Beyond the bytes, it might hold too many files open.
@@ -57,13 +59,29 @@ class CachedSource(Source):
             batch.commit()
 
 
-def read_cached(model: Path | bytes, outputs: Sequence[str] | None, fetch: Fetch | None) -> Source:
-    """As `frontends.read`. The result is a CachedSource if the model's plans may be kept."""
-    store = Store()
-    most_bytes = min(store.limit // _SHARES, _MOST_BYTES)
-    contents = Contents.of(model, fetch, most_bytes) if most_bytes and not is_code_edited() else None
-    if contents is None:
-        return frontends.read(model, outputs, fetch)
+def read_cached(
+    source: str | os.PathLike[str] | bytes,
+    outputs: Sequence[str] | None,
+    is_wanted: bool,
+    meanwhile: Callable[[], None],
+) -> Source:
+    """Fetch a model. The result is a CachedSource if its plans may be kept. `meanwhile` runs while it is hashed."""
+    store = Store() if is_wanted else None
+
+    def read(model: Path | bytes, fetch: Fetch) -> Source:
+        if store is None or not store.limit or is_code_edited():
+            meanwhile()
+            return frontends.read(model, outputs, fetch)
+        hashing = Pool(1).submit(lambda: Contents.of(model, fetch, min(store.limit // _SHARES, _MOST_BYTES)))
+        meanwhile()
+        if (contents := hashing.result()) is None:
+            return frontends.read(model, outputs, fetch)
+        return _source(store, contents, outputs)
+
+    return sources.read(frontends.find_model(source), read)
+
+
+def _source(store: Store, contents: Contents, outputs: Sequence[str] | None) -> Source:
     outputs = None if outputs is None else list(outputs)
     own_key = key_of(code_key(), contents.format, contents.digest, outputs, present_limits())
     listing = file_name(own_key, "files")
