@@ -226,7 +226,7 @@ def test_state_and_random_numbers_start_afresh():
         loaded = anygpu.load(model, "webgpu")
         return [loaded(x), loaded(x)], engine_of(loaded).plans_compiled
 
-    summing = tflite_models.build(*tflite_graph_cases.running_sum())
+    summing = tflite_models.packed(tflite_models.build(*tflite_graph_cases.running_sum()))
     for model, x in ((summing, floats(4)), (noisy(seed=1.0), ZEROS)):
         (first, _), (second, count) = twice(model, x), twice(model, x)
         np.testing.assert_array_equal(first, second)
@@ -281,7 +281,8 @@ def test_other_methods_work_after_a_hit(tmp_path):
         assert_same(result, wanted)
     assert hit().verify(X)
     assert "MatMul" in str(hit().profile(X, runs=1))
-    assert_same(anygpu.jit(lambda x, model=hit(): model(x) * 1, device="webgpu")(X["x"]), wanted)
+    inner = hit()
+    assert_same(anygpu.jit(lambda x: inner(x) * 1, device="webgpu")(X["x"]), wanted)
     hit().export(tmp_path / "hit", X, ["webgpu"])
     anygpu.load(dense(), "webgpu", cache=False).export(tmp_path / "compiled", X, ["webgpu"])
     assert {x.name for x in (tmp_path / "hit").rglob("*")} == {x.name for x in (tmp_path / "compiled").rglob("*")}
