@@ -33,7 +33,7 @@ def _port(fields: Json) -> Any:
 
 # How the fields that hold more than numbers and strings are read, wherever they stand.
 _FIELDS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("steps", "then", "otherwise", "body"), _each(lambda step: _made(_STEPS[step["op"]], step))),
+    **dict.fromkeys(("steps", "then", "otherwise", "body", "stacks"), _each(lambda x: _made(_STEPS[x["op"]], x))),
     "inputs": _each(_port),
     "outputs": _each(_port),
     "guards": _each(lambda guard: _made(Guard, guard)),

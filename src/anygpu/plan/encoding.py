@@ -98,5 +98,5 @@ def _step(step: Step, port: Callable[[Port], Json], is_whole: bool = False) -> J
         case Loop():
             if not is_whole:
                 del fields["is_counted"]
-            return fields | {"body": [_step(inner, port, is_whole) for inner in step.body]}
+            return fields | {part: [_step(x, port, is_whole) for x in fields[part]] for part in ("body", "stacks")}
     return fields
