@@ -117,6 +117,8 @@ export interface PictureRules {
 }
 
 export interface Description {
+  /** The plans are for declared ranges of sizes. */
+  declared?: true;
   title: string;
   anygpu: string;
   inputs: { name: string; dtype: string; array: string; shape: (number | string)[]; picture: PictureRules | null }[];

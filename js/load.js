@@ -62,8 +62,10 @@ export async function loadOn(files, opening, { onProgress, repeatable }) {
       );
     await reseed();
     await used.start();
+    const model = new LocalModel(files, used, executor, marks, reseed);
+    if (executor.plan.model.declared) await LocalModel.compile(model);
     mark(marks, "");
-    return new LocalModel(files, used, executor, marks, reseed);
+    return model;
   } catch (error) {
     stop.abort();
     gpu?.dispose();

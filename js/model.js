@@ -241,14 +241,24 @@ export class LocalModel {
         await results;
         executor.advance(symbols);
       }
-      // The next run's data is likely to be like this one's.
-      this.#executors = [executor, ...this.#executors.filter((other) => other !== executor)];
+      // The next run's data is likely to be like this one's. Plans for classes of size keep their order, smallest first.
+      if (!this.#model.declared || run.observed.length)
+        this.#executors = [executor, ...this.#executors.filter((other) => other !== executor)];
       const leave = () => this.#inFlight.delete(settled);
       /** @type {Promise<unknown>} */
       const settled = results.then(leave, leave);
       this.#inFlight.add(settled);
       return { finished: results.then((outputs) => ({ outputs, executor, run })) };
     }
+  }
+
+  /**
+   * Compiles all of a model's plans, so that no run has to.
+   * @param {LocalModel} model
+   */
+  static async compile(model) {
+    await model.#fetchOthers();
+    await Promise.all(model.#executors.map((executor) => executor.compile()));
   }
 
   async #fetchOthers() {

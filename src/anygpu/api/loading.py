@@ -15,6 +15,7 @@ from anygpu.support.threads import importing
 
 if TYPE_CHECKING:
     from anygpu.api.model import Model
+    from anygpu.runtime.engine.sizes import SizeRanges
 
 
 def load(
@@ -23,6 +24,7 @@ def load(
     outputs: Sequence[str] | None = None,
     precision: PrecisionName = "f32",
     tuned: bool = True,
+    sizes: "SizeRanges | None" = None,
 ) -> "Model":
     """Load a model from a path, bytes, an https URL or "hf://owner/repo/file".
 
@@ -30,6 +32,7 @@ def load(
     `outputs` names the tensors wanted, inner ones too; the rest of the graph is dropped.
     `precision="f16"` multiplies in float16, on matrix units if there are any, wherever the values fit.
     `tuned=False` ignores what `tune` has stored.
+    `sizes` gives ranges for open dimensions, as in {"batch": (1, 64)}. They are compiled now, and never in a run.
     """
     policy = precision_named(precision)
     with stopwatch.Timeline(stopwatch.OPENING) as timeline:
@@ -41,7 +44,7 @@ def load(
             stopwatch.mark(stopwatch.OPENING)
         require_supported(parsed)
         chosen = select(device)
-        model = opened(parsed, chosen, policy, tuned)
+        model = opened(parsed, chosen, policy, tuned, sizes)
     if precision == "f16" and "shader-f16" not in chosen.features:
         done = "stores the weights in float16 all the same, and computes in float32"
         message = f'{chosen} has no shader-f16. precision="f16" {done if chosen != NUMPY else "has no effect on it"}.'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ from anygpu.runtime import Device, tuning
 from anygpu.runtime.engine import NumpyEngine, Statistics
 from anygpu.runtime.engine.gpu_engine import Launch
 from anygpu.runtime.engine.mapping import AHEAD, ASYNC_RUNS, mapped
+from anygpu.runtime.engine.sizes import SizeRanges
 from anygpu.runtime.tuning import Tuning
 from anygpu.support import stopwatch
 from anygpu.support.pools import Pool
@@ -36,8 +38,15 @@ if TYPE_CHECKING:
 class Model:
     """A loaded model. Make one with `anygpu.load`."""
 
-    def __init__(self, source: Source, device: Device, engine: Engine, precision: Precision = FULL) -> None:
-        self.device = device
+    def __init__(
+        self,
+        source: Source,
+        device: Device,
+        engine: Engine,
+        precision: Precision = FULL,
+        sizes: SizeRanges | None = None,
+    ) -> None:
+        self.device, self._sizes = device, copy.deepcopy(dict(sizes or {}))
         self.inputs: tuple[TensorInfo, ...] = source.signature
         self.optional_inputs: tuple[TensorInfo, ...] = source.optional_inputs
         self.outputs: tuple[TensorInfo, ...] = source.outputs
@@ -148,11 +157,13 @@ class Model:
         backends: Sequence[str] | None = None,
         precision: PrecisionName | None = None,
         dynamic: bool = True,
+        sizes: SizeRanges | None = None,
     ) -> None:
         """Write a folder whose `model.js` runs the model in a web page.
 
         `example` is a dict of inputs, or a list of them. Sizes that differ among those stay open, and so do those that
         the model leaves open, unless `dynamic` is false. `precision="f16"` halves the weights.
+        `sizes` limits dimensions to ranges, as in `load`, whose ranges are the default unless `dynamic` is false.
         """
         from anygpu import export
 
@@ -160,13 +171,22 @@ class Model:
             function, engine = self._open()
             require_tensors((*function.source.inputs, *self.outputs), "an export")
             examples = [checked_feeds(function.source, feeds) for feeds in export.examples_in(example)]
+            ranges = self._sizes if sizes is None and dynamic else sizes
+            declared = export.exported_sizes(function.source, ranges, examples, dynamic)
             # A page starts from the first state, whatever this model has seen since.
             with engine.keeping_state():
                 engine.reset()
                 results = engine.run(examples[0], self._output_names)
             outputs = {name: name for name in self._output_names}
             subject = export.Exported(
-                self._title, function.source, examples, examples[0], results, outputs, function.precision
+                self._title,
+                function.source,
+                examples,
+                examples[0],
+                results,
+                outputs,
+                function.precision,
+                sizes=declared,
             )
         export.export(subject, folder, backends, precision, dynamic)
 

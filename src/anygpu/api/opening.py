@@ -15,19 +15,24 @@ from anygpu.graph.ir import ValueNeededError
 from anygpu.graph.precision import Precision
 from anygpu.runtime import Device
 from anygpu.runtime.engine import GpuEngine
+from anygpu.runtime.engine.sizes import SizeRanges, declared_sizes
 from anygpu.runtime.engine.tracing import Example
 from anygpu.support import stopwatch
 
 
-def opened(source: Source, device: Device, precision: Precision, tuned: bool) -> Model:
-    """The model on its device, compiled if its sizes are fixed."""
+def opened(source: Source, device: Device, precision: Precision, tuned: bool, sizes: SizeRanges | None = None) -> Model:
+    """The model on its device, compiled if its sizes are fixed or declared."""
+    declared = None if sizes is None or sizes == {} else declared_sizes(source, sizes)
     engine = execution.new_engine(source, device, precision, tuned)
-    _compile_ahead(source, engine)
+    if declared is None:
+        _compile_ahead(source, engine)
+    elif isinstance(engine, GpuEngine):
+        engine.declare(declared, tensor_names(source.outputs))
     if isinstance(engine, GpuEngine):
         # The device opens in the background. This raises if that failed.
         stopwatch.mark(stopwatch.OPENING)
         engine.gpu.opening.result()
-    return Model(source, device, engine, precision)
+    return Model(source, device, engine, precision, sizes)
 
 
 def read_model(source: str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> Source:

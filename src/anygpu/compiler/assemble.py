@@ -19,7 +19,7 @@ from anygpu.compiler.rounding import allow_rounding
 from anygpu.compiler.tables import Buffers, Shaders, label, port
 from anygpu.compiler.work import describe
 from anygpu.errors import OversizeError, UnsupportedError
-from anygpu.graph import Body, Graph, Node, ancestors, inherit, ir
+from anygpu.graph import Body, Graph, Node, ancestors, inherit, ir, tracing
 from anygpu.graph.dtypes import INT32, INT32_MIN, Array, DType, is_wide, packed
 from anygpu.graph.expr import Expr, Guards, Int, Shape, example, forget, walk
 from anygpu.graph.names import ShardName
@@ -172,9 +172,9 @@ def _guards(signature: Signature) -> list[tuple[plan.Guard, ...]]:
         word: i for i, read in enumerate(signature.reads.values(), 1) for word in read.words if isinstance(word, Int)
     }
     stages: list[list[plan.Guard]] = [[] for _ in range(len(signature.reads) + 1)]
-    for size, relation in signature.guards.assumed:
+    for (size, relation), source in signature.guards.assumed.items():
         stage = max(bound_by.get(part, 0) for part in walk([size]) if isinstance(part, Int))
-        stages[stage].append(plan.Guard(to_size(size), relation))
+        stages[stage].append(plan.Guard(to_size(size), relation, source))
     return list(map(tuple, stages))
 
 
@@ -295,7 +295,8 @@ class Assembler:
 
     def kernel(self, group: Group, may_substitute: bool = True) -> Steps:
         self._groups.append(group)
-        (candidate, launches), sources = self._built(group, may_substitute), sources_of(group)
+        with tracing(group.root.principal):
+            (candidate, launches), sources = self._built(group, may_substitute), sources_of(group)
 
         def deferred(launch: Launch, work: plan.Work) -> tuple[list[Node], Callable[[], list[plan.Step]]]:
             reads, writes = _nodes(launch.reads), _nodes(launch.writes)

@@ -2,6 +2,6 @@
 
 from anygpu.export.files import export
 from anygpu.export.folder import summary
-from anygpu.export.subject import Example, Exported, examples_in
+from anygpu.export.subject import Example, Exported, examples_in, exported_sizes
 
-__all__ = ["Example", "Exported", "examples_in", "export", "summary"]
+__all__ = ["Example", "Exported", "examples_in", "export", "exported_sizes", "summary"]

@@ -48,6 +48,7 @@ def plan_documents(
         "state": state,
         "shaders": own_shaders(inputs, backend),
         "weights": weights.sizes,
+        **({"declared": True} if subject.sizes else {}),
     }
     documents[0] = {"model": model, **documents[0]}
     return [{"format": FORMAT, "version": VERSION, "backend": backend, **document} for document in documents]

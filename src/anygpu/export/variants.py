@@ -5,10 +5,12 @@ the other outcomes, such as that nothing was detected, are traced too.
 """
 
 import contextlib
+import math
 import warnings
 from collections import deque
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +21,12 @@ from anygpu.errors import AnygpuWarning, Error, UnsupportedError, quoted
 from anygpu.export.subject import Exported
 from anygpu.graph import Graph, ir
 from anygpu.graph.dtypes import INT32, Array, widened
-from anygpu.graph.expr import Int, example
+from anygpu.graph.expr import Guards, Int, example
 from anygpu.graph.precision import Precision
-from anygpu.plan import Plan, Read
-from anygpu.runtime.engine.tracing import Example, Trace, trace
+from anygpu.plan import Guard, Plan, Read, Size
+from anygpu.runtime.engine.classes import COARSE, SizeClass, class_for, size_classes
+from anygpu.runtime.engine.sizes import Point, Sizes, symbol_name
+from anygpu.runtime.engine.tracing import Axis, Example, Open, Trace, history_of, trace, typical_size
 
 _MOST_PLANS = 8
 _LARGEST_TRIED = 1024
@@ -58,7 +62,9 @@ class _Variant:
 
 
 def compile_variants(subject: Exported, dynamic: bool, precision: Precision, backend: str = "webgpu") -> list[Compiled]:
-    """The first example's plan comes first."""
+    """Without declared sizes, the first example's plan comes first."""
+    if subject.sizes is not None:
+        return _for_ranges(subject, subject.sizes, precision, backend == "webgl")
     tracer = _Tracer(subject, precision, backend == "webgl")
     variants = [tracer.first(dynamic)]
     _require_general(tracer, variants[0])
@@ -70,35 +76,84 @@ def compile_variants(subject: Exported, dynamic: bool, precision: Precision, bac
     return [variant.compiled for variant in variants]
 
 
+def _for_ranges(subject: Exported, sizes: Sizes, precision: Precision, is_webgl: bool) -> list[Compiled]:
+    """Each class of size has its plans, which a page tries in this order."""
+
+    def tracer_for(feeds: Mapping[str, Array], opened: Mapping[Axis, Open]) -> _Tracer:
+        return _Tracer(replace(subject, examples=[feeds]), precision, is_webgl, opened)
+
+    def compiled(sizes: Sizes, point: Point, guards: Guards) -> tuple[Plan, tuple[_Tracer, _Variant]]:
+        feeds = {name: np.resize(subject.examples[0][name], shape) for name, shape in sizes.shapes_at(point).items()}
+        variant = (tracer := tracer_for(feeds, sizes.opened(point))).variant(guards=guards)
+        return variant.compiled.plan, (tracer, variant)
+
+    sizes, classes = size_classes(sizes, compiled, (TARGET if is_webgl else Target()).binding_bytes, COARSE)
+    found = []
+    # The first plan describes the inputs, so it must not be one for empty tensors.
+    for own in sorted(classes, key=lambda own: 0 in own.point):
+        tracer, variants = own.made[0], [own.made[1]]
+        _require_general(tracer, variants[0])
+        for feeds in subject.examples if variants[0].reads else ():
+            point = sizes.point_of({name: x.shape for name, x in feeds.items()})
+            if point is not None and class_for(sizes, classes, point) is own:
+                variant = tracer_for(feeds, sizes.opened(point, own.point)).variant()
+                variants += [variant] * (not any(x.serves(variant.outcome, variant.shapes) for x in variants))
+        _add_outcomes(tracer, variants)
+        found += [_limited(variant.compiled, sizes, own) for variant in variants]
+    return found
+
+
+def _limited(compiled: Compiled, sizes: Sizes, own: SizeClass[Any]) -> Compiled:
+    """The ranges come first, as a page reports the first guard that fails."""
+    present = {size for port in compiled.plan.inputs for size in port.shape}
+    ranged = {name: x for n, x in enumerate(sizes.dimensions) if x.is_declared and (name := symbol_name(n)) in present}
+    ends: list[Size] = [("sum", name, -x.low) for name, x in ranged.items() if x.low > 1]
+    ends += [("sum", x.high, ("product", -1, name)) for name, x in ranged.items()]
+    volume = [("sum", int(own.limit), ("product", -1, *ranged))] if ranged and own.limit < math.inf else []
+    first, last = ([Guard(size, "nonnegative") for size in side] for side in (ends, volume))
+    guards = dict.fromkeys([*first, *compiled.plan.guards, *own.fits, *last])
+    return replace(compiled, plan=replace(compiled.plan, guards=tuple(guards)))
+
+
 class _Tracer:
-    def __init__(self, subject: Exported, precision: Precision, is_webgl: bool) -> None:
-        self._subject, self._precision, self._is_webgl = subject, precision, is_webgl
+    def __init__(
+        self, subject: Exported, precision: Precision, is_webgl: bool, opened: Mapping[Axis, Open] | None = None
+    ) -> None:
+        self._subject, self._precision, self._is_webgl, self._opened = subject, precision, is_webgl, opened
         self._earlier: list[Shapes] = [{name: x.shape for name, x in feeds.items()} for feeds in subject.examples]
+        # The model's name for each axis that is to stay open.
+        self._labels: dict[Axis, Hashable] = {}
 
     def first(self, dynamic: bool) -> _Variant:
         """Sizes that the model leaves open become symbols, unless the graph turns out to fix them."""
         source, feeds = self._subject.source, self._subject.examples[0]
         declared = {info.name: info.shape for info in (*source.inputs, *source.optional_inputs) if dynamic}
-        labels = {
+        self._labels = {
             (name, axis): (name, axis) if size == "?" else size
             for name, shape in declared.items()
             for axis, size in enumerate(shape or ())
             if name in feeds and isinstance(size, str)
         }
-        self._earlier.append({})
         while True:
-            # Sizes share a symbol if they have always agreed, so each label gets a synthetic past of its own.
-            past = {label: -number for number, label in enumerate(labels.values(), 1)}
-            self._earlier[-1] = {
-                name: tuple(past[labels[name, axis]] if (name, axis) in labels else n for axis, n in enumerate(x.shape))
-                for name, x in feeds.items()
-            }
             variant = self.variant()
-            if not (fixed := set(_fixed_sizes(variant.compiled.plan, variant.shapes)) & labels.keys()):
+            if not (fixed := set(_fixed_sizes(variant.compiled.plan, variant.shapes)) & self._labels.keys()):
                 return variant
-            labels = {place: label for place, label in labels.items() if place not in fixed}
+            self._labels = {place: label for place, label in self._labels.items() if place not in fixed}
 
-    def variant(self, feeds: Mapping[str, Array] | None = None, outcome: Sequence[list[int]] = ()) -> _Variant:
+    def _labelled(self, examples: Mapping[str, Example]) -> dict[Axis, Open]:
+        """Axes of one name share a symbol, unless the examples tell them apart."""
+        symbols: dict[Hashable, Open] = {}
+        opened = {}
+        for axis, label in self._labels.items():
+            if axis[0] in examples:
+                history = history_of(axis, examples, self._earlier)
+                own = Open(f"m{len(symbols)}", typical_size(history[-1], axis[1]))
+                opened[axis] = symbols.setdefault((label, history), own)
+        return opened
+
+    def variant(
+        self, feeds: Mapping[str, Array] | None = None, outcome: Sequence[list[int]] = (), guards: Guards | None = None
+    ) -> _Variant:
         source, feeds = self._subject.source, self._subject.examples[0] if feeds is None else feeds
         # JavaScript has no float16 to speak of, and a run leaves its state in 32-bit words.
         examples = {
@@ -108,7 +163,8 @@ class _Tracer:
         examples |= {name: Example(x.shape, x.dtype, x, widened(x.dtype)) for name, x in source.state.items()}
         observed = [np.array(words, INT32) for words in outcome]
         names = tuple(dict.fromkeys(self._subject.outputs.values()))
-        traced = trace(source, examples, names, self._earlier, observed, pinning=False)
+        opened = self._opened or self._labelled(examples)
+        traced = trace(source, examples, names, self._earlier, observed, pinning=False, opened=opened, guards=guards)
         if self._is_webgl:
             compiled = compile_webgl(_in_words(traced, source.state), traced.signature, self._precision, source.state)
         else:

@@ -122,6 +122,8 @@ class RangeCheck:
 class Guard:
     size: Size
     relation: Literal["zero", "nonzero", "nonnegative"]
+    # The model's node that needed it.
+    source: str = field(default="", compare=False)
 
     def holds(self, symbols: Mapping[str, int]) -> bool:
         value = resolve(self.size, symbols)

@@ -17,7 +17,7 @@ from anygpu.plan import Dispatch, resolve
 from anygpu.profiling.ceilings import Ceilings
 from anygpu.profiling.phases import Sample
 from anygpu.runtime.engine import GpuEngine
-from anygpu.runtime.engine.gpu_engine import Variant
+from anygpu.runtime.engine.variant import Variant
 from anygpu.runtime.executor import Replay
 from anygpu.runtime.timing import has_timestamps, sample_whole, time_groups
 from anygpu.support import stopwatch

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from anygpu.graph import Node, ancestors, inherit, ir
+from anygpu.graph import Node, ancestors, inherit, ir, tracing
 from anygpu.graph.dtypes import packed, widened
 from anygpu.graph.expr import Int
+from anygpu.graph.expr.index import is_declared
 from anygpu.graph.names import ShardName
 from anygpu.graph.node import Box
 from anygpu.graph.primitives.boxes import covers, middle, shape_of, whole
@@ -26,6 +27,8 @@ Region: TypeAlias = tuple[slice, ...]
 
 # More shards of one node than this would take too long to compile.
 _MOST_SHARDS = 1024
+# A shallower product is not halved in depth just to keep a declared size symbolic.
+_LEAST_DEPTH = 8
 
 
 class _Cut(NamedTuple):
@@ -81,7 +84,8 @@ class Cutter:
         """Inputs first, so that no recursion is as deep as the graph."""
         for node in ancestors(roots, stop=lambda node: node.is_constant or node in self._seen):
             if node not in self._seen and not node.is_constant and node.inputs:
-                self._settle(node)
+                with tracing(node.principal):
+                    self._settle(node)
             self._seen.add(node)
         forget_positions()
 
@@ -95,6 +99,8 @@ class Cutter:
             return self._keep_whole(node)
         try:
             tiling = self._tiling(node, box)
+            if _pins_needlessly(node, box, tiling):
+                raise _UncuttableError
         except _UncuttableError:
             room = self._limit // max(map(_written, (node, *node.inputs)))
             if (other := node.primitive.in_partial_results(node, room)) is None:
@@ -156,15 +162,19 @@ class Cutter:
         return divided(box)
 
     def _best_cut(self, node: Node, box: Box, excess: dict[tuple[Node, int], int]) -> tuple[int, int]:
-        """The one that repeats least of what is too large. Then one that specialises nothing, then the outermost."""
-        ranked: list[tuple[int, bool, int, int, int]] = []
+        """The one that repeats least of what is too large. Then one that specialises nothing, then the outermost.
+
+        A declared size is cut only if nothing else helps.
+        """
+        ranked: list[tuple[bool, int, bool, int, int, int]] = []
         for axis, at in [*node.primitive.shard(node, box).seams, *enumerate(map(middle, box))]:
             if box[axis].start < at < box[axis].stop:
                 sides = [self._loads(node, side) for side in _halves(box, axis, at)]
                 sizes = [(side.get(key, 0), before) for side in sides for key, before in excess.items()]
                 if any(size < before for size, before in sizes):
                     is_symbolic = isinstance(node.shape[axis], Int)
-                    ranked.append((sum(size for size, _ in sizes), is_symbolic, axis, len(ranked), at))
+                    total = sum(size for size, _ in sizes)
+                    ranked.append((is_declared(node.shape[axis]), total, is_symbolic, axis, len(ranked), at))
         if not ranked:
             raise _UncuttableError
         *_, axis, _, at = min(ranked)
@@ -209,6 +219,15 @@ class Cutter:
         result = _cropped(_as_constant_as(node, build([self._part(*need) for need in needs])), computed, box)
         inherit([result], node)
         return result
+
+
+def _pins_needlessly(node: Node, box: Box, tiling: _Tiling) -> bool:
+    """Whether a product is cut along a declared size, though it could be the sum of two of half the depth."""
+    if not node.is_a(ir.Linear) or getattr(node.primitive, "groups", 1) > 1:
+        return False
+    depth, first = node.inputs[0].shape[-1], next(_leaves(box, tiling))
+    pins = any(is_declared(size) and not covers(span, size) for span, size in zip(first, node.shape))
+    return pins and isinstance(depth, int) and depth >= _LEAST_DEPTH
 
 
 def _volume(box: Box) -> int:

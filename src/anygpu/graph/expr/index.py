@@ -35,9 +35,10 @@ _Terms: TypeAlias = dict[tuple["Int", ...], int]
 
 @dataclass(eq=False)
 class Guards:
-    """What one trace assumed about its symbols."""
+    """What one trace assumed about its symbols, each with the model's node that `asker` named at the time."""
 
-    assumed: dict[tuple[Int, Relation], None] = field(default_factory=dict)
+    assumed: dict[tuple[Int, Relation], str] = field(default_factory=dict)
+    asker: Callable[[], str] = str
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Symbol:
     typical: int
     guards: Guards
     may_be_zero: bool = False
+    # The caller has declared a range for it, so it is worth some work not to specialise it.
+    is_declared: bool = False
 
 
 class Int(Expr):
@@ -146,9 +149,9 @@ Dim: TypeAlias = int | Int
 Shape: TypeAlias = tuple[Dim, ...]
 
 
-def symbol(name: str, value: int, typical: int, guards: Guards) -> Int:
+def symbol(name: str, value: int, typical: int, guards: Guards, is_declared: bool = False) -> Int:
     """A size of at least 1. Empty tensors are traced with a literal 0."""
-    return _atom("symbol", (), Symbol(name, value, typical, guards), 1, INT32_MAX)
+    return _atom("symbol", (), Symbol(name, value, typical, guards, is_declared=is_declared), 1, INT32_MAX)
 
 
 def unbound_count(name: str, value: int, guards: Guards) -> Int:
@@ -158,6 +161,10 @@ def unbound_count(name: str, value: int, guards: Guards) -> Int:
 
 def may_be_zero(value: object) -> bool:
     return isinstance(value, Int) and any(part.op == "symbol" and part.payload.may_be_zero for part in walk([value]))
+
+
+def is_declared(value: Dim) -> bool:
+    return isinstance(value, Int) and any(part.op == "symbol" and part.payload.is_declared for part in walk([value]))
 
 
 def variable(name: str, limit: Dim) -> Dim:
@@ -321,7 +328,7 @@ def _is_dim(value: Any) -> bool:
 def _assume(value: Dim, relation: Relation) -> None:
     if isinstance(value, Int):
         found = next(part for part in walk([value]) if part.op == "symbol")
-        found.payload.guards.assumed[value, relation] = None
+        found.payload.guards.assumed.setdefault((value, relation), found.payload.guards.asker())
 
 
 def _is_zero(value: Dim) -> bool:

@@ -2,28 +2,30 @@
 
 import contextlib
 import gc
-import math
 import traceback
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from anygpu.compiler import Chooser, Compiled, Signature, compile_graph, first_candidate
-from anygpu.errors import DeviceError, OutOfMemoryError, OversizeError, quoted
+from anygpu.errors import DeviceError, OutOfMemoryError, OversizeError
 from anygpu.frontends import Source
 from anygpu.graph import Graph
-from anygpu.graph.dtypes import Array, DType
+from anygpu.graph.dtypes import Array
+from anygpu.graph.expr import Guards
 from anygpu.graph.precision import FULL, Precision
 from anygpu.plan import Feature, If, Loop, Plan, Read, resolve
 from anygpu.runtime import Device, DeviceArray
 from anygpu.runtime.device_array import upload
+from anygpu.runtime.engine.classes import COARSE, SizeClass, class_for, size_classes
+from anygpu.runtime.engine.misses import Misses
 from anygpu.runtime.engine.sharded import ShardedExecutor
+from anygpu.runtime.engine.sizes import Point, Sizes, open_axes
 from anygpu.runtime.engine.stateful import Stateful, drawing_anew
-from anygpu.runtime.engine.tracing import Example, Trace, examples_of, trace
+from anygpu.runtime.engine.tracing import Example, Trace, examples_of, named_axes, synthetic_trace, trace
+from anygpu.runtime.engine.variant import Variant
 from anygpu.runtime.executor import Executor, Feeds, Finish, GuardError
 from anygpu.runtime.gpu import open_gpu
 from anygpu.runtime.spans import RangeError
@@ -33,8 +35,6 @@ from anygpu.support.threads import new_lock
 _MOST_PLANS = 32
 # Beyond this, plans that are not in use give back their buffers, starting with the one used longest ago.
 POOLED_BYTES = 1 << 30
-# Sizes this many times larger than a plan's kernels were chosen for get a plan of their own.
-_OUTGROWN = 8
 
 Launch = Callable[[Executor, Feeds, Mapping[str, int]], Finish]
 
@@ -54,40 +54,6 @@ class Statistics:
     matrix_unit_dispatches: int = 0
     # The plans that the model has compiled so far. That is its history, so comparisons leave it out.
     plans: int = field(default=0, compare=False)
-
-
-@dataclass(frozen=True, eq=False)
-class Variant:
-    """A plan, and what it holds for besides its own guards."""
-
-    plan: Plan
-    executor: Executor
-    outputs: tuple[str, ...]
-    forms: dict[str, tuple[DType, DType | None]]
-    pinned: dict[str, bytes]
-    typical: dict[str, int]
-
-    def symbols_for(self, feeds: Feeds, outputs: tuple[str, ...]) -> dict[str, int] | None:
-        symbols = self.plan.bind({name: value.shape for name, value in feeds.items()})
-        if symbols is None or outputs != self.outputs or any(_form(feeds[k]) != v for k, v in self.forms.items()):
-            return None
-        if math.prod(max(1, value / self.typical[name]) for name, value in symbols.items()) > _OUTGROWN:
-            return None
-        return (
-            symbols if all(np.asarray(feeds[name]).tobytes() == value for name, value in self.pinned.items()) else None
-        )
-
-    def mismatch(self, feeds: Feeds, outputs: tuple[str, ...]) -> str:
-        """Why the plan does not serve these feeds."""
-        if outputs != self.outputs or feeds.keys() != self.forms.keys():
-            return "other inputs or outputs were asked for"
-        for name, value in feeds.items():
-            if _form(value) != self.forms[name]:
-                return f"input {quoted(name)} changed its dtype, or moved between the host and the GPU"
-            if name in self.pinned and np.asarray(value).tobytes() != self.pinned[name]:
-                return f"input {quoted(name)} decides a shape or a branch, and had a new value"
-        ports = [port for port in self.plan.inputs if port.shape != feeds[port.name].shape]
-        return f"input {quoted(ports[0].name)} had a size that no earlier plan serves" if ports else "a size changed"
 
 
 @contextlib.contextmanager
@@ -112,6 +78,12 @@ class GpuEngine(Stateful[DeviceArray]):
         self.source, self.precision, self._choose = source, precision, choose
         self._variants: list[Variant] = []
         self.plans_compiled = 0
+        # The declared sizes and their outputs, whose plans are kept for good. Without them there are no classes.
+        self._declared: tuple[Sizes, tuple[str, ...]] | None = None
+        self._classes: list[SizeClass[Variant]] = []
+        # Whether a run tries its class's plan first. It may not hold for the data that is being read back.
+        self._trusts_classes = self._has_fresh_classes = True
+        self._misses = Misses(open_axes(source.inputs))
         # A run that is repeated in float32 starts again from wherever it was being finished.
         self._lock = new_lock()
         self._exempt = frozenset[str]()
@@ -129,17 +101,35 @@ class GpuEngine(Stateful[DeviceArray]):
     @choose.setter
     def choose(self, chooser: Chooser) -> None:
         """Plans are compiled again. `latest` keeps the weights on the GPU until then."""
-        self._choose, self._variants = chooser, []
+        self._choose, self._variants, self._has_fresh_classes = chooser, [], False
+
+    def declare(self, sizes: Sizes, outputs: tuple[str, ...]) -> None:
+        """Compiles plans for all of these sizes."""
+
+        @_collector_paused()
+        def compiled(sizes: Sizes, point: Point, guards: Guards) -> tuple[Plan, Variant]:
+            examples = sizes.examples_at(point) | examples_of(self.state)
+            opened = sizes.opened(point)
+            variant = self._variant(synthetic_trace(self.source, examples, outputs, opened, guards), outputs)
+            undeclared = {own.symbol: own.typical for own in opened.values() if not own.is_declared}
+            return variant.plan, replace(variant, typical=undeclared)
+
+        # A software adapter takes long over each shader, and gains little from the right one.
+        doublings = COARSE if self.target.is_software else 1
+        sizes, self._classes = size_classes(sizes, compiled, self.target.binding_bytes, doublings)
+        self._declared, self._has_fresh_classes = (sizes, outputs), True
+
+    def renew_classes(self) -> None:
+        """Compiles for the declared sizes again, after a change in how kernels are chosen."""
+        if self._declared is not None:
+            self.declare(*self._declared)
 
     @_collector_paused()
     def prepare(
         self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()
     ) -> Variant:
         examples = {**examples, **examples_of(self.state)}
-        traced = self.trace(examples, outputs, observed)
-        plan, executor = self.compile(traced.graph, traced.signature)
-        forms = {name: (example.dtype, traced.signature.stored.get(name)) for name, example in examples.items()}
-        variant = Variant(plan, executor, outputs, forms, traced.pinned, traced.typical)
+        variant = self._variant(self.trace(examples, outputs, observed), outputs)
         self._variants = [*self._variants[1 - _MOST_PLANS :], variant]
         shapes = {name: example.shape for name, example in examples.items()}
         if shapes not in self._traced_shapes:
@@ -147,7 +137,18 @@ class GpuEngine(Stateful[DeviceArray]):
         return variant
 
     def trace(self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()) -> Trace:
-        return trace(self.source, examples, outputs, self._traced_shapes, observed)
+        shapes = {name: example.shape for name, example in examples.items()}
+        if self._declared is not None and (point := self._declared[0].point_of(shapes)) is not None:
+            own = class_for(self._declared[0], self._classes, point)
+            opened = self._declared[0].opened(point, own.point if own else None)
+        else:
+            opened = named_axes(self.source, examples, self._traced_shapes)
+        return trace(self.source, examples, outputs, self._traced_shapes, observed, opened=opened)
+
+    def _variant(self, traced: Trace, outputs: tuple[str, ...]) -> Variant:
+        signature = traced.signature
+        forms = {name: (dtype, signature.stored.get(name)) for name, (_, dtype) in signature.inputs.items()}
+        return Variant(*self.compile(traced.graph, signature), outputs, forms, traced.pinned, traced.typical)
 
     def compile(self, graph: Graph, signature: Signature) -> tuple[Plan, Executor]:
         stopwatch.mark(stopwatch.COMPILING)
@@ -197,6 +198,8 @@ class GpuEngine(Stateful[DeviceArray]):
             if not self._exempt.issuperset(names := [name for check in error.checks for name in check.products]):
                 names += [kind for check in error.checks for kind in check.kinds] if self._exempt else []
                 self._exempt, self._variants = self._exempt.union(names), []
+                self._has_fresh_classes = False
+                self.renew_classes()
 
     def _start_with_room(
         self, feeds: Feeds, outputs: tuple[str, ...], on_device: bool, launch: Launch | None
@@ -219,12 +222,15 @@ class GpuEngine(Stateful[DeviceArray]):
     def release(self) -> None:
         """Give back the plans' working memory, until they run again."""
         with self._lock:
-            for variant in self._variants:
+            for variant in self._kept():
                 variant.executor.release()
 
     @property
     def held_bytes(self) -> int:
-        return sum(variant.executor.held_bytes for variant in self._variants)
+        return sum(variant.executor.held_bytes for variant in self._kept())
+
+    def _kept(self) -> list[Variant]:
+        return [*self._variants, *(own.made for own in self._classes)]
 
     @drawing_anew
     def _start(self, feeds: Feeds, outputs: tuple[str, ...], on_device: bool, launch: Launch | None) -> Finish:
@@ -261,6 +267,7 @@ class GpuEngine(Stateful[DeviceArray]):
             if has_failed:
                 # The next run's data is likely to be like this one's.
                 self._variants.sort(key=lambda other: other is not variant)
+                self._trusts_classes = variant not in self._variants
             return finish
         raise DeviceError("a size that the model computes came out differently each time that it was run.")
 
@@ -290,6 +297,7 @@ class GpuEngine(Stateful[DeviceArray]):
 
     def close(self) -> None:
         self._variants, self.latest, self.state, self._first_state = [], None, {}, {}
+        self._classes = []
         # A lost device, or the parent's after a fork, has nothing to give back.
         with contextlib.suppress(DeviceError):
             self.gpu.flush()
@@ -312,7 +320,12 @@ class GpuEngine(Stateful[DeviceArray]):
         return value.numpy() if isinstance(value, DeviceArray) and value.gpu is not self.gpu else value
 
     def _matching(self, feeds: Feeds, outputs: tuple[str, ...]) -> Iterator[tuple[Variant, dict[str, int]]]:
-        for variant in self._variants:
+        variants = self._variants
+        if self._declared is not None and self._has_fresh_classes:
+            point = self._declared[0].point_of({name: value.shape for name, value in feeds.items()})
+            if point is not None and (own := class_for(self._declared[0], self._classes, point)):
+                variants = [own.made, *variants] if self._trusts_classes else [*variants, own.made]
+        for variant in variants:
             if (symbols := variant.symbols_for(feeds, outputs)) is not None:
                 yield variant, symbols
 
@@ -322,11 +335,11 @@ class GpuEngine(Stateful[DeviceArray]):
         first = "a tensor did not fit float16" if self._exempt else "no plan existed yet"
         reason = self._variants[-1].mismatch(feeds, outputs) if self._variants else first
         stopwatch.explain("a value that is read back fitted no earlier plan" if observed else reason)
+        earlier = [(x.plan, x.pinned) for x in self._variants if x.outputs == outputs]
         variant = self.prepare(examples_of(feeds), outputs, observed)
+        # Only a model's file has names that its user knows.
+        if self.source.format:
+            self._misses.add(feeds, observed, reversed(earlier))
         symbols = variant.symbols_for(feeds, outputs)
         assert symbols is not None, "a plan holds for the inputs that it was traced with"
         return variant, symbols
-
-
-def _form(value: Array | DeviceArray) -> tuple[DType, DType | None]:
-    return value.dtype, value.stored if isinstance(value, DeviceArray) else None

@@ -49,6 +49,7 @@ def tune(
     if not winners or after >= before:
         winners, after = {}, before
     choices.keep({key: _result(trial, key in winners) for key, trial in found.items()})
+    engine.renew_classes()
     return Tuning(
         before_ms=1e3 * before,
         after_ms=1e3 * after,

@@ -27,6 +27,7 @@ def bench(
     inputs: options.InputsArgument = None,
     shapes: options.ShapesOption = None,
     runs: options.RunsOption = None,
+    sizes: options.SizesOption = None,
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
     precision: options.PrecisionOption = None,
@@ -38,10 +39,10 @@ def bench(
     # A download is no part of the time to load.
     sources.resolve(source := find_model(source))
     start = time.perf_counter()
-    with options.load_model(source, device, outputs, precision) as model:
+    with options.load_model(source, device, outputs, precision, sizes) as model:
         load_seconds = time.perf_counter() - start
         feeds = read_feeds(inputs or [], model.inputs, picture_options)
-        synthesise_missing(feeds, model.inputs, shapes or [])
+        synthesise_missing(feeds, model.inputs, shapes or [], options.size_ranges(sizes))
         figures = {"load_ms": load_seconds * 1e3, **_measure(model, feeds.arrays, runs)}
     if as_json:
         console.print_json({"device": console.device_record(model.device), "inputs": feeds.records(), **figures})

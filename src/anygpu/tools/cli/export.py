@@ -23,6 +23,7 @@ def export(
         typer.Option("--backend", metavar="NAME", help="webgpu or webgl. Can be repeated. Default: both."),
     ] = None,
     shapes: options.ShapesOption = None,
+    sizes: options.SizesOption = None,
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
     precision: options.PrecisionOption = None,
@@ -31,8 +32,11 @@ def export(
     picture_options: pictures.PictureOptions,
 ) -> None:
     """Write a folder that runs the model in a web page, with the inputs as its example."""
-    with subjects.opened(source, device, outputs, None, inputs, shapes, picture_options) as (subject, feeds):
-        settings: dict[str, Any] = {"dynamic": not fixed} if isinstance(subject, Model) else {}
+    opened = subjects.opened(source, device, outputs, None, inputs, shapes, picture_options, sizes, declares=False)
+    with opened as (subject, feeds):
+        settings: dict[str, Any] = {}
+        if isinstance(subject, Model):
+            settings = {"dynamic": not fixed, "sizes": options.size_ranges(sizes)}
         subject.export(folder, feeds.arrays, backends or None, cast(PrecisionName | None, precision), **settings)
     written = summary(folder)
     if as_json:

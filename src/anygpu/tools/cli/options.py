@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, cast
 
@@ -7,6 +8,7 @@ import typer
 
 from anygpu.api.loading import load
 from anygpu.api.model import Model
+from anygpu.errors import InputError, quoted
 from anygpu.frontends.containers import require_tensors
 from anygpu.graph.precision import PrecisionName
 
@@ -43,6 +45,14 @@ ShapesOption = Annotated[
         "Can be repeated.",
     ),
 ]
+SizesOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--sizes",
+        metavar="NAME=LEAST:MOST",
+        help="Compile ahead for a range, as in batch=1:64, or for one size, as in batch=8. Can be repeated.",
+    ),
+]
 RunsOption = Annotated[
     int | None, typer.Option(min=1, metavar="COUNT", help="How many runs to time. Default: a second or two's worth.")
 ]
@@ -60,10 +70,26 @@ def device_choice(option: str | None) -> str | int | None:
     return int(option) if option is not None and option.isdecimal() else option
 
 
-def load_model(source: str, device: str | None, outputs: Sequence[str] | None, precision: str | None) -> Model:
-    chosen = device_choice(device)
-    model = load(
-        source, device=chosen, outputs=output_names(outputs), precision=cast(PrecisionName, precision or "f32")
-    )
+def size_ranges(option: Sequence[str] | None) -> dict[str, tuple[int, int]] | None:
+    """Commas may part several in one option."""
+    ranges = {}
+    for text in (part.strip() for group in option or () for part in re.split(r"(?<=[0-9]),(?=.*=)", group)):
+        if not (match := re.fullmatch(r"(.+)=([0-9]{1,18})(?::([0-9]{1,18}))?", text)):
+            raise InputError(f"--sizes is {quoted(text)}. Expected DIMENSION=1:64 or DIMENSION=8.")
+        if match[1] in ranges:
+            raise InputError(f"--sizes gives {quoted(match[1])} twice.")
+        ranges[match[1]] = int(match[2]), int(match[3] or match[2])
+    return ranges or None
+
+
+def load_model(
+    source: str,
+    device: str | None,
+    outputs: Sequence[str] | None,
+    precision: str | None,
+    sizes: Sequence[str] | None = None,
+) -> Model:
+    chosen, policy = device_choice(device), cast(PrecisionName, precision or "f32")
+    model = load(source, device=chosen, outputs=output_names(outputs), precision=policy, sizes=size_ranges(sizes))
     require_tensors((*model.inputs, *model.outputs), "the command line")
     return model

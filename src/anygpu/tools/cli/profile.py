@@ -23,6 +23,7 @@ def profile(
     ] = False,
     shapes: options.ShapesOption = None,
     runs: options.RunsOption = None,
+    sizes: options.SizesOption = None,
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
     precision: options.PrecisionOption = None,
@@ -39,7 +40,8 @@ def profile(
     for path in destinations or []:
         writer_for(path)
         files.require_folder(path)
-    with subjects.opened(source, device, outputs, precision, inputs, shapes, picture_options) as (subject, feeds):
+    opened = subjects.opened(source, device, outputs, precision, inputs, shapes, picture_options, sizes)
+    with opened as (subject, feeds):
         measured = subject.profile(feeds.arrays, runs).to_dict()
     report = Report({**measured, "notes": [*feeds.note_lines(), *measured["notes"]]})
     console.show(report, as_json)

@@ -23,6 +23,7 @@ def run(
     destination: Annotated[
         Path | None, typer.Option("--save", "-o", metavar="FILE", help="Save the outputs as .npz, or one as .npy.")
     ] = None,
+    sizes: options.SizesOption = None,
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
     precision: options.PrecisionOption = None,
@@ -39,7 +40,7 @@ def run(
 ) -> None:
     """Run a model on arrays or pictures, and summarise its outputs."""
     labels = None if labels_file is None else classes.read_labels(labels_file)
-    with options.load_model(source, device, outputs, precision) as model:
+    with options.load_model(source, device, outputs, precision, sizes) as model:
         if destination is not None:
             saving.check_destination(destination, len(model.outputs))
         feeds = read_feeds(inputs or [], model.inputs, picture_options)

@@ -39,7 +39,10 @@ def opened(
     inputs: Sequence[str] | None,
     shapes: Sequence[str] | None,
     pictures: PictureOptions,
+    sizes: Sequence[str] | None = None,
+    declares: bool = True,
 ) -> Iterator[tuple[Model | Function, Feeds]]:
+    """Synthetic inputs keep within the `sizes`. If it `declares` them, the model is compiled for them too."""
     script, _, name = source.rpartition(":")
     subject: Model | Function
     if script.lower().endswith(".py") and name.isidentifier():
@@ -47,6 +50,8 @@ def opened(
             raise InputError(
                 "--device, --outputs and --precision are for models. A jit function's script chooses its own."
             )
+        if sizes:
+            raise InputError("--sizes is for models. A jit function's dimensions have no names.")
         subject = _function(Path(script), name)
         parameters = inspect.signature(subject).parameters.values()
         needed = [p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -54,11 +59,11 @@ def opened(
     else:
         # A download is no part of the time to load.
         sources.resolve(find_model(source))
-        subject = options.load_model(source, device, outputs, precision)
+        subject = options.load_model(source, device, outputs, precision, sizes if declares else None)
         infos = subject.inputs
     with subject:
         feeds = read_feeds(inputs or [], infos, pictures)
-        synthesise_missing(feeds, infos, shapes or [])
+        synthesise_missing(feeds, infos, shapes or [], options.size_ranges(sizes))
         yield subject, feeds
 
 

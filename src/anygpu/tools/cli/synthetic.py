@@ -1,7 +1,7 @@
 """Plausible inputs for timing a model without data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,7 +16,12 @@ Shape = tuple[int, ...]
 _PAST_TOKENS = 128
 
 
-def synthesise_missing(feeds: Feeds, inputs: Sequence[TensorInfo], shape_options: Sequence[str]) -> None:
+def synthesise_missing(
+    feeds: Feeds,
+    inputs: Sequence[TensorInfo],
+    shape_options: Sequence[str],
+    ranges: Mapping[str, tuple[int, int]] | None = None,
+) -> None:
     """Add an array and a note for each input that has none. A dimension's name has one size in all of them."""
     shapes, sizes = _parse(shape_options, inputs)
     for info in inputs:
@@ -30,7 +35,7 @@ def synthesise_missing(feeds: Feeds, inputs: Sequence[TensorInfo], shape_options
     past = _size_decoding(inputs, shapes, sizes)
     for info in inputs:
         if info.name not in feeds.arrays:
-            shape = shapes[info.name] if info.name in shapes else _guess_shape(info, sizes)
+            shape = shapes[info.name] if info.name in shapes else _guess_shape(info, sizes, ranges or {})
             if math.prod(max(size, 1) for size in shape) > INT32_MAX:
                 raise InputError(f"input {quoted(info.name)} would have shape {shape_text(shape)}, which is too large.")
             feeds.arrays[info.name], kind = _values(info, shape, past)
@@ -81,13 +86,16 @@ def _size_decoding(inputs: Sequence[TensorInfo], shapes: dict[str, Shape], sizes
     return past
 
 
-def _guess_shape(info: TensorInfo, sizes: dict[str, int]) -> Shape:
+def _guess_shape(info: TensorInfo, sizes: dict[str, int], ranges: Mapping[str, tuple[int, int]]) -> Shape:
     if info.shape is None:
         raise InputError(f"the model does not give the shape of input {quoted(info.name)}. Give it with --shape.")
     if len(info.shape) == 4:
         usual = [1, 224, 224, 3] if info.shape[-1] in (1, 3, 4) else [1, 3, 224, 224]
     else:
         usual = [1] + [128] * (len(info.shape) - 1)
+    for axis, size in enumerate(info.shape):
+        if span := ranges.get(f"{info.name}[{axis}]") or ranges.get(str(size)):
+            usual[axis] = min(max(usual[axis], span[0]), span[1])
     return tuple(
         size if isinstance(size, int) else guess if size == "?" else sizes.setdefault(size, guess)
         for size, guess in zip(info.shape, usual)

@@ -12,13 +12,14 @@ def tune(
     inputs: options.InputsArgument = None,
     seconds: Annotated[float, typer.Option("--seconds", metavar="SECONDS", help="About how long to search.")] = 30.0,
     shapes: options.ShapesOption = None,
+    sizes: options.SizesOption = None,
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
     precision: options.PrecisionOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Measure each kernel's candidates on this device, and keep the fastest for later loads."""
-    opened = subjects.opened(source, device, outputs, precision, inputs, shapes, pictures.PictureOptions())
+    opened = subjects.opened(source, device, outputs, precision, inputs, shapes, pictures.PictureOptions(), sizes)
     with opened as (subject, feeds):
         if not as_json:
             feeds.print_notes()

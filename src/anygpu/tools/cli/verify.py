@@ -15,6 +15,7 @@ def verify(
         typer.Option(min=0, metavar="SHARE", help="The largest difference, over a tensor's largest value: 0.001."),
     ] = None,
     shapes: options.ShapesOption = None,
+    sizes: options.SizesOption = None,
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
     precision: options.PrecisionOption = None,
@@ -23,7 +24,8 @@ def verify(
     picture_options: pictures.PictureOptions,
 ) -> None:
     """Run the GPU beside NumPy, and name the first node that differs, or turns NaN or infinite."""
-    with subjects.opened(source, device, outputs, precision, inputs, shapes, picture_options) as (subject, feeds):
+    opened = subjects.opened(source, device, outputs, precision, inputs, shapes, picture_options, sizes)
+    with opened as (subject, feeds):
         verdict = subject.verify(feeds.arrays, tolerance)
     if as_json:
         console.print_json({**verdict.to_dict(), "inputs": feeds.records()})
