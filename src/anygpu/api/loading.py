@@ -17,6 +17,7 @@ from anygpu.support.threads import importing
 
 if TYPE_CHECKING:
     from anygpu.api.model import Model
+    from anygpu.runtime.engine.sizes import SizeRanges
 
 
 def load(
@@ -25,6 +26,7 @@ def load(
     outputs: Sequence[str] | None = None,
     precision: PrecisionName = "f32",
     tuned: bool = True,
+    sizes: "SizeRanges | None" = None,
     *,
     cache: bool = True,
 ) -> "Model":
@@ -34,6 +36,7 @@ def load(
     `outputs` names the tensors wanted, inner ones too; the rest of the graph is dropped.
     `precision="f16"` multiplies in float16, on matrix units if there are any, wherever the values fit.
     `tuned=False` ignores what `tune` has stored.
+    `sizes` gives ranges for open dimensions, as in {"batch": (1, 64)}. They are compiled now, and never in a run.
     `cache=False` neither reads nor writes the plans that are kept on disk.
     """
     policy = precision_named(precision)
@@ -62,7 +65,7 @@ def load(
 
         require_supported(parsed)
         chosen = select(device)
-        model = opened(parsed, chosen, policy, tuned)
+        model = opened(parsed, chosen, policy, tuned, sizes)
     if precision == "f16" and "shader-f16" not in chosen.features:
         done = "stores the weights in float16 all the same, and computes in float32"
         message = f'{chosen} has no shader-f16. precision="f16" {done if chosen != NUMPY else "has no effect on it"}.'
