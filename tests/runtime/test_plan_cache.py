@@ -171,6 +171,26 @@ def test_a_stored_plan_with_symbols_serves_new_sizes_but_yields_to_an_exact_one(
     assert engine_of(model).latest.typical == {}
 
 
+def test_declared_sizes_come_back_with_no_compile():
+    runs = [{"x": floats(rows, 160)} for rows in (1, 5, 33, 64)]
+    first, second = (anygpu.load(dense(batch="n"), "webgpu", sizes={"n": (1, 64)}) for _ in range(2))
+    assert engine_of(second).source.parsed is None
+    assert engine_of(first)._declared == engine_of(second)._declared
+    ours, theirs = ([dataclasses.replace(x, made=None) for x in engine_of(model)._classes] for model in (first, second))
+    assert ours == theirs
+    assert compiles(dense(batch="n"), *runs, sizes={"n": (1, 64)}) == 0
+    assert compiles(dense(batch="n"), *runs, sizes={"n": (1, 65)}) > 0
+
+
+def test_products_that_overflow_half_precision_are_exempted_again():
+    model, x = dense(), X["x"] * 1e6
+    first, second = (anygpu.load(model, "dawn", precision="f16") for _ in range(2))
+    np.testing.assert_array_equal(result := first(x), second(x))
+    wanted = run_onnxruntime(model, {"x": x})[0]
+    assert np.linalg.norm(result - wanted) < 3e-3 * np.linalg.norm(wanted)
+    assert engine_of(second).plans_compiled == 0
+
+
 def _control_flow():
     step = graph(
         [node("Add", "v v", "w"), node("Identity", "c", "d")],

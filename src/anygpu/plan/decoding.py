@@ -23,6 +23,10 @@ def _frozen(value: Any) -> Any:
     return tuple([_frozen(item) for item in value]) if type(value) is list else value
 
 
+def decode_guards(guards: list[Json]) -> tuple[Guard, ...]:
+    return tuple(_made(Guard, guard) for guard in guards)
+
+
 def _each(make: Callable[[Any], Any]) -> Callable[[list[Any]], tuple[Any, ...]]:
     return lambda items: tuple(map(make, items))
 
@@ -36,7 +40,7 @@ _FIELDS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("steps", "then", "otherwise", "body", "stacks"), _each(lambda x: _made(_STEPS[x["op"]], x))),
     "inputs": _each(_port),
     "outputs": _each(_port),
-    "guards": _each(lambda guard: _made(Guard, guard)),
+    "guards": decode_guards,
     "buffers": _each(lambda buffer: _made(Buffer, buffer)),
     "checks": _each(lambda check: _made(RangeCheck if "products" in check else Check, check)),
     "features": _each(Feature),

@@ -1,6 +1,7 @@
 """An engine that looks on disk before it compiles, and leaves there what it has compiled."""
 
 import contextlib
+import json
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,15 +14,18 @@ from anygpu.graph.dtypes import Array
 from anygpu.graph.ir import ValueNeededError
 from anygpu.graph.precision import Precision
 from anygpu.plan import Plan
-from anygpu.plan.decoding import decode
-from anygpu.plan.encoding import Json, encode_whole
+from anygpu.plan.decoding import decode, decode_guards
+from anygpu.plan.encoding import Json, compact, encode_whole
 from anygpu.runtime import Device
 from anygpu.runtime.cache.keys import key_of, present_limits
-from anygpu.runtime.cache.plan_file import MissingError, Reader, Writer
+from anygpu.runtime.cache.plan_file import MissingError, Reader, Writer, required
 from anygpu.runtime.cache.source import CachedSource
-from anygpu.runtime.cache.store import Batch, file_name
-from anygpu.runtime.engine.gpu_engine import GpuEngine, Variant
+from anygpu.runtime.cache.store import file_name
+from anygpu.runtime.engine.classes import SizeClass
+from anygpu.runtime.engine.gpu_engine import GpuEngine
+from anygpu.runtime.engine.sizes import Sizes
 from anygpu.runtime.engine.tracing import Example, examples_of
+from anygpu.runtime.engine.variant import Variant
 from anygpu.runtime.executor import Executor, Feeds
 from anygpu.runtime.tuning import Choices
 from anygpu.support import stopwatch
@@ -37,8 +41,32 @@ class CachingEngine(GpuEngine):
         super().__init__(source, device, precision, choices)
         self._choices = choices
         self._files: weakref.WeakKeyDictionary[Variant, str] = weakref.WeakKeyDictionary()
-        # While a plan that may be stored is prepared, this gets its writer.
-        self._writers: list[Writer] | None = None
+        self._writer: Writer | None = None
+        self._storable: weakref.WeakSet[Executor] = weakref.WeakSet()
+
+    def declare(self, sizes: Sizes, outputs: tuple[str, ...]) -> None:
+        """A note lists the classes, so that the search for them is not made again."""
+        if (group := self._group(sizes)) is None:
+            super().declare(sizes, outputs)
+            return
+        note = file_name(key_of(group, outputs), "note")
+        with contextlib.suppress(MissingError):
+            self._adopt_classes(json.loads(bytes(required(self.source, note))), sizes, outputs)
+            return
+        with self._writing() as writer:
+            super().declare(sizes, outputs)
+            assert self._declared is not None
+            if group == self._group(sizes) and all(own.made.executor in self._storable for own in self._classes):
+                classes = []
+                for number, own in enumerate(self._classes):
+                    writer.add(
+                        name := file_name(key_of(note, number, own.point), "plan"), own.plan, self._terms(own.made)
+                    )
+                    regions = [list(map(vars, guards)) for guards in (own.region, own.fits)]
+                    classes.append([name, own.point, *regions, str(own.limit)])
+                ranges = [(x.low, x.high, x.is_declared) for x in self._declared[0].dimensions]
+                writer.batch.add(note, compact({"classes": classes, "ranges": ranges}))
+                self.source.commit(writer.batch)
 
     def prepare(
         self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()
@@ -50,37 +78,44 @@ class CachingEngine(GpuEngine):
         given = {**examples, **examples_of(self.state)}
         forms = [(name, x.shape, x.dtype, getattr(x.value, "stored", x.stored)) for name, x in given.items()]
         request = key_of(forms, outputs, self._traced_shapes, [words.tolist() for words in observed])
-        note = file_name(key_of(group, request), "note")
+        name, note = file_name(f"{group}-{request}", "plan"), file_name(key_of(group, request), "note")
         if is_ahead:
             with contextlib.suppress(MissingError):
-                return self._adopted(name := file_name(f"{group}-{request}", "plan"), Reader(self.source, name))
+                return self._adopted(name, Reader(self.source, name))
             if (reason := self.source.store.read(note)) is not None:
                 raise ValueNeededError(str(reason, "utf-8"))
-        writers = self._writers = list[Writer]()
-        try:
-            variant = super().prepare(examples, outputs, observed)
-            if writers and group == self._group():
-                name = file_name(f"{group}-{key_of(request, variant.pinned) if variant.pinned else request}", "plan")
-                writers[-1].finish(name, self._terms(variant))
+        with self._writing() as writer:
+            try:
+                variant = super().prepare(examples, outputs, observed)
+            except ValueNeededError as error:
+                # Or the next load would parse and trace the model, only to find this out again.
+                if is_ahead:
+                    writer.batch.add(note, str(error).encode(errors="replace"))
+                    self.source.commit(writer.batch)
+                raise
+            if variant.executor in self._storable and group == self._group():
+                name = file_name(f"{group}-{key_of(request, variant.pinned)}", "plan") if variant.pinned else name
+                writer.add(name, variant.plan, self._terms(variant))
+                self.source.commit(writer.batch)
                 self._files[variant] = name
                 self.source.store.remove(x.name for x in self.source.store.entries(group)[:-_MOST_STORED])
-            return variant
-        except ValueNeededError as error:
-            # Or the next load would parse and trace the model, only to find this out again.
-            if is_ahead:
-                (batch := Batch(self.source.store)).add(note, str(error).encode(errors="replace"))
-                self.source.commit(batch)
-            raise
-        finally:
-            self._writers = None
-            for writer in writers:
-                writer.batch.discard()
+        return variant
 
     def executor(self, compiled: Compiled) -> Executor:
-        if self._writers is None or not self._may_store(compiled):
+        if self._writer is None or not self._may_store(compiled):
             return super().executor(compiled)
-        self._writers.append(writer := Writer(self.source, compiled.plan, compiled.weights))
-        return Executor(self.gpu, compiled.plan, self._weights, writer.weights)
+        executor = super().executor(replace(compiled, weights=self._writer.passing(compiled.weights)))
+        self._storable.add(executor)
+        return executor
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[Writer]:
+        self._writer = writer = Writer(self.source)
+        try:
+            yield writer
+        finally:
+            self._writer = None
+            writer.batch.discard()
 
     def _matching(self, feeds: Feeds, outputs: tuple[str, ...]) -> Iterator[tuple[Variant, dict[str, int]]]:
         """After the plans in memory, those on disk: first the one with the fewest symbols and the nearest sizes."""
@@ -91,7 +126,7 @@ class CachingEngine(GpuEngine):
         for name in set(self.source.store.names(group)) - known:
             with contextlib.suppress(MissingError):
                 reader = Reader(self.source, name)
-                outline = self._variant(reader.terms, self._named(decode(reader.terms["outline"])), None)
+                outline = self._on_terms(reader.terms, self._named(decode(reader.terms["outline"])), None)
                 if (symbols := outline.symbols_for(feeds, outputs)) is not None:
                     distance = sum(abs(np.log(size / outline.typical[x])) for x, size in symbols.items())
                     found.append((len(symbols), distance, name, reader, symbols))
@@ -102,13 +137,14 @@ class CachingEngine(GpuEngine):
                 continue
             yield variant, symbols
 
-    def _group(self) -> str | None:
+    def _group(self, sizes: Sizes | None = None) -> str | None:
         """The start of the names of the plans that could be compiled now. None while tuning tries other kernels."""
         if self.choose is not self._choices:
             return None
         target = vars(self.target) | {"features": sorted(self.target.features)}
         options = self.precision.name, sorted(self._exempt), self._choices.in_force()
-        return key_of(self.source.key, target, options, present_limits())
+        sizes = sizes or (self._declared[0] if self._declared else None)
+        return key_of(self.source.key, target, options, sizes and sizes.dimensions, present_limits())
 
     def _may_store(self, compiled: Compiled) -> bool:
         plan = compiled.plan
@@ -133,20 +169,34 @@ class CachingEngine(GpuEngine):
             "shapes": self._traced_shapes,
         }
 
-    def _adopted(self, name: str, reader: Reader) -> Variant:
+    def _read(self, reader: Reader) -> Variant:
         stopwatch.mark(stopwatch.READING_PLAN)
         document, weights = reader.contents(self._weights)
         plan = self._named(decode(document))
         for step in {step.shader: step for step in plan.dispatches()}.values():
             self.gpu.begin_compiling(plan.shaders[step.shader].partition("\n\n")[2], step.layout)
-        variant = self._variant(reader.terms, plan, Executor(self.gpu, plan, self._weights, weights))
+        return self._on_terms(reader.terms, plan, Executor(self.gpu, plan, self._weights, weights))
+
+    def _adopt_classes(self, note: Json, sizes: Sizes, outputs: tuple[str, ...]) -> None:
+        classes = []
+        for name, point, region, fits, limit in note["classes"]:
+            made = self._read(Reader(self.source, name))
+            classes.append(
+                SizeClass(made.plan, made, tuple(point), decode_guards(region), decode_guards(fits), float(limit))
+            )
+        settled = (replace(x, low=a, high=b, is_declared=c) for x, (a, b, c) in zip(sizes.dimensions, note["ranges"]))
+        self._declared = replace(sizes, dimensions=tuple(settled)), outputs
+        self._classes, self._has_fresh_classes = classes, True
+
+    def _adopted(self, name: str, reader: Reader) -> Variant:
+        variant = self._read(reader)
         self._files[variant] = name
         # A later plan is as general as if this process had seen the same sizes.
         seen = [{self._own_name(x): tuple(shape) for x, shape in shapes.items()} for shapes in reader.terms["shapes"]]
         self.keep(variant, seen)
         return variant
 
-    def _variant(self, terms: Json, plan: Plan, executor: Any) -> Variant:
+    def _on_terms(self, terms: Json, plan: Plan, executor: Any) -> Variant:
         forms = {self._own_name(x): (np.dtype(a), np.dtype(b) if b else None) for x, (a, b) in terms["forms"].items()}
         pinned = {self._own_name(name): bytes.fromhex(value) for name, value in terms["pinned"].items()}
         return Variant(plan, executor, tuple(terms["outputs"]), forms, pinned, terms["typical"])

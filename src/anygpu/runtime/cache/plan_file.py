@@ -3,7 +3,7 @@
 import functools
 import json
 import os
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _LENGTH_BYTES = 8
 _AHEAD_BYTES = 256 << 20
 _reading = Pool(min(os.cpu_count() or 1, 8))
 
-Weights = Mapping[str, Callable[[], Array]]
+Weights = dict[str, Callable[[], Array]]
 
 
 class MissingError(Exception):
@@ -30,36 +30,37 @@ class MissingError(Exception):
 
 
 class Writer:
-    """Takes in the weights as they pass on their way to the GPU, while the driver is busy with the shaders."""
+    """Takes in weights as they pass on their way to the GPU, while the driver is busy with the shaders."""
 
-    def __init__(self, source: CachedSource, plan: Plan, weights: Weights) -> None:
-        self.batch, self._source, self._plan = Batch(source.store), source, plan
-        self._sizes = {x.name: resolve(x.bytes, {}) for x in plan.buffers if x.role == "weight"}
+    def __init__(self, source: CachedSource) -> None:
+        self.batch, self._source = Batch(source.store), source
+        self._weights: dict[str, Callable[[], Array]] = {}
         self._small: dict[str, bytes] = {}
-        self.weights = {key: functools.partial(self._passed, key, make) for key, make in weights.items()}
 
-    def finish(self, name: str, terms: Json) -> None:
+    def passing(self, weights: Weights) -> Weights:
+        self._weights |= weights
+        return {key: functools.partial(self._passed, key) for key in weights}
+
+    def add(self, name: str, plan: Plan, terms: Json) -> None:
+        keys = [buffer.name for buffer in plan.buffers if buffer.role == "weight"]
         # Those that an earlier plan brought to the GPU have not passed.
-        for key in self._sizes:
+        for key in keys:
             if not self.batch.has_failed and not self._has(key):
-                self.weights[key]()
-        body = {"plan": encode_whole(self._plan), "small": {key: len(data) for key, data in self._small.items()}}
+                self._passed(key)
+        small = {key: self._small[key] for key in keys if key in self._small}
+        body = {"plan": encode_whole(plan), "small": {key: len(data) for key, data in small.items()}}
         documents = [compact(terms), compact(body)]
         lengths = [len(document).to_bytes(_LENGTH_BYTES, "little") for document in documents]
-        self.batch.add(name, *lengths, *documents, *self._small.values())
-        self._source.commit(self.batch)
-
-    def _is_small(self, key: str) -> bool:
-        return self._sizes[key] < _SHARED_BYTES
+        self.batch.add(name, *lengths, *documents, *small.values())
 
     def _has(self, key: str) -> bool:
-        if self._is_small(key):
-            return key in self._small
+        if key in self._small:
+            return True
         return (name := _weight_file(self._source, key)) in self.batch.added or self._source.store.touch(name)
 
-    def _passed(self, key: str, make: Callable[[], Array]) -> Array:
-        data = make()
-        if self._is_small(key):
+    def _passed(self, key: str) -> Array:
+        data = self._weights[key]()
+        if data.nbytes < _SHARED_BYTES:
             self._small[key] = data.tobytes()
         elif self._source.store.read(name := _weight_file(self._source, key)) is None:
             self.batch.add(name, data.reshape(-1).view(UINT8).data)
@@ -70,7 +71,7 @@ class Reader:
     """Raises MissingError."""
 
     def __init__(self, source: CachedSource, name: str) -> None:
-        data = _required(source, name)
+        data = required(source, name)
         first, second = (int.from_bytes(data[at : at + _LENGTH_BYTES], "little") for at in (0, _LENGTH_BYTES))
         data = data[2 * _LENGTH_BYTES :]
         self.terms: Json = json.loads(bytes(data[:first]))
@@ -93,14 +94,14 @@ class Reader:
 
 
 def _weight(source: CachedSource, key: str) -> Array:
-    return np.frombuffer(_required(source, _weight_file(source, key)), UINT8)
+    return np.frombuffer(required(source, _weight_file(source, key)), UINT8)
 
 
 def _weight_file(source: CachedSource, key: str) -> str:
     return file_name(key_of(source.key, key), "weight")
 
 
-def _required(source: CachedSource, name: str) -> memoryview:
+def required(source: CachedSource, name: str) -> memoryview:
     if (data := source.store.read(name)) is None:
         raise MissingError(name)
     return data
