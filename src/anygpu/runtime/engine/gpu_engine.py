@@ -139,8 +139,9 @@ class GpuEngine(Stateful[DeviceArray]):
     def trace(self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()) -> Trace:
         shapes = {name: example.shape for name, example in examples.items()}
         if self._declared is not None and (point := self._declared[0].point_of(shapes)) is not None:
-            own = class_for(self._declared[0], self._classes, point)
-            opened = self._declared[0].opened(point, own.point if own else None)
+            sizes = self._declared[0]
+            own = class_for(sizes, self._classes, point)
+            opened = sizes.opened(point, own.point if own else sizes.typical(point))
         else:
             opened = named_axes(self.source, examples, self._traced_shapes)
         return trace(self.source, examples, outputs, self._traced_shapes, observed, opened=opened)

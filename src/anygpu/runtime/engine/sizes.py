@@ -13,15 +13,13 @@ import numpy as np
 from anygpu.errors import InputError, quoted
 from anygpu.frontends import Source, TensorInfo
 from anygpu.graph.dtypes import INT32_MAX
-from anygpu.runtime.engine.tracing import Axis, Example, Open
+from anygpu.runtime.engine.tracing import Axis, Example, Open, typical_size
 
 # What `load` and `export` take. A key names a dimension, or several that are always equal.
 SizeRanges: TypeAlias = Mapping[str, int | Sequence[int]] | Mapping[str | tuple[str, ...], int | Sequence[int]]
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 # A size for each dimension.
 Point: TypeAlias = tuple[int, ...]
-
-_USUAL_LENGTH = 128
 
 
 @dataclass(frozen=True)
@@ -73,11 +71,15 @@ class Sizes:
     def opened(self, point: Point, typical: Point | None = None) -> dict[Axis, Open]:
         """The symbols for a trace at a point. Kernels are chosen for it, or for the declared sizes in `typical`."""
         return {
-            axis: Open(symbol_name(number), max(usual if x.is_declared else size, 1), x.is_declared)
+            axis: Open(symbol_name(number), max(usual, 1 if x.is_declared else size, 1), x.is_declared)
             for number, (x, size, usual) in enumerate(zip(self.dimensions, point, typical or point))
             if not (x.is_declared and x.low == size == x.high)
             for axis in x.axes
         }
+
+    def typical(self, point: Point) -> Point:
+        """For a point that has no class."""
+        return tuple(typical_size(size, x.axes[0][1]) for size, x in zip(point, self.dimensions))
 
     def text(self, point: Point) -> str:
         return ", ".join(f"{quoted(x.name)} = {size}" for x, size in zip(self.dimensions, point))
@@ -132,7 +134,7 @@ def _left_out(inputs: Sequence[TensorInfo], names: Mapping[Axis, str], example: 
         axes = tuple(axis for axis, label in names.items() if label == name)
         port, axis = axes[0]
         size = (example or stated)[port][axis]
-        size = size if isinstance(size, int) else _USUAL_LENGTH if axis else 1
+        size = size if isinstance(size, int) else typical_size(1, axis)
         yield Dimension(name, axes, size, size, is_declared=False)
 
 
