@@ -16,7 +16,7 @@ from anygpu.graph import Graph
 from anygpu.graph.dtypes import Array
 from anygpu.graph.expr import Guards
 from anygpu.graph.precision import FULL, Precision
-from anygpu.plan import Feature, If, Loop, Plan, Read, resolve
+from anygpu.plan import Feature, Plan, resolve
 from anygpu.runtime import Device, DeviceArray
 from anygpu.runtime.device_array import upload
 from anygpu.runtime.engine.classes import COARSE, SizeClass, class_for, size_classes
@@ -130,11 +130,14 @@ class GpuEngine(Stateful[DeviceArray]):
     ) -> Variant:
         examples = {**examples, **examples_of(self.state)}
         variant = self._variant(self.trace(examples, outputs, observed), outputs)
-        self._variants = [*self._variants[1 - _MOST_PLANS :], variant]
-        shapes = {name: example.shape for name, example in examples.items()}
-        if shapes not in self._traced_shapes:
-            self._traced_shapes = [*self._traced_shapes[1 - _MOST_PLANS :], shapes]
+        self.keep(variant, [{name: example.shape for name, example in examples.items()}])
         return variant
+
+    def keep(self, variant: Variant, seen: Sequence[dict[str, tuple[int, ...]]]) -> None:
+        self._variants = [*self._variants[1 - _MOST_PLANS :], variant]
+        for shapes in seen:
+            if shapes not in self._traced_shapes:
+                self._traced_shapes = [*self._traced_shapes[1 - _MOST_PLANS :], shapes]
 
     def trace(self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()) -> Trace:
         shapes = {name: example.shape for name, example in examples.items()}
@@ -280,7 +283,7 @@ class GpuEngine(Stateful[DeviceArray]):
         # Sizes that only a run can tell count as 1.
         plan, symbols = variant.plan, defaultdict(lambda: 1, known)
         memory = plan.bytes("weight", symbols), plan.bytes("activation", symbols)
-        read_backs = sum(isinstance(step, Read | If | Loop) for step in plan.all_steps())
+        read_backs = plan.read_backs
         halved = sum(resolve(buffer.bytes, symbols) for buffer in plan.buffers if buffer.name.endswith(".float16"))
         on_matrices = sum(Feature.MATRICES in step.features for step in plan.dispatches())
         counts = len(plan.dispatches()), len(plan.shaders)
