@@ -1,5 +1,6 @@
 """`load`. The compiler is imported in the first call, while the drivers start."""
 
+import importlib
 import os
 import warnings
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from anygpu.support.threads import importing
 
 if TYPE_CHECKING:
     from anygpu.api.model import Model
+    from anygpu.runtime.engine.sizes import SizeRanges
 
 
 def load(
@@ -24,6 +26,7 @@ def load(
     outputs: Sequence[str] | None = None,
     precision: PrecisionName = "f32",
     tuned: bool = True,
+    sizes: "SizeRanges | None" = None,
     *,
     cache: bool = True,
 ) -> "Model":
@@ -33,6 +36,7 @@ def load(
     `outputs` names the tensors wanted, inner ones too; the rest of the graph is dropped.
     `precision="f16"` multiplies in float16, on matrix units if there are any, wherever the values fit.
     `tuned=False` ignores what `tune` has stored.
+    `sizes` gives ranges for open dimensions, as in {"batch": (1, 64)}. They are compiled now, and never in a run.
     `cache=False` neither reads nor writes the plans that are kept on disk.
     """
     policy = precision_named(precision)
@@ -50,17 +54,28 @@ def load(
     with stopwatch.Timeline(stopwatch.OPENING) as timeline, progress_line(doing):
         with opening_ahead(device):
             with importing:
-                from anygpu.api.opening import opened, read_model, require_supported
+                from anygpu.runtime.cache.source import read_cached
             stopwatch.mark(stopwatch.READING)
-            is_cached = cache and device != NUMPY and device != "numpy"
-            parsed = read_model(source, [outputs] if isinstance(outputs, str) else outputs, is_cached)
+            is_cached = cache and device not in (NUMPY, "numpy")
+            parsed = read_cached(
+                source, [outputs] if isinstance(outputs, str) else outputs, is_cached, _import_compiler
+            )
             stopwatch.mark(stopwatch.OPENING)
+        from anygpu.api.opening import opened, require_supported
+
         require_supported(parsed)
         chosen = select(device)
-        model = opened(parsed, chosen, policy, tuned)
+        model = opened(parsed, chosen, policy, tuned, sizes)
     if precision == "f16" and "shader-f16" not in chosen.features:
         done = "stores the weights in float16 all the same, and computes in float32"
         message = f'{chosen} has no shader-f16. precision="f16" {done if chosen != NUMPY else "has no effect on it"}.'
         warnings.warn(message, AnygpuWarning, stacklevel=2)
     model._journal.load, model._title = timeline, title
     return model
+
+
+def _import_compiler() -> None:
+    stopwatch.mark(stopwatch.OPENING)
+    with importing:
+        importlib.import_module("anygpu.api.opening")
+    stopwatch.mark(stopwatch.READING)
