@@ -375,3 +375,13 @@ def test_the_command_shows_and_clears_only_plans(command, plans):  # noqa: F811
     assert set(plans.iterdir()) == others
     (plans / store.file_name("0" * 32, "plan")).mkdir()
     assert_fails(command("cache clear"), "1 file", "cannot be deleted")
+
+
+def test_a_large_file_that_changes_after_a_hit_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "_LARGE_FILE_BYTES", 1)
+    onnx.save(layers(batch="n"), path := tmp_path / "m.onnx", save_as_external_data=True, location="weights.bin")
+    compiles(path, reference=dense())
+    model = anygpu.load(path, "webgpu")
+    overwrite(tmp_path / "weights.bin", b"other")
+    with pytest.raises(anygpu.ModelError, match="has changed"):
+        model(floats(5, 160))

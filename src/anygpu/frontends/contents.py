@@ -64,8 +64,13 @@ class Contents:
         held.room = 0 if held.room >= 0 and all(file.digest for _, file in held.beside.values()) else -1
         held.beside = {location: (path, file) for location, (path, file) in held.beside.items() if file.close.alive}
 
+    @property
+    def open_files(self) -> list[disk.OpenFile]:
+        """Those that are read in place, so that the host holds little of them at a time."""
+        return [file for _, file in self._held.beside.values() if file.close.alive]
+
     def require_as_hashed(self) -> None:
-        for _, file in self._held.beside.values():
+        for file in self.open_files:
             file.require_as_hashed()
 
     def are_untouched(self) -> bool:
@@ -74,4 +79,4 @@ class Contents:
             self.require_as_hashed()
         except ModelError:
             return False
-        return self._held.room >= 0 and not any(file.was_touched for _, file in self._held.beside.values())
+        return self._held.room >= 0 and not any(file.was_touched for file in self.open_files)

@@ -77,13 +77,13 @@ class OpenFile:
 
     def require_as_hashed(self) -> None:
         """This also finds a change that kept the size and the time."""
-        if self.close.alive and self.present_digest() != self.digest:
+        if self.present_digest() != self.digest:
             raise self._changed()
 
     @property
     def was_touched(self) -> bool:
         """True also if it was changed and then changed back, or only renamed."""
-        return self.close.alive and os.fstat(self._file.fileno()).st_ctime_ns != self._touched
+        return os.fstat(self._file.fileno()).st_ctime_ns != self._touched
 
     def read(self, offset: int, count: int) -> Array:
         if self._copy is not None:

@@ -8,8 +8,9 @@ from typing import Any
 
 from anygpu.support.pools import Pool
 
-_PART_BYTES = 4 << 20
-_hashing = Pool(min(os.cpu_count() or 1, 8))
+_PART_BYTES = 1 << 20
+_THREADS = min(os.cpu_count() or 1, 8)
+_hashing = Pool(_THREADS)
 
 
 def digest_of(data: Any) -> str:
@@ -21,8 +22,12 @@ def digest_of(data: Any) -> str:
 def digest_in_parts(size: int, read: Callable[[int, int], Any]) -> str:
     """`read` gives so many bytes from an offset. The result is the digest of the parts' digests."""
 
-    def part(start: int) -> bytes:
-        return hashlib.sha256(read(start, min(_PART_BYTES, size - start))).digest()
+    def digests(starts: range) -> bytes:
+        return b"".join(hashlib.sha256(read(start, min(_PART_BYTES, size - start))).digest() for start in starts)
 
-    others = [_hashing.submit(functools.partial(part, start)) for start in range(_PART_BYTES, size, _PART_BYTES)]
-    return hashlib.sha256(b"".join([part(0), *(job.result() for job in others)])).hexdigest()
+    starts = range(0, size, _PART_BYTES)
+    share = max(-(-len(starts) // _THREADS), 1)
+    others = [
+        _hashing.submit(functools.partial(digests, starts[at : at + share])) for at in range(share, len(starts), share)
+    ]
+    return hashlib.sha256(b"".join([digests(starts[:share]), *(job.result() for job in others)])).hexdigest()

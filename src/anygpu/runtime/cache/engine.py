@@ -171,6 +171,9 @@ class CachingEngine(GpuEngine):
 
     def _read(self, reader: Reader) -> Variant:
         stopwatch.mark(stopwatch.READING_PLAN)
+        # As a trace would, so that an error does not depend on what the cache holds.
+        for file in self.source.contents.open_files:
+            file.require_unchanged()
         document, weights = reader.contents(self._weights)
         plan = self._named(decode(document))
         for step in {step.shader: step for step in plan.dispatches()}.values():

@@ -84,7 +84,7 @@ class Reader:
         for key, size in body["small"].items():
             weights[key] = functools.partial(np.frombuffer, self._small[start : start + size], UINT8)
             start += size
-        room = _AHEAD_BYTES
+        room = 0 if self._source.contents.open_files else _AHEAD_BYTES
         for buffer in body["plan"]["buffers"]:
             if buffer["role"] == "weight" and (key := buffer["name"]) not in weights:
                 weights[key] = functools.partial(_weight, self._source, key)
