@@ -21,11 +21,12 @@ from anygpu.graph.expr.core import Expr, const, existing, intern, remembered, un
 
 __all__ = [
     "Dim", "Guards", "Int", "Shape", "as_dim", "as_expr", "at_most", "ceil_div", "clamp_index", "divisible", "example",
-    "less", "maximum", "minimum", "offset_variable", "product", "ravel", "same", "same_shape", "symbol", "typical",
-    "unravel", "variable",
+    "is_fixed", "less", "maximum", "minimum", "offset_variable", "product", "ravel", "same", "same_shape", "symbol",
+    "typical", "unravel", "variable",
 ]  # fmt: skip
 
 _age = operator.attrgetter("serial")
+_PLAIN = frozenset([int])
 
 Relation = Literal["zero", "nonzero", "nonnegative"]
 
@@ -35,9 +36,10 @@ _Terms: TypeAlias = dict[tuple["Int", ...], int]
 
 @dataclass(eq=False)
 class Guards:
-    """What one trace assumed about its symbols."""
+    """What one trace assumed about its symbols, each with the model's node that `asker` named at the time."""
 
-    assumed: dict[tuple[Int, Relation], None] = field(default_factory=dict)
+    assumed: dict[tuple[Int, Relation], str] = field(default_factory=dict)
+    asker: Callable[[], str] = str
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Symbol:
     typical: int
     guards: Guards
     may_be_zero: bool = False
+    # The caller has declared a range for it, so it is worth some work not to specialise it.
+    is_declared: bool = False
 
 
 class Int(Expr):
@@ -146,9 +150,9 @@ Dim: TypeAlias = int | Int
 Shape: TypeAlias = tuple[Dim, ...]
 
 
-def symbol(name: str, value: int, typical: int, guards: Guards) -> Int:
+def symbol(name: str, value: int, typical: int, guards: Guards, is_declared: bool = False) -> Int:
     """A size of at least 1. Empty tensors are traced with a literal 0."""
-    return _atom("symbol", (), Symbol(name, value, typical, guards), 1, INT32_MAX)
+    return _atom("symbol", (), Symbol(name, value, typical, guards, is_declared=is_declared), 1, INT32_MAX)
 
 
 def unbound_count(name: str, value: int, guards: Guards) -> Int:
@@ -158,6 +162,10 @@ def unbound_count(name: str, value: int, guards: Guards) -> Int:
 
 def may_be_zero(value: object) -> bool:
     return isinstance(value, Int) and any(part.op == "symbol" and part.payload.may_be_zero for part in walk([value]))
+
+
+def is_declared(value: Dim) -> bool:
+    return isinstance(value, Int) and any(part.op == "symbol" and part.payload.is_declared for part in walk([value]))
 
 
 def variable(name: str, limit: Dim) -> Dim:
@@ -197,7 +205,20 @@ def same(a: Dim, b: Dim) -> bool:
 
 
 def same_shape(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
-    return len(a) == len(b) and all(map(same, a, b))
+    return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
+
+
+def is_fixed(values: Iterable[object]) -> bool:
+    """Whether all are plain integers, and none is symbolic."""
+    return _PLAIN.issuperset(map(type, values))
+
+
+def factored(value: Dim) -> tuple[int, Dim]:
+    """A coefficient, and what it multiplies. That is 1 for a plain integer."""
+    if not isinstance(value, Int):
+        return value, 1
+    coefficient = math.gcd(*(terms := terms_of(value)).values())
+    return coefficient, _build({atoms: n // coefficient for atoms, n in terms.items()})
 
 
 def at_most(a: Dim, b: Dim) -> bool:
@@ -255,10 +276,7 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
 
 
 def product(values: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for value in values:
-        result = result * value
-    return result
+    return math.prod(cast("Iterable[int]", values))
 
 
 def ravel(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
@@ -327,7 +345,7 @@ def _is_dim(value: Any) -> bool:
 def _assume(value: Dim, relation: Relation) -> None:
     if isinstance(value, Int):
         found = next(part for part in walk([value]) if part.op == "symbol")
-        found.payload.guards.assumed[value, relation] = None
+        found.payload.guards.assumed.setdefault((value, relation), found.payload.guards.asker())
 
 
 def _is_zero(value: Dim) -> bool:
