@@ -5,8 +5,10 @@ from pathlib import Path
 
 from anygpu.frontends.folder import Fetch
 from anygpu.frontends.source import Source
+from anygpu.support.collector import collector_paused
 
 
+@collector_paused()
 def read_as(file_format: str, model: Path | bytes, outputs: Sequence[str] | None, fetch: Fetch | None) -> Source:
     # A reader is imported only when needed: onnx alone takes a quarter of a second.
     match file_format:

@@ -29,6 +29,7 @@ from anygpu.runtime.engine.variant import Variant
 from anygpu.runtime.executor import Executor, Feeds
 from anygpu.runtime.tuning import Choices
 from anygpu.support import stopwatch
+from anygpu.support.collector import collector_paused
 
 # For one model with one set of options. A miss looks at them all.
 _MOST_STORED = 32
@@ -68,6 +69,7 @@ class CachingEngine(GpuEngine):
                 writer.batch.add(note, compact({"classes": classes, "ranges": ranges}))
                 self.source.commit(writer.batch)
 
+    @collector_paused()
     def prepare(
         self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()
     ) -> Variant:

@@ -30,6 +30,7 @@ from anygpu.runtime.executor import Executor, Feeds, Finish, GuardError
 from anygpu.runtime.gpu import open_gpu
 from anygpu.runtime.spans import RangeError
 from anygpu.support import stopwatch
+from anygpu.support.collector import collector_paused
 from anygpu.support.threads import new_lock
 
 _MOST_PLANS = 32
@@ -54,18 +55,6 @@ class Statistics:
     matrix_unit_dispatches: int = 0
     # The plans that the model has compiled so far. That is its history, so comparisons leave it out.
     plans: int = field(default=0, compare=False)
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes many objects and few cycles, so looking for those would take a third of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class GpuEngine(Stateful[DeviceArray]):
@@ -106,7 +95,7 @@ class GpuEngine(Stateful[DeviceArray]):
     def declare(self, sizes: Sizes, outputs: tuple[str, ...]) -> None:
         """Compiles plans for all of these sizes."""
 
-        @_collector_paused()
+        @collector_paused()
         def compiled(sizes: Sizes, point: Point, guards: Guards) -> tuple[Plan, Variant]:
             examples = sizes.examples_at(point) | examples_of(self.state)
             opened = sizes.opened(point)
@@ -124,7 +113,7 @@ class GpuEngine(Stateful[DeviceArray]):
         if self._declared is not None:
             self.declare(*self._declared)
 
-    @_collector_paused()
+    @collector_paused()
     def prepare(
         self, examples: Mapping[str, Example], outputs: tuple[str, ...], observed: Sequence[Array] = ()
     ) -> Variant:
