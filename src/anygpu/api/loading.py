@@ -12,6 +12,7 @@ from anygpu.graph.precision import PrecisionName, precision_named
 from anygpu.runtime import NUMPY, DeviceChoice, select
 from anygpu.runtime.gpu import opening_ahead
 from anygpu.support import stopwatch
+from anygpu.support.collector import collector_paused
 from anygpu.support.progress import progress_line
 from anygpu.support.threads import importing
 
@@ -74,6 +75,7 @@ def load(
     return model
 
 
+@collector_paused()
 def _import_compiler() -> None:
     stopwatch.mark(stopwatch.OPENING)
     with importing:

@@ -171,6 +171,7 @@ class CachingEngine(GpuEngine):
             "shapes": self._traced_shapes,
         }
 
+    @collector_paused()
     def _read(self, reader: Reader) -> Variant:
         stopwatch.mark(stopwatch.READING_PLAN)
         # As a trace would, so that an error does not depend on what the cache holds.
