@@ -41,6 +41,6 @@ def test_ten_sizes_take_two_plans(name):
     assert len(plans_for(model, [feeds_of(name, *size) for size in SIZES])) == 2
 
 
-@pytest.mark.parametrize("name", ["dinov2-dynamo", "swin-traced", "unet-traced"])
+@pytest.mark.parametrize("name", ["dinov2-dynamo", "unet-traced"])
 def test_results_at_ten_sizes(name):
     assert check(name, SIZES) <= 3

@@ -65,7 +65,8 @@ def assert_close(actual, expected):
 )
 def test_strided_slice(arguments):
     x = numbered(3, 4, 5)
-    assert_same(Program(lambda x: ir.strided_slice(x, *arguments))(x), tfjs.call("stridedSlice", x, *arguments))
+    operands = (*map(ir.constant, arguments[:2]), *arguments[2:])
+    assert_same(Program(lambda x: ir.strided_slice(x, *operands))(x), tfjs.call("stridedSlice", x, *arguments))
 
 
 @seeds(8)
@@ -323,7 +324,7 @@ def test_chromium_accepts_the_shaders(chromium):
         (lambda x: ir.non_max_suppression(x[0, :, :4, 0], x[0, :, 0, 0], 2**31, 0.5, 0.0), "neither may exceed"),
         (lambda x: ir.space_to_batch(x, [3], [[0, 0]]), "not multiples"),
         (lambda x: ir.batch_to_space(x, [2], [[0, 0]]), "does not fill"),
-        (lambda x: ir.strided_slice(x, [0, 0], [1], [1]), "differ in length"),
+        (lambda x: ir.strided_slice(x, ir.constant([0, 0]), ir.constant([1]), [1]), "differ in length"),
         (lambda x: ir.segment_reduce("sum", x, x, 2), "must be integers"),
     ],
 )

@@ -65,7 +65,7 @@ def test_nearest_pixels_are_those_of_fixed_sizes(by):
     nodes.append(node("Concat", [f"y{i}" for i in range(len(cases))], "y", axis=0))
     inputs = {"x": (np.float32, ["n"]), "like": (np.float32, ["m"])}
     model = build(nodes, inputs, ["y"], {"roi": [0.0, 1.0], "by": [by or 1.0]})
-    pairs = [(22, 13), (14, 2), (14, 46), (26, 22), (7, 1), (36, 21), (38, 12), (30, 9), (2, 98), (2, 49), (3, 1)]
+    pairs = [(22, 13), (301, 290), (14, 2), (14, 46), (26, 22), (7, 1), (36, 21), (38, 12), (30, 9), (2, 98), (2, 49)]
     pairs += np.random.default_rng(0).integers(2, 300, (8, 2)).tolist()
     feeds = [{"x": np.arange(n, dtype=np.float32), "like": floats(m)} for n, m in pairs]
     with anygpu.load(model, "numpy") as fixed:

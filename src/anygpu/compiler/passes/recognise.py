@@ -1,6 +1,7 @@
 """Finds norms, GELU, softmax and attention where an exporter has spelled them out."""
 
 import math
+from dataclasses import replace
 
 from anygpu.compiler.passes.masks import changes_nothing, narrowed
 from anygpu.compiler.passes.rewrite import LOOK_BACK, Readers, applies, either_way, rewrite, without_scale
@@ -57,7 +58,12 @@ def _group_norm(node: Node, readers: Readers) -> Node | None:
     while len(steps) < 2 and applies(rows, "add", "multiply") and readers(rows) == 1 and _is_by_row(rows.inputs[1]):
         steps.insert(0, rows)
         rows = rows.inputs[0]
-    if not isinstance(norm := rows.primitive, ir.Normalize) or rows.ndim != 3 or norm.axes != (2,):
+    if (
+        not isinstance(norm := rows.primitive, ir.Rescaling)
+        or rows.ndim != 3
+        or norm.axes != (2,)
+        or rows.is_a(ir.Softmax)
+    ):
         return None
     (batch, groups, _), channels = rows.shape, node.shape[1]
     if readers(rows) != 1 or not rows.inputs[0].is_a(ir.Reshape) or not same_shape(rows.shape, node.inputs[0].shape):
@@ -65,7 +71,7 @@ def _group_norm(node: Node, readers: Readers) -> Node | None:
     if not same(batch, node.shape[0]) or not isinstance(groups, int) or not divisible(channels, groups):
         return None
     apart = ir.rebuild(node, rows.inputs, (batch, groups, channels // groups, *node.shape[2:]))
-    result = ir.normalize(apart, range(2, apart.ndim), norm.epsilon, norm.centred)
+    result = ir.rebuild(rows, [apart], apart.shape, replace(norm, axes=tuple(range(2, apart.ndim))))
     for step in steps:
         by_row = step.inputs[1]
         result = ir.rebuild(step, [result, ir.reshape(by_row, by_row.shape + (1,) * (apart.ndim - 3))], apart.shape)
