@@ -6,6 +6,7 @@
 import { download, downloadPlan } from "./files.js";
 import { LocalModel } from "./model.js";
 import { mark } from "./executor.js";
+import { total } from "./profile.js";
 
 /**
  * @param {Files} files
@@ -15,7 +16,7 @@ import { mark } from "./executor.js";
 export async function loadOn(files, opening, { onProgress, repeatable }) {
   /** @type {Marks} */
   const marks = [["reading the model", performance.now()]];
-  const totalBytes = [files.plans[0], ...files.shards].reduce((sum, [, size]) => sum + size, 0);
+  const totalBytes = total([files.plans[0], ...files.shards].map(([, size]) => size));
   const progress = { loadedBytes: 0, totalBytes, compiledShaders: 0, totalShaders: 0 };
   const stop = new AbortController();
   const report = (bytes = 0, shaders = 0) => {
@@ -63,7 +64,8 @@ export async function loadOn(files, opening, { onProgress, repeatable }) {
     await reseed();
     await used.start();
     const model = new LocalModel(files, used, executor, marks, reseed);
-    if (executor.plan.model.declared) await LocalModel.compile(model);
+    // With declared sizes, no run may have to compile.
+    if (executor.plan.model.declared) await Promise.all((await model.fetchOthers()).map((other) => other.compile()));
     mark(marks, "");
     return model;
   } catch (error) {

@@ -1,13 +1,13 @@
 // A loaded model, which queues its runs and finds the plan for each.
 
-/** @import { Backend, Feed, Files, Marks, Plan, Executor, Run } from "./formats.js" */
+/** @import { Backend, Feed, Files, Marks, Executor, Run } from "./formats.js" */
 
 import { inputError, reasonOf } from "./errors.js";
 import { checkedFeeds, detach } from "./feeds.js";
 import { downloadPlan } from "./files.js";
 import { checkedOptions } from "./options.js";
 import { mark } from "./executor.js";
-import { account, profileKernels, profileRuns } from "./profile.js";
+import { account, profileKernels, profileRuns, total } from "./profile.js";
 import { countOf, resolve } from "./sizes.js";
 
 // Enough to keep the GPU busy, while each holds memory for its results.
@@ -21,7 +21,7 @@ export class LocalModel {
   #model;
   #executors;
   #otherPlans;
-  /** @type {Promise<void> | undefined} */
+  /** @type {Promise<unknown> | undefined} */
   #fetchingOthers;
   #loading;
   #reseed;
@@ -86,9 +86,10 @@ export class LocalModel {
     const kernels = await this.#inTurn(() => profileKernels(this.#gpu, run.executed, run.symbols));
     /** @param {string} role */
     const bytesOf = (role) =>
-      executor.plan.buffers.reduce(
-        (sum, x) => sum + ("bytes" in x && x.role === role ? resolve(x.bytes, run.symbols) * (x.layers ?? 1) : 0),
-        0,
+      total(
+        executor.plan.buffers.map((x) =>
+          "bytes" in x && x.role === role ? resolve(x.bytes, run.symbols) * (x.layers ?? 1) : 0,
+        ),
       );
     const sizes = Object.entries(outputs).map(([name, { data, dtype, shape }]) => ({
       name,
@@ -110,10 +111,10 @@ export class LocalModel {
       first_run: this.#firstRun ? account([this.#firstRun]) : null,
       shaders: executor.plan.shaders,
       memory: {
-        weight_bytes: this.#model.weights.reduce((a, b) => a + b, 0),
+        weight_bytes: total(this.#model.weights),
         activation_bytes: bytesOf("activation"),
         input_bytes: bytesOf("input"),
-        staging_bytes: sizes.reduce((sum, { bytes }) => sum + bytes, 0),
+        staging_bytes: total(sizes.map(({ bytes }) => bytes)),
       },
     };
   }
@@ -218,7 +219,7 @@ export class LocalModel {
       const executor = this.#executors.find((other) => !tried.has(other));
       if (!executor) {
         if (this.#executors.length > this.#otherPlans.length) throw inputError(problem);
-        await (this.#fetchingOthers ??= this.#fetchOthers().finally(() => (this.#fetchingOthers = undefined)));
+        await (this.#fetchingOthers ??= this.fetchOthers().finally(() => (this.#fetchingOthers = undefined)));
         continue;
       }
       tried.add(executor);
@@ -241,9 +242,8 @@ export class LocalModel {
         await results;
         executor.advance(symbols);
       }
-      // The next run's data is likely to be like this one's. Plans for classes of size keep their order, smallest first.
-      if (!this.#model.declared || run.observed.length)
-        this.#executors = [executor, ...this.#executors.filter((other) => other !== executor)];
+      // The next run's data is likely to be like this one's. Plans that differ only in size keep their order.
+      if (run.observed.length) this.#executors = [executor, ...this.#executors.filter((other) => other !== executor)];
       const leave = () => this.#inFlight.delete(settled);
       /** @type {Promise<unknown>} */
       const settled = results.then(leave, leave);
@@ -252,18 +252,10 @@ export class LocalModel {
     }
   }
 
-  /**
-   * Compiles all of a model's plans, so that no run has to.
-   * @param {LocalModel} model
-   */
-  static async compile(model) {
-    await model.#fetchOthers();
-    await Promise.all(model.#executors.map((executor) => executor.compile()));
-  }
-
-  async #fetchOthers() {
-    /** @type {Plan[]} */
-    const plans = await Promise.all(this.#otherPlans.map((file) => downloadPlan(file)));
-    this.#executors.push(...plans.map((plan) => this.#gpu.executor(plan)));
+  /** Gives the executors of all plans. The bundle shortens this name, so it is not public. */
+  async fetchOthers() {
+    for (const plan of await Promise.all(this.#otherPlans.map((file) => downloadPlan(file))))
+      this.#executors.push(this.#gpu.executor(plan));
+    return this.#executors;
   }
 }

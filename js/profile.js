@@ -10,7 +10,7 @@ import { READ_BACK } from "./executor.js";
 import { resolve } from "./sizes.js";
 
 /** @param {number[]} values */
-const total = (values) => values.reduce((a, b) => a + b, 0);
+export const total = (values) => values.reduce((a, b) => a + b, 0);
 
 /**
  * The mean wall time and phases of some runs, whose marks begin and end with unattributed time.

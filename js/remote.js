@@ -46,6 +46,7 @@ class Remote {
   /** @type {Map<number, {accept: (value: any) => void, reject: (error: Error) => void}>} */
   #pending = new Map();
   #calls = 0;
+  #worker;
   /** @type {Error | undefined} */
   #end;
   /** @type {Promise<unknown> | undefined} While pictures are being captured, later calls wait behind them. */
@@ -58,12 +59,12 @@ class Remote {
   constructor(script, onProgress) {
     const failure = (/** @type {string} */ reason) => modelError(`the worker failed: ${reason}`);
     try {
-      this.worker = new Worker(script, { type: "module", name: WORKER_NAME });
+      this.#worker = new Worker(script, { type: "module", name: WORKER_NAME });
     } catch (error) {
       throw failure(reasonOf(error));
     }
-    this.worker.onerror = ({ message }) => this.close(failure(message ?? "the page's policy may forbid it."));
-    this.worker.onmessage = ({ data: { id, result, error, progress } }) => {
+    this.#worker.onerror = ({ message }) => this.close(failure(message ?? "the page's policy may forbid it."));
+    this.#worker.onmessage = ({ data: { id, result, error, progress } }) => {
       if (progress) return onProgress?.(progress);
       const call = this.#pending.get(id);
       this.#pending.delete(id);
@@ -81,7 +82,7 @@ class Remote {
   call(method, given, options, transfer = []) {
     return new Promise((accept, reject) => {
       if (this.#end) throw this.#end;
-      sendable(() => this.worker.postMessage({ id: ++this.#calls, method, given, options }, transfer));
+      sendable(() => this.#worker.postMessage({ id: ++this.#calls, method, given, options }, transfer));
       this.#pending.set(this.#calls, { accept, reject });
     });
   }
@@ -120,7 +121,7 @@ class Remote {
   /** @param {Error} error */
   close(error) {
     this.#end ??= error;
-    this.worker.terminate();
+    this.#worker.terminate();
     for (const { reject } of this.#pending.values()) reject(this.#end);
     this.#pending.clear();
   }

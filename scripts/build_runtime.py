@@ -18,10 +18,10 @@ _HEADER = "// anygpu's runtime, MIT licence.\n"
 # Members that are shortened too. No browser interface, plan, profile or public object may have one of these names.
 _INTERNAL = (
     "accept|adapter|advance|allocate|allocateWeights|area|borrow|bottom|box|bufferFeed|checked|checkedValue|collect|"
-    "commands|compile|compileStep|compiling|conversion|execute|executed|executor|expects|extent|feeds|finished|first|"
+    "commands|compile|compileStep|compiling|conversion|convert|enqueue|execute|executed|executor|expects|extent|feeds|fetchOthers|finished|first|"
     "fitted|free|giveBack|group|isCompiled|isFallback|kept|keptOutputs|left|longestSide|marks|needsCopy|observed|"
     "outputPort|own|ownPipeline|pack|plan|problem|program|programs|reader|refusal|reject|renderer|requireAlive|reserve|"
-    "results|right|score|send|snapshot|spare|staging|start|step|target|texels|timeGroups|timer|top|until|use|used|"
+    "results|right|score|send|sizes|snapshot|spare|staging|start|step|target|texels|timeGroups|timer|top|until|use|used|"
     "waits|watch|write|writeWeights"
 )
 

@@ -131,7 +131,7 @@ export class TextureExecutor extends BaseExecutor {
     if (buffer !== null && countOf(tensor.shape)) {
       const [texture, folded] = [this.#texture(buffer, symbols), foldedOf(port, symbols)];
       const { layers } = texture;
-      reader.queue(
+      reader.enqueue(
         texture,
         texelsOf(folded, layers),
         (words) => (tensor.data = elementsOf(port, fromTexels(words, folded, layers))),
@@ -162,7 +162,7 @@ export class TextureExecutor extends BaseExecutor {
         run.observed.push(words);
         if (!accepts(step, words, symbols)) return refusalOf(step.source, words);
       } else {
-        const holds = async () => (await this.#read(Number(step.condition), 1, step.source, run))[0];
+        const holds = async () => (await this.#read(/** @type {number} */ (step.condition), 1, step.source, run))[0];
         if (step.op === "if") {
           await this.#execute((await holds()) ? step.then : step.otherwise, run);
           continue;
@@ -195,7 +195,7 @@ export class TextureExecutor extends BaseExecutor {
    * @param {WebGlRun} run
    */
   #check(step, run) {
-    run.reader.queue(this.#texture(step.reads[0], run.symbols), 1, ([index]) => {
+    run.reader.enqueue(this.#texture(step.reads[0], run.symbols), 1, ([index]) => {
       if (index !== NO_BAD_INDEX) throw checkError(step, index, run.symbols);
     });
   }
@@ -229,7 +229,7 @@ export class TextureExecutor extends BaseExecutor {
    */
   async #read(buffer, count, source, { marks, reader, symbols }) {
     let words = new Int32Array();
-    reader.queue(this.#texture(buffer, symbols), Math.ceil(count / 4), (all) => (words = all.slice(0, count)));
+    reader.enqueue(this.#texture(buffer, symbols), Math.ceil(count / 4), (all) => (words = all.slice(0, count)));
     mark(marks, READ_BACK + quoted(source));
     await reader.collect();
     mark(marks, "recording");

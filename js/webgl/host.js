@@ -15,7 +15,7 @@ const { fround, imul, max, min } = Math;
  */
 function suppress([boxes, scores, ...thresholds], shape, { suppress_equal }) {
   const [mostOverlap, least, sigma] = thresholds.map(({ data }) => data[0]);
-  const [length, rows] = [scores.shape[scores.shape.length - 1], shape[shape.length - 2]];
+  const [length, rows] = /** @type {number[]} */ ([scores.shape.at(-1), shape.at(-2)]);
   const decay = fround(-0.5 / sigma);
   const table = new Float32Array(countOf(shape));
   for (let start = 0, first = 0; start < table.length; start += 2 * rows, first += length) {

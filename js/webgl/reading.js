@@ -23,7 +23,7 @@ export class Reader {
    * @param {number} texels
    * @param {(words: Int32Array<ArrayBuffer>) => void} use
    */
-  queue(texture, texels, use) {
+  enqueue(texture, texels, use) {
     const [columns, rows] = texture.extent(texels);
     const length = 4 * columns * rows * texture.layers;
     this.#queued.push({ staging: this.#borrow(4 * length), length, use });

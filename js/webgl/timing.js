@@ -62,7 +62,7 @@ export async function timeByClock(context, groups) {
     drawAll(gl, group);
     if (group.length) {
       // A blocking read ends when the draw calls do, whereas a fence is seen a millisecond or two later.
-      group[group.length - 1].target.bindFramebuffer();
+      group.at(-1)?.target.bindFramebuffer();
       gl.bindBuffer(gl.PIXEL_PACK_BUFFER, null);
       gl.readPixels(0, 0, 1, 1, gl.RGBA_INTEGER, gl.UNSIGNED_INT, new Uint32Array(4));
     }
