@@ -14,8 +14,10 @@ import anygpu
 from anygpu.api.tensors import execution
 from anygpu.runtime import drivers, select
 
+# `scripts/check.py --long` runs these, in an environment that has their packages.
+collect_ignore = ["long"]
 # What `--gpu` runs.
-NUMERICAL = ["graph", "compiler", "codegen", "frontends/onnx", "frontends/tfjs", "frontends/tflite"]
+NUMERICAL = ["graph", "compiler", "codegen", "frontends/onnx", "frontends/tfjs", "frontends/tflite", "long"]
 NUMERICAL += [
     "frontends/test_resize_ties.py",
     "frontends/language/test_architectures.py",
