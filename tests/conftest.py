@@ -103,6 +103,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A stored plan would hide the compiler from tests, and from the processes that they start.
     os.environ["ANYGPU_PLAN_CACHE_MB"] = "0"
+    os.environ.pop("ANYGPU_DEVICE", None)
+    # Both report their use to their makers by default. ONNX Runtime reads this as it is imported.
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
     if LAVAPIPE.is_dir() and not config.getoption("gpu"):
         os.environ.setdefault("VK_ADD_DRIVER_FILES", str(LAVAPIPE))
 
