@@ -1,10 +1,14 @@
 """Serve random batch shapes on a text model with declared sizes, beside a plan made for each shape."""
 
 import argparse
+import functools
+import multiprocessing
+import os
 import random
 import statistics
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -13,7 +17,8 @@ from benchmarks import command
 
 _MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 _MOST_RATIO = 1.25
-_ROUNDS = 3
+# A timed pass repeats the run until it has about this many tokens.
+_ROUNDS, _TOKENS = 2, 2048
 
 
 def _shapes(count: int, most: tuple[int, int], seed: int) -> list[tuple[int, ...]]:
@@ -26,6 +31,15 @@ def _feeds(model: anygpu.Model, shape: tuple[int, ...]) -> dict[str, np.ndarray]
     return {info.name: np.ones(shape, info.dtype) for info in model.inputs}
 
 
+def _exact(path: str, device: str, names: list[str], shape: tuple[int, ...]) -> anygpu.Model:
+    return anygpu.load(path, device, sizes=dict(zip(names, shape)))
+
+
+def _compile(path: str, device: str, names: list[str], shape: tuple[int, ...]) -> None:
+    """Leaves the plan in the cache."""
+    _exact(path, device, names, shape).close()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.sizes", description=__doc__)
     add = parser.add_argument
@@ -36,16 +50,21 @@ def main() -> int:
     add("--quick", action="store_true", help="small shapes, on software adapters too: tests the benchmark, not speed")
     options = parser.parse_args()
     device = options.device or ("webgpu" if options.quick else "gpu")
-    most, count, repeats = ((2, 8), 3, 1) if options.quick else ((64, 512), 200, 10)
+    most, count = ((2, 8), 3) if options.quick else ((64, 512), 200)
+    shapes = _shapes(options.count or count, most, options.seed)
     with command.isolated():
-        names = anygpu.load(options.model, "numpy").inputs[0].shape or ()
+        del os.environ["ANYGPU_PLAN_CACHE_MB"]
+        names = list(map(str, anygpu.load(options.model, "numpy").inputs[0].shape or ()))
         start = time.perf_counter()
-        model = anygpu.load(options.model, device, sizes={str(name): (1, n) for name, n in zip(names, most)})
+        model = anygpu.load(options.model, device, sizes={name: (1, n) for name, n in zip(names, most)})
         seconds, plans = time.perf_counter() - start, model.statistics(_feeds(model, most)).plans
         command.say(f"{model.device}: {plans} plans in {seconds:.1f} s")
+        with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(functools.partial(_compile, options.model, device, names), shapes))
         ratios = []
-        for shape in _shapes(options.count or count, most, options.seed):
-            with anygpu.load(options.model, device, sizes=dict(zip(map(str, names), shape))) as exact:
+        for shape in shapes:
+            repeats = 1 if options.quick else min(max(_TOKENS // (shape[0] * shape[1]), 1), 10)
+            with _exact(options.model, device, names, shape) as exact:
                 # In turns, so that both meet the same clock.
                 rounds = [[x.gpu_time(_feeds(x, shape), repeats) for x in (model, exact)] for _ in range(_ROUNDS)]
             declared, own = map(min, zip(*rounds))

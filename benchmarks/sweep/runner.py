@@ -18,7 +18,7 @@ from benchmarks.worker import Worker, WorkerError, stop_all
 
 # Starting a process and opening its device costs as much as compiling several shapes.
 _FEWEST_CASES_EACH = 8
-_MOST_COMPILERS = 12
+_MOST_COMPILERS, _MOST_ROUNDS = 12, 3
 # These make PyTorch load cuDNN and cuBLAS while anygpu compiles. No shape of the sweep is so small.
 _TORCH_OPENERS = (PROBE, Operator("opener", "Conv", (1, 6, 6, 8), (8, 8, 3, 3)))
 
@@ -66,7 +66,7 @@ class Runner:
                 yield {"anygpu": outcome}
                 continue
             compiler, compiled = outcome
-            cells = {mode: self._time_anygpu(case, compiler, mode, found) for mode, found in compiled.items()}
+            cells = self._time_modes(case, compiler, compiled)
             for mode, cell in cells.items():
                 cell.details["kernels"] = compiled[mode].kernels
             yield cells | ({"torch": self._time_torch(case, compiled["anygpu"])} if self._has_torch else {})
@@ -105,6 +105,20 @@ class Runner:
             except WorkerError as error:
                 self._compiled[case] = self._recover("anygpu", compiler, case, error)
         return facts
+
+    def _time_modes(self, case: Operator, compiler: Worker, compiled: dict[str, jobs.Compiled]) -> dict[str, Cell]:
+        """Two timings of one kernel can differ by a sixth. So where modes are close but not level, the best counts."""
+        best: dict[str, Cell] = {}
+        for _ in range(_MOST_ROUNDS):
+            cells = {mode: self._time_anygpu(case, compiler, mode, found) for mode, found in compiled.items()}
+            if any(cell.failure for cell in cells.values()):
+                return cells
+            for mode, cell in cells.items():
+                best[mode] = min(best.get(mode, cell), cell, key=lambda x: x.figures["seconds"])
+            times = [cell.figures["seconds"] for cell in best.values()]
+            if not 1.04 < max(times) / min(times) < 1.25:
+                break
+        return best
 
     def _time_anygpu(self, case: Operator, compiler: Worker, mode: str, compiled: jobs.Compiled) -> Cell:
         if compiled.deviation > checking.tolerance(case, mode):
