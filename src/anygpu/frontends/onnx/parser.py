@@ -102,7 +102,8 @@ class Parser:
                 self.refuse(f"operator {kind}", "node", node_name(node))
                 continue
             # ONNX Runtime puts operators of its own, such as SimplifiedLayerNormalization, in the standard domain too.
-            schema = (None if domain else find_schema(full_name, opset)) or schema_of(operator)
+            is_specified = domain in ("", "ai.onnx.ml")
+            schema = (find_schema(text(node.op_type), opset, domain) if is_specified else None) or schema_of(operator)
             if step := self._step(node, kind, operator, schema, outputs, branches):
                 steps.append(step)
                 if "noise" in operator.attributes:
