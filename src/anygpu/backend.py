@@ -13,6 +13,7 @@ from anygpu.api.model import Model
 from anygpu.api.opening import read_model
 from anygpu.errors import DeviceError, Error, InputError
 from anygpu.runtime import DeviceChoice, select
+from anygpu.runtime.devices import or_default
 
 __all__ = ["Backend", "PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -31,9 +32,9 @@ class PreparedModel(base.BackendRep):
 
 
 class Backend(base.Backend):
-    """ONNX's default device, "CPU", says where the caller's arrays are: the best WebGPU adapter computes.
+    """ONNX's default device, "CPU", says where the caller's arrays are.
 
-    Any device of `anygpu.load` may be named instead.
+    ANYGPU_DEVICE, or else the best WebGPU adapter, computes. Any device of `anygpu.load` may be named instead.
     """
 
     @classmethod
@@ -87,7 +88,8 @@ class Backend(base.Backend):
 
 
 def _choice(device: DeviceChoice) -> DeviceChoice:
-    return "webgpu" if isinstance(device, str) and device.partition(":")[0] == "CPU" else device
+    is_default = isinstance(device, str) and device.partition(":")[0] == "CPU"
+    return (or_default(None) or "webgpu") if is_default else device
 
 
 def _named(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:

@@ -1,6 +1,7 @@
 """Lists the adapters, and picks one."""
 
 import dataclasses
+import os
 import platform
 import sys
 import warnings
@@ -20,6 +21,14 @@ _BROWSER_LIMITS = {
     "max-compute-invocations-per-workgroup": Target.workgroup_threads,
     "max-compute-workgroups-per-dimension": 65535,
     "min-uniform-buffer-offset-alignment": 256,
+}
+# What other libraries call their devices.
+_OTHER_NAMES = {
+    **dict.fromkeys(
+        ("cuda", "mps", "rocm", "xpu", "dml"),
+        '\nanygpu reaches every card through WebGPU: use device="gpu", or an index such as device=0.',
+    ),
+    "cpu": '\nTo compute on the CPU, use device="numpy".',
 }
 
 
@@ -95,7 +104,17 @@ def driver_advice() -> str:
     )
 
 
+def or_default(choice: DeviceChoice) -> DeviceChoice:
+    """ANYGPU_DEVICE stands in for None."""
+    return (os.environ.get("ANYGPU_DEVICE", "").strip() or None) if choice is None else choice
+
+
 def select(choice: DeviceChoice) -> Device:
+    if choice is None and (default := or_default(None)) is not None:
+        try:
+            return select(default)
+        except DeviceError as error:
+            raise DeviceError(f"ANYGPU_DEVICE is {quoted(default)}, but {error}") from None
     if isinstance(choice, Device):
         return choice
     wanted = choice.strip().lower() if isinstance(choice, str) else choice
@@ -118,7 +137,8 @@ def select(choice: DeviceChoice) -> Device:
     if wanted in ("gpu", "webgpu"):
         missing = "hardware GPU" if wanted == "gpu" else "WebGPU adapter"
         raise DeviceError(f"no {missing} was found (adapters: {listing}). {driver_advice()}")
-    raise DeviceError(f'no device matches {quoted(choice)}. Adapters: {listing}. There is also "numpy".')
+    hint = _OTHER_NAMES.get(str(wanted).partition(":")[0], "")
+    raise DeviceError(f'no device matches {quoted(choice)}. Adapters: {listing}. There is also "numpy".{hint}')
 
 
 def _matches(device: Device, wanted: object) -> bool:

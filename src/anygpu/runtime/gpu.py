@@ -11,7 +11,7 @@ from anygpu.codegen.target import Target
 from anygpu.errors import DeviceError
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Feature, Layout
-from anygpu.runtime.devices import NUMPY, Device, DeviceChoice, select
+from anygpu.runtime.devices import NUMPY, Device, DeviceChoice, or_default, select
 from anygpu.runtime.drivers import adapters, import_library
 from anygpu.runtime.drivers.base import Buffer, Driver
 from anygpu.support.pools import Future, Pool
@@ -141,6 +141,7 @@ def open_gpu(description: Device) -> Gpu:
 @contextlib.contextmanager
 def opening_ahead(choice: DeviceChoice) -> Iterator[None]:
     """Starts the drivers, and opens the device, during the block. Once they are imported, that needs little Python."""
+    choice = or_default(choice)
     if _open or choice == NUMPY or str(choice).strip().lower() == "numpy":
         yield
         return

@@ -13,6 +13,7 @@ from anygpu.frontends import Source
 from anygpu.graph.dtypes import FLOAT32, INT32, INT32_MAX, INT32_MIN, Array, DType
 from anygpu.graph.precision import FULL, Precision
 from anygpu.runtime import NUMPY, Device, DeviceChoice, select
+from anygpu.runtime.devices import or_default
 from anygpu.runtime.engine import GpuEngine, NumpyEngine
 from anygpu.runtime.engine.gpu_engine import POOLED_BYTES, Launch
 from anygpu.runtime.tuning import Choices
@@ -34,7 +35,7 @@ _held: dict[Any, int] = {}
 def chosen_device(choice: DeviceChoice) -> Device:
     if choice is not None and not isinstance(choice, Device | str | int):
         raise InputError(f"device must be a name, an index or a Device, not {type(choice).__name__}.")
-    return choice if isinstance(choice, Device) else _selected(choice)
+    return choice if isinstance(choice, Device) else _selected(or_default(choice))
 
 
 def new_engine(source: Source, device: Device, precision: Precision = FULL, tuned: bool = True) -> Engine:

@@ -20,6 +20,7 @@ from anygpu.frontends import Source
 from anygpu.frontends.containers import require_tensors
 from anygpu.graph.precision import PrecisionName, precision_named
 from anygpu.runtime import Device
+from anygpu.runtime.devices import or_default
 from anygpu.support.display import counted, time_text
 from anygpu.tools.batching import results
 from anygpu.tools.batching.items import Listing, list_inputs
@@ -150,7 +151,7 @@ def _job(
     return Job(
         # Ray's workers may start in another folder.
         source if "://" in source else str(Path(source).expanduser().absolute()),
-        options.device_choice(device),
+        or_default(options.device_choice(device)),
         names,
         cast(PrecisionName, precision),
         functools.partial(decode_feeds, options=picture_options),

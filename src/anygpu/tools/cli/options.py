@@ -29,7 +29,8 @@ DeviceOption = Annotated[
         "--device",
         "-d",
         metavar="DEVICE",
-        help="gpu, webgpu, numpy, a backend, an index from `anygpu devices`, or part of a name. Default: the best.",
+        help="gpu, webgpu, numpy, a backend, an index from `anygpu devices`, or part of a name. "
+        "Default: ANYGPU_DEVICE, or else the best.",
     ),
 ]
 OutputsOption = Annotated[

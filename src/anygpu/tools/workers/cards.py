@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from anygpu.errors import AnygpuWarning, DeviceError, quoted
 from anygpu.runtime import Device, DeviceChoice, devices, driver_advice
-from anygpu.runtime.devices import each_device
+from anygpu.runtime.devices import each_device, or_default
 from anygpu.runtime.drivers import LIBRARIES, adapters
 from anygpu.tools.workers import nvidia
 
@@ -56,6 +56,7 @@ def leaves_card_open(choice: DeviceChoice) -> bool:
 
 def worker_device(choice: DeviceChoice, gpu_ids: Sequence[str] | None) -> DeviceChoice:
     """What to load a model on, given what the user chose and what Ray assigned."""
+    choice = or_default(choice)
     if gpu_ids is None or not leaves_card_open(choice):
         return choice
     hardware = [device for device in devices() if device.is_hardware]
