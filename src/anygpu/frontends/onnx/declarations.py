@@ -13,7 +13,7 @@ from anygpu.graph.dtypes import DType
 
 def declared_dtype(value: ValueInfoProto) -> DType | None:
     """Raises for a type that anygpu does not have."""
-    inner = _unwrapped(value.type)[0]
+    inner = unwrapped(value.type)[0]
     kind = inner.WhichOneof("value")
     if kind not in (None, "tensor_type"):
         raise UnsupportedError(f"type {'' if inner is value.type else 'nested '}{kind.removesuffix('_type')}")
@@ -25,7 +25,7 @@ def declared_info(value: ValueInfoProto, part_suffix: str = "") -> TensorInfo:
         dtype = declared_dtype(value)
     except UnsupportedError:
         dtype = None
-    inner, is_sequence, is_optional = _unwrapped(value.type)
+    inner, is_sequence, is_optional = unwrapped(value.type)
     shape = tuple(map(_size, inner.tensor_type.shape.dim)) if inner.tensor_type.HasField("shape") else None
     return TensorInfo(value.name, dtype, shape, is_sequence, is_optional, part_suffix=part_suffix)
 
@@ -45,7 +45,7 @@ def settle_head_sizes(graph: GraphProto, declared: Mapping[str, ValueInfoProto])
                     size.dim_value = width // heads
 
 
-def _unwrapped(declared: TypeProto) -> tuple[TypeProto, bool, bool]:
+def unwrapped(declared: TypeProto) -> tuple[TypeProto, bool, bool]:
     """The type of the tensors inside, whether they form a sequence, and whether the whole is optional."""
     if is_optional := declared.HasField("optional_type"):
         declared = declared.optional_type.elem_type

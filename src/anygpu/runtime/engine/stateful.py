@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import random
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -23,12 +24,17 @@ class Noise:
 
     def __init__(self) -> None:
         self._count, self._lock = 0, new_lock()
+        self._random_bits = secrets.randbits
+
+    def seed(self, seed: int) -> None:
+        """From now on, even the operators that have no seed of their own follow this one."""
+        self._random_bits = random.Random(seed).getrandbits
 
     def take(self) -> Array:
         """A run's words. The system gives the unseeded ones each time, so that not even a fork repeats them."""
         with self._lock:
             count, self._count = self._count, (self._count + 1) % 2**32
-        return np.array([count, secrets.randbits(32), secrets.randbits(32)], UINT32)
+        return np.array([count, self._random_bits(32), self._random_bits(32)], UINT32)
 
     def give_back(self, words: Array) -> None:
         """The run failed. If another has begun since, its place in the sequence stays empty."""

@@ -1,0 +1,3 @@
+"""The extension module under its other name."""
+
+from anygpu.onnxruntime.capi.onnxruntime_pybind11_state import *  # noqa: F403
