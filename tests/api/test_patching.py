@@ -183,7 +183,8 @@ import importlib.util, sys, warnings
 import numpy as np
 import anygpu
 
-sys.modules["onnxruntime"] = None
+if sys.argv[1] == "hidden":
+    sys.modules["onnxruntime"] = None
 model, x = sys.stdin.buffer.read(), np.ones((1, 3), np.float32)
 with anygpu.patch_onnxruntime("numpy"), anygpu.patch_onnxruntime("numpy", only=lambda model: False):
     import onnxruntime.backend
@@ -204,6 +205,32 @@ assert not [name for name in sys.modules if name.startswith(("onnxruntime", "tor
 """
 
 
+LATER = """
+import importlib.machinery, importlib.util, sys
+import anygpu
+
+finders = list(sys.meta_path)
+anygpu.patch_onnxruntime().undo()
+assert sys.meta_path == finders
+anygpu.patch_onnxruntime("numpy")
+assert importlib.util.find_spec("onnxruntime") and "onnxruntime" not in sys.modules
+from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
+
+assert InferenceSession(sys.stdin.buffer.read()).model.device.backend == "NumPy"
+assert type(sys.modules["onnxruntime"].__spec__.loader) is importlib.machinery.SourceFileLoader
+assert sys.meta_path == finders
+"""
+
+
 @pytest.mark.slow
-def test_with_onnxruntime_absent_its_names_are_anygpus():
-    subprocess.run([sys.executable, "-c", ABSENT], input=MODEL, check=True)
+@pytest.mark.parametrize("state", ["hidden", "broken"])
+def test_with_onnxruntime_absent_its_names_are_anygpus(state, tmp_path):
+    (tmp_path / "onnxruntime.py").write_text('raise ImportError("a library is missing")')
+    done = subprocess.run([sys.executable, "-c", ABSENT, state], input=MODEL, cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    assert (b"cannot be imported, so no model can stay on it: a library is" in done.stderr) == (state == "broken")
+
+
+@pytest.mark.slow
+def test_the_patch_leaves_the_import_of_onnxruntime_to_the_program():
+    subprocess.run([sys.executable, "-c", LATER], input=MODEL, check=True)

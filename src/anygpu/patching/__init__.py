@@ -1,13 +1,12 @@
 """`patch_onnxruntime`, for packages that import ONNX Runtime themselves. It is the one patch that anygpu makes."""
 
 import contextlib
-import importlib
 from collections.abc import Callable
 from typing import Self
 
 from anygpu.errors import InputError
 from anygpu.graph.precision import PrecisionName, precision_named
-from anygpu.patching import absent, installed
+from anygpu.patching import importing
 from anygpu.patching.sessions import ModelFile, Settings, active
 from anygpu.runtime import Device, DeviceChoice
 
@@ -24,7 +23,7 @@ class Patch:
         with contextlib.suppress(ValueError):
             active.remove(self._settings)
         if not active:
-            absent.withdraw()
+            importing.withdraw()
 
     def __enter__(self) -> Self:
         return self
@@ -52,12 +51,6 @@ def patch_onnxruntime(
         raise InputError(f"device must be a name, an index or a Device, not {type(device).__name__}.")
     if only is not None and not callable(only):
         raise InputError("`only` must be a function, as in only=lambda model: model.size > 10_000_000.")
-    if not absent.is_standing_in():
-        try:
-            module = importlib.import_module("onnxruntime")
-        except ImportError:
-            absent.stand_in()
-        else:
-            installed.divert(module)
+    importing.apply()
     active.append(settings := Settings(device, precision, only, fallback))
     return Patch(settings)

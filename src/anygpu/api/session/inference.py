@@ -102,7 +102,7 @@ class InferenceSession:
     ) -> list[Any]:
         """Compute the outputs named, and only those. With no names, compute all, in the model's order."""
         results = self._run(output_names, input_feed, run_options)
-        return on_host(results) if any(map(is_value, input_feed.values())) else results  # type: ignore[no-any-return]
+        return on_host(results) if any(map(is_value, input_feed.values())) else results
 
     def run_with_ort_values(
         self, output_names: Sequence[str] | None, input_dict_ort_values: Mapping[str, Any], run_options: object = None

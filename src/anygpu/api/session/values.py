@@ -190,7 +190,7 @@ def at_address(device_type: str, element_type: Any, shape: Sequence[int], addres
     if not address or address in _handles or dtype.hasobject:
         raise RuntimeException(f"there is no array of {dtype} at address {address} on the CPU.")
     memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return OrtValue(np.frombuffer(memory, dtype).reshape(shape))
+    return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(shape))
 
 
 def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: object = None) -> None:

@@ -24,7 +24,7 @@ class Noise:
 
     def __init__(self) -> None:
         self._count, self._lock = 0, new_lock()
-        self._random_bits = secrets.randbits
+        self._random_bits: Callable[[int], int] = secrets.randbits
 
     def seed(self, seed: int) -> None:
         """From now on, even the operators that have no seed of their own follow this one."""
