@@ -204,7 +204,8 @@ def test_findings_that_rest_on_times():
 
 
 def test_state_is_left_as_it_was():
-    source = SimpleNamespace(state={"n": np.zeros(4, np.float32)}, trace=lambda x: {"y": x["n"] * 1, "n": x["n"] + 1})
+    state = {"n": np.zeros(4, np.float32)}
+    source = SimpleNamespace(inputs=(), format="", state=state, trace=lambda x: {"y": x["n"] * 1, "n": x["n"] + 1})
     engine, journal = GpuEngine(source, select("webgpu")), stopwatch.Journal()
 
     def run():

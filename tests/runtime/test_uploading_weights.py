@@ -9,14 +9,13 @@ from anygpu.runtime.staging import download
 
 
 @pytest.mark.parametrize("library", ["dawn", "wgpu", "opengl"])
-def test_many_weights_arrive_whole_and_in_order(library, monkeypatch):
-    monkeypatch.setattr(weights, "MANY_BYTES", 1 << 20)
-    monkeypatch.setattr(weights, "STAGED_BYTES", 1 << 20)
+def test_each_weight_is_whole_by_the_time_that_it_is_given(library):
     gpu, sizes = open_gpu(select(library)), [3, 1 << 20, (5 << 20) + 3, 70, *[(1 << 20) + 1] * 24]
 
     def data(number):
         return np.random.default_rng(number).integers(0, 256, sizes[number], np.uint8)
 
     jobs = [(functools.partial(data, number), size + -size % 16) for number, size in enumerate(sizes)]
-    for number, buffer in enumerate(list(weights.uploaded(gpu, jobs))):
+    for number, buffer in enumerate(weights.uploaded(gpu, jobs)):
         assert download(gpu, buffer, buffer.size).tobytes() == data(number).tobytes().ljust(buffer.size, b"\0")
+    assert number == len(sizes) - 1

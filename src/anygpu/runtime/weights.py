@@ -15,34 +15,63 @@ from anygpu.support.pools import Future, Pool
 _PREPARED_BYTES, _PREPARED_SHARE = 384 << 20, 0.1
 _WORTH_A_THREAD = 1 << 20
 _preparing = Pool(min(os.cpu_count() or 1, 8))
-# A driver's own writes each take new memory from the system. From so many bytes on, two buffers take turns instead.
-MANY_BYTES, STAGED_BYTES = 256 << 20, 32 << 20
+# A driver's own writes each take new memory from the system, which costs more than the copy. So from so many bytes on,
+# two buffers take turns instead, each of a share of the weights.
+MANY_BYTES, STAGED_BYTES, _STAGED_SHARES = 4 << 20, 32 << 20, 32
 
 # What gives a weight's data, and the size of its buffer.
 _Jobs = Sequence[tuple[Callable[[], Array], int]]
 
 
 def uploaded(gpu: Gpu, jobs: _Jobs) -> Iterator[Buffer]:
-    prepared, is_large = _ahead(jobs), sum(size for _, size in jobs) >= MANY_BYTES
+    """A buffer is given only once its copy is submitted, so an interruption leaves none empty."""
+    prepared, total = _ahead(jobs), sum(size for _, size in jobs)
+    if total < MANY_BYTES:
+        yield from (gpu.upload(data, size) for data, (_, size) in zip(prepared, jobs))
+        return
     with gpu.in_use():
-        turns = itertools.cycle([Staging(gpu, STAGED_BYTES, upload=True) for _ in range(2 * is_large)])
-    for _, size in jobs:
-        is_staged = is_large and size >= _WORTH_A_THREAD
-        yield _through(turns, gpu, next(prepared), size) if is_staged else gpu.upload(next(prepared), size)
+        belt, waiting = _Belt(gpu, min(max(total // _STAGED_SHARES, _WORTH_A_THREAD), STAGED_BYTES) // 4 * 4), []
+    for data, (_, size) in zip(prepared, jobs):
+        with gpu.in_use():
+            has_submitted = belt.add(data, buffer := gpu.allocate(size))
+        if has_submitted:
+            yield from waiting
+            waiting = []
+        waiting.append(buffer)
+    with gpu.in_use():
+        belt.submit()
+    yield from waiting
 
 
-def _through(turns: Iterator[Staging], gpu: Gpu, data: Array, size: int) -> Buffer:
-    buffer, raw = gpu.allocate(size), data.reshape(-1).view("u1")
-    with gpu.in_use():
-        for start, staging in zip(range(0, raw.size, STAGED_BYTES), turns):
-            part, staged = raw[start : start + STAGED_BYTES], staging.wait()
+class _Belt:
+    """Fills one staging buffer, with as many weights or parts as fit, while the GPU empties the other."""
+
+    def __init__(self, gpu: Gpu, size: int) -> None:
+        self._driver, self._turns = gpu.driver, itertools.cycle([Staging(gpu, size, upload=True) for _ in range(2)])
+        self._staging, self._copies, self._used = next(self._turns), list[Copy](), 0
+
+    def add(self, data: Array, buffer: Buffer) -> bool:
+        """Gives whether the weights before this one have now been submitted."""
+        raw, start, has_submitted = data.reshape(-1).view("u1"), 0, False
+        while start < raw.size:
+            if self._used == self._staging.size:
+                self.submit()
+                has_submitted = True
+            staged = self._staging.wait()[self._used :]
+            part = raw[start : start + staged.size]
             padded = part.size + -part.size % 4
-            copy_into(staged[: part.size], part, staging)
+            copy_into(staged[: part.size], part, self._staging)
             staged[part.size : padded] = 0
-            staging.release()
-            gpu.driver.submit(gpu.driver.record([Copy(staging.buffer, 0, buffer, start, padded)]))
-            staging.request()
-    return buffer
+            self._copies.append(Copy(self._staging.buffer, self._used, buffer, start, padded))
+            start, self._used = start + padded, self._used + padded
+        return has_submitted
+
+    def submit(self) -> None:
+        if self._copies:
+            self._staging.release()
+            self._driver.submit(self._driver.record(self._copies))
+            self._staging.request()
+            self._staging, self._copies, self._used = next(self._turns), [], 0
 
 
 def _ahead(jobs: _Jobs) -> Iterator[Array]:
