@@ -50,7 +50,8 @@ class Line(NamedTuple):
     def dtype(self, count: Dim) -> DType:
         """The one that holds `numerators`."""
         most = (2 * count + abs(self.offset)) * self.inputs + (abs(self.shift) + 2) * self.outputs
-        return INT32 if most <= INT32_MAX else INT64
+        # The wide form holds for every size, so it needs no guard.
+        return INT32 if example(most) <= INT32_MAX and most <= INT32_MAX else INT64
 
     def numerators(self, count: Dim, rounding: Rounding, dtype: DType) -> Node:
         """Divided by twice `outputs` and rounded down, these are the nearest inputs. They wrap in a small dtype."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from anygpu.errors import InputError
 from anygpu.graph.dtypes import FLOAT32, INT64, UINT64, Array, DType
-from anygpu.graph.expr import Dim, Int, Shape
+from anygpu.graph.expr import Dim, Int, Shape, example
 from anygpu.graph.expr.index import high, low
 from anygpu.graph.node import Node, Primitive
 from anygpu.graph.ranges import Range, hull, size_range
@@ -80,7 +80,10 @@ def fit(values: Iterable[Dim], dtype: DType) -> bool:
     """Sizes are exact integers, so arithmetic that leaves its dtype is left to the GPU."""
     if dtype.kind == "b":
         return True
-    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    least, most, values = np.iinfo(dtype).min, np.iinfo(dtype).max, list(values)
+    # The GPU is right for every size, so only the answer "yes" needs guards.
+    if not all(least <= example(size) <= most for size in values):
+        return False
     return all(least <= low(size) <= high(size) <= most or least <= size <= most for size in values)
 
 
