@@ -2,13 +2,14 @@
 
 import argparse
 import functools
+import math
 import multiprocessing
 import os
 import random
 import statistics
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 
@@ -18,7 +19,10 @@ from benchmarks import command
 _MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 _MOST_RATIO = 1.25
 # A timed pass repeats the run until it has about this many tokens.
-_ROUNDS, _TOKENS = 2, 2048
+_TOKENS = 2048
+# One timing can be disturbed, so a shape that seems slow is timed again, and each plan's best counts.
+_MOST_ROUNDS, _DOUBTED_RATIO = 4, 1.15
+_LOADED_AT_ONCE = 8
 
 
 def _shapes(count: int, most: tuple[int, int], seed: int) -> list[tuple[int, ...]]:
@@ -40,6 +44,16 @@ def _compile(path: str, device: str, names: list[str], shape: tuple[int, ...]) -
     _exact(path, device, names, shape).close()
 
 
+def _times(model: anygpu.Model, exact: anygpu.Model, shape: tuple[int, ...], most_repeats: int) -> list[float]:
+    """In turns, so that both meet the same clock."""
+    repeats, best = min(max(_TOKENS // (shape[0] * shape[1]), 1), most_repeats), [math.inf, math.inf]
+    for _ in range(_MOST_ROUNDS):
+        best = [min(least, x.gpu_time(_feeds(x, shape), repeats)) for least, x in zip(best, (model, exact))]
+        if 1 / _DOUBTED_RATIO < best[0] / best[1] < _DOUBTED_RATIO:
+            break
+    return best
+
+
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.sizes", description=__doc__)
     add = parser.add_argument
@@ -55,21 +69,21 @@ def main() -> int:
     with command.isolated():
         del os.environ["ANYGPU_PLAN_CACHE_MB"]
         names = list(map(str, anygpu.load(options.model, "numpy").inputs[0].shape or ()))
-        start = time.perf_counter()
+        began = time.perf_counter()
         model = anygpu.load(options.model, device, sizes={name: (1, n) for name, n in zip(names, most)})
-        seconds, plans = time.perf_counter() - start, model.statistics(_feeds(model, most)).plans
+        seconds, plans = time.perf_counter() - began, model.statistics(_feeds(model, most)).plans
         command.say(f"{model.device}: {plans} plans in {seconds:.1f} s")
         with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
             list(pool.map(functools.partial(_compile, options.model, device, names), shapes))
-        ratios = []
-        for shape in shapes:
-            repeats = 1 if options.quick else min(max(_TOKENS // (shape[0] * shape[1]), 1), 10)
-            with _exact(options.model, device, names, shape) as exact:
-                # In turns, so that both meet the same clock.
-                rounds = [[x.gpu_time(_feeds(x, shape), repeats) for x in (model, exact)] for _ in range(_ROUNDS)]
-            declared, own = map(min, zip(*rounds))
-            ratios.append((declared / own, shape))
-            command.say(f"{shape}: {1e3 * declared:.3f} ms, and {1e3 * own:.3f} ms on its own plan")
+        ratios, load = [], functools.partial(_exact, options.model, device, names)
+        for start in range(0, len(shapes), _LOADED_AT_ONCE):
+            with ThreadPoolExecutor() as loaders:
+                loaded = list(loaders.map(load, some := shapes[start : start + _LOADED_AT_ONCE]))
+            for shape, exact in zip(some, loaded):
+                with exact:
+                    declared, own = _times(model, exact, shape, 1 if options.quick else 10)
+                ratios.append((declared / own, shape))
+                command.say(f"{shape}: {1e3 * declared:.3f} ms, and {1e3 * own:.3f} ms on its own plan")
         later = model.statistics(_feeds(model, most)).plans - plans
     (worst, shape), over = max(ratios), sum(ratio > _MOST_RATIO for ratio, _ in ratios)
     median = statistics.median(ratio for ratio, _ in ratios)

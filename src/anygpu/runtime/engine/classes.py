@@ -1,7 +1,8 @@
 """Finds the plans that serve every size in the declared ranges, with kernels that suit each.
 
 First a plan is compiled for the largest size that no plan serves yet, until there is none. Then each of those gets
-plans for smaller sizes, at powers of two of the volume. A run takes the smallest class that holds for it.
+plans for smaller sizes, at powers of two of the volume and between them. A run takes the smallest class that
+holds for it.
 """
 
 import math
@@ -29,7 +30,10 @@ _MOST_SMALLER_PLANS = 24
 # Classes lie this many doublings apart, where fine ones would gain little or cost much.
 COARSE = 3
 # A smaller size gets no plan of its own unless its run looks this many times shorter.
-_LEAST_GAIN = 1.1
+_LEAST_GAIN, _LEAST_GAIN_BETWEEN = 1.1, 1.2
+# Kernels that take less than this, on average, fill a GPU only a few times. A part-empty wave then costs so much that
+# sizes between the powers of two get classes too.
+_SHORT_MICROSECONDS = 250
 _LARGEST_SOUGHT = 1024
 
 
@@ -125,14 +129,28 @@ class _Search(Generic[Made]):
             # Sizes that are read back hide how the work grows.
             reads = any(isinstance(step, Read) for step in above.plan.steps)
             step = max(doublings, COARSE * reads, math.ceil(total / _MOST_SMALLER_PLANS))
-            for octave in range(math.ceil(self._octave(last)) - step, math.ceil(least) - step, -step):
-                point = nearest(self._box, self._on_diagonal(octave), region)
+            octaves = range(math.ceil(self._octave(last)) - step, math.ceil(least) - step, -step)
+            has_halves = step == 1 and 1.5 * total <= _MOST_SMALLER_PLANS
+            for wanted in self._candidates(octaves, above.plan if has_halves else None):
+                point = nearest(self._box, wanted, region)
                 if point is None or self._octave(point) >= self._octave(last):
                     continue
                 limit, last = 2 ** ((self._octave(point) + self._octave(last)) / 2), point
                 gains = reads or _time(above.plan, above.point) >= _LEAST_GAIN * _time(above.plan, point)
                 if gains and (found := self._compiled(point)) and found.plan.shaders != above.plan.shaders:
                     yield (above := replace(found, limit=limit))
+
+    def _candidates(self, octaves: range, plan: Plan | None) -> Iterator[Point]:
+        """Largest first. With a plan to judge by, three quarters of a power of two come too, where they may gain."""
+        for octave in octaves:
+            point = self._on_diagonal(octave + 1)
+            longest = max((n for n, (low, high) in enumerate(self._box) if low < high), key=point.__getitem__)
+            between = tuple(size - size // 4 * (number == longest) for number, size in enumerate(point))
+            if plan is not None:
+                taken, most = _time(plan, between), _SHORT_MICROSECONDS * len(plan.dispatches())
+                if _LEAST_GAIN_BETWEEN * taken <= _time(plan, point) and taken < most:
+                    yield between
+            yield self._on_diagonal(octave)
 
     def _octave(self, point: Point) -> float:
         return math.log2(self.sizes.volume(point))
