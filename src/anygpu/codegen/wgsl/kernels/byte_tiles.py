@@ -163,8 +163,10 @@ def estimate(extent: Extent, tiling: ByteTiling, units: int) -> float:
     resident = max(1, min(65536 // (tiling.threads * registers), 6144 // tiling.shared_vectors))
     read = a * tiling.across + b * tiling.down
     multiplying = area * tiling.step * 2.6e-6 + read * 2e-6 if is_dots else area * tiling.step * 3e-7 + read * 5e-6
-    work = multiplying + a * 7e-5 * (1 + 0.5 * extent.gathers) + b * 1.5e-5
+    work = multiplying + a * 7e-5 * (1 + 0.5 * extent.gathers) + b * (2e-5 if is_dots else 1.5e-5)
     busy = per_unit * (steps * work + area * (1.5e-4 + tiling.slices * 4e-5))
     rounds = tiling.rows // tiling.exchanged_rows
     waiting = math.ceil(per_unit / resident) * (steps * (0.4 + work * max(1, 192 / tiling.threads)) + 0.5 * rounds)
-    return 2.6 + math.cbrt(busy**3 + waiting**3)
+    # Measured: matrix units in slices take this much longer for each step after the first.
+    stalls = 3.5 * (steps - 1) * (tiling.slices > 1 and not is_dots)
+    return 2.6 + math.cbrt(busy**3 + waiting**3) + stalls
