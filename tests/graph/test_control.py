@@ -24,7 +24,7 @@ class Program:
             result = function(**inputs)
             return result if state else {"y": result}
 
-        source = SimpleNamespace(trace=trace, state=state)
+        source = SimpleNamespace(trace=trace, state=state, inputs=(), format="")
         self.engine = NumpyEngine(source) if device == "numpy" else GpuEngine(source, select(device))
 
     def __call__(self, x):

@@ -31,7 +31,7 @@ class Program:
             values = function(*inputs.values())
             return dict(zip(self.names, values if results > 1 else [values], strict=True))
 
-        self.source = SimpleNamespace(trace=traced, state={})
+        self.source = SimpleNamespace(trace=traced, state={}, inputs=(), format="")
         self.engine = NumpyEngine(self.source) if device == "numpy" else GpuEngine(self.source, select(device))
 
     def __call__(self, *arrays):

@@ -47,7 +47,8 @@ def form_of(group: Group) -> Form:
         return _plain(tuple(rest for _, rest in pairs))
 
     for node in nodes:
-        primitive, kind, shape = node.primitive, type(node.primitive), _plain(node.shape)
+        primitive, shape = node.primitive, _plain(node.shape)
+        kind: type = type(primitive)
         if not (node in computed or kind is ir.Unpack or (not node.inputs and is_literal(node))):
             parts.append((node.is_constant and kind, shape, node.dtype, stored_dtype(node), node in halved))
             continue

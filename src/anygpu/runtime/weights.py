@@ -30,7 +30,8 @@ def uploaded(gpu: Gpu, jobs: _Jobs) -> Iterator[Buffer]:
         yield from (gpu.upload(data, size) for data, (_, size) in zip(prepared, jobs))
         return
     with gpu.in_use():
-        belt, waiting = _Belt(gpu, min(max(total // _STAGED_SHARES, _WORTH_A_THREAD), STAGED_BYTES) // 4 * 4), []
+        belt = _Belt(gpu, min(max(total // _STAGED_SHARES, _WORTH_A_THREAD), STAGED_BYTES) // 4 * 4)
+    waiting: list[Buffer] = []
     for data, (_, size) in zip(prepared, jobs):
         with gpu.in_use():
             has_submitted = belt.add(data, buffer := gpu.allocate(size))
