@@ -75,6 +75,18 @@ def test_enums_options_and_exceptions_have_their_names_and_values():
     assert not hasattr(ours, "NotImplemented")
 
 
+def test_a_program_may_set_the_runtime_up_and_ask_what_it_has(monkeypatch):
+    ort = anygpu.onnxruntime
+    arena = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(arena, ort.OrtArenaCfg(0, -1, -1, -1))
+    ort.set_default_logger_severity(3)
+    ort.disable_telemetry_events()
+    assert ort.InferenceSession(STEP).get_providers()[0] == ort.get_available_providers()[0]
+    assert ort.get_device() == ("GPU" if anygpu.devices()[0].is_hardware else "CPU")
+    monkeypatch.setenv("ANYGPU_DEVICE", "numpy")
+    assert ort.get_device() == "CPU"
+
+
 def test_options_keep_their_entries_and_refuse_a_misspelt_name(ort):
     options, run_options = ort.SessionOptions(), ort.RunOptions()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -30,6 +30,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "benchmarks/README
 LEFT_TO_OTHER_TESTS = {
     r"\bray\b": "tools/test_ray.py",
     r"^anygpu serve ": "export/test_export.py",
+    r"patch_onnxruntime\(\)": "long/test_onnxruntime_packages.py",
     r"^@operator\(": "frontends/onnx/test_onnx_elementwise.py",
 }
 _TUNING_SECONDS = 0.2
