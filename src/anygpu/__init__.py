@@ -11,7 +11,7 @@ from anygpu.version import __version__
 __all__ = [
     "AnygpuWarning", "Decoder", "Device", "DeviceError", "Error", "Function", "InferenceSession", "InputError",
     "LanguageModel", "Model", "ModelError", "Predictor", "Report", "Statistics", "Tensor", "TensorInfo", "Tuning",
-    "UnsupportedError", "Verdict", "__version__", "devices", "jit", "load", "ops", "tensor",
+    "UnsupportedError", "Verdict", "__version__", "devices", "jit", "load", "ops", "patch_onnxruntime", "tensor",
 ]  # fmt: skip
 
 # Each is imported at its first use, so that importing anygpu takes no time.
@@ -32,11 +32,13 @@ _HOMES = {
     "devices": "runtime",
     "jit": "api.tensors",
     "load": "api.loading",
+    "patch_onnxruntime": "patching",
     "tensor": "api.tensors",
 }
 
 if TYPE_CHECKING:
     from anygpu import backend as backend
+    from anygpu import onnxruntime as onnxruntime
     from anygpu import ops
     from anygpu.api.decoding import Decoder
     from anygpu.api.language.model import LanguageModel
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
     from anygpu.api.session import InferenceSession
     from anygpu.api.tensors import Function, Tensor, jit, tensor
     from anygpu.frontends import TensorInfo
+    from anygpu.patching import patch_onnxruntime
     from anygpu.profiling import Report, Verdict
     from anygpu.runtime.devices import Device, devices
     from anygpu.runtime.engine import Statistics
