@@ -135,9 +135,11 @@ class Executor:
                         raise InputError(f"the plan does not hold for {words}, which {step['source']} read back.")
                 case "if":
                     self._play(step["then"] if self._words(step["condition"])[0] else step["otherwise"])
+                case "loop" if step["trips"] is not None:
+                    self._play(step["body"] * self._size(step["trips"]))
                 case "loop":
-                    while self._words(step["condition"])[0]:
-                        self._play(step["body"])
+                    while trips := self._words(step["condition"])[0]:
+                        self._play(step["body"] * trips)
                 case "check":
                     if (index := self._words(step["reads"][0])[0]) != INT32_MIN:
                         raise InputError(Check(step["sources"][0], step["size"]).complaint(index, self._symbols))
@@ -149,7 +151,7 @@ class Executor:
         if shader not in self._programs:
             self._programs[shader] = gles.Program(self.document["shaders"][shader], len(step["reads"]))
         *inputs, output = map(self._texture, (*step["reads"], step["writes"][0]))
-        sizes = np.array([self._symbols[name] for name in step["symbols"]], np.int32)
+        sizes = np.array([self._size(name) for name in step["symbols"]], np.int32)
         self.draws.append(gles.Draw(self._programs[shader], inputs, output, sizes, self._size(step["workgroups"])))
         self.draws[-1]()
 

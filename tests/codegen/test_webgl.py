@@ -33,11 +33,7 @@ MORE = {
     "narrow weights": lambda: single_operator("Add", np.int8([[7], [-9]]), Stored(np.int8([1, -2, 3, 4, 125]))),
     "booleans": lambda: single_operator("Xor", floats(3, 5) > 0, Stored(floats(5) > 0)),
 }
-ON_DRAWS = {
-    name: make
-    for name, (make, _) in CASES.items()
-    if not any(x in name for x in ("scatter", "LSTM", "GRU", "RNN", "linear"))
-}
+ON_DRAWS = {name: make for name, (make, _) in CASES.items() if not any(x in name for x in ("scatter", "linear"))}
 
 
 def played(model, feeds, **options):
@@ -87,9 +83,3 @@ def test_an_index_out_of_range_is_reported(index):
     model, feeds = single_operator("Gather", Stored(floats(4, 3)), np.int64([1, index, 2]))
     with pytest.raises(anygpu.InputError, match=f"got index {index}, but its axis has 4"):
         played(model, feeds)
-
-
-def test_a_recurrent_layer_is_refused_by_name():
-    weights = Stored(floats(1, 4, 3)), Stored(floats(1, 4, 4))
-    with pytest.raises(anygpu.UnsupportedError, match=r'node "RNN .*WebGL does not have'):
-        exported(*single_operator("RNN", floats(5, 1, 3), *weights, hidden_size=4))

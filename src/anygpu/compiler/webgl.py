@@ -1,18 +1,18 @@
 """Graph -> a plan of WebGL draws. It shares all but the kernels and the storage with the plans of WebGPU."""
 
 import dataclasses
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from typing import cast
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 from anygpu import plan
 from anygpu.codegen.target import Target
-from anygpu.codegen.webgl.kernels import DrawTask, draw, has_draw
+from anygpu.codegen.webgl.kernels import LOOPS, DrawLoop, DrawTask, draw, has_draw
 from anygpu.codegen.webgl.texture import LAYERS, WIDEST, Layout
 from anygpu.codegen.wgsl import Launch
 from anygpu.codegen.wgsl.kernels import Group
 from anygpu.compiler import passes
 from anygpu.compiler.assemble import Assembler, Compiled, Signature, Steps, assembled, first_candidate, sources_of
 from anygpu.compiler.memory import Slot, assign_slots
+from anygpu.compiler.repeats import nodes_of
 from anygpu.compiler.tables import Buffers, label
 from anygpu.compiler.work import describe
 from anygpu.errors import UnsupportedError
@@ -111,39 +111,60 @@ class _WebGlAssembler(Assembler):
             slots |= assign_slots(own, kept, lambda node: 16 * layout(node).texels)
         return slots
 
-    def expect(self, groups: Iterable[Group]) -> None:
-        """Each draw is written for itself."""
-
     def kernel(self, group: Group, may_substitute: bool = True) -> Steps:
-        root, number, sources = group.root, self.buffers.number, sources_of(group)
+        root = group.root
         is_draw = not group.is_heavy or has_draw(root)
         if is_draw and not group.destination.is_a(ir.Copy):
             self.textures.layouts[group.destination] = _layout_for(group)
-        task = DrawTask(group, self.textures.layout)
+        # The steps of a loop that was unrolled differ only in numbers, which go into a uniform.
+        form, family = self._forms.pop(group)
+        task, values = DrawTask(group, self.textures.layout, family.arguments(form, group)), family.values(form)
+        if group.is_heavy and type(root.primitive) in LOOPS:
+            return self._loop(group, LOOPS[type(root.primitive)](task), values)
         if is_draw:
             name, launch = draw(task, group.is_heavy)
         else:
             written = () if root.is_a(ir.Check) else (task.texture(root),)
             name, launch = root.primitive.name, Launch("", tuple(map(task.texture, root.inputs)), written, False, (), 0)
-        if len(launch.reads) > TARGET.storage_buffers - 2:
-            raise UnsupportedError(f"{label(root)} needs more than {TARGET.storage_buffers - 2} textures at once.")
-        reads, writes = ([cast(Node, texture.key) for texture in side] for side in (launch.reads, launch.writes))
-        (work,) = describe(group, [launch])
+        touched, (work,) = _touched(group, [launch]), describe(group, [launch])
 
         def make() -> list[plan.Step]:
-            bound = tuple(map(number, reads)), tuple(map(number, writes)), launch.symbols, to_size(launch.workgroups)
+            step = self._dispatch(group, name, launch, work, values)
             if is_draw:
-                return [plan.Dispatch(self.shaders.number(launch, name, sources), *bound, name, sources, work)]
+                return [step]
             if isinstance(check := root.primitive, ir.Check):
                 size = None if check.size is None else to_size(check.size)
-                return [webgl.Check(-1, *bound, name, (label(root),), work, size)]
-            *operands, result = (
-                _folded(Buffers.output(self.buffers, "", x), self.textures.layout(x)) for x in reads + writes
-            )
+                return [webgl.Check(**vars(step) | {"sources": (label(root),)}, size=size)]
+            *operands, result = (_folded(Buffers.output(self.buffers, "", x), self.textures.layout(x)) for x in touched)
             settings = {key: value for key, value in vars(root.primitive).items() if key != "trusted"}
-            return [webgl.Host(-1, *bound, name, sources, work, tuple(operands), result, settings)]
+            return [webgl.Host(**vars(step), operands=tuple(operands), result=result, settings=settings)]
 
-        return [(reads + writes, make)]
+        return [(touched, make)]
+
+    def _loop(self, group: Group, loop: DrawLoop, values: Mapping[str | int, int]) -> Steps:
+        launches = [loop.first, *loop.body, loop.last]
+
+        def make() -> list[plan.Step]:
+            described = zip(launches, describe(group, launches))
+            first, *body, last = (self._dispatch(group, loop.name, launch, work, values) for launch, work in described)
+            return [first, plan.Loop(None, tuple(body), group.root.principal, True, to_size(loop.trips)), last]
+
+        return [(_touched(group, launches), make)]
+
+    def _dispatch(
+        self, group: Group, name: str, launch: Launch, work: plan.Work, values: Mapping[str | int, int]
+    ) -> plan.Dispatch:
+        """A launch with no code gets no shader."""
+        reads, writes = (tuple(map(self.buffers.number, nodes_of(side))) for side in (launch.reads, launch.writes))
+        symbols, sources = tuple(values.get(symbol, symbol) for symbol in launch.symbols), sources_of(group)
+        shader = self.shaders.number(launch, name, sources) if launch.code else -1
+        return plan.Dispatch(shader, reads, writes, symbols, to_size(launch.workgroups), name, sources, work)
+
+
+def _touched(group: Group, launches: Sequence[Launch]) -> list[Node]:
+    if any(len(launch.reads) > TARGET.storage_buffers - 2 for launch in launches):
+        raise UnsupportedError(f"{label(group.root)} needs more than {TARGET.storage_buffers - 2} textures at once.")
+    return [node for launch in launches for node in nodes_of([*launch.reads, *launch.writes])]
 
 
 def _layout_for(group: Group) -> Layout:
@@ -151,6 +172,6 @@ def _layout_for(group: Group) -> Layout:
     shape = group.destination.shape
     if is_wide(group.destination.dtype):
         return Layout((*shape, 2))
-    if group.is_heavy and not group.root.is_a(ir.Reduce) and not is_wide(group.root.dtype):
+    if group.is_heavy and group.root.is_a(ir.Linear, ir.Pool) and not is_wide(group.root.dtype):
         return Layout(shape, False, LAYERS if typical(shape[-2]) > 2 else 1)
     return Layout(shape, not shape or divisible(shape[-1], 4) or typical(shape[-1]) < 3)

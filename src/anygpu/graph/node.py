@@ -78,6 +78,8 @@ class Primitive:
     folds_by_shard: ClassVar[bool] = False
     # It does the same in 32 bits as in 64, given operands and a result that fit.
     works_in_any_width: ClassVar[bool] = False
+    # Its kernels have no float64, so such operands are rounded for them.
+    computes_in_float32: ClassVar[bool] = False
     # Each element is one of the first operand's.
     keeps_values: ClassVar[bool] = False
     # Positions along an axis stay apart, whichever axis that is.

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from anygpu.codegen.arguments import Argument
 from anygpu.codegen.webgl import library
 from anygpu.codegen.webgl.texture import Texture
 from anygpu.codegen.webgl.translation import TYPES
@@ -16,6 +17,8 @@ from anygpu.graph.dtypes import WIDE_KINDS
 from anygpu.graph.expr import Dim, Expr, Int, as_expr, product, same
 
 _BITS = {"f32": "floatBitsToUint({})", "u32": "{}", "i32": "uint({})", "bool": "uint({})"}
+# A vector is made by calling its type.
+_SPELLINGS = TYPES | {"bitcast<f32>": "intBitsToFloat", "bitcast<i32>": "int"}
 
 # SwiftShader samples much faster than it fetches, and wraps a texel's number into rows exactly. A GPU does neither.
 _TEXEL = """\
@@ -41,9 +44,17 @@ class Sum:
 
 
 def fragment_shader(
-    target: Texture, place: Mapping[str, Dim], loops: Mapping[str, Dim], sums: Sequence[Sum], words: Sequence[Expr]
+    target: Texture,
+    place: Mapping[str, Dim],
+    loops: Mapping[str, Dim],
+    sums: Sequence[Sum],
+    words: Sequence[Expr],
+    spared: Expr | None = None,
 ) -> Launch:
-    """`place` names the parts of a texel's number, with their limits. `words` fill the layers' texels in order."""
+    """`place` names the parts of a texel's number, with their limits. `words` fill the layers' texels in order.
+
+    A texel that is `spared` keeps what it holds.
+    """
     loops = {name: limit for name, limit in loops.items() if not same(limit, 1)}
     printer = _Printer(list(loops))
     count, width = product(place.values()), target.layout.width
@@ -56,6 +67,8 @@ def fragment_shader(
         size = printer.text(as_expr(limit))
         printer.lines[0].append(f"int {name} = {rest}{'' if name == parts[0][0] else f' % {size}'};")
         rest = f"{rest} / {size}"
+    if spared is not None:
+        printer.lines[0].append(f"if ({printer.text(spared)}) discard;")
     headers = [f"for (int {k} = 0; {k} < {printer.text(as_expr(limit))}; {k}++) {{" for k, limit in loops.items()]
 
     additions = []
@@ -115,11 +128,12 @@ class _Printer:
         match expr.op:
             case "const":
                 return literal(expr.payload, expr.kind)
+            case "variable" if isinstance(expr.payload, Argument):
+                return self._uniform(expr.payload)
             case "variable" | "value":
                 return str(expr.payload)
             case "symbol":
-                self.symbols.append(expr.payload.name)
-                return f"sizes[{len(self.symbols) - 1}]"
+                return self._uniform(expr.payload.name)
             case "data":
                 return self.text(expr.args[0])
             case "texel":
@@ -132,6 +146,10 @@ class _Printer:
         if expr.op == "call":
             type_name = TYPES.get(str(expr.payload), type_name)
         return self._let(type_name, self._operation(expr, [self.text(arg) for arg in expr.args]), self._depth(expr))
+
+    def _uniform(self, name: str) -> str:
+        self.symbols.append(name)
+        return f"sizes[{len(self.symbols) - 1}]"
 
     def _texel(self, expr: Expr) -> str:
         sampler, layout = self.samplers.setdefault(expr.payload, f"input{len(self.samplers)}"), expr.payload.layout
@@ -158,8 +176,7 @@ class _Printer:
             case "half":
                 return f"unpackHalf2x16({args[0]})[{args[1]}]"
             case "call":
-                # A vector is made by calling its type, which GLSL spells differently.
-                return f"{TYPES.get(str(expr.payload), expr.payload)}({', '.join(args)})"
+                return f"{_SPELLINGS.get(str(expr.payload), expr.payload)}({', '.join(args)})"
             case "convert":
                 return library.conversion(expr.args[0].kind, expr.kind).format(*args)
         if isinstance(expr, Int):

@@ -3,7 +3,7 @@
 from anygpu.compiler.passes.doubles import spelled_out
 from anygpu.compiler.passes.restate import LONGEST_LOOP, first_best, in_blocks, in_stages, sort_keys
 from anygpu.compiler.passes.rewrite import Readers, rewrite
-from anygpu.graph import JOINS, Graph, Node, ir
+from anygpu.graph import JOINS, Graph, Node, Primitive, ir
 from anygpu.graph.dtypes import FLOAT32, FLOAT64, INT32, INT32_MIN, is_wide
 from anygpu.graph.expr import typical
 
@@ -31,7 +31,7 @@ def _restated(node: Node, readers: Readers) -> Node | None:
             return _scattered(node)
         case composite if composite.core is not None:
             return node.primitive.decompose(node, *node.inputs)
-        case ir.Recurrent() | ir.Sample(method="bilinear") if node.dtype == FLOAT64:
+        case Primitive(computes_in_float32=True) | ir.Sample(method="bilinear") if node.dtype == FLOAT64:
             inputs = [ir.cast(x, FLOAT32) if x.dtype == FLOAT64 else x for x in node.inputs]
             return ir.cast(ir.emit(node.primitive, inputs, node.shape, FLOAT32), FLOAT64)
     return in_stages(node, readers) or first_best(node, readers)

@@ -7,12 +7,13 @@ from anygpu import limits
 from anygpu.errors import InputError
 from anygpu.frontends.tfjs.values import Complex, TensorList, Value
 from anygpu.graph import Node, ir
+from anygpu.graph.budget import is_running_out
 from anygpu.graph.dtypes import BOOL
 
 Values = list[Value]
 
-# A loop over lists is unrolled up to this many trips, so that their items need never be stacked.
-_UNROLLED = 16
+# A loop over lists is unrolled up to this many trips. Their items then stay apart, and each trip has the same kernels.
+_UNROLLED = 1024
 
 
 def branch(predicate: Value, then: Callable[[], Values], otherwise: Callable[[], Values], reads: Values) -> Values:
@@ -31,8 +32,12 @@ def branch(predicate: Value, then: Callable[[], Values], otherwise: Callable[[],
 
 def loop(condition: Callable[[Values], Value], body: Callable[[Values], Values], state: Values) -> Values:
     if any(isinstance(value, TensorList) for value in state):
-        if (unrolled := _if_short(condition, body, state)) is not None:
-            return unrolled
+        for _ in range(_UNROLLED):
+            if not (truth := _truth(condition(state))).is_constant or is_running_out():
+                break
+            if not ir.value_of(truth):
+                return state
+            state = body(state)
         if (stackable := _stackable(body, state)) is None:
             return _unrolled(condition, body, state)
         state = stackable
@@ -56,17 +61,6 @@ def _stackable(body: Callable[[Values], Values], state: Values) -> Values | None
         for old, new in zip(state, after)
     ]
     return state if _all_stack([*state, *after]) else None
-
-
-def _if_short(condition: Callable[[Values], Value], body: Callable[[Values], Values], state: Values) -> Values | None:
-    """The last state of a loop that is known to make few trips."""
-    for _ in range(_UNROLLED + 1):
-        if not (truth := _truth(condition(state))).is_constant:
-            break
-        if not ir.value_of(truth):
-            return state
-        state = body(state)
-    return None
 
 
 def _unrolled(condition: Callable[[Values], Value], body: Callable[[Values], Values], state: Values) -> Values:

@@ -1,6 +1,6 @@
 """Recurrent layers as one node, whatever their length.
 
-Each hidden unit has up to four state variables, of which the first is the output. A time step has one stage or two.
+Each hidden unit has up to three state variables, of which the first is the output. A time step has one stage or two.
 In a stage, one variable of all units is multiplied by some gates' weights, and then each unit updates its own state.
 """
 
@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from anygpu.errors import InputError
-from anygpu.graph.dtypes import FLOAT32, Array
+from anygpu.graph.dtypes import BOOL, FLOAT32, INT32, Array
 from anygpu.graph.expr import SCALARS, Dim
 from anygpu.graph.graph import ancestors
 from anygpu.graph.node import Node, Parameter, Primitive
 from anygpu.graph.primitives.constants import Constant
 from anygpu.graph.primitives.control import stored
-from anygpu.graph.primitives.elementwise import Elementwise
+from anygpu.graph.primitives.elementwise import Elementwise, iota
 from anygpu.graph.primitives.emit import emit
 from anygpu.graph.primitives.joins import pad
 from anygpu.graph.primitives.views import full, transpose
@@ -24,6 +24,9 @@ from anygpu.graph.primitives.views import full, transpose
 __all__ = ["Recurrent", "Stage", "Unit", "recurrent"]
 
 T = TypeVar("T")
+
+# On WebGL, a texel holds them and the number of the step.
+_MOST_VARIABLES = 3
 
 
 class Formula(NamedTuple):
@@ -73,22 +76,26 @@ class Stage(NamedTuple):
 
 
 class Recurrent(Primitive):
-    """`products` has each stage's source and gates, and `updates` each direction's formula for each stage."""
+    """`products` has each stage's source and gates, and `updates` each direction's formula for each stage.
+
+    A step that is masked leaves the state alone. Its output is 0, or the last one again if the layer `holds_outputs`.
+    """
 
     products: tuple[tuple[int, tuple[int, ...]], ...]
     updates: tuple[tuple[Formula, ...], ...]
     backwards: tuple[bool, ...]
+    holds_outputs: bool = False
 
-    is_arithmetic = is_product = True
+    is_arithmetic = is_product = computes_in_float32 = True
 
     def evaluate(self, node: Node, shape: tuple[int, ...], *operands: Array) -> Array:
-        given, weights, own, initial, lengths = operands
+        given, weights, own, initial, mask = operands
         result, times = np.zeros(shape, given.dtype), given.shape[1]
         for direction, (updates, backwards) in enumerate(zip(self.updates, self.backwards)):
             state = list(initial[:, direction])
             matrices = np.ascontiguousarray(np.moveaxis(weights[direction], -1, 0))
             for time in range(times)[:: -1 if backwards else 1]:
-                running = (time < lengths)[:, None]
+                running = mask[time, :, None]
                 for (source, gates), update in zip(self.products, updates):
                     sums = [state[source] @ matrices[gate] for gate in gates]
                     arguments = [*given[direction, time].swapaxes(0, 1), *own[direction], *state, *sums]
@@ -96,7 +103,7 @@ class Recurrent(Primitive):
                         arguments, given.dtype.type, lambda name, *values: SCALARS[name].numpy(*values)
                     )
                     state = [np.where(running, new, old) for new, old in zip(updated, state)]
-                result[time, direction] = np.where(running, state[0], 0)
+                result[time, direction] = np.where(running | self.holds_outputs, state[0], 0)
             result[times:, direction] = state
         return result
 
@@ -109,17 +116,18 @@ def recurrent(
     weights: Node,
     own: Node,
     initial: Node,
-    lengths: Node,
+    lengths: Node | None,
     stages: Sequence[Sequence[Stage]],
     backwards: Sequence[bool],
+    holds_outputs: bool = False,
 ) -> tuple[Node, Node]:
-    """Returns the outputs (time, direction, batch, unit), which are 0 past a row's length, and the last state.
+    """Returns the outputs (time, direction, batch, unit), and the last state.
 
     given: (direction, time, batch, gate, unit), what each gate gets from the layer's input.
     weights: (direction, gate, unit, source unit).
     own: (direction, up to 4, unit), numbers that belong to a unit, such as peepholes.
     initial: (variable, direction, batch, unit).
-    lengths: (batch,).
+    lengths: (batch,), or a mask (time, batch) of the steps to make, or None for all.
     `stages` and `backwards` have an entry a direction. Directions may differ in their stages' `update` alone.
     """
     if others := [x.dtype for x in (given, weights, own, initial) if x.dtype.kind != "f"]:
@@ -127,6 +135,12 @@ def recurrent(
     directions, times, batch, gates, units = given.shape
     if given.size == 0:
         return full((times, directions, batch, units), 0, given.dtype), initial
+
+    assert initial.shape[0] <= _MOST_VARIABLES
+    if lengths is None:
+        mask = full((times, batch), True, BOOL)
+    else:
+        mask = lengths if lengths.ndim == 2 else iota(times, INT32)[:, None] < lengths
 
     def traced(stage: Stage) -> Formula:
         counts = (gates, own.shape[1], initial.shape[0], len(stage.gates))
@@ -139,7 +153,8 @@ def recurrent(
         products=tuple((stage.source, stage.gates) for stage in stages[0]),
         updates=tuple(tuple(map(traced, direction)) for direction in stages),
         backwards=tuple(backwards),
+        holds_outputs=holds_outputs,
     )
-    operands = (given, weights if weights.is_constant else stored(weights), own, initial, lengths)
+    operands = (given, weights if weights.is_constant else stored(weights), own, initial, mask)
     result = emit(primitive, operands, (times + initial.shape[0], directions, batch, int(units)), given.dtype)
     return result[:times], result[times:]

@@ -99,7 +99,7 @@ class _Writer:
     def __init__(self, task: Task, memory: Storage | None, width: int, team: int) -> None:
         self.task, self.memory, self.width, self.team = task, memory, width, team
         self.layer = ir.Recurrent.of(task.node)
-        self.given, self.weights, self.own, self.initial, self.lengths = task.node.inputs
+        self.given, self.weights, self.own, self.initial, self.mask = task.node.inputs
         self.directions, self.times, self.batch, self.gates, _ = self.given.shape
         self.variables, self.units = int(self.initial.shape[0]), int(task.node.shape[-1])
         self.place = {"direction": self.directions, "member": self.batch, "unit": self.units}
@@ -198,19 +198,20 @@ class _Writer:
 
         shader.loader("load_given", timed, given)
         shader.loader("load_own", self.place, own)
-        shader.loader("load_length", {"member": self.batch}, lambda member: [load(self.lengths, (member,))])
+        shader.loader("load_mask", {"time": self.times, "member": self.batch}, lambda *at: [load(self.mask, at)])
         shader.storer("store_output", timed, lambda *at: [store(at[:4], at[4][0])], "f32", 1)
         shader.storer("store_state", self.place, last, None)
         if self.team > 1:
             shader.shared("partial", "vec4f", shader.threads)
         backwards = [f"direction == {i}" for i, back in enumerate(self.layer.backwards) if back]
         shader.line(f"let backwards = {' || '.join(backwards) or 'false'};")
-        shader.line("own = load_own(direction, member, unit);", "let row_length = load_length(member);")
+        shader.line("own = load_own(direction, member, unit);")
 
     def _fetch(self) -> None:
         """Ahead of the product, which then hides the wait."""
         self.shader.line(f"let time = select(turn, {self.shader.text(self.times - 1)} - turn, backwards);")
         self.shader.line("if (leads) { given = load_given(time, direction, member, unit); }")
+        self.shader.line("let is_due = load_mask(time, member);")
 
     def _multiply(self, stage: int, source: str) -> None:
         """Define `sums`, and leave the other threads' shares of it in `partial`."""
@@ -247,7 +248,8 @@ class _Writer:
 
         shader.loader(f"updated{stage}", {"direction": self.directions}, updated, "f32")
         shader.line(*(f"sums += partial[lane + {part * self.width}];" for part in range(1, self.team)))
-        shader.line(f"if (time < row_length) {{ state = updated{stage}(direction, sums); }}")
+        shader.line(f"if (is_due) {{ state = updated{stage}(direction, sums); }}")
         if stage == len(self.layer.products) - 1:
-            shader.line("store_output(time, direction, member, unit, select(0.0, state.x, time < row_length));")
+            output = "state.x" if self.layer.holds_outputs else "select(0.0, state.x, is_due)"
+            shader.line(f"store_output(time, direction, member, unit, {output});")
             shader.line(f"if (turn == {shader.text(self.times - 1)}) {{ store_state(direction, member, unit); }}")

@@ -1,18 +1,20 @@
-"""Recurrent layers, unrolled over time. Their state is in variable tensors, so it lasts from run to run."""
+"""Recurrent layers. Their state is in variable tensors, so it lasts from run to run.
 
-from collections.abc import Callable, Sequence
+A layer is one recurrent node, unless its units need more of each other than one product. Then it is unrolled over time.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from anygpu.errors import InputError, ModelError
 from anygpu.frontends.tflite.operators.operands import CellActivation, activated, biased
 from anygpu.frontends.tflite.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.budget import require_operations
+from anygpu.graph.dtypes import FLOAT32
 
 MaybeTensor: TypeAlias = Node | None
-# From one time's weighted input and the state to the next state, whose first entry is the output.
-Cell: TypeAlias = Callable[[Node, list[Node]], list[Node]]
 
 _NORM_EPSILON = 1e-8
 
@@ -32,14 +34,29 @@ def _weighted(x: Node, weights: Sequence[MaybeTensor]) -> Node:
     return ir.matmul(x, ir.transpose(ir.concat(_present(weights))))
 
 
-def _unrolled(cell: Cell, inputs: Node, state: list[Node], time_major: bool, backwards: bool = False) -> list[Node]:
+def _over_time(
+    cell: "_PlainCell | _LstmCell", inputs: Node, state: list[Node], time_major: bool, backwards: bool = False
+) -> list[Node]:
     """The outputs at every time, and then the last state."""
     if inputs.ndim != 3:
         raise InputError(f"a sequence needs three axes, not {inputs.ndim}.")
-    require_operations(4 * inputs.shape[int(not time_major)])
     axis, order = int(not time_major), -1 if backwards else 1
     inputs, shapes = ir.moveaxis(inputs, axis, 0), [x.shape for x in state]
     state = [ir.reshape(x, (inputs.shape[1], -1)) for x in state]
+    if inputs.shape[0] > 1 and (parts := cell.as_stage(inputs)) is not None:
+        given, weights, own, stage = parts
+        by_gate = (len(stage.gates), state[0].shape[-1])
+        every, last = ir.recurrent(
+            ir.reshape(given, (1, *inputs.shape[:2], *by_gate)),
+            ir.reshape(weights, (1, *by_gate, by_gate[1])),
+            ir.reshape(own, (1, own.shape[0], by_gate[1])),
+            ir.stack(state)[:, None],
+            None,
+            [[stage]],
+            [backwards],
+        )
+        return [ir.moveaxis(every[:, 0], 0, axis), *map(ir.reshape, ir.unstack(last), shapes)]
+    require_operations(4 * inputs.shape[0])
     outputs = []
     for time in range(int(inputs.shape[0]))[::order]:
         state = cell(inputs[time], state)
@@ -66,13 +83,33 @@ def _joined(forward: list[Node], backward: list[Node], merge: bool) -> list[Node
     return [*([ir.concat(outputs, -1)] if merge else outputs), *forward[1:], *backward[1:]]
 
 
-def _plain_cell(recurrent: Node, bias: Node, activation: CellActivation) -> Cell:
-    return lambda weighted, state: [activated(biased(weighted + _weighted(state[0], [recurrent]), bias), activation)]
+class _Parts(NamedTuple):
+    """A layer in the terms of `ir.recurrent`."""
+
+    given: Node
+    weights: Node
+    own: Node
+    stage: ir.Stage
+
+
+@dataclass(frozen=True)
+class _PlainCell:
+    recurrent: Node
+    bias: Node
+    activation: CellActivation
+
+    def __call__(self, weighted: Node, state: list[Node]) -> list[Node]:
+        """From one time's weighted input and the state to the next state, whose first entry is the output."""
+        return [activated(biased(weighted + _weighted(state[0], [self.recurrent]), self.bias), self.activation)]
+
+    def as_stage(self, weighted: Node) -> _Parts:
+        stage = ir.Stage(0, (0,), lambda unit: [activated(unit.given[0] + unit.sums[0], self.activation)])
+        return _Parts(biased(weighted, self.bias), self.recurrent, ir.full((1, weighted.shape[-1]), 0, FLOAT32), stage)
 
 
 @operator("RNN", updates=(4,))
 def rnn(x: Node, weights: Node, recurrent: Node, bias: Node, state: Node, *, activation: CellActivation) -> list[Node]:
-    return _plain_cell(recurrent, bias, activation)(_weighted(x, [weights]), [state]) * 2
+    return _PlainCell(recurrent, bias, activation)(_weighted(x, [weights]), [state]) * 2
 
 
 @operator("UNIDIRECTIONAL_SEQUENCE_RNN", updates=(4,))
@@ -86,7 +123,7 @@ def sequence_rnn(
     activation: CellActivation,
     time_major: bool,
 ) -> list[Node]:
-    return _unrolled(_plain_cell(recurrent, bias, activation), _weighted(x, [weights]), [state], time_major)
+    return _over_time(_PlainCell(recurrent, bias, activation), _weighted(x, [weights]), [state], time_major)
 
 
 @operator("BIDIRECTIONAL_SEQUENCE_RNN", updates=(4, 8))
@@ -99,7 +136,7 @@ def bidirectional_rnn(
     sides, (extra, *extra_weights) = [_required(tensors[:4]), _required(tensors[4:8])], tensors[8:]
     inputs = _directed_inputs(x, [side[:1] for side in sides], extra, [[weights] for weights in extra_weights])
     forward, backward = (
-        _unrolled(_plain_cell(recurrent, bias, activation), weighted, [state], time_major, backwards)
+        _over_time(_PlainCell(recurrent, bias, activation), weighted, [state], time_major, backwards)
         for (_, recurrent, bias, state), weighted, backwards in zip(sides, inputs, (False, True))
     )
     return _joined(forward, backward, merge_outputs)
@@ -129,21 +166,41 @@ class _LstmCell:
         else:
             total = weighted + _weighted(output, recurrent)
         sums = ir.split(total, [memory.shape[-1]] * len(recurrent), -1)
-        forget = self._gate(1, sums[-3], memory)
-        admit = self._gate(0, sums[0], memory) if len(sums) == 4 else 1 - forget
-        memory = _clipped(forget * memory + admit * self._gate(2, sums[-2], memory), self.cell_clip)
-        output = self._gate(3, sums[-1], memory) * activated(memory, self.activation)
+        output, memory = self._updated(sums, memory, self.tensors[8:11], self.tensors[11:15])
         if projection is not None:
             output = _clipped(biased(_weighted(output, [projection]), projection_bias), self.proj_clip)
         return [output, memory]
 
-    def _gate(self, gate: int, total: Node, memory: Node) -> Node:
-        if (peephole := (*self.tensors[8:10], None, self.tensors[10])[gate]) is not None:
-            total = total + peephole * memory
-        if self.norm_scales and (scale := self.norm_scales[gate]) is not None:
-            total = ir.normalize(total, -1, _NORM_EPSILON) * scale
-        total = biased(total, self.tensors[11 + gate])
-        return activated(total, self.activation) if gate == 2 else ir.elementwise("sigmoid", total)
+    def as_stage(self, weighted: Node) -> _Parts | None:
+        recurrent, peepholes = _present(self.tensors[4:8]), self.tensors[8:11]
+        if recurrent[0].ndim == 1 or _present([self.tensors[15], *self.norm_scales]):
+            return None
+
+        def update(unit: ir.Unit) -> list[Node]:
+            own = [None if peephole is None else number for peephole, number in zip(peepholes, unit.own)]
+            return self._updated([a + b for a, b in zip(unit.given, unit.sums)], unit.state[1], own, [None] * 4)
+
+        zeros = ir.full(recurrent[0].shape[:1], 0, FLOAT32)
+        biases = ir.concat([biased(zeros, bias) for bias in self.tensors[15 - len(recurrent) : 15]])
+        own = ir.stack([zeros if peephole is None else peephole for peephole in peepholes])
+        return _Parts(weighted + biases, ir.concat(recurrent), own, ir.Stage(0, (*range(len(recurrent)),), update))
+
+    def _updated(
+        self, sums: Sequence[Node], memory: Node, peepholes: Sequence[MaybeTensor], biases: Sequence[MaybeTensor]
+    ) -> list[Node]:
+        def gate(number: int, memory: Node) -> Node:
+            total = sums[number - 4]
+            if (peephole := (*peepholes[:2], None, peepholes[2])[number]) is not None:
+                total = total + peephole * memory
+            if self.norm_scales and (scale := self.norm_scales[number]) is not None:
+                total = ir.normalize(total, -1, _NORM_EPSILON) * scale
+            total = biased(total, biases[number])
+            return activated(total, self.activation) if number == 2 else ir.elementwise("sigmoid", total)
+
+        forget = gate(1, memory)
+        admit = gate(0, memory) if len(sums) == 4 else 1 - forget
+        memory = _clipped(forget * memory + admit * gate(2, memory), self.cell_clip)
+        return [gate(3, memory) * activated(memory, self.activation), memory]
 
 
 def _clipped(x: Node, limit: float) -> Node:
@@ -162,7 +219,7 @@ def sequence_lstm(
 ) -> list[Node]:
     """A cell's 17 tensors, the two states, and maybe 4 scales for layer norm. Shapes show what is diagonal."""
     cell = _LstmCell(tensors[:17], tensors[19:], activation, cell_clip, proj_clip)
-    return _unrolled(cell, _weighted(x, tensors[:4]), _required(tensors[17:19]), time_major)
+    return _over_time(cell, _weighted(x, tensors[:4]), _required(tensors[17:19]), time_major)
 
 
 @operator("LSTM", updates=(18, 19))
@@ -196,7 +253,7 @@ def bidirectional_lstm(
     sides, states = (tensors[:17], tensors[17:34]), (tensors[34:36], tensors[36:38])
     inputs = _directed_inputs(x, [side[:4] for side in sides], tensors[38], (tensors[39:43], tensors[43:47]))
     forward, backward = (
-        _unrolled(_LstmCell(side, (), activation, cell_clip, proj_clip), weighted, _required(state), time_major, back)
+        _over_time(_LstmCell(side, (), activation, cell_clip, proj_clip), weighted, _required(state), time_major, back)
         for side, weighted, state, back in zip(sides, inputs, states, (False, True))
     )
     return _joined(forward, backward, merge_outputs)
