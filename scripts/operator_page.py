@@ -9,8 +9,10 @@ from pathlib import Path
 from anygpu.frontends import onnx, tfjs, tflite
 from anygpu.frontends.onnx.definitions import defined_operators
 from anygpu.frontends.onnx.registry import NEWEST_OPSET
+from anygpu.frontends.tfjs import layers
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+KERAS_LAYERS = {*layers.LAYERS, *layers.CELLS, *layers.STRUCTURAL}
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -43,6 +45,7 @@ def page() -> str:
 |---|---:|
 | [ONNX](#onnx) | {len(onnx.OPERATORS) + len(defined)} |
 | [TensorFlow.js](#tensorflowjs) | {len(tfjs.OPERATORS)} |
+| [Keras layers](#keras-layers) | {len(KERAS_LAYERS)} |
 | [TFLite](#tflite) | {len(tflite.OPERATORS)} |
 
 A listed operator may still refuse a rare attribute or type. `anygpu inspect MODEL` lists all that a model lacks, and
@@ -67,6 +70,17 @@ These are the operators of graph models.
 | Operators | Reason |
 |---|---|
 {_refusals()}
+
+## Keras layers
+
+These are the layers of TensorFlow.js's layers models, by their class names in the file.
+[TensorFlow.js](tfjs.md#layers-models) has more.
+
+{_by_letter(KERAS_LAYERS)}
+
+Activations: {_listed(layers.ACTIVATIONS)}.
+
+Operations between layers, by the names that Keras 3 and Keras 2 give them: {_listed(layers.OPERATIONS)}.
 
 ## TFLite
 

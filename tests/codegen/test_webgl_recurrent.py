@@ -59,32 +59,37 @@ def test_a_step_is_one_draw_and_a_longer_sequence_needs_no_more_shaders():
     assert counts[400][1] - counts[7][1] == (400 - 8) * 5 // 4
 
 
-def tflite_lstm(times, **kind):
+def tflite_lstm(times, is_open=False, **kind):
     tensors, states = tflite_graph_cases.lstm_cell(**kind)
     x = floats(tflite_graph_cases.BATCH, times, tflite_graph_cases.FEATURES)
     table = tflite_models.options("UnidirectionalSequenceLSTM", activation=tflite_models.TANH)
     case = tflite_models.case("UNIDIRECTIONAL_SEQUENCE_LSTM", [tflite_models.fed(x), *tensors, *states], table)
-    data = tflite_models.packed(tflite_models.build(*case.graphs))
+    model = tflite_models.build(*case.graphs)
+    if is_open:
+        model.subgraphs[0].tensors[model.subgraphs[0].inputs[0]].shapeSignature = [x.shape[0], -1, x.shape[2]]
+    data = tflite_models.packed(model)
     interpreter = tflite_models.litert(data)
     return data, {interpreter.get_input_details()[0]["name"]: x}, tflite_models.invoke(interpreter, [x])
 
 
-def tfjs_loop(times, folder):
+def tfjs_loop(times, folder, is_open=False):
     """As the converter writes a Keras layer with a mask: a loop over lists, which keeps the state past a length."""
     graph = Graph()
+    x = graph.input(floats(times, 2, 4), "x", [-1 if is_open else times, 2, 4])
+    count = graph.StridedSlice(graph.Shape(x), [0], [1], [1], shrink_axis_mask=1)
 
-    def body(g, i, h, source, target, w, length):
+    def body(g, i, h, source, target, w, length, count):
         new = g.Tanh(g.Add(g.TensorListGetItem(source, i, [2, 4], **FLOATS), g.MatMul(h, w)))
         h = g.SelectV2(g.Less(i, length), new, h)
-        return [g.Add(i, 1), h, source, g.TensorListSetItem(target, i, h, **FLOATS), w, length]
+        return [g.Add(i, 1), h, source, g.TensorListSetItem(target, i, h, **FLOATS), w, length, count]
 
     lists = (
-        graph.TensorListFromTensor(floats(times, 2, 4), [2, 4], **FLOATS),
-        graph.TensorListReserve([2, 4], times, **FLOATS),
+        graph.TensorListFromTensor(x, [2, 4], **FLOATS),
+        graph.TensorListReserve([2, 4], count, **FLOATS),
     )
-    state = [0, floats(2, 4, seed=1), *lists, Stored(floats(4, 4) / 3), np.int32([[times], [times // 2]])]
-    target = as_frame(graph, state, lambda g, i, *_: g.Less(i, times), body)[3]
-    graph.giving(graph.TensorListStack(target, [2, 4], num_elements=times, **FLOATS))
+    state = [0, floats(2, 4, seed=1), *lists, Stored(floats(4, 4) / 3), np.int32([[times], [times // 2]]), count]
+    target = as_frame(graph, state, lambda g, i, *rest: g.Less(i, rest[-1]), body)[3]
+    graph.giving(graph.TensorListStack(target, [2, 4], num_elements=-1, **FLOATS))
     return graph.save(folder), graph.feeds, graph.expected()
 
 
@@ -100,7 +105,7 @@ def test_other_formats_need_no_more_shaders_for_a_longer_sequence(kind, tmp_path
             state = {port["name"]: np.zeros(port["shape"], np.float32) for port in player.document["inputs"]}
             got = next(iter(player.run(state | feeds).values()))
             counts.append(len(player.document["shaders"]))
-        (wanted,) = expected.values() if isinstance(expected, dict) else expected
+        (wanted,) = expected.values()
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=2e-5)
     assert counts[1] <= counts[0] < 20
 
@@ -109,6 +114,29 @@ def test_other_formats_need_no_more_shaders_for_a_longer_sequence(kind, tmp_path
 def test_in_a_page(webgl_site, op_type):
     model, feeds = layer(op_type)
     check(webgl_site, model, feeds(6, 3), feeds(1, 1), feeds(33, 2))
+
+
+def test_a_loop_over_lists_takes_any_length(page, tmp_path):
+    cases = [tfjs_loop(times, tmp_path, is_open=True) for times in (5, 1, 18)]
+    path, example, names = cases[0]
+    export = page.export(anygpu.load(path, "numpy", list(names)), example)
+    for got, (_, _, expected) in zip(page.run(export, *(feeds for _, feeds, _ in cases)), cases):
+        assert not isinstance(got, str), got
+        assert_same(list(got.values()), list(expected.values()))
+
+
+@pytest.mark.parametrize("kind", [{}, {"projected": True}])
+def test_a_tflite_layer_takes_any_length(kind):
+    data, feeds, _ = tflite_lstm(4, is_open=True, **kind)
+    with exported(data, feeds, dynamic=True) as player:
+        ports = [port for port in player.document["inputs"] if port["name"] not in feeds]
+        for times in (4, 1, 11):
+            (name,), x = feeds, floats(tflite_graph_cases.BATCH, times, tflite_graph_cases.FEATURES)
+            interpreter = tflite_models.litert(data)
+            interpreter.resize_tensor_input(interpreter.get_input_details()[0]["index"], x.shape)
+            interpreter.allocate_tensors()
+            got = player.run({port["name"]: np.zeros(port["shape"], np.float32) for port in ports} | {name: x})
+            assert_same(next(iter(got.values())), *tflite_models.invoke(interpreter, [x]).values())
 
 
 def test_the_steps_of_an_unrolled_loop_share_shaders_in_a_page(webgl_site, tmp_path):

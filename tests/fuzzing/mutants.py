@@ -10,6 +10,7 @@ from fuzzing.values import changed_bytes
 _MUTATE = {
     "onnx": onnx_mutations.mutate,
     "tfjs": tfjs_mutations.mutate,
+    "layers": tfjs_mutations.mutate_layers,
     "tflite": tflite_mutations.mutate,
     "gguf": language_mutations.mutate_gguf,
     "safetensors": language_mutations.mutate_folder,

@@ -15,6 +15,7 @@ from anygpu.errors import LimitError
 MODEL_FILES = {
     "onnx": "model.onnx",
     "tfjs": "model.json",
+    "layers": "model.json",
     "tflite": "model.tflite",
     "gguf": "model.gguf",
     "safetensors": "model.safetensors",

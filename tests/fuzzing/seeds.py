@@ -4,6 +4,7 @@ Building them takes what the tests take. So they are kept in a file, which is al
 """
 
 import gzip
+import itertools
 import json
 import os
 import pickle
@@ -18,7 +19,7 @@ from fuzzing.samples import Sample
 TESTS = Path(__file__).resolve().parent.parent
 CACHE = TESTS.parent / "build" / "fuzz-seeds.pickle.gz"
 
-_VERSION = 2
+_VERSION = 3
 _LARGEST_BYTES = 20_000
 
 
@@ -38,7 +39,8 @@ def cached(rebuild=False):
 
 def quick():
     """Those that take little time to build."""
-    return {"onnx": _small(_onnx()), "tfjs": _small(_tfjs()), "tflite": _small(_tflite()), **_language()}
+    small = {"onnx": _onnx(), "tfjs": _tfjs(), "layers": _layers(), "tflite": _tflite()}
+    return {format: _small(samples) for format, samples in small.items()} | _language()
 
 
 def _small(samples):
@@ -135,6 +137,18 @@ def _tfjs():
         shards = {"shard0.bin": data[: len(data) // 2], "shard1.bin": data[len(data) // 2 :]}
         files = {"model.json": json.dumps(graph.document(shards)).encode(), **shards}
         yield Sample(name, "tfjs", files, graph.feeds, graph.outputs)
+
+
+def _layers():
+    import layers_models
+
+    found = {f"{case} from TensorFlow.js": layers_models.from_tfjs(case) for case in layers_models.TFJS_CASES}
+    for version, form in itertools.product(layers_models.KERAS_VERSIONS, ("h5", "keras")):
+        for case in layers_models.keras_cases(version):
+            found[f"{case} from Keras {version}, as {form}"] = layers_models.from_keras(version, case, form)
+    for name, saved in found.items():
+        feeds = saved.runs[0][0]
+        yield Sample(name, "layers", saved.files, feeds if isinstance(feeds, dict) else {})
 
 
 def _tflite():

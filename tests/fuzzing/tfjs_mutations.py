@@ -6,12 +6,13 @@ import math
 
 import numpy as np
 
-from anygpu.frontends.tfjs import OPERATORS
+from anygpu.frontends.tfjs import OPERATORS, layers
 from fuzzing.values import change_elements, change_list, integer, number
 
 _TYPES = ("DT_FLOAT", "DT_INT32", "DT_BOOL", "DT_INT64", "DT_STRING", "DT_COMPLEX64")
 _STORED = {"float32": "<f4", "int32": "<i4", "bool": "u1", "complex64": "<c8"}
 _WORDS = ("", "SAME", "VALID", "EXPLICIT", "NCHW", "NHWC", "Relu", "Prelu", "BiasAdd", "REFLECT", "ij,jk->ik")
+_LAYER_WORDS = ("same", "valid", "causal", "channels_first", "softmax", "sum", "nearest", "one_hot", "int32") * 9
 _OTHERS = (None, True, 0, -1, 1.5, "", "..", "../model.json", "model.json", "\ud800", "\0", [], [[]], [1], {}, {"": {}})
 
 
@@ -36,18 +37,47 @@ def mutate(random, files, feeds):
         node["op"] = random.choice(sorted(OPERATORS))
         node["attr"] = random.choice((node["attr"], {}))
     else:
-        holder, key = random.choice(list(_places(document)))
-        if isinstance(holder[key], list) and random.random() < 0.5:
-            change_list(random, holder[key])
-        elif random.random() < 0.3:
-            del holder[key]
-        else:
-            holder[key] = random.choice(_OTHERS)
+        _anywhere(random, document)
         files["model.json"] = json.dumps(document).encode()
         # No further change can count on the document's layout.
         return False
     files["model.json"] = json.dumps(document).encode()
     return True
+
+
+def mutate_layers(random, files, feeds):
+    document = json.loads(files["model.json"])
+    # Most of a config is about training.
+    training = {
+        id(holder) for outer, key in _places(document) if "izer" in str(key) for holder, _ in _places(outer[key])
+    }
+    places = [(holder, key) for holder, key in _places(document) if id(holder) not in training]
+    kind, values = random.random(), [holder[key] for holder, key in places]
+    if kind < 0.2:
+        holder, key = random.choice([place for place in places if place[1] == "class_name"])
+        holder[key] = random.choice(sorted({*layers.LAYERS, *layers.CELLS, *layers.STRUCTURAL, *layers.OPERATIONS}))
+    elif kind < 0.8:
+        holder, key = random.choice([place for place, x in zip(places, values) if not isinstance(x, dict | None)])
+        if isinstance(old := holder[key], list):
+            change_list(random, old)
+        elif isinstance(old, str):
+            holder[key] = random.choice([*_LAYER_WORDS, *(x for x in values if isinstance(x, str))])
+        else:
+            holder[key] = not old if isinstance(old, bool) else number(random, old)
+    else:
+        _anywhere(random, document)
+    files["model.json"] = json.dumps(document).encode()
+    return kind < 0.8 and any(key == "class_name" for _, key in _places(document))
+
+
+def _anywhere(random, document):
+    holder, key = random.choice(list(_places(document)))
+    if isinstance(holder[key], list) and random.random() < 0.5:
+        change_list(random, holder[key])
+    elif random.random() < 0.3:
+        del holder[key]
+    else:
+        holder[key] = random.choice(_OTHERS)
 
 
 def _places(holder):

@@ -39,6 +39,9 @@ function call({ name, parameters }) {
   return name.split(".").reduce((owner, part) => owner[part], /** @type {any} */ (tf))(...parameters);
 }
 
+/** @param {any} request */
+const onLayers = (request) => require("./tfjs_layers.cjs").answer(request);
+
 async function serve() {
   // Standard output carries the answers.
   console.log = console.error;
@@ -48,7 +51,7 @@ async function serve() {
     let answer;
     try {
       const request = JSON.parse(line, unpack);
-      answer = JSON.stringify({ result: await (request.model ? execute(request) : call(request)) }, pack);
+      answer = JSON.stringify({ result: await (request.runs ? onLayers : request.model ? execute : call)(request) }, pack);
     } catch (error) {
       answer = JSON.stringify({ error: error instanceof Error ? error.stack : String(error) });
     }

@@ -37,6 +37,17 @@ def execute(model, feeds, outputs, weights=b""):
     return dict(zip(outputs, _ask(request)))
 
 
+def layers_model(description, runs):
+    """Builds a model as tfjs_layers.cjs describes. Gives its model.json, its weights, and each run's outputs."""
+    answer = _ask({"description": description, "runs": runs})
+    return answer["document"], base64.b64decode(answer["weights"]), answer["results"]
+
+
+def run_layers_model(document, weights, runs):
+    """Each run's outputs, from a saved layers model with its shards end to end."""
+    return _ask({"document": document, "weights": base64.b64encode(weights).decode(), "runs": runs})["results"]
+
+
 @functools.cache
 def _node():
     program = shutil.which("node") or shutil.which("nodejs")

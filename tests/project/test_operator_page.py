@@ -8,6 +8,7 @@ from folders import ROOT
 
 from anygpu.frontends import onnx, tfjs, tflite
 from anygpu.frontends.onnx.definitions import defined_operators
+from anygpu.frontends.tfjs import layers
 
 
 def test_the_page_is_current():
@@ -23,5 +24,6 @@ def test_each_section_names_exactly_its_operators():
         "ONNX": set(onnx.OPERATORS) | defined_operators(),
         "TensorFlow.js": set(tfjs.OPERATORS),
         "Refused by design": set(tfjs.REFUSED),
+        "Keras layers": {*layers.LAYERS, *layers.CELLS, *layers.STRUCTURAL, *layers.ACTIVATIONS, *layers.OPERATIONS},
         "TFLite": set(tflite.OPERATORS),
     }

@@ -134,7 +134,7 @@ class _WebGlAssembler(Assembler):
                 return [step]
             if isinstance(check := root.primitive, ir.Check):
                 size = None if check.size is None else to_size(check.size)
-                return [webgl.Check(**vars(step) | {"sources": (label(root),)}, size=size)]
+                return [webgl.Check(**vars(dataclasses.replace(step, sources=(label(root),))), size=size)]
             *operands, result = (_folded(Buffers.output(self.buffers, "", x), self.textures.layout(x)) for x in touched)
             settings = {key: value for key, value in vars(root.primitive).items() if key != "trusted"}
             return [webgl.Host(**vars(step), operands=tuple(operands), result=result, settings=settings)]

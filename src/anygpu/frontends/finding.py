@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from anygpu import sources
 from anygpu.errors import ModelError, UnsupportedError, quoted
+from anygpu.frontends.archives import ZIP_MAGIC, holds_tfjs
 from anygpu.frontends.disk import open_regular
 
 SHARD_INDEX = ".safetensors.index.json"
@@ -65,6 +66,8 @@ def format_of(model: Path | bytes) -> str:
         return "gguf"
     if isinstance(model, Path) and model.name.endswith(SHARD_INDEX):
         return "safetensors"
+    if head.startswith(ZIP_MAGIC) and holds_tfjs(model):
+        return "tfjs"
     return "tfjs" if _JSON_START.match(head) and suffix != ".safetensors" else _FORMATS.get(suffix, "onnx")
 
 

@@ -152,8 +152,8 @@ def test_a_shard_outside_the_folder_is_refused(tmp_path):
         ('{"modelTopology": {"node": [{"name": "a", "op": "Abs", "input": ["b"]}]}}', 'reads "b"'),
         ('{"modelTopology": {"node": [{"name": "a", "op": "Abs"}]}}', "has 0 inputs"),
         ('{"modelTopology": {"node": [{"name": "a", "op": "Abs", "input": [1]}]}}', r'input\[0\]" should be a string'),
-        ('{"format": "layers-model", "modelTopology": {}}', "layers model.*tensorflowjs_converter"),
-        ('{"modelTopology": {"model_config": {}}}', "layers model.*tfjs_graph_model"),
+        ('{"format": "layers-model", "modelTopology": {}}', '"class_name" is missing'),
+        ('{"modelTopology": {"model_config": {}}}', '"class_name" is missing'),
     ],
 )
 def test_bad_documents(tmp_path, text, message):

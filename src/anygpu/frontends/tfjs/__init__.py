@@ -1,4 +1,4 @@
-"""The reader of TensorFlow.js graph models."""
+"""The reader of TensorFlow.js graph models and layers models."""
 
 from anygpu.frontends.tfjs.operators import OPERATORS
 from anygpu.frontends.tfjs.reader import read_tfjs

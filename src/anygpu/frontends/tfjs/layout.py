@@ -21,8 +21,10 @@ _FUNCTION = {
 _TENSORS = {"*": {"name": str, "dtype": (str, int), "tensorShape": _SHAPE}}
 _SIGNATURE = {"inputs": _TENSORS, "outputs": _TENSORS}
 _WEIGHT = {"name": str, "dtype": str, "shape": list, "quantization": {"dtype": str, "scale": _NUMBER, "min": _NUMBER}}
+_LAYER: dict[str, Any] = {"class_name": str, "name": str, "inbound_nodes": [(list, dict)]}
+_LAYER["config"] = {"layers": [_LAYER], "cells": [_LAYER], "layer": _LAYER, "backward_layer": _LAYER, "cell": _LAYER}
 _DOCUMENT = {
-    "modelTopology": {"node": _NODES, "library": {"function": [_FUNCTION]}},
+    "modelTopology": {"node": _NODES, "library": {"function": [_FUNCTION]}, "model_config": _LAYER, **_LAYER},
     "weightsManifest": [{"paths": [str], "weights": [_WEIGHT]}],
     "signature": _SIGNATURE,
     "userDefinedMetadata": {"signature": _SIGNATURE},

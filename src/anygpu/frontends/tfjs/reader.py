@@ -1,4 +1,4 @@
-"""Reads a TensorFlow.js graph model into a Source."""
+"""Reads a TensorFlow.js model into a Source. A layers model goes on to a reader of its own."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -8,14 +8,15 @@ from typing import Any
 
 from anygpu import limits
 from anygpu.errors import ModelError, UnsupportedError, quoted
-from anygpu.frontends.folder import Fetch, Folder
+from anygpu.frontends.folder import Fetch
 from anygpu.frontends.program import Program
 from anygpu.frontends.reading import FileSource, metadata, output_list, unknown_tensor
 from anygpu.frontends.source import Source, TensorInfo
 from anygpu.frontends.tfjs.attributes import DataType, DeclaredShape, data_type, declared_shape
 from anygpu.frontends.tfjs.builder import RUN_COUNT, Builder
-from anygpu.frontends.tfjs.files import model_file, parse_model
+from anygpu.frontends.tfjs.files import is_layers_model, model_file, open_model
 from anygpu.frontends.tfjs.graph import Edge, NodeDef, NodeDefs, edge_of, parse_nodes
+from anygpu.frontends.tfjs.layers import read_layers
 from anygpu.frontends.tfjs.layout import first_fault
 from anygpu.frontends.tfjs.program import traced
 from anygpu.frontends.tfjs.weights import Weights
@@ -46,9 +47,12 @@ def read_tfjs(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: 
     """Parse a model, keeping what `outputs` need. What anygpu lacks is listed in the result, and not raised."""
     model = model_file(model) if isinstance(model, Path) else model
     subject = quoted(model) if isinstance(model, Path) else "the data given"
-    document = parse_model(model, subject)
+    document, folder = open_model(model, subject, fetch)
     try:
-        return _read(document, outputs, Folder(model if isinstance(model, Path) else None, fetch))
+        weights = Weights(document.get("weightsManifest") or (), folder)
+        if is_layers_model(document):
+            return read_layers(document["modelTopology"], weights, outputs, _metadata(document))
+        return _read(document, outputs, weights)
     except ModelError as error:
         raise ModelError(f"{subject}: {error}") from error
     # JSON has no schema, so any field can be missing or hold the wrong kind of value.
@@ -59,7 +63,7 @@ def read_tfjs(model: Path | bytes, outputs: Sequence[str] | None = None, fetch: 
         raise ModelError(f"{subject} is damaged: {fault}.") from error
 
 
-def _read(document: Mapping[str, Any], outputs: Sequence[str] | None, folder: Folder) -> TfjsSource:
+def _read(document: Mapping[str, Any], outputs: Sequence[str] | None, weights: Weights) -> TfjsSource:
     topology = document["modelTopology"]
     limits.require_nodes(len(topology["node"]))
     nodes = parse_nodes(topology["node"])
@@ -67,7 +71,7 @@ def _read(document: Mapping[str, Any], outputs: Sequence[str] | None, folder: Fo
     input_keys, output_keys = (_keys(signature.get(side) or {}, nodes) for side in ("inputs", "outputs"))
     wanted = _wanted(nodes, output_keys, outputs)
     library = (topology.get("library") or {}).get("function") or ()
-    builder = Builder(Weights(document.get("weightsManifest") or (), folder), library)
+    builder = Builder(weights, library)
     program = builder.program(nodes, wanted)
 
     ordered = dict.fromkeys([*(edge.node for edge in input_keys.values()), *nodes])
@@ -93,7 +97,7 @@ def _read(document: Mapping[str, Any], outputs: Sequence[str] | None, folder: Fo
         aliases=_aliases([*map(Edge, placeholders), *wanted], [*output_keys.items(), *input_keys.items()]),
         state={RUN_COUNT.node: first_noise()} if RUN_COUNT in program.reads else {},
         program=replace(program, reads=[*program.reads, *map(Edge, optional)]),
-        stored_bytes=folder.stored_bytes,
+        stored_bytes=weights.stored_bytes,
     )
 
 

@@ -12,7 +12,7 @@ from anygpu.errors import ModelError, UnsupportedError, quoted
 from anygpu.frontends.registry import Operator, Registry, permits
 from anygpu.frontends.tfjs.attributes import DataType
 from anygpu.frontends.tfjs.graph import NodeDef
-from anygpu.frontends.tfjs.values import Complex, Value
+from anygpu.frontends.tfjs.values import Complex, OpenList, Value
 
 # These repeat what the inputs show, or only steer TensorFlow's own kernels and checks.
 _WITHOUT_EFFECT = frozenset(
@@ -51,7 +51,10 @@ class TfjsOperator(Operator):
             real: list[Any] = self.apply([x.real if isinstance(x, Complex) else x for x in inputs], keywords)
             imag: list[Any] = self.apply([x.imag if isinstance(x, Complex) else x for x in inputs], keywords)
             return list(map(Complex, real, imag))
-        for name, x in zip([*self.spec.args, *[self.spec.varargs or ""] * len(inputs)], inputs):
+        inputs = list(inputs)
+        for place, (name, x) in enumerate(zip([*self.spec.args, *[self.spec.varargs or ""] * len(inputs)], inputs)):
+            if isinstance(x, OpenList) and not isinstance(x, self.spec.annotations[name]):
+                inputs[place] = x = x.settled()
             if not isinstance(x, self.spec.annotations[name]):
                 kind = "complex" if isinstance(x, Complex) else f"a {type(x).__name__}"
                 raise UnsupportedError(f"its input {quoted(name)} cannot be {kind}.")

@@ -1,4 +1,4 @@
-"""What flows along a graph's edges beside plain tensors. Both kinds exist only while tracing."""
+"""What flows along a graph's edges beside plain tensors. They exist only while tracing."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from anygpu.errors import InputError
 from anygpu.graph import Node, budget, ir
 from anygpu.graph.dtypes import DType
 from anygpu.graph.expr import Dim, Shape
+
+_NOT_IN_ORDER = "the loop does more with a list than to write one item a trip."
 
 
 @dataclass(frozen=True)
@@ -116,4 +118,32 @@ def _position(index: Node) -> int:
     return int(ir.sizes_of(ir.reshape(index, ()))[0])
 
 
-Value: TypeAlias = Node | Complex | TensorList
+@dataclass(frozen=True)
+class OpenList:
+    """A list that is reserved for a symbolic number of items. It stays open only for a loop that writes one a trip.
+
+    In that loop, `trip` is the tensor that counts the trips, and `item` is what the trip has written.
+    """
+
+    length: Dim
+    blank: TensorList
+    trip: Node | None = None
+    item: Node | None = None
+
+    @property
+    def tensors(self) -> list[Node]:
+        return [] if self.item is None else [self.item]
+
+    def settled(self) -> TensorList:
+        """This fixes the length."""
+        if self.trip is not None:
+            raise InputError(_NOT_IN_ORDER)
+        return self.blank.resized(int(self.length))
+
+    def put(self, index: Node, item: Node) -> OpenList:
+        if index is not self.trip or self.item is not None:
+            raise InputError(_NOT_IN_ORDER)
+        return replace(self, item=item)
+
+
+Value: TypeAlias = Node | Complex | TensorList | OpenList

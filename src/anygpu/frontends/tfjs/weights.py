@@ -9,6 +9,7 @@ import numpy as np
 
 from anygpu import limits
 from anygpu.errors import ModelError, UnsupportedError, quoted
+from anygpu.frontends.archives import Archive
 from anygpu.frontends.folder import Folder
 from anygpu.frontends.tfjs.values import Complex, Value
 from anygpu.graph import ir
@@ -24,10 +25,21 @@ Entry = Mapping[str, Any]
 class Weights:
     """A group's shards are read when one of its weights is first needed."""
 
-    def __init__(self, manifest: Sequence[Entry], folder: Folder) -> None:
+    def __init__(self, manifest: Sequence[Entry], folder: Folder | Archive) -> None:
         groups = [_Group(group["paths"], group["weights"], folder) for group in manifest]
         self._entries = {entry["name"]: (group, entry) for group in groups for entry in group.entries}
         self._decoded: dict[str, Value] = {}
+        self._folder = folder
+
+    @property
+    def names(self) -> list[str]:
+        """Less those of an optimiser that was saved with its model."""
+        return [name for name, (_, entry) in self._entries.items() if entry.get("group") != "optimizer"]
+
+    @property
+    def stored_bytes(self) -> int:
+        """Of the shards that have been read."""
+        return self._folder.stored_bytes
 
     def __getitem__(self, name: str) -> Value:
         if name not in self._entries:
@@ -44,7 +56,7 @@ class Weights:
 
 
 class _Group:
-    def __init__(self, paths: Sequence[str], entries: Sequence[Entry], folder: Folder) -> None:
+    def __init__(self, paths: Sequence[str], entries: Sequence[Entry], folder: Folder | Archive) -> None:
         if not isinstance(paths, list) or not all(isinstance(path, str) for path in paths):
             raise ModelError('"paths" in the weights manifest is not a list of file names.')
         if len(set(paths)) < len(paths):

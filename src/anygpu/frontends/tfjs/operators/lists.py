@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from anygpu.errors import InputError
-from anygpu.frontends.common import integer, integers
+from anygpu.frontends.common import integer, integers, size_in
 from anygpu.frontends.tfjs.attributes import DataType, DeclaredShape
 from anygpu.frontends.tfjs.operators.operands import as_int
 from anygpu.frontends.tfjs.registry import operator
-from anygpu.frontends.tfjs.values import TensorList, Value
+from anygpu.frontends.tfjs.values import OpenList, TensorList, Value
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import INT32
 from anygpu.graph.expr import Dim, Shape
@@ -27,8 +27,9 @@ def _shape_in(shape: Node) -> Shape | None:
 
 
 @operator("TensorListReserve")
-def reserve(shape: Node, length: Node, *, element_dtype: DataType) -> TensorList:
-    return TensorList((), element_dtype.dtype, _shape_in(shape)).resized(integer(length))
+def reserve(shape: Node, length: Node, *, element_dtype: DataType) -> TensorList | OpenList:
+    blank, count = TensorList((), element_dtype.dtype, _shape_in(shape)), size_in(length)
+    return blank.resized(count) if isinstance(count, int) else OpenList(count, blank)
 
 
 @operator("EmptyTensorList")
@@ -59,7 +60,13 @@ def get_item(items: TensorList, index: Node, shape: Node) -> Node:
 
 
 @operator("TensorListSetItem")
-def set_item(items: TensorList, index: Node, item: Node, *, resize_if_index_out_of_bounds: bool = False) -> TensorList:
+def set_item(
+    items: TensorList | OpenList, index: Node, item: Node, *, resize_if_index_out_of_bounds: bool = False
+) -> TensorList | OpenList:
+    if isinstance(items, OpenList):
+        if items.trip is not None:
+            return items.put(index, item)
+        items = items.settled()
     return replace(items, grows=resize_if_index_out_of_bounds).put(index, item)
 
 

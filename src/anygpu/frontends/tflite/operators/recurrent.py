@@ -1,6 +1,6 @@
 """Recurrent layers. Their state is in variable tensors, so it lasts from run to run.
 
-A layer is one recurrent node, unless its units need more of each other than one product. Then it is unrolled over time.
+A layer is one recurrent node, unless its units need more of each other than one product. Then it is a loop.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from anygpu.frontends.tflite.registry import operator
 from anygpu.graph import Node, ir
 from anygpu.graph.budget import require_operations
 from anygpu.graph.dtypes import FLOAT32
+from anygpu.graph.expr import same
+from anygpu.graph.ir.control import counted_step
 
 MaybeTensor: TypeAlias = Node | None
 
@@ -43,7 +45,7 @@ def _over_time(
     axis, order = int(not time_major), -1 if backwards else 1
     inputs, shapes = ir.moveaxis(inputs, axis, 0), [x.shape for x in state]
     state = [ir.reshape(x, (inputs.shape[1], -1)) for x in state]
-    if inputs.shape[0] > 1 and (parts := cell.as_stage(inputs)) is not None:
+    if not same(inputs.shape[0], 1) and (parts := cell.as_stage(inputs)) is not None:
         given, weights, own, stage = parts
         by_gate = (len(stage.gates), state[0].shape[-1])
         every, last = ir.recurrent(
@@ -56,6 +58,13 @@ def _over_time(
             [backwards],
         )
         return [ir.moveaxis(every[:, 0], 0, axis), *map(ir.reshape, ir.unstack(last), shapes)]
+
+    def step(turn: Node, before: list[Node]) -> list[Node]:
+        after = cell(ir.take(inputs, inputs.shape[0] - 1 - turn if backwards else turn, trusted=True), before)
+        return [*after, after[0]]
+
+    if not isinstance(inputs.shape[0], int) and (results := counted_step(step, state, inputs.shape[0])) is not None:
+        return [ir.moveaxis(results[-1][::order], 0, axis), *map(ir.reshape, results, shapes)]
     require_operations(4 * inputs.shape[0])
     outputs = []
     for time in range(int(inputs.shape[0]))[::order]:
