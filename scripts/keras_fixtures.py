@@ -371,7 +371,7 @@ def write(keras: Any, make: Case, folder: Path) -> None:
     arrays: dict[str, Any] = {}
     for run in range(2):
         feeds = {name_of(x): feeds_for(x, run, random) for x in model.inputs}
-        given = feeds if isinstance(model.input if len(feeds) > 1 else None, dict) else list(feeds.values())
+        given: Any = feeds if isinstance(model.input if len(feeds) > 1 else None, dict) else list(feeds.values())
         results = model(given[0] if len(feeds) == 1 else given, training=False)
         if not isinstance(results, dict):
             results = {str(place): x for place, x in enumerate(results if isinstance(results, list) else [results])}
