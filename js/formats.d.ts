@@ -49,7 +49,7 @@ export interface Dispatch {
   shader: number;
   reads: number[];
   writes: number[];
-  symbols: string[];
+  symbols: (string | number)[];
   workgroups: Size;
   kernel: string;
   sources: string[];

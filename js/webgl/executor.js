@@ -184,7 +184,7 @@ export class TextureExecutor extends BaseExecutor {
       inputs: step.reads.map((number) => this.#texture(number, symbols)),
       target: this.#texture(step.writes[0], symbols),
       texels: resolve(step.workgroups, symbols),
-      sizes: step.symbols.map((name) => symbols[name] ?? 1),
+      sizes: step.symbols.map((name) => (typeof name === "number" ? name : (symbols[name] ?? 1))),
     };
     draw(this.#gpu.gl, call);
     executed.push(call);
