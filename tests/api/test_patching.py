@@ -234,3 +234,18 @@ def test_with_onnxruntime_absent_its_names_are_anygpus(state, tmp_path):
 @pytest.mark.slow
 def test_the_patch_leaves_the_import_of_onnxruntime_to_the_program():
     subprocess.run([sys.executable, "-c", LATER], input=MODEL, check=True)
+
+
+@pytest.mark.slow
+def test_weights_that_were_replaced_before_the_patch_are_not_lost(tmp_path):
+    onnx.save(model_proto([node("Add", "x b", "y")], {"x": X}, ["y"], {"b": 0 * X}), tmp_path / "add.onnx")
+    program = """
+import numpy as np, onnxruntime as ort, anygpu
+options, x = ort.SessionOptions(), np.ones((2, 3), np.float32)
+options.add_initializer("b", value := ort.OrtValue.ortvalue_from_numpy(x))
+options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+anygpu.patch_onnxruntime("numpy")
+print(ort.InferenceSession("add.onnx", options).run(None, {"x": x})[0].sum())
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert float(done.stdout) == 12 and "before patch_onnxruntime()" in done.stderr

@@ -39,6 +39,7 @@ _ADDITIONS = {
     "RunOptions": ("add_active_adapter",),
 }
 
+# An object that is not in here is older than the patch, and may hold anything.
 _added: "weakref.WeakKeyDictionary[object, list[tuple[str, tuple[Any, ...]]]]" = weakref.WeakKeyDictionary()
 _diverted: set[type] = set()
 _lock = new_lock()
@@ -59,6 +60,7 @@ def divert(runtime: ModuleType) -> None:
         for name in ("ortvalue_from_numpy", "ortvalue_from_shape_and_type"):
             _divert_allocation(runtime.OrtValue, name)
         for owner, names in _ADDITIONS.items():
+            _record_construction(getattr(runtime, owner))
             for name in filter(functools.partial(hasattr, getattr(runtime, owner)), names):
                 _record_calls(getattr(runtime, owner), name)
         _divert_seed(runtime)
@@ -76,7 +78,7 @@ class _Guest(PatchedSession):
         open_theirs: Callable[[], Any],
     ) -> None:
         options = SessionOptions.like(given)
-        for name, arguments in _added.get(given, ()) if given is not None else ():
+        for name, arguments in _additions(given, runtime.SessionOptions):
             getattr(options, name)(*arguments)
         saves, options.optimized_model_filepath = options.optimized_model_filepath, ""
         super().__init__(source, options, device=settings.device, precision=settings.precision)
@@ -109,7 +111,7 @@ class _Guest(PatchedSession):
     ) -> list[Any]:
         if self._theirs is None:
             try:
-                if run_options is not None and run_options in _added:
+                if _additions(run_options, self._runtime.RunOptions):
                     raise errors.NotImplemented("the run's options hold a LoRA adapter.")
                 return super()._run(names, feeds, run_options, on_device)
             except _REFUSALS as refusal:
@@ -236,12 +238,33 @@ def _divert_allocation(kind: type, name: str) -> None:
     setattr(kind, name, staticmethod(allocated))
 
 
+def _additions(options: object, kind: type) -> list[tuple[str, tuple[Any, ...]]]:
+    if not isinstance(options, kind):
+        return []
+    if options not in _added:
+        raise errors.NotImplemented(
+            f"its {kind.__name__} were made before patch_onnxruntime(), and cannot be asked whether they replace "
+            "weights. Patch first."
+        )
+    return _added[options]
+
+
+def _record_construction(kind: Any) -> None:
+    original = kind.__init__
+
+    def recorded(self: object) -> None:
+        original(self)
+        _added[self] = []
+
+    kind.__init__ = recorded
+
+
 def _record_calls(kind: type, name: str) -> None:
     original = getattr(kind, name)
 
     def recorded(self: object, *arguments: Any) -> None:
         original(self, *arguments)
-        _added.setdefault(self, []).append((name, arguments))
+        _added.get(self, []).append((name, arguments))
 
     setattr(kind, name, recorded)
 
