@@ -222,3 +222,11 @@ def test_events_on_a_track_never_partly_overlap():
 
 def test_a_trace_without_a_gpu_or_a_load_has_one_track():
     assert list(tracks_of(numpy_profile())) == [("Steady run", "Host")]
+
+
+def test_the_page_fits_a_phone(show):
+    page = show(render(gpu_profile()))
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.locator(".kernel").first.click()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("#kernels th.name").bounding_box()["width"] > 100
