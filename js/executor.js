@@ -7,6 +7,11 @@ import { accepts, brokenGuard, resolve, unify } from "./sizes.js";
 
 export const READ_BACK = "read-back for ";
 
+export const SOFTWARE = /swiftshader|llvmpipe|softpipe|software|basic render/i;
+
+/** What a run rejects with if a tensor did not fit float16. It is then repeated on the plain plan. */
+export const OVERFLOW = Symbol();
+
 /**
  * @param {Step[]} steps
  * @returns {Dispatch[]}
@@ -45,6 +50,20 @@ export function checkError({ source, size, complaint }, index, symbols) {
   );
 }
 
+/**
+ * @param {unknown} data
+ * @param {Port} port
+ * @param {() => void} giveBack Is called once at most.
+ */
+export function keptOutput(data, { stored }, giveBack) {
+  let isReleased = false;
+  const release = () => {
+    if (!isReleased) giveBack();
+    isReleased = true;
+  };
+  return { data, stored, release };
+}
+
 /** A backend's subclass adds the other members of `Executor`. */
 export class BaseExecutor {
   /** @type {Promise<void> | undefined} */
@@ -55,17 +74,18 @@ export class BaseExecutor {
   constructor(plan) {
     this.plan = plan;
     this.waits = plan.steps.some((step) => !["dispatch", "copy", "check"].includes(step.op));
+    this.rounds = plan.checks.some(({ range }) => range);
   }
 
   /**
    * @this {import("./formats.js").Executor}
-   * @param {() => void} [compiled] Is called for each shader.
+   * @param {(begun: number, done: number) => void} [counted] Is told of each shader as it is begun and done.
    * @returns {Promise<void>}
    */
-  compile(compiled) {
+  compile(counted) {
     const users = new Map(dispatchesIn(this.plan.steps).map((step) => [step.shader, step]));
     return (this.compiling ??= Promise.all(
-      Array.from(users.values(), (step) => this.compileStep(step).then(compiled)),
+      Array.from(users.values(), (step) => (counted?.(1, 0), this.compileStep(step).finally(() => counted?.(0, 1)))),
     ).then(() => void (this.isCompiled = true)));
   }
 

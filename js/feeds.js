@@ -30,13 +30,13 @@ export const widthOf = (port) => Math.max(arrayFor(port).BYTES_PER_ELEMENT, 4);
 /** @type {import("./options.js").Rule} */
 const DTYPE = ["a dtype", (name) => /^(bool|u?int8|(u?int|float)(16|32|64))$/.test(name)];
 /** @type {Parameters<typeof checkedOptions>[2]} An output may be fed as it is, so its members are all here. */
-const TENSOR = { data: null, shape: ["a list", isList], dtype: DTYPE, stored: DTYPE, release: FUNCTION };
+const TENSOR = { data: null, shape: ["a list", isList], dtype: DTYPE, stored: DTYPE, release: FUNCTION, image: null };
 
 /** @param {unknown} value */
 const isNumber = (value) => ["number", "bigint", "boolean"].includes(typeof value);
 
-/** @param {any} value */
-export const isGpuBuffer = (value) => typeof value?.mapAsync === "function";
+/** @param {any} value A GPUBuffer, or what a kept output has in its place on WebGL. */
+export const isGpuBuffer = (value) => value?.mapAsync || value?.gl;
 
 /**
  * @param {Description} model
@@ -82,11 +82,12 @@ function checkedFeed(info, value, gpu) {
     throw inputError(`the model needs a value for ${subject} (${info.dtype}, shape ${shapeText(info.shape)}).`);
   }
   if (isPicture(value)) return pictureFeed(info, { image: value });
-  if (isRecord(value) && "image" in value) return pictureFeed(info, value);
+  if (isRecord(value) && "image" in value && !value.release) return pictureFeed(info, value);
   value = isRecord(value) && !isGpuBuffer(value) ? checkedOptions(subject, value, TENSOR) : { data: value };
   const source = value.data;
   const data = isNumber(source) ? [source] : source;
   if (isGpuBuffer(data)) return gpu.bufferFeed(info, value);
+  if (data?.handle) throw inputError(`${subject} is kept in a worker, and this model does not run there.`);
   if (!isList(data)) {
     throw inputError(`${subject} must be { data, shape } with a typed array, an array or a GPUBuffer, or a picture.`);
   }
@@ -149,7 +150,7 @@ function angleTerms(radians) {
 /**
  * Copies what the caller may change while a run waits for its turn.
  * @param {Map<string, Feed>} feeds
- * @param {(feed: Feed) => GPUBuffer} copyBuffer
+ * @param {(feed: Feed) => any} copyBuffer
  */
 export function detach(feeds, copyBuffer) {
   for (const feed of feeds.values()) {

@@ -1,20 +1,58 @@
-// Version 2 of an export's files, and the runtime's own records, for the type checker.
+// Version 3 of an export's files, and the runtime's own records, for the type checker.
 
 import type { Picture } from "../src/anygpu/export/assets/interface.js";
 import type { BaseExecutor } from "./executor.js";
+import type { Variant } from "./variant.js";
 
-/** An address, a length, and the first 16 hexadecimal digits of the content's SHA-256. */
-export type FileEntry = [URL | string, number, string];
+/** An address, a length, and a name. That of a plan or a shard has the first 16 hexadecimal digits of its SHA-256. */
+export type FileEntry = [string, number, string];
+
+/** What a variant needs of a device, and the numbers of its files. */
+export interface Listing {
+  features: string[];
+  limits?: [string, number][];
+  /** The types and the shape of its matrix units, and the least and greatest size that subgroups may then have. */
+  units?: string;
+  subgroups?: [number, number];
+  plans: number[];
+  /** So many of the plans are part of loading. */
+  eager: number;
+  shards: number[];
+}
+
 export interface Files {
-  /** The backend's module. */
-  code: URL | string;
-  plans: FileEntry[];
-  shards: FileEntry[];
+  files: FileEntry[];
+  /** The backend's module, and then the profiler or the one for text. */
+  code: number[];
+  /** What the module for text needs. */
+  data?: number[];
+  /** The best comes first, and the plain one last. */
+  variants: Listing[];
+}
+
+export interface Loaded {
+  files: Files;
+  gpu: Backend;
+  model: Description;
+  variant: Variant;
+  plain: Variant;
+  marks: Marks;
+  /** Changes the first state of random operators. */
+  reseed(): Promise<void> | void;
+}
+
+export interface Drawing {
+  canvas?: HTMLCanvasElement | OffscreenCanvas;
+  range?: number[];
+  layout?: string;
+  channel?: number;
+  alpha?: boolean;
 }
 
 declare global {
-  /** In model.js: the files of each backend. */
-  const exported: Record<string, Files>;
+  /** In model.js: what each backend has, and each file's name, length and address. */
+  const exported: Record<string, Omit<Files, "files">>;
+  const listed: [string, number, () => URL][];
 }
 
 export type Size = number | string | [string, ...Size[]];
@@ -85,6 +123,8 @@ export interface Checked {
   source: string;
   size: Size | null;
   complaint?: string;
+  /** Only a check of float16's range has this, and nothing else. If it is false, the check does not count. */
+  range?: boolean;
 }
 
 /** On WebGL: the buffer's first word is an index that was out of range, or else the least int32. */
@@ -134,9 +174,45 @@ export interface PictureRules {
   words: number;
 }
 
+export interface Decoding {
+  /** Of the ports that a page feeds and reads. */
+  names: Record<"tokens" | "next" | "settings" | "seed" | "isLong", string>;
+  /** The inputs that take the outputs of their names. The `growing` ones have their positions on axis 1. */
+  state: string[];
+  growing: string[];
+  /** Whether the state can give positions back. */
+  rewinds: boolean;
+  context: number;
+  /** The model reads a longer sequence in another way, from its first token. */
+  shortContext: number | null;
+  /** The most tokens of one run. */
+  chunk: number;
+  vocabulary: number;
+  ends: number[];
+  /** Of `generate`'s options. */
+  defaults: Record<string, any>;
+  /** Why there is no tokenizer, if there is none. */
+  noText: string;
+}
+
+export interface TextDocument {
+  /** As in tokenizer.json. Its normalizer is a sequence. */
+  pipeline: any;
+  /** The tokens that the model expects around a text. */
+  prefix: number[];
+  suffix: number[];
+  controls: [number, string][];
+  templates: Record<string, string>;
+  tokens: Record<string, string>;
+  /** Whether a chat needs the prefix too, where its template leaves it out. */
+  chatHasPrefix: boolean;
+  /** A text, and Python's tokens for it. */
+  sample: [string, number[]];
+  /** Messages, and what Python's template makes of them. */
+  chatSample: [unknown[], string] | null;
+}
+
 export interface Description {
-  /** The plans are for declared ranges of sizes. */
-  declared?: true;
   title: string;
   anygpu: string;
   inputs: { name: string; dtype: string; array: string; shape: (number | string)[]; picture: PictureRules | null }[];
@@ -148,15 +224,19 @@ export interface Description {
   state: { name: string; shape: number[]; weight: number; count?: number }[];
   /** Those that inputs and state may need, from ../shaders. */
   shaders: Record<string, string>;
-  /** The size of each. They lie end to end across the shards. */
+  /** The size of each. They lie end to end across the variant's shards. */
   weights: number[];
+  /** What plans call each. A weight has the same number in every variant. */
+  numbers: number[];
+  /** Of a language model or a decoder. */
+  decoding?: Decoding;
 }
 
 export interface Plan {
   format: string;
   version: number;
   backend: string;
-  /** In the first plan only. */
+  /** In a variant's first plan only. */
   model: Description;
   inputs: Port[];
   outputs: Port[];
@@ -191,6 +271,9 @@ export interface Feed {
   data?: ArrayBufferView;
   buffer?: GPUBuffer;
   conversion?: Conversion;
+  /** On WebGL, `buffer` is a flat texture with so many words, which are widened as move.glsl says. */
+  words?: number;
+  widening?: number;
   fitted?: FittedPicture;
 }
 
@@ -210,6 +293,13 @@ export interface Run {
   marks: Marks;
   /** The outputs that stay on the GPU. */
   kept: string[];
+  drawn: Map<string, Drawing>;
+  /** A plan that rounds leaves a borrowed copy of each input here. */
+  saved?: Map<string, Feed>;
+  /** Earlier work keeps the GPU busy. */
+  isQueued?: boolean;
+  /** May add commands after the plan's. */
+  ending?(): void;
   /** Those that are not submitted yet. */
   commands: Command[];
   executed: Executed[];
@@ -225,7 +315,7 @@ export interface Executor extends BaseExecutor {
   run(
     feeds: Map<string, Feed>,
     run: Run,
-    outputs: Description["outputs"],
+    outputs: { name: string; port: string }[],
   ): Promise<{ refusal: string; results?: Promise<Record<string, any>> }>;
   /** Makes the last run's state the model's. */
   advance(symbols: Symbols): void;
@@ -240,7 +330,9 @@ export interface Backend {
   state: { name: string; shape: number[] }[];
   /** What `timeGroups` measures with. */
   timer: string;
-  adapter(): { name: string; backend: string; isFallback?: boolean };
+  isSoftware: boolean;
+  adapter(): { name: string; backend: string };
+  supports(listing: Listing): boolean;
   executor(plan: Plan): Executor;
   allocateWeights(model: Description): Promise<void> | void;
   /** Each part has a weight's number, an offset into it, and bytes. */
@@ -249,12 +341,13 @@ export interface Backend {
   start(): Promise<void>;
   reset(): void;
   bufferFeed(info: Description["inputs"][number], value: any): Feed;
-  keptOutputs(model: Description, keep: true | string[]): string[];
   /** Whether only a copy of the feed can be used. */
   needsCopy(feed: Feed): unknown;
   /** A copy of a caller's buffer, in the input's width, until `giveBack`. */
-  snapshot?(feed: Feed, checks: Promise<void>[]): GPUBuffer;
-  giveBack?(buffer: GPUBuffer): void;
+  snapshot(feed: Feed, checks: Promise<void>[]): any;
+  giveBack(buffer: any): void;
+  /** Waits for all work so far. */
+  finish(): Promise<unknown>;
   /** Milliseconds for each. */
   timeGroups(groups: Executed[][]): Promise<number[]>;
   dispose(): void;

@@ -1,76 +1,111 @@
-// Loads an export on this thread. The weights download while the device opens and the shaders compile.
+// Loads an export on this thread, in the best variant that the device can run.
 
-/** @import { Backend, Files, Marks } from "./formats.js" */
+/** @import { Backend, Files, Loaded, Marks } from "./formats.js" */
 /** @import { LoadOptions } from "../src/anygpu/export/assets/interface.js" */
 
-import { download, downloadPlan } from "./files.js";
-import { LocalModel } from "./model.js";
+import { deviceError } from "./errors.js";
 import { mark } from "./executor.js";
-import { total } from "./profile.js";
+import { Downloads } from "./files.js";
+import { total } from "./sizes.js";
+import { Variant } from "./variant.js";
 
 /**
+ * @template T
  * @param {Files} files
  * @param {Backend | Promise<Backend>} opening
  * @param {LoadOptions} options
+ * @param {(loaded: Loaded, extras: any) => T} create
+ * @param {(downloads: Downloads) => Promise<unknown>} [fetchExtras] Runs meanwhile.
  */
-export async function loadOn(files, opening, { onProgress, repeatable }) {
+export async function loadOn(files, opening, options, create, fetchExtras) {
+  const { onProgress, repeatable, signal, features } = options;
   /** @type {Marks} */
   const marks = [["reading the model", performance.now()]];
-  const totalBytes = total([files.plans[0], ...files.shards].map(([, size]) => size));
-  const progress = { loadedBytes: 0, totalBytes, compiledShaders: 0, totalShaders: 0 };
+  const gpu = await opening;
   const stop = new AbortController();
-  const report = (bytes = 0, shaders = 0) => {
-    const loaded = (progress.loadedBytes += bytes) / totalBytes;
-    const compiled = progress.totalShaders ? (progress.compiledShaders += shaders) / progress.totalShaders : 0;
-    if (!stop.signal.aborted)
-      onProgress?.({ ...progress, fraction: gpu && !progress.totalShaders ? loaded : (3 * loaded + compiled) / 4 });
+  const abort = () => (stop.abort(), gpu.dispose());
+  let [fraction, totalShaders, compiledShaders] = [0, 0, 0];
+  const report = (isDone = false) => {
+    if (fraction === 1 || stop.signal.aborted) return;
+    const { arrived } = downloads;
+    const [loadedBytes, totalBytes] = [total(arrived), total(arrived.map((_, number) => downloads.sizeOf(number)))];
+    const share = ((3 * loadedBytes) / totalBytes + (totalShaders && compiledShaders / totalShaders)) / 4;
+    // Any more would be shown as 100%.
+    fraction = isDone ? 1 : Math.max(fraction, Math.min(share, 0.99));
+    onProgress?.({ fraction, loadedBytes, totalBytes, compiledShaders, totalShaders });
   };
-  /** @type {Backend | undefined} */
-  let gpu;
-  const ready = Promise.all([opening, downloadPlan(files.plans[0], stop.signal, report)]).then(async ([used, plan]) => {
-    if (stop.signal.aborted) throw stop.signal.reason;
-    const executor = (gpu = used).executor(plan);
-    progress.totalShaders = plan.shaders.length;
-    mark(marks, "uploading weights");
-    executor.compile(() => report(0, 1)).catch(() => {});
-    await used.allocateWeights(plan.model);
-    return { used, executor };
-  });
-  let start = 0;
-  const uploads = files.shards.map(async (shard) => {
-    const first = (start += shard[1]) - shard[1];
-    const [bytes, { used, executor }] = await Promise.all([download(shard, stop.signal, report), ready]);
-    let at = -first;
-    /** @type {[number, number, Uint8Array<ArrayBuffer>][]} */
-    const parts = [];
-    executor.plan.model.weights.forEach((size, weight) => {
-      const [from, to] = [Math.max(at, 0), Math.min(at + size, bytes.length)];
-      if (from < to) parts.push([weight, from - at, bytes.subarray(from, to)]);
-      at += size;
-    });
-    await used.writeWeights(parts);
-  });
+  /** @type {(begun: number, done: number) => void} */
+  const counted = (begun, done) => ((totalShaders += begun), (compiledShaders += done), report());
+  const downloads = new Downloads(files.files, { ...options, signal: stop.signal }, report);
   try {
-    const [{ used, executor }] = await Promise.all([ready, ...uploads]);
-    mark(marks, "compiling shaders");
-    await executor.compile();
+    signal?.throwIfAborted();
+    signal?.addEventListener("abort", abort);
+    if (gpu.isSoftware && options.allowSoftware === false) {
+      throw deviceError(`${gpu.adapter().name} is a software adapter, and allowSoftware is false.`);
+    }
+    const uploaded = new Set();
+    const variants = files.variants
+      .filter((listing) => listing.features.every((name) => features?.includes(name) ?? true) && gpu.supports(listing))
+      .map((listing) => new Variant(listing, gpu, downloads, uploaded));
+    /** @type {() => Promise<void>} */
+    const open = async () => {
+      const { plans, eager, shards } = variants[0].listing;
+      for (const number of [...plans.slice(0, eager), ...shards, ...(files.data ?? [])])
+        downloads.arrived[number] ??= 0;
+      mark(marks, "uploading weights");
+      try {
+        await variants[0].start(counted, () => mark(marks, "compiling shaders"));
+      } catch (error) {
+        // An export outlives the experimental features that it was made for.
+        if (variants.length < 2 || !(/** @type {any} */ (error).isShader)) throw error;
+        console.warn(`anygpu goes without ${variants.shift()?.listing.features}: ${error}`);
+        await open();
+      }
+    };
+    const [extras] = await Promise.all([fetchExtras?.(downloads), open()]);
+    const { model } = variants[0].executors[0].plan;
     // Random operators without a seed read the last two of their state's words.
-    const noise = executor.plan.model.state.filter(({ count }) => !repeatable && count !== undefined);
+    const noise = model.state.filter(({ count }) => !repeatable && count !== undefined);
     const random = () => Math.random() * 2 ** 32;
     const reseed = () =>
-      used.writeWeights(
+      gpu.writeWeights(
         noise.map(({ weight, count = 0 }) => [weight, 0, new Uint32Array([count, random(), random(), 0])]),
       );
     await reseed();
-    await used.start();
-    const model = new LocalModel(files, used, executor, marks, reseed);
-    // With declared sizes, no run may have to compile.
-    if (executor.plan.model.declared) await Promise.all((await model.fetchOthers()).map((other) => other.compile()));
+    await gpu.start();
+    downloads.prune().catch(() => {});
+    const loaded = create(
+      { files, gpu, model, variant: variants[0], plain: variants[variants.length - 1], marks, reseed },
+      extras,
+    );
     mark(marks, "");
-    return model;
+    report(true);
+    signal?.throwIfAborted();
+    return loaded;
   } catch (error) {
-    stop.abort();
-    gpu?.dispose();
+    abort();
     throw error;
+  } finally {
+    signal?.removeEventListener("abort", abort);
   }
+}
+
+/**
+ * What every kind of model shows of itself.
+ * @param {Loaded} loaded
+ */
+export function publicFields({ gpu, model, variant }) {
+  const [inputs, outputs] = [model.inputs, model.outputs].map((tensors) =>
+    tensors.map(({ name, dtype, shape }) => ({ name, dtype, shape: [...shape] })),
+  );
+  const { device, isSoftware } = gpu;
+  return {
+    backend: gpu.name,
+    device,
+    isSoftware,
+    features: [...variant.listing.features],
+    title: model.title,
+    inputs,
+    outputs,
+  };
 }

@@ -1,30 +1,31 @@
 // A loaded model, which queues its runs and finds the plan for each.
 
-/** @import { Backend, Feed, Files, Marks, Executor, Run } from "./formats.js" */
+/** @import { Drawing, Feed, Loaded, Marks, Executor, Run } from "./formats.js" */
 
-import { inputError, reasonOf } from "./errors.js";
+import { checkedDrawings, shown } from "./drawing.js";
+import { inputError, modelError, quoted, reasonOf } from "./errors.js";
+import { OVERFLOW, mark } from "./executor.js";
 import { checkedFeeds, detach } from "./feeds.js";
-import { downloadPlan } from "./files.js";
-import { checkedOptions } from "./options.js";
-import { mark } from "./executor.js";
-import { account, profileKernels, profileRuns, total } from "./profile.js";
-import { countOf, resolve } from "./sizes.js";
+import { publicFields } from "./load.js";
+import { checkedOptions, isName } from "./options.js";
+import { imported } from "./patience.js";
 
 // Enough to keep the GPU busy, while each holds memory for its results.
 const MOST_IN_FLIGHT = 4;
 
-/** @param {import("../src/anygpu/export/assets/interface.js").TensorInfo} tensor */
-const shown = ({ name, dtype, shape }) => ({ name, dtype, shape: [...shape] });
+/**
+ * What a caller asks of a run. One that is `rehearsing` leaves the state as it is.
+ * @typedef {Pick<Run, "kept" | "drawn" | "marks" | "checks" | "saved"> & {rehearsing: boolean, readsNothing: boolean}} Request
+ */
 
 export class LocalModel {
   #gpu;
   #model;
-  #executors;
-  #otherPlans;
-  /** @type {Promise<unknown> | undefined} */
-  #fetchingOthers;
+  #variant;
+  #plain;
   #loading;
   #reseed;
+  #profiler;
   /** @type {Marks | undefined} */
   #firstRun;
   /** @type {Promise<unknown>} Settles once every earlier run has been submitted. */
@@ -33,34 +34,27 @@ export class LocalModel {
   /** @type {Set<Promise<unknown>>} */
   #inFlight = new Set();
 
-  /**
-   * @param {Files} files
-   * @param {Backend} gpu
-   * @param {Executor} executor
-   * @param {Marks} loading
-   * @param {() => Promise<void> | void} reseed Changes the first state of random operators.
-   */
-  constructor(files, gpu, executor, loading, reseed) {
-    const { plan } = executor;
-    this.#gpu = gpu;
-    this.#model = plan.model;
-    this.#executors = [executor];
-    this.#otherPlans = files.plans.slice(1);
-    this.#loading = loading;
-    this.#reseed = reseed;
-    this.backend = gpu.name;
-    this.device = gpu.device;
-    this.title = plan.model.title;
-    this.inputs = plan.model.inputs.map(shown);
-    this.outputs = plan.model.outputs.map(shown);
+  /** @param {Loaded} loaded */
+  constructor(loaded) {
+    ({ gpu: this.#gpu, model: this.#model, variant: this.#variant, plain: this.#plain } = loaded);
+    ({ marks: this.#loading, reseed: this.#reseed } = loaded);
+    [this.#profiler] = loaded.files.files[loaded.files.code[1]];
+    Object.assign(this, publicFields(loaded));
   }
 
   /**
    * @param {any} given
-   * @param {{keep?: boolean | string[]}} [options]
+   * @param {unknown} [options]
    */
   async run(given, options) {
-    return (await this.#run(given, checkedOptions("run", options).keep, false, [])).outputs;
+    const { keep, draw } = checkedOptions("run", options);
+    const [drawn, names] = [checkedDrawings(draw), this.#model.outputs.map(({ name }) => name)];
+    const kept = keep === true ? names : [keep || []].flat();
+    const unknown = [...kept, ...drawn.keys()].find((name) => !names.includes(name));
+    if (unknown !== undefined) {
+      throw inputError(`the model has no output ${quoted(unknown)}. Its outputs are ${names.map(quoted).join(", ")}.`);
+    }
+    return shown((await this.#run(given, [], false, kept, drawn)).outputs, drawn);
   }
 
   /**
@@ -69,54 +63,18 @@ export class LocalModel {
    */
   async profile(given, options) {
     const { runs } = checkedOptions("profile", options);
-    const timed = async (/** @type {number} */ ms, /** @type {number} */ fewest) => {
-      const taken = [];
-      for (const end = performance.now() + ms; taken.length < fewest || performance.now() < end;) {
-        /** @type {Marks} */
-        const marks = [["", performance.now()]];
-        const result = await this.#run(given, false, true, marks);
-        mark(marks, "");
-        taken.push({ ...result, marks, outputs: taken.length ? {} : result.outputs });
-      }
-      return taken;
-    };
-    const [{ executor, run, outputs, feeds }] = await timed(100, 1);
-    const steady = await timed(runs ? 0 : 500, runs ?? 3);
-    // No other run may change the buffers meanwhile.
-    const kernels = await this.#inTurn(() => profileKernels(this.#gpu, run.executed, run.symbols));
-    /** @param {string} role */
-    const bytesOf = (role) =>
-      total(
-        executor.plan.buffers.map((x) =>
-          "bytes" in x && x.role === role ? resolve(x.bytes, run.symbols) * (x.layers ?? 1) : 0,
-        ),
-      );
-    const sizes = Object.entries(outputs).map(([name, { data, dtype, shape }]) => ({
-      name,
-      dtype,
-      shape,
-      bytes: Math.max(data.BYTES_PER_ELEMENT, 4) * countOf(shape),
-    }));
-    return {
-      ...profileRuns(
-        this.#gpu,
-        steady.map(({ marks }) => marks),
-      ),
-      ...kernels,
-      anygpu: this.#model.anygpu,
-      title: this.title,
-      inputs: this.#model.inputs.map(({ name, dtype }) => ({ name, dtype, shape: feeds.get(name)?.shape })),
-      outputs: sizes,
-      load: account([this.#loading]),
-      first_run: this.#firstRun ? account([this.#firstRun]) : null,
-      shaders: executor.plan.shaders,
-      memory: {
-        weight_bytes: total(this.#model.weights),
-        activation_bytes: bytesOf("activation"),
-        input_bytes: bytesOf("input"),
-        staging_bytes: total(sizes.map(({ bytes }) => bytes)),
-      },
-    };
+    const { profile } = await imported(this.#profiler, {}).catch((error) => {
+      throw modelError(reasonOf(error));
+    });
+    /** @type {import("./profile.js").Subject} */
+    const subject = [
+      this.#gpu,
+      this.#model,
+      (marks) => this.#run(given, marks, true),
+      (work) => this.#inTurn(work),
+      () => [this.#loading, this.#firstRun],
+    ];
+    return profile(subject, runs);
   }
 
   reset() {
@@ -143,23 +101,26 @@ export class LocalModel {
 
   /**
    * @param {any} given
-   * @param {boolean | string[] | undefined} keep
-   * @param {boolean} rehearsing Leaves the state as it is.
    * @param {Marks} marks
+   * @param {boolean} rehearsing
+   * @param {string[]} kept
+   * @param {Map<string, Drawing>} drawn
    */
-  async #run(given, keep, rehearsing, marks) {
+  async #run(given, marks, rehearsing, kept = [], drawn = new Map()) {
     const gpu = this.#gpu;
     mark(marks, "checking inputs");
     if (gpu.end.error) throw gpu.end.error;
-    const kept = keep ? gpu.keptOutputs(this.#model, keep) : [];
     const feeds = checkedFeeds(this.#model, given, gpu);
-    const [first] = this.#executors;
-    /** @type {GPUBuffer[]} */
+    const readsNothing = this.#model.outputs.every(({ name }) => kept.includes(name) || drawn.has(name));
+    /** @type {Request} */
+    const request = { kept, drawn, marks, checks: [], saved: new Map(), rehearsing, readsNothing };
+    const { checks, saved } = request;
+    const { isOpen, executors, listing } = this.#variantFor(request);
+    const [first] = executors;
+    /** @type {unknown[]} */
     const copies = [];
-    /** @type {Promise<void>[]} */
-    const checks = [];
     const mayChangePlan =
-      this.#otherPlans.length && (first.waits || typeof first.bind(this.#withState(feeds), this.#model) === "string");
+      !isOpen || (listing.plans.length > 1 && (first.waits || isName(first.bind(this.#withState(feeds), this.#model))));
     if (
       this.#waiting ||
       this.#inFlight.size >= MOST_IN_FLIGHT ||
@@ -167,12 +128,12 @@ export class LocalModel {
       [...feeds.values()].some(gpu.needsCopy)
     ) {
       detach(feeds, (feed) => {
-        const to = /** @type {GPUBuffer} */ (gpu.snapshot?.(feed, checks));
+        const to = gpu.snapshot(feed, checks);
         copies.push(to);
         return to;
       });
     }
-    const { finished } = await this.#inTurn(async () => {
+    const submitted = this.#inTurn(async () => {
       /** @type {ImageBitmap[]} */
       const bitmaps = [];
       try {
@@ -184,13 +145,15 @@ export class LocalModel {
           });
           bitmaps.push(fitted.image);
         }
-        return await this.#submit(this.#withState(feeds), kept, rehearsing, marks, checks);
+        return await this.#submit(feeds, request);
       } finally {
-        copies.forEach((copy) => gpu.giveBack?.(copy));
+        copies.forEach((copy) => gpu.giveBack(copy));
         bitmaps.forEach((bitmap) => bitmap.close());
       }
     });
-    const result = await finished;
+    const result = await submitted
+      .then(({ finished }) => finished)
+      .finally(() => saved?.forEach(({ buffer }) => gpu.giveBack(buffer)));
     mark(marks, "");
     this.#firstRun ??= marks;
     return { ...result, feeds };
@@ -202,24 +165,41 @@ export class LocalModel {
   }
 
   /**
-   * Finds the plan for the inputs and for what is read back, and submits it. Unless it reads, that takes no wait.
-   * @param {Map<string, Feed>} feeds
-   * @param {string[]} kept
-   * @param {boolean} rehearsing
-   * @param {Marks} marks
-   * @param {Promise<void>[]} checks
+   * Only a read-back tells whether half precision was enough, so a run that draws and reads nothing goes without it.
+   * @param {Request} request
    */
-  async #submit(feeds, kept, rehearsing, marks, checks) {
+  #variantFor({ drawn, readsNothing }) {
+    const rounds = this.#variant.executors.some((executor) => executor.rounds);
+    return rounds && drawn.size && readsNothing ? this.#plain : this.#variant;
+  }
+
+  /**
+   * Finds the plan for the inputs and for what is read back, and submits it. Unless it reads, that takes no wait.
+   * @param {Map<string, Feed>} given
+   * @param {Request} request
+   * @returns {Promise<{finished: Promise<{outputs: Record<string, any>, executor: Executor, run: Run}>}>}
+   */
+  async #submit(given, request) {
+    const [gpu, variant, { marks }] = [this.#gpu, this.#variantFor(request), request];
+    if (!variant.isOpen) await variant.start();
+    const feeds = this.#withState(given);
+    /** @param {unknown} error */
+    const repeat = (error) => {
+      if (error !== OVERFLOW) throw error;
+      this.#variant = this.#plain;
+      return this.#submit(new Map([...given, ...(request.saved ?? [])]), request);
+    };
     /** @type {Int32Array[]} */
     let observed = [];
     let problem = "";
     const tried = new Set();
     for (;;) {
       mark(marks, "choosing a plan");
-      const executor = this.#executors.find((other) => !tried.has(other));
+      const { executors } = variant;
+      const executor = executors.find((other) => !tried.has(other));
       if (!executor) {
-        if (this.#executors.length > this.#otherPlans.length) throw inputError(problem);
-        await (this.#fetchingOthers ??= this.fetchOthers().finally(() => (this.#fetchingOthers = undefined)));
+        if (executors.length === variant.listing.plans.length) throw inputError(problem);
+        await variant.fetchPlans();
         continue;
       }
       tried.add(executor);
@@ -231,31 +211,30 @@ export class LocalModel {
         await executor.compile();
       }
       /** @type {Run} */
-      const run = { symbols, marks, kept, commands: [], executed: [], checks, observed: [] };
-      const { refusal, results } = await executor.run(feeds, run, this.#model.outputs);
-      if (!results) {
-        [observed, problem] = [run.observed, refusal];
-        continue;
+      const run = { ...request, symbols, commands: [], executed: [], observed: [] };
+      let results;
+      try {
+        let refusal;
+        ({ refusal, results } = await executor.run(feeds, run, this.#model.outputs));
+        if (!results) {
+          [observed, problem] = [run.observed, refusal];
+          continue;
+        }
+        // A run that fails must not advance the state, and only its results tell. Nor may a repeated one share a plan
+        // that waits with a later run.
+        if (gpu.state.length || (executor.rounds && executor.waits)) await results;
+      } catch (error) {
+        return repeat(error);
       }
-      if (this.#gpu.state.length && !rehearsing) {
-        // A run that fails must not advance the state, and only its results tell.
-        await results;
-        executor.advance(symbols);
-      }
+      if (gpu.state.length && !request.rehearsing) executor.advance(symbols);
       // The next run's data is likely to be like this one's. Plans that differ only in size keep their order.
-      if (run.observed.length) this.#executors = [executor, ...this.#executors.filter((other) => other !== executor)];
+      if (run.observed.length) executors.unshift(...executors.splice(executors.indexOf(executor), 1));
       const leave = () => this.#inFlight.delete(settled);
       /** @type {Promise<unknown>} */
-      const settled = results.then(leave, leave);
+      const settled = Promise.all([results, request.readsNothing && gpu.finish()]).then(leave, leave);
       this.#inFlight.add(settled);
-      return { finished: results.then((outputs) => ({ outputs, executor, run })) };
+      const repeated = async (/** @type {unknown} */ error) => (await repeat(error)).finished;
+      return { finished: results.then((outputs) => ({ outputs, executor, run }), repeated) };
     }
-  }
-
-  /** Gives the executors of all plans. The bundle shortens this name, so it is not public. */
-  async fetchOthers() {
-    for (const plan of await Promise.all(this.#otherPlans.map((file) => downloadPlan(file))))
-      this.#executors.push(this.#gpu.executor(plan));
-    return this.#executors;
   }
 }

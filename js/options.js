@@ -9,6 +9,16 @@ export const FLAG = ["true or false", (value) => typeof value === "boolean"];
 /** @type {Rule} */
 export const FUNCTION = ["a function", (value) => typeof value === "function"];
 
+/** @type {Rule} */
+export const RANGE = [
+  "2 numbers",
+  (value) => isList(value) && value.length === 2 && Array.from(value).every(Number.isFinite),
+];
+/** @type {Rule} */
+export const WHOLE = ["a whole number, 0 or more", (value) => Number.isInteger(value) && value >= 0];
+/** @type {Rule} */
+export const SIGNAL = ["an AbortSignal", (value) => value.throwIfAborted];
+
 /**
  * @param {any} value
  * @returns {value is ArrayLike<any>}
@@ -21,18 +31,28 @@ export const isRecord = (value) => typeof value === "object" && value && !value[
 /** @param {any} value */
 export const isCount = (value) => Number.isInteger(value) && value > 0;
 
+/** @param {unknown} value */
+export const isName = (value) => typeof value === "string";
+
 /** @type {Record<string, Record<string, Rule>>} */
 const METHODS = {
   load: {
-    backend: ["a name", (value) => typeof value === "string"],
+    backend: ["a name", isName],
     worker: FLAG,
     device: ["a GPUDevice", (value) => value.queue],
     gpu: ["like navigator.gpu", (value) => value.requestAdapter],
     onProgress: FUNCTION,
     repeatable: FLAG,
+    signal: SIGNAL,
+    retries: WHOLE,
+    baseUrl: ["a URL", (value) => isName(value) || value instanceof URL],
+    cache: FLAG,
+    allowSoftware: FLAG,
+    features: ["a list of names", (value) => Array.isArray(value) && value.every(isName)],
   },
   run: {
-    keep: ["true, false or names", (value) => FLAG[1](value) || [value].flat().every((x) => typeof x === "string")],
+    keep: ["true, false or names", (value) => FLAG[1](value) || [value].flat().every(isName)],
+    draw: ["an object", isRecord],
   },
   profile: { runs: ["a whole number of at least 1", isCount] },
 };

@@ -3,7 +3,7 @@
 /** @import { Description, Feed } from "./formats.js" */
 
 import { inputError, quoted, shapeText } from "./errors.js";
-import { FLAG, checkedOptions, isCount, isList } from "./options.js";
+import { FLAG, RANGE, checkedOptions, isCount, isList } from "./options.js";
 import { countOf } from "./sizes.js";
 
 const PICTURE_TYPES = /^(ImageBitmap|ImageData|HTML(Image|Canvas|Video)Element|OffscreenCanvas|VideoFrame)$/;
@@ -54,7 +54,7 @@ export function pictureFeed({ name, dtype, shape: declared, picture }, given) {
   const all = (count, test) => (value) => numbers(value, count).length === count && numbers(value, count).every(test);
   const options = checkedOptions(subject, given, {
     image: ["a picture", isPicture],
-    range: ["2 numbers", (value) => value.length > 1 && all(2, Number.isFinite)(value)],
+    range: RANGE,
     mean: [`1 or ${channels} numbers`, all(channels, Number.isFinite)],
     std: [`1 or ${channels} numbers, and not 0`, all(channels, (x) => x && Number.isFinite(x))],
     size: [`[height, width], and fit ${shapeText(declared)}`, all(2, (x, i) => isCount(x) && x === (sides[i] || x))],
@@ -98,8 +98,13 @@ const nearestEven = (value) => Math.round(value) - +(value % 2 === 0.5);
  */
 export function fittingSize(image, longest) {
   const [height, width] = pictureSize(image);
+  requireFitting(width, height, longest);
+  return [height, width];
+}
+
+/** @type {(width: number, height: number, longest: number) => void} */
+export const requireFitting = (width, height, longest) => {
   if (Math.max(height, width) > longest) {
     throw inputError(`a picture of ${width} by ${height} is more than this device takes. Shrink it first.`);
   }
-  return [height, width];
-}
+};

@@ -1,22 +1,84 @@
-// A profile in the format of the Python package's.
+// A profile in the format of the Python package's. This is a bundle of its own, which few pages fetch.
 //
 // Browsers round their clocks and timestamps, often to 0.1 ms. So wall times are means of many runs, and each dispatch
 // is repeated in a pass that lasts long enough. Its time is then scaled so that all add up to one pass of the whole plan.
 
-/** @import { Backend, Dispatch, Marks, Executed, Symbols } from "./formats.js" */
+/** @import { Backend, Description, Dispatch, Marks, Executed, Symbols } from "./formats.js" */
 
 import { quoted } from "./errors.js";
-import { READ_BACK } from "./executor.js";
-import { resolve } from "./sizes.js";
+import { READ_BACK, mark } from "./executor.js";
+import { countOf, resolve, total } from "./sizes.js";
 
-/** @param {number[]} values */
-export const total = (values) => values.reduce((a, b) => a + b, 0);
+/**
+ * A model: a run that leaves its state alone, a way to have it to oneself, and its loading and first run so far.
+ * @typedef {[
+ *   Backend,
+ *   Description,
+ *   (marks: Marks) => Promise<any>,
+ *   (work: () => Promise<any>) => Promise<any>,
+ *   () => [Marks, Marks | undefined],
+ * ]} Subject
+ */
+
+/**
+ * @param {Subject} subject
+ * @param {number} [runs]
+ */
+export async function profile([gpu, model, rehearse, inTurn, history], runs) {
+  const timed = async (/** @type {number} */ ms, /** @type {number} */ fewest) => {
+    const taken = [];
+    for (const end = performance.now() + ms; taken.length < fewest || performance.now() < end;) {
+      /** @type {Marks} */
+      const marks = [["", performance.now()]];
+      const result = await rehearse(marks);
+      mark(marks, "");
+      taken.push({ ...result, marks, outputs: taken.length ? {} : result.outputs });
+    }
+    return taken;
+  };
+  const [{ executor, run, outputs, feeds }] = await timed(100, 1);
+  const steady = await timed(runs ? 0 : 500, runs ?? 3);
+  // No other run may change the buffers meanwhile.
+  const kernels = await inTurn(() => profileKernels(gpu, run.executed, run.symbols));
+  /** @type {import("./formats.js").Plan} */
+  const { buffers, shaders } = executor.plan;
+  /** @param {string} role */
+  const bytesOf = (role) =>
+    total(buffers.map((x) => ("bytes" in x && x.role === role ? resolve(x.bytes, run.symbols) * (x.layers ?? 1) : 0)));
+  const sizes = Object.entries(outputs).map(([name, { data, dtype, shape }]) => ({
+    name,
+    dtype,
+    shape,
+    bytes: Math.max(data.BYTES_PER_ELEMENT, 4) * countOf(shape),
+  }));
+  const [loading, firstRun] = history();
+  return {
+    ...profileRuns(
+      gpu,
+      steady.map(({ marks }) => marks),
+    ),
+    ...kernels,
+    anygpu: model.anygpu,
+    title: model.title,
+    inputs: model.inputs.map(({ name, dtype }) => ({ name, dtype, shape: feeds.get(name)?.shape })),
+    outputs: sizes,
+    load: account([loading]),
+    first_run: firstRun ? account([firstRun]) : null,
+    shaders,
+    memory: {
+      weight_bytes: total(model.weights),
+      activation_bytes: bytesOf("activation"),
+      input_bytes: bytesOf("input"),
+      staging_bytes: total(sizes.map(({ bytes }) => bytes)),
+    },
+  };
+}
 
 /**
  * The mean wall time and phases of some runs, whose marks begin and end with unattributed time.
  * @param {Marks[]} runs
  */
-export function account(runs) {
+function account(runs) {
   const spansOf = (/** @type {Marks} */ marks) =>
     marks
       .slice(1)
@@ -35,7 +97,7 @@ export function account(runs) {
  * @param {Executed[]} executed
  * @param {Symbols} symbols
  */
-export async function profileKernels(gpu, executed, symbols) {
+async function profileKernels(gpu, executed, symbols) {
   const all = executed.filter((command) => command.step);
   // A step that runs in JavaScript is listed too, but its time is among the phases.
   const calls = all.filter(({ step }) => step.op === "dispatch");
@@ -107,7 +169,7 @@ export async function profileKernels(gpu, executed, symbols) {
  * @param {Backend} gpu
  * @param {Marks[]} runs
  */
-export function profileRuns(gpu, runs) {
+function profileRuns(gpu, runs) {
   const lengthOf = (/** @type {Marks} */ marks) => marks[marks.length - 1][1] - marks[0][1];
   const sorted = runs.sort((a, b) => lengthOf(a) - lengthOf(b));
   // Dropping more would bias the mean of rounded times.
@@ -120,8 +182,8 @@ export function profileRuns(gpu, runs) {
       return { node: JSON.parse(phase.slice(READ_BACK.length)), count, ms };
     });
   const syncs = total(read_backs.map(({ count }) => count));
-  const { name, backend, isFallback } = gpu.adapter();
-  const is_hardware = !(isFallback || /swiftshader|llvmpipe|basic render/i.test(name));
+  const { name, backend } = gpu.adapter();
+  const is_hardware = !gpu.isSoftware;
   const findings = [];
   if (!is_hardware) {
     const text = `${name} is a software adapter, so the ${wall.wall_ms.toFixed(2)} ms of a run say little about a GPU.`;

@@ -25,6 +25,9 @@ export function resolve(size, symbols) {
   return value;
 }
 
+/** @param {number[]} values */
+export const total = (values) => values.reduce((a, b) => a + b, 0);
+
 /** @param {readonly number[]} shape */
 export const countOf = (shape) => shape.reduce((a, b) => a * b, 1);
 

@@ -11,32 +11,48 @@ BUNDLES = {
     _ASSETS / "model.min.js": "main.js",
     _ASSETS / "runtime-webgpu.min.js": "webgpu/backend.js",
     _ASSETS / "runtime-webgl.min.js": "webgl/backend.js",
+    _ASSETS / "profiler.min.js": "profile.js",
+    _ASSETS / "runtime-decoder.min.js": "decoding/backend.js",
+    _ASSETS / "runtime-text.min.js": "text/main.js",
 }
+_LIBRARIES = ("@huggingface/tokenizers", "@huggingface/jinja")
+LICENCES = _ASSETS / "runtime-text.LICENSE.txt"
 
+# model.js has a header of its own.
+_HEADERS = {"main.js": "", "text/main.js": f"// With {' and '.join(_LIBRARIES)}. See {LICENCES.name}.\n"}
 _HEADER = "// anygpu's runtime, MIT licence.\n"
 
 # Members that are shortened too. No browser interface, plan, profile or public object may have one of these names.
+# Nor may anything that passes between bundles: the worker's link, a kept texture, text, and what is profiled.
 _INTERNAL = (
-    "accept|adapter|advance|allocate|allocateWeights|area|borrow|bottom|box|bufferFeed|checked|checkedValue|collect|"
-    "commands|compile|compileStep|compiling|conversion|convert|enqueue|execute|executed|executor|expects|extent|feeds|fetchOthers|finished|first|"
-    "fitted|free|giveBack|group|isCompiled|isFallback|kept|keptOutputs|left|longestSide|marks|needsCopy|observed|"
-    "outputPort|own|ownPipeline|pack|plan|problem|program|programs|reader|refusal|reject|renderer|requireAlive|reserve|"
-    "results|right|score|send|sizes|snapshot|spare|staging|start|step|target|texels|timeGroups|timer|top|until|use|used|"
-    "waits|watch|write|writeWeights"
+    "accept|advance|allocate|allocateWeights|area|arrived|borrow|bottom|box|bufferFeed|checked|checkedValue|collect|"
+    "commands|compile|compileStep|compiling|conversion|convert|download|drawn|ending|enqueue|execute|executors|expects|"
+    "extent|fetchPlans|finished|first|fitted|flatCopy|free|giveBack|group|held|isCompiled|isFinal|isOpen|isQueued|"
+    "isShader|kept|left|listing|longestBinding|longestSide|needsCopy|observed|outputPort|own|ownPipeline|pack|"
+    "paint|plain|problem|program|programs|prune|reader|readsNothing|refusal|rehearsing|reject|renderer|requireAlive|"
+    "reseed|reserve|results|right|rounds|saved|score|sizeOf|sizes|snapshot|spare|staging|start|supports|target|texels|"
+    "top|until|use|used|waits|watch|widening|write|writeWeights"
 )
 
 
 def bundled(entry: str) -> str:
-    settings = {"bundle": True, "minify": True, "format": "esm", "target": "es2022"}
-    options = f"{{ ...{json.dumps(settings)}, entryPoints: [process.argv[1]], mangleProps: /^({_INTERNAL})$/ }}"
+    settings = {"bundle": True, "minify": True, "format": "esm", "target": "es2022", "nodePaths": ["node_modules"]}
+    # Hugging Face's libraries have members of those names.
+    shortened = "undefined" if entry in ("text/main.js", "profile.js") else f"/^({_INTERNAL})$/"
+    options = f"{{ ...{json.dumps(settings)}, entryPoints: [process.argv[1]], mangleProps: {shortened} }}"
     command = ["node", "--eval", f"require('esbuild').buildSync({options})", f"../js/{entry}"]
     built = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, encoding="utf-8", check=True)
     # Minifying drops comments, but these tell users' bundlers to leave the import to the browser.
     code = built.stdout.strip().replace("import(", "import(/* @vite-ignore */ /* webpackIgnore: true */ ")
-    # model.js has a header of its own.
-    return f"{code}\n" if entry == "main.js" else f"{_HEADER}{code}\n"
+    return f"{_HEADERS.get(entry, _HEADER)}{code}\n"
+
+
+def licences() -> str:
+    texts = {name: (ROOT / "tests/node_modules" / name / "LICENSE").read_text(encoding="utf-8") for name in _LIBRARIES}
+    return "\n".join(f"{name}\n\n{text}" for name, text in texts.items())
 
 
 if __name__ == "__main__":
     for path, entry_point in BUNDLES.items():
         path.write_text(bundled(entry_point), encoding="utf-8", newline="\n")
+    LICENCES.write_text(licences(), encoding="utf-8", newline="\n")

@@ -1,4 +1,4 @@
-"""Installs what the tests need beside Python: Mesa's software drivers, Chromium, Node and espeak-ng."""
+"""Installs what the tests need beside Python: Mesa's software drivers, browsers, Node and espeak-ng."""
 
 import os
 import shutil
@@ -12,6 +12,7 @@ from environment import announce
 _MESA_PACKAGES = ("mesa-vulkan-drivers", "libvulkan1", "libegl1", "libgles2", "libgl1-mesa-dri")
 _PROGRAMS = {"node": "nodejs", "npm": "npm", "espeak-ng": "espeak-ng"}
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+_FIREFOXES = ("firefox-esr", "firefox")
 _COMMANDS_ELSEWHERE = {
     "dnf": "sudo dnf install mesa-vulkan-drivers vulkan-loader mesa-libEGL libglvnd-gles mesa-dri-drivers chromium",
     "pacman": "sudo pacman -S vulkan-swrast vulkan-icd-loader mesa chromium",
@@ -25,6 +26,9 @@ def ensure(with_browser: bool = True) -> None:
     if sys.platform == "linux" and shutil.which("apt-get") and shutil.which("dpkg-query"):
         missing = [package for package in _MESA_PACKAGES if not _is_installed(package)]
         missing += [package for program, package in _PROGRAMS.items() if not shutil.which(program)]
+        if with_browser:
+            missing += [] if any(map(shutil.which, _FIREFOXES)) else ["firefox-esr"]
+            missing += [] if shutil.which("xvfb-run") else ["xvfb", "xauth"]
         if missing or lacks_browser:
             _install([*missing, "chromium"] if lacks_browser else missing)
     elif sys.platform == "linux":

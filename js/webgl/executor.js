@@ -1,13 +1,14 @@
 // Replays one plan on WebGL: a draw call for each dispatch, and a wait only where the plan needs a value.
 
-/** @import { Check, Description, Dispatch, Feed, Host, Plan, Port, Run, Step, Symbols } from "../formats.js" */
+/** @import { Check, Dispatch, Feed, Host, Plan, Port, Run, Step, Symbols } from "../formats.js" */
 /** @import { WebGl } from "./backend.js" */
 /** @import { Program } from "./context.js" */
 /** @import { Operand } from "./host.js" */
 
+import { drawingSettings } from "../drawing.js";
 import { quoted } from "../errors.js";
 import { elementsOf } from "../feeds.js";
-import { BaseExecutor, READ_BACK, checkError, mark, refusalOf } from "../executor.js";
+import { BaseExecutor, READ_BACK, checkError, keptOutput, mark, refusalOf } from "../executor.js";
 import { accepts, countOf, resolve } from "../sizes.js";
 import { HOST_KERNELS } from "./host.js";
 import { foldedOf, fromTexels, texelsOf, toTexels } from "./layout.js";
@@ -51,7 +52,7 @@ export class TextureExecutor extends BaseExecutor {
   /**
    * @param {Map<string, Feed>} feeds
    * @param {Run} given
-   * @param {Description["outputs"]} outputs
+   * @param {{name: string, port: string}[]} outputs
    */
   async run(feeds, given, outputs) {
     const gpu = this.#gpu;
@@ -67,9 +68,10 @@ export class TextureExecutor extends BaseExecutor {
       const refusal = await this.#execute(this.plan.steps, run);
       if (refusal) return { refusal };
       gpu.requireAlive();
-      const entries = outputs.map(({ name, port }) => [name, this.#download(this.outputPort(port), run)]);
+      const entries = outputs.map(({ name, port }) => [name, this.#output(name, this.outputPort(port), run)]);
       mark(marks, "waiting for the GPU");
       results = reader.collect(() => mark(marks, "download")).then(() => Object.fromEntries(entries));
+      results.catch(() => entries.forEach(([, output]) => /** @type {any} */ (output).release?.()));
     } finally {
       if (!results) reader.release();
     }
@@ -105,11 +107,13 @@ export class TextureExecutor extends BaseExecutor {
     const gpu = this.#gpu;
     for (const port of this.plan.inputs) {
       if (port.buffer === null) continue;
-      const { data, fitted } = /** @type {Feed} */ (feeds.get(port.name));
+      const { data, fitted, buffer, words = 0, widening } = /** @type {Feed} */ (feeds.get(port.name));
       const [target, folded] = [this.#texture(port.buffer, symbols), foldedOf(port, symbols)];
       const state = gpu.state.find(({ name }) => name === port.name);
       if (state) {
         gpu.copy(state.texture, target, state.texels);
+      } else if (buffer) {
+        gpu.move(/** @type {any} */ (buffer), [1, 1, words], target, folded, widening);
       } else if (fitted) {
         if (!this.#converters.has(port.name)) this.#converters.set(port.name, new PictureConverter(gpu));
         this.#converters.get(port.name)?.convert(fitted, target, folded);
@@ -117,6 +121,30 @@ export class TextureExecutor extends BaseExecutor {
         target.write(toTexels(data, folded));
       }
     }
+  }
+
+  /**
+   * @param {string} name
+   * @param {Port} port
+   * @param {WebGlRun} run
+   */
+  #output(name, port, run) {
+    const [gpu, drawing, isKept] = [this.#gpu, run.drawn.get(name), run.kept.includes(name)];
+    if (!drawing && !isKept) return this.#download(port, run);
+    const { dtype, stored, buffer } = port;
+    const [shape, folded] = [resolveAll(port.shape, run.symbols), foldedOf(port, run.symbols)];
+    // An empty tensor has no texture, and nothing is drawn from the one that stands in.
+    const source = buffer === null ? new Texture(gpu, name, 1) : this.#texture(buffer, run.symbols);
+    const output = {
+      shape,
+      dtype,
+      ...(drawing && { image: gpu.paint(source, folded, drawingSettings(name, port, shape, drawing)) }),
+    };
+    if (!isKept) return output;
+    const texture = gpu.flatCopy(source, folded);
+    /** @type {import("./kept.js").Kept} */
+    const data = { gl: gpu.gl, dtype, stored, count: countOf(shape), texture };
+    return { ...output, ...keptOutput(data, port, () => (gpu.giveBack(texture), delete data.texture)) };
   }
 
   /**

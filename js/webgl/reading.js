@@ -34,7 +34,7 @@ export class Reader {
   async collect(arrived) {
     const { gl } = this.#gpu;
     try {
-      await this.#gpu.finish();
+      if (this.#queued.length) await this.#gpu.finish();
       arrived?.();
       const arrays = this.#queued.map(({ staging, length }) => {
         const words = new Int32Array(length);

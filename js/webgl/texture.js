@@ -18,7 +18,7 @@ export class Texture {
   #name;
   #capacity = 0;
   /** @type {WebGLTexture | undefined} */
-  #texture;
+  texture;
   /** @type {WebGLFramebuffer | undefined} */
   #framebuffer;
 
@@ -48,7 +48,7 @@ export class Texture {
    * @param {number} texels
    */
   reserve(texels) {
-    if (this.#texture && texels <= this.#capacity) return this;
+    if (this.texture && texels <= this.#capacity) return this;
     const context = this.#context;
     const { gl, longestSide } = context;
     const needed = this.extent(texels);
@@ -60,9 +60,9 @@ export class Texture {
     const most = Math.min(this.width, longestSide) * (this.width > longestSide ? 1 : longestSide);
     const [columns, rows] = this.extent(Math.max(texels, Math.min(Math.ceil(1.5 * this.#capacity), most), 1));
     context.free(this.#framebuffer);
-    context.free(this.#texture);
+    context.free(this.texture);
     this.#framebuffer = undefined;
-    this.#texture = nearestTexture(context, gl.TEXTURE_2D_ARRAY);
+    this.texture = nearestTexture(context, gl.TEXTURE_2D_ARRAY);
     gl.texStorage3D(gl.TEXTURE_2D_ARRAY, 1, gl.RGBA32UI, columns, rows, this.layers);
     this.#capacity = columns * rows;
     return this;
@@ -70,7 +70,7 @@ export class Texture {
 
   bind() {
     const { gl } = this.#context;
-    gl.bindTexture(gl.TEXTURE_2D_ARRAY, this.#texture ?? null);
+    gl.bindTexture(gl.TEXTURE_2D_ARRAY, this.texture ?? null);
   }
 
   bindFramebuffer() {
@@ -79,9 +79,7 @@ export class Texture {
     this.#framebuffer = this.#context.own(gl.createFramebuffer(), gl.deleteFramebuffer);
     gl.bindFramebuffer(gl.FRAMEBUFFER, this.#framebuffer);
     const points = Array.from({ length: this.layers }, (_, layer) => gl.COLOR_ATTACHMENT0 + layer);
-    points.forEach((point, layer) =>
-      gl.framebufferTextureLayer(gl.FRAMEBUFFER, point, this.#texture ?? null, 0, layer),
-    );
+    points.forEach((point, layer) => gl.framebufferTextureLayer(gl.FRAMEBUFFER, point, this.texture ?? null, 0, layer));
     gl.drawBuffers(points);
   }
 

@@ -3,8 +3,8 @@
 /** @import { Context } from "./context.js" */
 /** @import { Draw } from "./texture.js" */
 
+import { nextTask } from "../patience.js";
 import { draw } from "./texture.js";
-import { nextTask } from "./waiting.js";
 
 /**
  * @param {WebGL2RenderingContext} gl

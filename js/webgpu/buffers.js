@@ -23,6 +23,7 @@ const storedAs = (dtype) => ({ bool: "uint8", float16: "float32" })[dtype] ?? dt
 export function bufferFeed({ name, dtype, shape: declared }, value) {
   const subject = `input ${quoted(name)}`;
   const buffer = value.data;
+  if (buffer.gl) throw inputError(`${subject} is kept on WebGL, but this model runs on WebGPU.`);
   if (!value.shape && declared.some((size) => typeof size !== "number")) {
     throw inputError(`${subject} needs { data, shape }, since the model takes ${shapeText(declared)}.`);
   }
@@ -48,18 +49,4 @@ export function bufferFeed({ name, dtype, shape: declared }, value) {
     throw inputError(`${subject} takes ${dtype}, but its GPUBuffer holds ${stored}.`);
   }
   return { shape, buffer, conversion: { kind, count, problem: `${subject} holds a value that is no ${dtype}.` } };
-}
-
-/**
- * @param {Description} model
- * @param {true | string[]} keep
- */
-export function keptOutputs(model, keep) {
-  const names = model.outputs.map(({ name }) => name);
-  const kept = keep === true ? names : [keep].flat();
-  const unknown = kept.find((name) => !names.includes(name));
-  if (unknown !== undefined) {
-    throw inputError(`the model has no output ${quoted(unknown)}. Its outputs are ${names.map(quoted).join(", ")}.`);
-  }
-  return kept;
 }

@@ -3,11 +3,24 @@
 /** @import { Command } from "../formats.js" */
 
 import { deviceError, disposedError, reasonOf } from "../errors.js";
+import { nextTask, sleep } from "../patience.js";
 
 // Node has no GPUBufferUsage unless the user installs it.
 export const USAGE = { read: 1 | 8, source: 4, uniform: 64 | 8, storage: 128 | 8 | 4, ticks: 512 | 4 };
 
 const GRID_WIDTH = 32768;
+
+// Dawn translates commands as they are submitted, so a run goes in parts, and the GPU works on one meanwhile.
+const PART_LENGTH = 28;
+
+// A device gets those that its adapter has. They serve profiles, variants, and inputs much larger than the example.
+const FEATURES = /^(timestamp-query|shader-f16|subgroups|chromium-experimental-subgroup-matrix)$/;
+const LIMITS = /^max(Buffer|StorageBuffer(Binding|sPerShader)|Compute(Invocations|Workgroup(Size|Storage)))/;
+
+// On a device: its adapter's own description, since under Node the device's lacks the matrix units.
+export const INFO = Symbol.for("anygpu.adapter");
+
+const IS_FIREFOX = /Firefox/.test(globalThis.navigator?.userAgent);
 
 /** @param {number} workgroups */
 export const gridOf = (workgroups) => ({ x: Math.min(workgroups, GRID_WIDTH), y: Math.ceil(workgroups / GRID_WIDTH) });
@@ -43,13 +56,14 @@ export function sharedDevice(gpu = globalThis.navigator?.gpu) {
 async function requestDevice(gpu) {
   const adapter = await gpu.requestAdapter({ powerPreference: "high-performance" });
   if (!adapter) throw deviceError("WebGPU found no adapter. It may be switched off, or blocked for this GPU.");
-  // Neither is needed: they serve profiles, and inputs much larger than the example.
-  const requiredFeatures = /** @type {GPUFeatureName[]} */ (["timestamp-query"].filter((x) => adapter.features.has(x)));
-  const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
-  const requiredLimits = { maxBufferSize, maxStorageBufferBindingSize };
-  return adapter.requestDevice({ requiredFeatures, requiredLimits }).catch((error) => {
+  const requiredFeatures = /** @type {GPUFeatureName[]} */ ([...adapter.features].filter((x) => FEATURES.test(x)));
+  /** @type {Record<string, number>} */
+  const requiredLimits = {};
+  for (const name in adapter.limits) if (LIMITS.test(name)) requiredLimits[name] = Reflect.get(adapter.limits, name);
+  const device = await adapter.requestDevice({ requiredFeatures, requiredLimits }).catch((error) => {
     throw deviceError(`the WebGPU device could not be opened: ${reasonOf(error)}`);
   });
+  return Object.assign(device, { [INFO]: adapter.info });
 }
 
 /** Owns everything that a model makes on the device. */
@@ -60,12 +74,14 @@ export class Gpu {
   #spare = [];
   /** @type {Map<string, Promise<GPUComputePipeline>>} */
   #pipelines = new Map();
-  /** @type {[Command[], GPUCommandBuffer | null]} */
-  #ahead = [[], null];
+  /** @type {[Command[], GPUCommandBuffer?][]} The last run's parts, each with its recording for the next. */
+  #ahead = [];
 
   /** @param {GPUDevice} device */
   constructor(device) {
     this.device = device;
+    const { maxStorageBufferBindingSize, maxBufferSize } = device.limits;
+    this.longestBinding = Math.min(maxStorageBufferBindingSize, maxBufferSize, 2 ** 31 - 16) & ~15;
     /** Why nothing more can run. It is an object of its own, so that a long-lived device does not keep the model. */
     this.end = { error: /** @type {Error | null} */ (null) };
     device.lost.then(lossHandler(this.end));
@@ -121,7 +137,8 @@ export class Gpu {
     if (!pipeline) {
       const module = this.device.createShaderModule({ code });
       pipeline = this.device.createComputePipelineAsync({ layout: layout(), compute: { module } }).catch((error) => {
-        throw this.end.error ?? deviceError(`a shader did not compile (${code.split("\n")[0]}): ${reasonOf(error)}`);
+        const failure = deviceError(`a shader did not compile (${code.split("\n")[0]}): ${reasonOf(error)}`);
+        throw this.end.error ?? Object.assign(failure, { isShader: true });
       });
       this.#pipelines.set(code, pipeline);
     }
@@ -175,20 +192,55 @@ export class Gpu {
    * Submits a run's commands. Recording takes about as long as a small model's kernels, so where a run repeats the
    * last, the next one's are recorded while the GPU works.
    * @param {Command[]} commands
+   * @param {boolean} [isQueued] The GPU is busy, so parts would gain nothing.
    */
-  execute(commands) {
-    const [last, ready] = this.#ahead;
-    /** @type {(command: any, i: number) => boolean} */
-    const isSame = ({ group, pipeline, x, y, from, to, offset, size }, i) => {
-      /** @type {any} */
-      const other = last[i];
-      return group
-        ? group === other.group && pipeline === other.pipeline && x === other.x && y === other.y
-        : from === other.from && to === other.to && offset === other.offset && size === other.size;
+  execute(commands, isQueued) {
+    if (isQueued) return this.submit([commands]);
+    const count = Math.round(Math.min(commands.length / PART_LENGTH, 8)) || 1;
+    const repeating = [];
+    const before = this.#ahead;
+    this.#ahead = [];
+    for (let i = 0; i < count; i++) {
+      const part = commands.slice((i * commands.length) / count, ((i + 1) * commands.length) / count);
+      const [last = [], ready] = before[i] ?? [];
+      const repeats = last.length === part.length && part.every((command, j) => isSame(command, last[j]));
+      this.device.queue.submit([(repeats && ready) || this.#recorded([part])]);
+      this.#ahead.push([part]);
+      if (repeats) repeating.push(this.#ahead[i]);
+    }
+    this.#recordAhead(repeating);
+  }
+
+  /**
+   * One part in each task, so that results which come meanwhile are not held up.
+   * @param {[Command[], GPUCommandBuffer?][]} parts
+   */
+  async #recordAhead(parts) {
+    for (const part of parts) {
+      await nextTask();
+      if (this.#ahead.includes(part)) part[1] = this.#recorded([part[0]]);
+    }
+  }
+
+  /** Waits for all work so far. */
+  finish() {
+    return this.#hurried(this.device.queue.onSubmittedWorkDone());
+  }
+
+  /**
+   * Firefox looks for finished work only every 100 ms, and at each submission. A scope's round trip keeps those from
+   * flooding it, which would be slower still.
+   * @param {Promise<unknown>} waiting
+   */
+  #hurried(waiting) {
+    let isDone = !IS_FIREFOX;
+    const poll = async () => {
+      for (const start = performance.now(); !isDone; performance.now() - start > 4 && (await sleep(1))) {
+        await this.checked(() => this.device.queue.submit([]));
+      }
     };
-    const repeats = last.length === commands.length && commands.every(isSame);
-    this.device.queue.submit([(repeats && ready) || this.#recorded([commands])]);
-    this.#ahead = [commands, repeats ? this.#recorded([commands]) : null];
+    poll().catch(() => {});
+    return waiting.finally(() => (isDone = true));
   }
 
   /**
@@ -225,18 +277,19 @@ export class Gpu {
    * @param {GPUBuffer} staging
    * @param {Promise<unknown>} work
    * @param {(bytes: ArrayBuffer) => T} read
+   * @param {number} size
    */
-  async collect(staging, work, read) {
-    const [mapped, done] = await Promise.allSettled([staging.mapAsync(1), work]);
+  async collect(staging, work, read, size) {
+    const [mapped, done] = await Promise.allSettled([this.#hurried(staging.mapAsync(1, 0, size)), work]);
     try {
       if (mapped.status === "rejected") {
         // A device's loss is announced a little after its buffers fail.
-        await new Promise((wake) => setTimeout(wake, 20));
+        await sleep(20);
         throw this.end.error ?? deviceError(`the GPU did not finish a run: ${reasonOf(mapped.reason)}`);
       }
       if (this.end.error) throw this.end.error;
       if (done.status === "rejected") throw done.reason;
-      return read(staging.getMappedRange());
+      return read(staging.getMappedRange(0, size));
     } finally {
       staging.unmap();
       this.giveBack(staging);
@@ -248,9 +301,15 @@ export class Gpu {
     for (const resource of this.#owned) this.free(resource);
     this.#spare = [];
     this.#pipelines.clear();
-    this.#ahead = [[], null];
+    this.#ahead = [];
   }
 }
+
+/** @type {(a: any, b: any) => boolean} */
+const isSame = (a, b) =>
+  a.group
+    ? a.group === b.group && a.x === b.x && a.y === b.y
+    : a.from === b.from && a.to === b.to && a.offset === b.offset && a.size === b.size;
 
 /** @param {{error: Error | null}} end */
 const lossHandler =

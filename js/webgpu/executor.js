@@ -1,20 +1,20 @@
 // Replays one plan on WebGPU: one submission a run, and one more for each value that it reads back.
 
 /** @import { Command, Dispatch, Feed, Loop, Plan, Run, Step, Symbols } from "../formats.js" */
-/** @import { WebGpu } from "./backend.js" */
+/** @import { WebGpu } from "./gpu.js" */
 
 import { inputError, quoted } from "../errors.js";
 import { arrayFor } from "../feeds.js";
 import { BaseExecutor, READ_BACK, dispatchesIn, mark, refusalOf } from "../executor.js";
 import { accepts, countOf, resolve, roundedUp } from "../sizes.js";
 import { USAGE, gridOf } from "./device.js";
-import { collectOutputs, resultOf } from "./outputs.js";
+import { collectOutputs, readBack, resultOf } from "./outputs.js";
 import { PictureConverter } from "./picture_converter.js";
 
 export class BufferExecutor extends BaseExecutor {
-  /** @type {GPUBuffer[]} */
-  #buffers = [];
-  /** @type {Map<Dispatch, {buffers: GPUBuffer[], group: GPUBindGroup}>} */
+  /** @type {GPUBuffer[]} By their numbers. A decoder puts its caches here. */
+  held = [];
+  /** @type {Map<Dispatch, {changing: [number, GPUBuffer][], group: GPUBindGroup, count?: number, command?: Command}>} */
   #groups = new Map();
   /** @type {Map<string, GPUBindGroupLayout>} */
   #layouts = new Map();
@@ -28,6 +28,7 @@ export class BufferExecutor extends BaseExecutor {
   /** Each list of symbols that a step takes has a slice of one uniform buffer. */
   #slices;
   #sliceWords;
+  #words;
 
   /**
    * @param {WebGpu} gpu
@@ -37,9 +38,10 @@ export class BufferExecutor extends BaseExecutor {
     super(plan);
     this.gpu = gpu;
     const lists = dispatchesIn(plan.steps).map((step) => step.symbols);
-    this.#slices = [...new Set(lists.map(String))].filter(Boolean);
+    this.#slices = new Map(lists.filter(({ length }) => length).map((list) => [String(list), list]));
     // A slice starts at a multiple of 256 bytes.
     this.#sliceWords = lists.reduce((most, { length }) => Math.max(most, roundedUp(length, 64)), 0);
+    this.#words = new Int32Array(this.#slices.size * this.#sliceWords);
   }
 
   /** @param {Dispatch} step */
@@ -59,13 +61,9 @@ export class BufferExecutor extends BaseExecutor {
     const described = this.plan.buffers[number];
     if (described.role === "weight") return gpu.weights[described.weight];
     const needed = resolve(described.bytes, symbols);
-    const present = this.#buffers[number];
+    const present = this.held[number];
     if (present?.size >= needed) return present;
-    const limit = Math.min(
-      gpu.device.limits.maxStorageBufferBindingSize,
-      gpu.device.limits.maxBufferSize,
-      2 ** 31 - 16,
-    );
+    const limit = gpu.longestBinding;
     if (needed > limit) {
       throw inputError(
         `the inputs are too large: ${described.name} takes ${needed} bytes, and this device binds ${limit}.`,
@@ -73,19 +71,18 @@ export class BufferExecutor extends BaseExecutor {
     }
     gpu.free(present);
     const size = Math.max(needed, Math.floor(Math.min(1.5 * (present?.size ?? 0), limit) / 16) * 16);
-    return (this.#buffers[number] = gpu.allocate(size));
+    return (this.held[number] = gpu.allocate(size));
   }
 
   /**
    * Submits a run. It gives the promise of the results, or else why the plan does not hold for what it read back.
    * @param {Map<string, Feed>} feeds
    * @param {Run} run
-   * @param {Plan["model"]["outputs"]} outputs
+   * @param {{name: string, port: string}[]} outputs
    */
   async run(feeds, run, outputs) {
     const { gpu } = this;
     const { marks, checks } = run;
-    const finish = () => collectOutputs(this, run, outputs);
     const steps = this.#execute(this.plan.steps, run);
     /** @type {Int32Array | undefined} */
     let words;
@@ -99,9 +96,12 @@ export class BufferExecutor extends BaseExecutor {
         mark(marks, "recording");
         const { done, value } = steps.next(/** @type {Int32Array} */ (words));
         if (done && !value) return null;
-        const [staging, read] = done ? finish() : this.#readBack(value.buffer, 4 * value.words, run);
+        if (done) run.ending?.();
+        const collect = done
+          ? collectOutputs(this, run, outputs)
+          : readBack(this, run, [{ from: value.buffer, size: 4 * value.words }], ([bytes]) => new Int32Array(bytes));
         this.#submit(run);
-        return { staging, read, step: done ? null : value.step };
+        return { collect, step: done ? null : value.step };
       });
       const allWork = Promise.all([work, ...checks]);
       if (!stop) {
@@ -109,7 +109,7 @@ export class BufferExecutor extends BaseExecutor {
         return { refusal: refusalOf(source, words ?? []) };
       }
       mark(marks, stop.step ? READ_BACK + quoted((source = stop.step.source)) : "waiting for the GPU");
-      const collected = gpu.collect(stop.staging, allWork, /** @type {(bytes: ArrayBuffer) => any} */ (stop.read));
+      const collected = stop.collect(allWork);
       if (!stop.step) return { refusal: "", results: collected };
       words = /** @type {Int32Array} */ (await collected);
       if (stop.step.op === "read") run.observed.push(words);
@@ -126,22 +126,10 @@ export class BufferExecutor extends BaseExecutor {
   }
 
   /**
-   * @param {GPUBuffer} from
-   * @param {number} size
-   * @param {Run} run
-   * @returns {[GPUBuffer, (bytes: ArrayBuffer) => Int32Array]}
-   */
-  #readBack(from, size, run) {
-    const to = this.gpu.borrow(size, USAGE.read);
-    run.commands.push({ from, to, offset: 0, size });
-    return [to, (bytes) => new Int32Array(bytes.slice(0, size))];
-  }
-
-  /**
    * @param {Map<string, Feed>} feeds
    * @param {Run} run
    */
-  #upload(feeds, { symbols, commands }) {
+  #upload(feeds, { symbols, commands, saved }) {
     const { queue } = this.gpu.device;
     for (const port of this.plan.inputs) {
       if (port.buffer === null) continue;
@@ -165,6 +153,12 @@ export class BufferExecutor extends BaseExecutor {
         const converter = /** @type {PictureConverter} */ (this.#converters.get(port.name));
         const { workgroups, ...bound } = converter.convert(fitted, to);
         commands.push({ step: /** @type {any} */ (port), ...bound, ...gridOf(workgroups) });
+      }
+      if (this.rounds && saved) {
+        // The run may have to be repeated, when the caller's own inputs have changed.
+        const copy = saved.get(port.name)?.buffer ?? this.gpu.borrow(to.size, USAGE.storage);
+        if (!saved.has(port.name)) commands.push({ from: to, to: copy, offset: 0, size: to.size });
+        saved.set(port.name, { shape, buffer: copy });
       }
     }
     if (this.plan.checks.length) queue.writeBuffer(this.status(), 0, new Int32Array(2 * this.plan.checks.length));
@@ -208,7 +202,7 @@ export class BufferExecutor extends BaseExecutor {
         const condition = () => ({ buffer: this.buffer(Number(step.condition), symbols), words: 1, step });
         if (step.op === "if") yield* this.#execute((yield condition())[0] ? step.then : step.otherwise, run);
         else if (step.trips !== null) yield* this.#repeat(step, resolve(step.trips, symbols), run);
-        else for (let count; (count = (yield condition())[0]); ) yield* this.#repeat(step, count, run);
+        else for (let count; (count = (yield condition())[0]);) yield* this.#repeat(step, count, run);
       }
     }
     return true;
@@ -231,15 +225,18 @@ export class BufferExecutor extends BaseExecutor {
   /** @param {Run} run */
   #submit(run) {
     const { gpu } = this;
-    // A number stands for itself.
-    const values = this.#slices.map((names) => names.split(",").map((name) => run.symbols[name] ?? (isNaN(+name) ? 1 : +name)));
-    if (this.#uniform && String(values) !== this.#published) {
-      const words = new Int32Array(values.length * this.#sliceWords);
-      values.forEach((slice, i) => words.set(slice, i * this.#sliceWords));
-      gpu.device.queue.writeBuffer(this.#uniform, 0, words);
-      this.#published = String(values);
+    const symbols = JSON.stringify(run.symbols);
+    if (this.#uniform && symbols !== this.#published) {
+      let at = 0;
+      for (const list of this.#slices.values()) {
+        // A number stands for itself.
+        list.forEach((x, i) => (this.#words[at + i] = typeof x === "number" ? x : (run.symbols[x] ?? 1)));
+        at += this.#sliceWords;
+      }
+      gpu.device.queue.writeBuffer(this.#uniform, 0, this.#words);
+      this.#published = symbols;
     }
-    gpu.execute(run.commands);
+    gpu.execute(run.commands, run.isQueued);
     run.commands = [];
   }
 
@@ -249,22 +246,36 @@ export class BufferExecutor extends BaseExecutor {
    * @returns {Command}
    */
   #call(step, symbols) {
-    const buffers = [...step.reads, ...step.writes].map((number) => this.buffer(number, symbols));
     let bound = this.#groups.get(step);
-    if (!bound || bound.buffers.some((buffer, i) => buffer !== buffers[i])) {
+    if (!bound || bound.changing.some(([number, buffer]) => this.buffer(number, symbols) !== buffer)) {
+      /** @type {[number, GPUBuffer][]} */
+      const buffers = [...step.reads, ...step.writes].map((number) => [number, this.buffer(number, symbols)]);
       /** @type {GPUBufferBinding[]} */
-      const resources = buffers.map((buffer) => ({ buffer }));
+      const resources = buffers.map(([, buffer]) => ({ buffer }));
       if (step.symbols.length) {
-        const size = 4 * this.#sliceWords;
-        this.#uniform ??= this.gpu.allocate(size * this.#slices.length, USAGE.uniform);
-        resources.push({ buffer: this.#uniform, offset: size * this.#slices.indexOf(step.symbols.join()), size });
+        const [size, place] = [4 * this.#sliceWords, [...this.#slices.keys()].indexOf(String(step.symbols))];
+        this.#uniform ??= this.gpu.allocate(this.#words.byteLength, USAGE.uniform);
+        resources.push({ buffer: this.#uniform, offset: size * place, size });
       }
       const entries = resources.map((resource, binding) => ({ binding, resource }));
-      bound = { buffers, group: this.gpu.device.createBindGroup({ layout: this.#layout(step), entries }) };
+      // Only an input, or a buffer of symbolic size, is ever replaced.
+      const changing = buffers.filter(([number]) => {
+        const { role, bytes = 0 } = /** @type {any} */ (this.plan.buffers[number]);
+        return role === "input" || typeof bytes !== "number";
+      });
+      bound = { changing, group: this.gpu.device.createBindGroup({ layout: this.#layout(step), entries }) };
       this.#groups.set(step, bound);
     }
-    const pipeline = this.#pipelines[step.shader];
-    return { step, pipeline, group: bound.group, ...gridOf(resolve(step.workgroups, symbols)) };
+    const count = resolve(step.workgroups, symbols);
+    if (count !== bound.count) {
+      bound.command = {
+        step,
+        pipeline: this.#pipelines[step.shader],
+        group: bound.group,
+        ...gridOf((bound.count = count)),
+      };
+    }
+    return /** @type {Command} */ (bound.command);
   }
 
   /** @param {Dispatch} step */

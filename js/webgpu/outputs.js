@@ -1,13 +1,16 @@
 // Takes a run's results out of the plan's buffers, which the next run overwrites.
 
-/** @import { Plan, Run, Symbols } from "../formats.js" */
+/** @import { Run, Symbols } from "../formats.js" */
 /** @import { BufferExecutor } from "./executor.js" */
 
+import { drawingSettings } from "../drawing.js";
 import { elementsOf, widthOf } from "../feeds.js";
-import { checkError, mark } from "../executor.js";
+import { OVERFLOW, checkError, keptOutput, mark } from "../executor.js";
 import { countOf, resolve } from "../sizes.js";
 import { STORED } from "./buffers.js";
 import { USAGE } from "./device.js";
+
+/** @typedef {(work: Promise<unknown>) => Promise<any>} Collector Is called once the commands are submitted. */
 
 /**
  * @param {BufferExecutor} executor
@@ -22,46 +25,72 @@ export function resultOf(executor, name, symbols) {
 }
 
 /**
- * Adds the copies of the results. Gives the buffer that they arrive in, and the function that reads it.
+ * Adds the copies of some buffers' first bytes, and of the checks. If there are none, nothing waits for the GPU.
  * @param {BufferExecutor} executor
  * @param {Run} run
- * @param {Plan["model"]["outputs"]} outputs
- * @returns {[GPUBuffer, (bytes: ArrayBuffer) => Record<string, any>]}
+ * @param {{from: GPUBuffer | null, size: number}[]} parts
+ * @param {(parts: ArrayBuffer[]) => unknown} use
+ * @returns {Collector}
  */
-export function collectOutputs(executor, { symbols, commands, marks, kept }, outputs) {
+export function readBack(executor, { commands, symbols, marks }, parts, use) {
   const { gpu } = executor;
   const { checks } = executor.plan;
-  let end = 8 * checks.length;
-  const results = outputs.map(({ name, port }) => {
-    const result = resultOf(executor, port, symbols);
-    const own = kept.includes(name) ? gpu.borrow(result.size, USAGE.storage) : null;
-    return { ...result, name, own, offset: own ? 0 : (end += result.size) - result.size };
-  });
-  const staging = gpu.borrow(end, USAGE.read);
-  if (checks.length) commands.push({ from: executor.status(), to: staging, offset: 0, size: 8 * checks.length });
-  for (const { from, own, offset, size } of results)
-    if (from) commands.push({ from, to: own ?? staging, offset, size });
+  const all = [{ from: checks.length ? executor.status() : null, size: 8 * checks.length }, ...parts];
+  let end = 0;
+  const spans = all.map(({ size }) => [end, (end += size)]);
+  if (!end) return (work) => work.then(() => use(parts.map(() => new ArrayBuffer(0))));
+  const to = gpu.borrow(end, USAGE.read);
+  all.forEach(({ from, size }, i) => from && commands.push({ from, to, offset: spans[i][0], size }));
   /** @param {ArrayBuffer} bytes */
   const unpack = (bytes) => {
     mark(marks, "download");
-    const status = new Int32Array(bytes, 0, 2 * checks.length);
-    const failed = checks.findIndex((_, i) => status[2 * i]);
-    if (failed >= 0) {
-      results.forEach(({ own }) => own && gpu.giveBack(own));
-      throw checkError(checks[failed], status[2 * failed + 1], symbols);
-    }
-    const entries = results.map(({ name, port, shape, own, offset, size }) => {
-      const { dtype, stored } = port;
-      if (!own) return [name, { data: elementsOf(port, bytes.slice(offset, offset + size)), shape, dtype }];
-      Reflect.set(own, STORED, stored);
-      let isReleased = false;
-      const release = () => {
-        if (!isReleased) gpu.giveBack(own);
-        isReleased = true;
-      };
-      return [name, { data: own, shape, dtype, stored, release }];
+    const [status, ...rest] = spans.map(([first, last]) => bytes.slice(first, last));
+    const words = new Int32Array(status);
+    // An overflow may be what made an index bad. A tensor with tiny values passes if it has others too.
+    if (checks.some(({ range }, i) => range && words[2 * i] && !words[2 * i + 1])) throw OVERFLOW;
+    const failed = checks.findIndex(({ range }, i) => range === undefined && words[2 * i]);
+    if (failed >= 0) throw checkError(checks[failed], words[2 * failed + 1], symbols);
+    return use(rest);
+  };
+  return (work) => gpu.collect(to, work, unpack, end);
+}
+
+/**
+ * Adds the commands that read or keep the results.
+ * @param {BufferExecutor} executor
+ * @param {Run} run
+ * @param {{name: string, port: string}[]} outputs
+ * @returns {Collector}
+ */
+export function collectOutputs(executor, run, outputs) {
+  const { gpu } = executor;
+  const results = outputs.map(({ name, port }) => {
+    const [result, drawing] = [resultOf(executor, port, run.symbols), run.drawn.get(name)];
+    const settings = drawing && drawingSettings(name, result.port, result.shape, drawing);
+    const own = run.kept.includes(name) && gpu.borrow(result.size, USAGE.storage);
+    if (own && result.from) run.commands.push({ from: result.from, to: own, offset: 0, size: result.size });
+    return { ...result, name, own, settings };
+  });
+  /** @type {({image: ImageBitmap} | undefined)[]} */
+  let images;
+  const parts = results.map((result) => (result.own || result.settings ? { from: null, size: 0 } : result));
+  const collect = readBack(executor, run, parts, (bytes) => {
+    const entries = results.map(({ name, port, shape, own, settings }, i) => {
+      if (own) Reflect.set(own, STORED, port.stored);
+      const data = own
+        ? keptOutput(own, port, () => gpu.giveBack(own))
+        : settings || { data: elementsOf(port, bytes[i]) };
+      return [name, { ...(data !== settings && data), shape, dtype: port.dtype, ...images[i] }];
     });
     return Object.fromEntries(entries);
+  });
+  return (work) => {
+    const paint = () => results.map(({ from, settings }) => settings && { image: gpu.paint(from, settings) });
+    let painting;
+    [images, painting] = run.drawn.size ? gpu.checkedValue(paint) : [[]];
+    return collect(Promise.all([work, painting])).catch((error) => {
+      results.forEach(({ own }) => own && gpu.giveBack(own));
+      throw error;
+    });
   };
-  return [staging, unpack];
 }

@@ -1,7 +1,7 @@
 // Turns a picture into an input, on the GPU: resized bilinearly, scaled, and in the input's layout.
 
 /** @import { FittedPicture } from "../formats.js" */
-/** @import { WebGpu } from "./backend.js" */
+/** @import { WebGpu } from "./gpu.js" */
 
 import { inputError, reasonOf } from "../errors.js";
 import { fittingSize } from "../pictures.js";

@@ -16,7 +16,7 @@ export async function timeGroups(gpu, groups) {
   if (!device.features.has("timestamp-query")) {
     for (const group of groups) {
       const start = performance.now();
-      await Promise.all([gpu.checked(() => gpu.submit([group])), device.queue.onSubmittedWorkDone()]);
+      await Promise.all([gpu.checked(() => gpu.submit([group])), gpu.finish()]);
       times.push(performance.now() - start);
     }
     return times;
@@ -30,7 +30,7 @@ export async function timeGroups(gpu, groups) {
       gpu.submit(batch, queries, ticks);
       gpu.submit([[{ from: ticks, to: staging, offset: 0, size }]]);
     });
-    const stamps = await gpu.collect(staging, work, (bytes) => new BigInt64Array(bytes.slice(0, size)));
+    const stamps = await gpu.collect(staging, work, (bytes) => new BigInt64Array(bytes.slice(0)), size);
     times.push(...batch.map((_, i) => Math.max(Number(stamps[2 * i + 1] - stamps[2 * i]), 0) / 1e6));
     gpu.free(queries);
     gpu.giveBack(ticks);

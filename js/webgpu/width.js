@@ -1,7 +1,7 @@
 // Converts an input that is on the GPU between 32 and 64 bits an element.
 
 /** @import { Conversion } from "../formats.js" */
-/** @import { WebGpu } from "./backend.js" */
+/** @import { WebGpu } from "./gpu.js" */
 
 import { inputError } from "../errors.js";
 import { USAGE, gridOf } from "./device.js";
@@ -27,5 +27,5 @@ export function convertWidth(gpu, from, { kind, count, problem }) {
   const verify = (/** @type {ArrayBuffer} */ bytes) => {
     if (new Uint32Array(bytes)[2]) throw inputError(problem);
   };
-  return [to, (work) => gpu.collect(staging, work, verify)];
+  return [to, (work) => gpu.collect(staging, work, verify, 12)];
 }

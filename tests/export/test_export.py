@@ -50,14 +50,15 @@ def node_js(folder, *arguments, **variables):
 def test_the_bundles_are_built_from_todays_sources():
     for path, entry in build_runtime.BUNDLES.items():
         assert path.read_text() == build_runtime.bundled(entry), "run python scripts/build_runtime.py"
+    assert build_runtime.LICENCES.read_text() == build_runtime.licences()
 
 
 def test_the_runtimes_are_small_and_exports_are_reproducible(tmp_path):
     export(tmp_path / "a", backends=None), export(tmp_path / "deep" / "b", backends=None)
     files = contents(tmp_path / "a")
-    assert {name for name in files if re.fullmatch(r"[^/]*\.js", name)} == {"model.js", *RUNTIMES}
+    assert {name for name in files if re.fullmatch(r"[^/]*\.js", name)} == {"model.js", "profiler.js", *RUNTIMES}
     for runtime in RUNTIMES:
-        assert sum(len(gzip.compress(files[name])) for name in ("model.js", runtime)) <= 15_000
+        assert sum(len(gzip.compress(files[name])) for name in ("model.js", runtime)) <= 18_000
     assert files == contents(tmp_path / "deep" / "b") and not list(tmp_path.rglob(".*"))
 
 
@@ -115,7 +116,7 @@ def test_a_folder_of_version_1_is_served_and_replaced(tmp_path):
             server.terminate()
     export(tmp_path)
     assert not set(old.values()) & set(contents(tmp_path).values())
-    assert {json.loads(path.read_bytes())["version"] for path in tmp_path.glob("*.json")} == {2}
+    assert {json.loads(path.read_bytes())["version"] for path in tmp_path.glob("*.json")} == {3}
 
 
 def test_which_sizes_stay_open(tmp_path):
@@ -296,9 +297,24 @@ def test_the_declarations_know_the_names_and_shapes(tmp_path):
         const x = {{ data: new Float32Array(8), shape: [1, 8] }};
         const result: {{ data: Int32Array; shape: [number, 1] }} = (await model.run({{ x }}))[{json.dumps(name)}];
         (await model.run({{ x: document.createElement("video") }}, {{ keep: true }}))[{json.dumps(name)}].release();
+        const drawn = (await model.run({{ x }}, {{ draw: {{ {json.dumps(name)}: true }} }}))[{json.dumps(name)}];
+        drawn.image.close();
+        // @ts-expect-error
+        drawn.data;
+        // @ts-expect-error
+        model.run({{ x }}, {{ draw: {{ other: document.createElement("canvas") }} }});
         // @ts-expect-error
         model.run({{ other: x }});
         // @ts-expect-error
         (await model.run({{ x }})).other;""")
     options = ["--strict", "--noEmit", "--target", "es2022", "--module", "preserve", "--typeRoots", "none"]
     assert node_js(tmp_path, PACKAGES / "typescript/bin/tsc", *options, "use.ts") == ""
+    (tmp_path / "own.ts").write_text(f"""
+        import {{ load }} from "./model.js";
+        const model = await load(), kept = await model.run({{ x: [1] }}, {{ keep: [{json.dumps(name)}] }});
+        const buffer: GPUBuffer = kept[{json.dumps(name)}].data, device: GPUDevice = model.device;
+        await (await load({{ device }})).run({{ x: {{ data: buffer }} }});
+        // @ts-expect-error
+        model.device.other;""")
+    own = PACKAGES / "@webgpu/types/dist/index.d.ts"
+    assert node_js(tmp_path, PACKAGES / "typescript/bin/tsc", *options, "--skipLibCheck", own, "own.ts") == ""

@@ -153,7 +153,7 @@ def test_a_bad_file_is_named(site, worker, pattern, damage, message):
     name = site.export(DENSE, X)
     (path,) = (site.folder / name).glob(pattern)
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
-    error = site.evaluate(name, "return failure(load({ worker: given }));", worker)
+    error = site.evaluate(name, "return failure(load({ worker: given, retries: 0 }));", worker)
     assert re.match(f'ModelError: "{path.name}" {message}' if message else f"ModelError: .*{path.name}", error), error
 
 

@@ -50,8 +50,10 @@ def test_only_the_backend_in_use_is_fetched(site, dense, chromium, worker, has_w
         script = "async ([name, options]) => (await (await import(`/${name}/model.js`)).load(options)).backend"
         backend = page.evaluate(script, [dense, {"worker": worker, "backend": asked}])
     assert backend == (asked or ("webgpu" if has_webgpu else "webgl"))
-    entry = re.search(rf"{backend}: {{(.*?)}}", (site.folder / dense / "model.js").read_text(), re.S)[1]
-    assert fetched == {"", "model.js", *re.findall(r'"\./(.*?)"', entry)}
+    folder = site.folder / dense
+    own = {path.name for path in folder.glob("plan-*") if json.loads(path.read_text())["backend"] == backend}
+    weights = {path.name for path in folder.glob("weights-*")}
+    assert fetched == {"", "model.js", f"runtime-{backend}.js", *own, *weights}
 
 
 def test_a_convolution_needs_no_extension(site):
@@ -205,7 +207,6 @@ def test_a_lost_context_rejects_at_any_moment(site, dense):
 def test_other_failures_name_their_cause(site, dense):
     body = f"""const model = await load(), gl = {CONTEXT};
         const errors = [
-            await failure(model.run(feeds, {{ keep: true }})),
             await failure(model.run({{ x: {{ data: {{ mapAsync() {{}} }}, shape: [2, 8] }} }})),
             await failure(load({{ backend: "webgl", gpu: {{ requestAdapter() {{}} }} }})),
             await failure(load({{ gpu: {{ requestAdapter: async () => null }} }})),
@@ -225,7 +226,7 @@ def test_other_failures_name_their_cause(site, dense):
         OffscreenCanvas.prototype.getContext = HTMLCanvasElement.prototype.getContext = () => null;
         return [after, ...errors, await failure(load())];"""
     after, *errors = on_dense(site, dense, body)
-    wanted = [*["need WebGPU"] * 3, "no adapter", "DeviceError: WebGPU", "WebGL refused", "did not compile"]
+    wanted = [*["need WebGPU"] * 2, "no adapter", "DeviceError: WebGPU", "WebGL refused", "did not compile"]
     for error, part in zip(errors, [*wanted, "out of memory", "WebGL 2 is not available"], strict=True):
         assert part in error
     assert_dense(after)

@@ -20,7 +20,9 @@ _COMPILE = """async (shaders) => {
 }"""
 
 _QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
-_FLAGS = ["--enable-unsafe-webgpu", *_QUIET]
+FLAGS = ["--enable-unsafe-webgpu", *_QUIET]
+# Unless the compositor is on the same software driver, a WebGPU canvas loses its device.
+FLAGS += ["--enable-features=Vulkan", "--use-vulkan=swiftshader", "--use-angle=swiftshader"]
 # Without --enable-unsafe-webgpu there is no software adapter. The last two flags give WebGL its timer queries.
 _WEBGL_FLAGS = [*_QUIET, "--disable-features=WebGPUService", "--enable-unsafe-swiftshader"]
 _WEBGL_FLAGS += ["--use-angle=swiftshader", "--enable-webgl-developer-extensions"]
@@ -36,13 +38,13 @@ def swiftshader():
 
 class Chromium:
     def __init__(self, program):
-        self._program = program
+        self.program = program
 
     def __enter__(self):
         from playwright.sync_api import sync_playwright
 
         self._playwright = sync_playwright().start()
-        self.browser = self._playwright.chromium.launch(executable_path=self._program, args=_FLAGS)
+        self.browser = self._playwright.chromium.launch(executable_path=self.program, args=FLAGS)
         self._page = self.browser.new_page()
         # WebGPU needs a secure origin. The request is answered here, and reaches no socket.
         self._page.route("**/*", lambda route: route.fulfill(body="<!doctype html>", content_type="text/html"))
@@ -52,7 +54,7 @@ class Chromium:
     @functools.cached_property
     def without_webgpu(self):
         """A second browser, which has WebGL 2 only."""
-        return self._playwright.chromium.launch(executable_path=self._program, args=_WEBGL_FLAGS)
+        return self._playwright.chromium.launch(executable_path=self.program, args=_WEBGL_FLAGS)
 
     def __exit__(self, *error):
         if "without_webgpu" in vars(self):

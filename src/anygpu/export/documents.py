@@ -7,14 +7,14 @@ import numpy as np
 from anygpu.compiler import Compiled
 from anygpu.export.ports import array_name, output_arrays, own_shaders, picture_rules
 from anygpu.export.subject import Exported
-from anygpu.graph.dtypes import widened
+from anygpu.graph.dtypes import Array, widened
 from anygpu.graph.ir.noise import is_noise
 from anygpu.graph.names import plain_name
 from anygpu.plan import Guard, Plan, Port, Size
 from anygpu.plan.encoding import Json, Weights, encode
 from anygpu.version import __version__
 
-FORMAT, VERSION = "anygpu-export", 2
+FORMAT, VERSION = "anygpu-export", 3
 
 _SIGNS = {"sum": " + ", "product": " * ", "quotient": " // ", "remainder": " % "}
 _RELATIONS = {"zero": "==", "nonzero": "!=", "nonnegative": ">="}
@@ -26,13 +26,8 @@ def plan_documents(
     """A document for each plan. The first also describes the model. Outputs get the arrays that serve `others` too."""
     arrays = output_arrays(port for compiled in (*variants, *others) for port in compiled.plan.outputs)
     names = _size_names(subject, variants[0].plan)
-    documents = [_plan(compiled, weights, _size_names(subject, compiled.plan), arrays) for compiled in variants]
-    state: list[Json] = []
-    for name, array in subject.source.state.items():
-        words = np.asarray(array, widened(array.dtype), order="C")
-        number = weights.number(("state", name), words.nbytes, words.copy)
-        noise = {"count": int(array[0])} if is_noise(name) else {}
-        state.append({"name": name, "shape": array.shape, "weight": number, **noise})
+    documents = [encoded_plan(x, weights, _size_names(subject, x.plan), arrays) for x in variants]
+    state = state_entries(subject.source.state, weights)
     taken = {*subject.shown, *subject.outputs.values(), *subject.source.state}
     for entry in (*state, *(port for plan in documents for port in (*plan["inputs"], *plan["outputs"]))):
         entry["name"] = plain_name(entry["name"], taken)
@@ -48,10 +43,24 @@ def plan_documents(
         "state": state,
         "shaders": own_shaders(inputs, backend),
         "weights": weights.sizes,
-        **({"declared": True} if subject.sizes else {}),
     }
-    documents[0] = {"model": model, **documents[0]}
+    return headed(model, documents, backend)
+
+
+def headed(model: Json, plans: Sequence[Json], backend: str) -> list[Json]:
+    documents = {"model": model, **plans[0]}, *plans[1:]
     return [{"format": FORMAT, "version": VERSION, "backend": backend, **document} for document in documents]
+
+
+def state_entries(state: Mapping[str, Array], weights: Weights) -> list[Json]:
+    """What a model keeps between runs starts as a copy of a weight."""
+    entries = []
+    for name, array in state.items():
+        words = np.asarray(array, widened(array.dtype), order="C")
+        number = weights.number(("state", name), words.nbytes, words.copy)
+        noise = {"count": int(array[0])} if is_noise(name) else {}
+        entries.append({"name": name, "shape": array.shape, "weight": number, **noise})
+    return entries
 
 
 def _size_names(subject: Exported, plan: Plan) -> dict[str, str]:
@@ -91,10 +100,10 @@ def _shown(shapes: Sequence[Sequence[Size]], names: Mapping[str, str]) -> list[i
     return [size if isinstance(size, int) else names.get(str(size), "?") for (size,) in sizes]
 
 
-def _plan(compiled: Compiled, weights: Weights, names: Mapping[str, str], arrays: Mapping[str, str]) -> Json:
+def encoded_plan(compiled: Compiled, weights: Weights, names: Mapping[str, str], arrays: Mapping[str, str]) -> Json:
     document = encode(compiled.plan, compiled.weights, weights, _port)
     for port in document["outputs"]:
-        if port["array"] != arrays[port["name"]]:
+        if port["array"] != arrays.get(port["name"], port["array"]):
             port["wider"] = arrays[port["name"]]
     for encoded, guard in zip(document["guards"], compiled.plan.guards):
         encoded["text"] = _guard_text(guard, names)

@@ -15,12 +15,12 @@ from typing import Any
 
 from anygpu.errors import InputError, quoted
 from anygpu.export.documents import FORMAT, VERSION
-from anygpu.plan.encoding import SHARD_BYTES
+from anygpu.plan import encoding
 
 LIST = "anygpu-export.json"
 
 _SAFE_NAME = re.compile(r"(example/)?\w[\w.-]*")
-_CONTENT_NAMED = re.compile(r"(weights|plan)-[0-9a-f]{16}\.\w+")
+_CONTENT_NAMED = re.compile(r"(weights|plan|text)-[0-9a-f]{16}\.\w+")
 
 
 def write(folder: Path, files: Iterable[tuple[str, bytes]]) -> None:
@@ -99,15 +99,18 @@ def _hash(path: Path) -> str | None:
 
 
 def summary(folder: Path) -> dict[str, Any]:
-    """What the export in a folder takes and gives, and the size of each backend's weights.
+    """What the export in a folder takes and gives, and the size of the weights of each backend's plain plan.
 
     A page downloads one backend's, so the outer sizes are those of the first, and no sum.
     """
     names = list(json.loads((folder / LIST).read_bytes())["files"])
     plans = (json.loads((folder / name).read_bytes()) for name in names if name.startswith("plan-"))
-    models = {plan.get("backend", "webgpu"): plan["model"] for plan in plans if "model" in plan}
-    sizes = {backend: sum(model["weights"]) for backend, model in models.items()}
-    weights = {backend: {"weight_bytes": size, "shards": -(-size // SHARD_BYTES)} for backend, size in sizes.items()}
+    described = [(plan.get("backend", "webgpu"), plan["model"]) for plan in plans if "model" in plan]
+    models = {backend: model for backend, model in described if not model.get("features")}
+    weights = {}
+    for backend, model in models.items():
+        size = sum(model["weights"])
+        weights[backend] = {"weight_bytes": size, "shards": model.get("shards", -(-size // encoding.SHARD_BYTES))}
     first = next(iter(models))
     return {
         **{
@@ -116,5 +119,6 @@ def summary(folder: Path) -> dict[str, Any]:
         },
         **weights[first],
         "backends": weights,
+        "variants": [model["features"] for _, model in described if model.get("features")],
         "files": names,
     }

@@ -58,6 +58,9 @@ def picture_rules(dtype: str, shape: Sequence[int | str]) -> dict[str, Any] | No
 
 def own_shaders(inputs: Sequence[Mapping[str, Any]], backend: str) -> dict[str, str]:
     """Those that the runtime uses beside a plan's."""
-    names = ["width" if backend == "webgpu" else "copy"] + ["picture"] * any(info["picture"] for info in inputs)
-    language = "wgsl" if backend == "webgpu" else "glsl"
-    return {name: asset(f"shaders/{name}.{language}").decode() for name in names}
+    names = ["draw", *["picture"] * any(info["picture"] for info in inputs)]
+    if backend == "webgpu":
+        return {name: asset(f"shaders/{name}.wgsl").decode() for name in ("width", *names)}
+    folded = asset("shaders/folded.glsl").decode()
+    texts = {name: asset(f"shaders/{name}.glsl").decode() for name in ("copy", "move", *names)}
+    return {name: text.replace('#include "folded.glsl"\n', folded) for name, text in texts.items()}

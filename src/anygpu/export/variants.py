@@ -19,6 +19,7 @@ from anygpu.compiler import Compiled, compile_graph
 from anygpu.compiler.webgl import TARGET, compile_webgl
 from anygpu.errors import AnygpuWarning, Error, UnsupportedError, quoted
 from anygpu.export.subject import Exported
+from anygpu.export.tiers import PLAIN, Tier
 from anygpu.graph import Graph, ir
 from anygpu.graph.dtypes import INT32, Array, widened
 from anygpu.graph.expr import Guards, Int, example
@@ -61,11 +62,14 @@ class _Variant:
         return max(words) > 1 and not any(self.serves([*self.outcome[:place], other]) for other in others)
 
 
-def compile_variants(subject: Exported, dynamic: bool, precision: Precision, backend: str = "webgpu") -> list[Compiled]:
+def compile_variants(
+    subject: Exported, dynamic: bool, precision: Precision, backend: str = "webgpu", tier: Tier = PLAIN
+) -> list[Compiled]:
     """Without declared sizes, the first example's plan comes first."""
+    target = TARGET if backend == "webgl" else tier.applied_to(Target())
     if subject.sizes is not None:
-        return _for_ranges(subject, subject.sizes, precision, backend == "webgl")
-    tracer = _Tracer(subject, precision, backend == "webgl")
+        return _for_ranges(subject, subject.sizes, precision, target)
+    tracer = _Tracer(subject, precision, target)
     variants = [tracer.first(dynamic)]
     _require_general(tracer, variants[0])
     for feeds in subject.examples[1:]:
@@ -76,18 +80,18 @@ def compile_variants(subject: Exported, dynamic: bool, precision: Precision, bac
     return [variant.compiled for variant in variants]
 
 
-def _for_ranges(subject: Exported, sizes: Sizes, precision: Precision, is_webgl: bool) -> list[Compiled]:
+def _for_ranges(subject: Exported, sizes: Sizes, precision: Precision, target: Target) -> list[Compiled]:
     """Each class of size has its plans, which a page tries in this order."""
 
     def tracer_for(feeds: Mapping[str, Array], opened: Mapping[Axis, Open]) -> _Tracer:
-        return _Tracer(replace(subject, examples=[feeds]), precision, is_webgl, opened)
+        return _Tracer(replace(subject, examples=[feeds]), precision, target, opened)
 
     def compiled(sizes: Sizes, point: Point, guards: Guards) -> tuple[Plan, tuple[_Tracer, _Variant]]:
         feeds = {name: np.resize(subject.examples[0][name], shape) for name, shape in sizes.shapes_at(point).items()}
         variant = (tracer := tracer_for(feeds, sizes.opened(point))).variant(guards=guards)
         return variant.compiled.plan, (tracer, variant)
 
-    sizes, classes = size_classes(sizes, compiled, (TARGET if is_webgl else Target()).binding_bytes, COARSE)
+    sizes, classes = size_classes(sizes, compiled, target.binding_bytes, COARSE)
     found = []
     # The first plan describes the inputs, so it must not be one for empty tensors.
     for own in sorted(classes, key=lambda own: 0 in own.point):
@@ -117,9 +121,9 @@ def _limited(compiled: Compiled, sizes: Sizes, own: SizeClass[Any]) -> Compiled:
 
 class _Tracer:
     def __init__(
-        self, subject: Exported, precision: Precision, is_webgl: bool, opened: Mapping[Axis, Open] | None = None
+        self, subject: Exported, precision: Precision, target: Target, opened: Mapping[Axis, Open] | None = None
     ) -> None:
-        self._subject, self._precision, self._is_webgl, self._opened = subject, precision, is_webgl, opened
+        self._subject, self._precision, self._target, self._opened = subject, precision, target, opened
         self._earlier: list[Shapes] = [{name: x.shape for name, x in feeds.items()} for feeds in subject.examples]
         # The model's name for each axis that is to stay open.
         self._labels: dict[Axis, Hashable] = {}
@@ -155,9 +159,10 @@ class _Tracer:
         self, feeds: Mapping[str, Array] | None = None, outcome: Sequence[list[int]] = (), guards: Guards | None = None
     ) -> _Variant:
         source, feeds = self._subject.source, self._subject.examples[0] if feeds is None else feeds
+        is_webgl = self._target.is_webgl
         # JavaScript has no float16 to speak of, and a run leaves its state in 32-bit words.
         examples = {
-            name: Example(x.shape, x.dtype, x, widened(x.dtype) if self._is_webgl or x.dtype.kind == "f" else None)
+            name: Example(x.shape, x.dtype, x, widened(x.dtype) if is_webgl or x.dtype.kind == "f" else None)
             for name, x in feeds.items()
         }
         examples |= {name: Example(x.shape, x.dtype, x, widened(x.dtype)) for name, x in source.state.items()}
@@ -165,13 +170,11 @@ class _Tracer:
         names = tuple(dict.fromkeys(self._subject.outputs.values()))
         opened = self._opened or self._labelled(examples)
         traced = trace(source, examples, names, self._earlier, observed, pinning=False, opened=opened, guards=guards)
-        if self._is_webgl:
+        if is_webgl:
             compiled = compile_webgl(_in_words(traced, source.state), traced.signature, self._precision, source.state)
         else:
-            compiled = compile_graph(
-                _in_words(traced), traced.signature, Target(compiles_slowly=True), precision=self._precision
-            )
-        _require_whole_ports(compiled, TARGET if self._is_webgl else Target())
+            compiled = compile_graph(_in_words(traced), traced.signature, self._target, precision=self._precision)
+        require_whole_ports(compiled, self._target)
         reads = traced.signature.reads
         words = [[example(word) for word in read.words] for read in reads.values()]
         shapes = {name: given.shape for name, given in examples.items()}
@@ -203,7 +206,7 @@ def _fixed_sizes(plan: Plan, shapes: Shapes) -> Iterator[tuple[str, int]]:
     return ((port.name, axis) for port in plan.inputs for axis, size in enumerate(port.shape) if size in fixed)
 
 
-def _require_whole_ports(compiled: Compiled, target: Target) -> None:
+def require_whole_ports(compiled: Compiled, target: Target) -> None:
     """Tensors inside the model may be in shards, but a page's runtime does not cut or join its own."""
     for role, names in (("input", compiled.input_shards), ("output", compiled.output_shards)):
         if names:

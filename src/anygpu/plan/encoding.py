@@ -75,7 +75,9 @@ def compact(document: object) -> bytes:
 
 
 def _check(check: Check | RangeCheck) -> Json:
-    assert isinstance(check, Check), "plans for files keep their activations in float32"
+    if isinstance(check, RangeCheck):
+        # A page has one plan to fall back on, whichever products are concerned.
+        return {"range": bool(check.products)}
     return vars(check) | ({"complaint": check.complaint(0, {})} if check.size is None else {})
 
 

@@ -1,5 +1,7 @@
 """The public face of decoding."""
 
+import numbers
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,12 +11,13 @@ import numpy as np
 from anygpu.api.decoding.sampling import Sampling
 from anygpu.api.decoding.sequence import Sequences
 from anygpu.api.decoding.step import MASK
-from anygpu.api.feeds import converted, host_array
+from anygpu.api.feeds import converted, host_array, unknown_name
 from anygpu.api.model import Model, input_value
 from anygpu.api.tensors import Tensor, execution
 from anygpu.errors import InputError, quoted
 from anygpu.frontends import TensorInfo
-from anygpu.graph.dtypes import INT32, INT64, Array
+from anygpu.graph.dtypes import INT32, INT32_MAX, INT64, Array
+from anygpu.runtime.engine.tracing import typical_size
 from anygpu.support.threads import new_lock
 
 
@@ -42,7 +45,7 @@ class Decoder:
         self._step, self._engine, self._lasting = self._sequences.step, self._sequences.engine, self._sequences.lasting
         self._model, self._random, self._lock = model, np.random.default_rng(seed), new_lock()
         self._last: Array | None = None
-        self.length = 0
+        self.length, self._seed = 0, seed and int(seed)
 
     def start(self, tokens: Any, feeds: Mapping[str, Any] | None = None) -> Array:
         """Begin new sequences with tokens of shape (batch, length), and give the next token of each.
@@ -86,6 +89,46 @@ class Decoder:
                 raise InputError(f"step got tokens for {len(more)} sequences, but {len(self._last)} were started.")
             return self._noted(self._sequences.read(more))
 
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        example: Mapping[str, Any] | None = None,
+        *,
+        end_tokens: Iterable[int] = (),
+        context: int | None = None,
+        tokenizer: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Write a folder whose `model.js` generates one sequence in a web page, with this decoder's sampling.
+
+        `example` has inputs that hold for the whole sequence, for whose sizes kernels are chosen, and may have a
+        prompt. Generating stops before one of the `end_tokens`, and needs room in the `context`. `tokenizer` is a
+        tokenizer.json, or its folder, with which the page takes and gives text.
+        """
+        from anygpu.api.decoding.exporting import export_sequences, sampling_defaults, vocabulary_of
+        from anygpu.api.language.exporting import tokenizer_document
+
+        precision, given = self._model._open()[0].precision, dict(example or {})
+        if context is not None and (not isinstance(context, numbers.Integral) or context < 2):
+            raise InputError(f"context must be a whole number, 2 or more, not {context!r}.")
+        ends = host_array(list(end_tokens), subject="end_tokens")
+        if ends.size and (ends.ndim != 1 or ends.dtype.kind not in "iu"):
+            raise InputError(f"end_tokens must be a list of whole numbers, not {ends.dtype} of shape {ends.shape}.")
+        prompt = self._checked(given.pop(name))[0].tolist() if (name := self._step.tokens.name) in given else []
+        for name in given.keys() - self._lasting.keys():
+            raise InputError(unknown_name("input", name, [self._step.tokens.name, *self._lasting]))
+        feeds = {name: _example_of(info, given.get(name)) for name, info in self._lasting.items()}
+        limit = int(context or INT32_MAX)
+        facts = {
+            "context": limit,
+            "chunk": limit,
+            "vocabulary": vocabulary_of(self._step),
+            "ends": ends.tolist(),
+            "defaults": sampling_defaults(self._sampling) | {"seed": self._seed and self._seed % 2**32},
+            "noText": "the export has no tokenizer, so it takes token ids and no text.",
+        }
+        text = None if tokenizer is None else tokenizer_document(tokenizer)
+        export_sequences(self._sequences, folder, self._model._title, precision, facts, text, prompt, feeds)
+
     def _kept(self, info: TensorInfo, value: Any) -> Any:
         device = self._model.device
         if not isinstance(value, Tensor):
@@ -101,3 +144,17 @@ class Decoder:
     def _noted(self, picked: Array) -> Array:
         self._last, self.length = picked, self._sequences.length
         return picked[:, 0].astype(INT64)
+
+
+def _example_of(info: TensorInfo, given: Any) -> Array:
+    """For one sequence. Without a value, it is zeros."""
+    if given is not None:
+        array = converted(info, given.numpy() if isinstance(given, Tensor) else given)
+        return array[:1] if info.shape and isinstance(info.shape[0], str) else array
+    if info.shape is None or info.dtype is None:
+        raise InputError(
+            f"the model does not say what input {quoted(info.name)} is like, so the export needs an example."
+        )
+    return np.zeros(
+        [size if isinstance(size, int) else typical_size(1, axis) for axis, size in enumerate(info.shape)], info.dtype
+    )

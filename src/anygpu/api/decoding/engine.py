@@ -3,18 +3,15 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from anygpu.api.decoding.step import HISTORY, NEW_MASK, NEXT, TOKENS, Step
+from anygpu.api.decoding.step import HISTORY, NEW_MASK, NEXT, TOKENS, TYPICAL_DEPTH, Step
 from anygpu.codegen.task import CACHES
-from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT32, INT32_MAX, Array, widened
+from anygpu.graph.dtypes import FLOAT16, FLOAT32, INT32_MAX, Array
 from anygpu.plan import Feature
 from anygpu.runtime import DeviceArray
 from anygpu.runtime.engine import GpuEngine
 from anygpu.runtime.engine.tracing import Example, Trace, trace
 from anygpu.runtime.repeat import Repeat
 from anygpu.runtime.spans import RangeError
-
-# Kernels for a step are chosen for at least this many keys. They adapt to fewer.
-_TYPICAL_DEPTH = 4096
 
 
 class StepEngine(GpuEngine):
@@ -23,12 +20,8 @@ class StepEngine(GpuEngine):
         super().__init__(step, beside.gpu.description, beside.precision, beside.choose)
         self._weights, self._growing, self._chunk, self.plans = beside._weights, growing, chunk, 0
         self._formats, first = step.formats, dict(self.state)
-        dtypes = {cache.past.name: cache.past.dtype for cache in step.caches}
-        for name in growing:
-            if (dtype := dtypes.get(name, INT32)) is not None and dtype in (FLOAT16, FLOAT32, INT32):
-                is_half = dtype != INT32 and FLOAT16 in (dtype, self.precision.activations)
-                self._formats[name] = FLOAT16 if is_half and Feature.F16 in self.target.features else widened(dtype)
-                first[name] = DeviceArray(self.gpu, None, (1, 0), dtype, self._formats[name])
+        for name, dtype in step.choose_formats(growing, self.precision, Feature.F16 in self.target.features).items():
+            first[name] = DeviceArray(self.gpu, None, (1, 0), dtype, self._formats[name])
         self.state = self._first_state = first
 
     def reset(self) -> None:
@@ -56,7 +49,7 @@ class StepEngine(GpuEngine):
         for name in self._growing:
             if 0 < shapes[name][1] == length:
                 other[name] = (1, length + 1, *shapes[name][2:])
-                typical[name] = self._chunk if is_prompt else _TYPICAL_DEPTH
+                typical[name] = self._chunk if is_prompt else TYPICAL_DEPTH
         # A step's single token gets kernels of its own, which are those for a matrix and a vector.
         for name in (TOKENS, NEW_MASK) if is_prompt else ():
             # Of no length, or a prompt that is as long as the past would share its symbol.

@@ -44,17 +44,17 @@ class Sequences:
         if logits not in outputs:
             raise InputError(unknown_name("output", logits, outputs))
         found = find_caches(source, caches)
-        self._growing = [HISTORY, *[MASK] * (may_be_padded and MASK in inputs)]
-        self._growing += [cache.past.name for cache in found if cache.axis is not None]
+        self.growing = [HISTORY, *[MASK] * (may_be_padded and MASK in inputs)]
+        self.growing += [cache.past.name for cache in found if cache.axis is not None]
         fixed = [cache.past.name for cache in found if cache.axis is None]
-        self._forgets = bool(fixed) or not all(map(is_noise, source.state))
-        supplied = {tokens, *DERIVED, *self._growing, *fixed}
+        self.forgets = bool(fixed) or not all(map(is_noise, source.state))
+        supplied = {tokens, *DERIVED, *self.growing, *fixed}
         # The inputs that hold for the whole sequence.
         self.lasting = {name: info for name, info in inputs.items() if name not in supplied}
-        state = dict.fromkeys([*self._growing, *fixed, *self.lasting], np.zeros((1, 0), INT32)) | dict(source.state)
+        state = dict.fromkeys([*self.growing, *fixed, *self.lasting], np.zeros((1, 0), INT32)) | dict(source.state)
         self.step = Step(source, inputs[tokens], logits, found, tuple(suppress), state=state)
         self.engine: StepEngine | NumpyEngine = (
-            StepEngine(self.step, engine, self._growing, chunk)
+            StepEngine(self.step, engine, self.growing, chunk)
             if isinstance(engine, GpuEngine)
             else NumpyEngine(self.step)
         )
@@ -84,8 +84,8 @@ class Sequences:
     def reachable(self, length: int) -> int:
         """The most that `rewind` can keep of so many tokens. A state of fixed size cannot give any back."""
         self._settle()
-        is_whole = all(self.engine.state[name].shape[1] == self.length for name in self._growing)
-        return length if length == self.length or (is_whole and not self._forgets) else 0
+        is_whole = all(self.engine.state[name].shape[1] == self.length for name in self.growing)
+        return length if length == self.length or (is_whole and not self.forgets) else 0
 
     def rewind(self, length: int) -> None:
         """To a length that is `reachable`."""
@@ -94,7 +94,7 @@ class Sequences:
             self.restart({})
         elif length < self.length:
             state: dict[str, Any] = dict(self.engine.state)
-            for name in self._growing:
+            for name in self.growing:
                 x = state[name]
                 state[name] = x[:, :length] if isinstance(x, np.ndarray) else x.shortened(length)
             self.engine.state = state
@@ -105,7 +105,7 @@ class Sequences:
         feeds = {TOKENS: np.clip(tokens, -INT32_MAX, np.int64(INT32_MAX)).astype(INT32), **self._picking}
         if self.step.model.short_context is not None:
             feeds[IS_LONG] = np.array([self.is_long], INT32)
-        if MASK in self._growing:
+        if MASK in self.growing:
             feeds[NEW_MASK] = np.ones(tokens.shape, INT32) if mask is None else mask
         is_step = self.length > 0 and tokens.shape[1] == 1 and output != LOGITS
         self._before_read = self.engine.state

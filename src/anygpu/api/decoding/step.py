@@ -12,13 +12,16 @@ from anygpu.errors import InputError, quoted
 from anygpu.frontends import Source, TensorInfo
 from anygpu.frontends.source import IS_LONG
 from anygpu.graph import Graph, Node, ancestors, attribute, ir
-from anygpu.graph.dtypes import BOOL, FLOAT32, INT32, INT64, DType
+from anygpu.graph.dtypes import BOOL, FLOAT16, FLOAT32, INT32, INT64, DType, widened
 from anygpu.graph.expr import Expr, Int, same_shape, walk
 from anygpu.graph.names import PrivateName
+from anygpu.graph.precision import Precision
 
 TOKENS, NEW_MASK, SETTINGS, SEED = map(PrivateName, ("tokens", "mask", "settings", "draw"))
 HISTORY, NEXT, LOGITS = map(PrivateName, ("history", "next", "all logits"))
 MASK = "attention_mask"
+# Kernels for a step are chosen for at least this many keys. They adapt to fewer.
+TYPICAL_DEPTH = 4096
 # The inputs that follow from the tokens so far.
 DERIVED = (MASK, "position_ids", "cache_position", "use_cache_branch")
 
@@ -36,6 +39,16 @@ class Step(Source):
     caches: Sequence[Cache]
     suppress: tuple[int, ...]
     formats: dict[str, DType] = field(default_factory=dict)
+
+    def choose_formats(self, growing: Iterable[str], precision: Precision, has_f16: bool) -> dict[str, DType]:
+        """Fills in `formats`. Gives the dtype of each part that it has taken in."""
+        known = {cache.past.name: cache.past.dtype for cache in self.caches}
+        dtypes = {name: dtype for name in growing if (dtype := known.get(name, INT32)) is not None}
+        dtypes = {name: dtype for name, dtype in dtypes.items() if dtype in (FLOAT16, FLOAT32, INT32)}
+        for name, dtype in dtypes.items():
+            is_half = has_f16 and dtype != INT32 and FLOAT16 in (dtype, precision.activations)
+            self.formats[name] = FLOAT16 if is_half else widened(dtype)
+        return dtypes
 
     def trace(self, inputs: Mapping[str, Node]) -> dict[str, Node]:
         tokens = inputs[TOKENS]

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, cast
 
 import numpy as np
 
-from anygpu.api.decoding.continuation import Continuation, Sampling
+from anygpu.api.decoding.continuation import CHUNK, Continuation, Sampling
 from anygpu.api.language import prompts
 from anygpu.api.language.defaults import folder_defaults, gguf_defaults
 from anygpu.api.language.gguf_tokenizer import gguf_tokenizer
@@ -22,7 +22,7 @@ from anygpu.api.language.stops import checked_stops, until
 from anygpu.api.language.templates import Templates, folder_templates, gguf_templates
 from anygpu.api.language.tokenizer import Tokenizer, folder_tokenizer
 from anygpu.api.opening import opened, require_supported
-from anygpu.errors import InputError, OutOfMemoryError, quoted
+from anygpu.errors import InputError, OutOfMemoryError, UnsupportedError, quoted
 from anygpu.frontends.language import read_checkpoint
 from anygpu.frontends.language.settings import Settings
 from anygpu.graph.dtypes import FLOAT32, Array
@@ -83,7 +83,7 @@ class LanguageModel:
             self._continuation = Continuation(self.model, self.context)
         # The figures of the generator that ran last, which is also the one whose tokens are in the cache.
         self.generation: Generation | None = None
-        self._lock = new_lock()
+        self._lock, self._title = new_lock(), Path(os.fsdecode(source)).name or "model"
 
     @property
     def has_chat_template(self) -> bool:
@@ -158,6 +158,24 @@ class LanguageModel:
         figures = Generation(len(tokens))
         ids = self._ids(self._fitted(tokens), sampling, most, ends, figures)
         return _text(tokenizer.stream(ids, starts_text=is_chat or tokens == tokenizer.prefix), stops, figures)
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder whose `model.js` generates in a web page, with this context, precision and defaults."""
+        from anygpu.api.decoding.exporting import export_sequences, sampling_defaults
+        from anygpu.api.language.exporting import text_document
+
+        precision, text, no_text = self.model._open()[0].precision, None, ""
+        try:
+            tokenizer = self._tokenizer
+        except UnsupportedError as error:
+            no_text = str(error)
+        else:
+            text = text_document(tokenizer, self._templates, chat_has_prefix=not self._folder)
+        own = self._defaults
+        defaults = sampling_defaults(own.sampling) | {"maxTokens": own.max_tokens, "stop": own.stop}
+        facts = {"context": self.context, "chunk": min(CHUNK, self.context), "vocabulary": self.vocabulary}
+        page = {**facts, "ends": sorted(own.end_tokens), "defaults": defaults, "noText": no_text}
+        export_sequences(self._continuation.sequences, folder, self._title, precision, page, text)
 
     def close(self) -> None:
         """Give back the model's memory. Closing twice is harmless."""

@@ -3,10 +3,12 @@
 import codecs
 import contextlib
 import itertools
+import json
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 from tokenizers import decoders, models, normalizers
@@ -55,6 +57,12 @@ class Tokenizer:
         with library_errors("the model's tokenizer cannot encode the text"):
             tokens: list[int] = self._pipeline.encode(text, add_special_tokens=False).ids
         return tokens
+
+    def settings(self) -> dict[str, Any]:
+        """The pipeline as in tokenizer.json. Its normalizer is a sequence, which does not know this process's guard."""
+        settings: dict[str, Any] = json.loads(self._pipeline.to_str())
+        del settings["normalizer"]["normalizers"][0]
+        return settings
 
     def guarded(self, text: str) -> str:
         """The same text, in which `encode` finds no control token."""

@@ -22,7 +22,8 @@ def halve_weights(graph: Graph, precision: Precision, spares: bool = True) -> Gr
     """Unless it `spares` them, even the smallest weights are halved, as matrix units need."""
     if precision.weights != FLOAT16:
         return graph
-    peaks = {weights: _peaks(weights, tuple(range(weights.ndim - 1))) for weights in _worth_halving(graph, spares)}
+    halved = _worth_halving(graph, spares or precision.alike)
+    peaks = {weights: _peaks(weights, tuple(range(weights.ndim - 1))) for weights in halved}
     peaks = {weights: found for weights, found in peaks.items() if np.isfinite(found).all()}
     # Layers of one shape are treated alike, so that they go on sharing a shader: fetching another takes microseconds.
     scaled = {weights.shape for weights, found in peaks.items() if not _in_range(found[found > 0])}

@@ -25,6 +25,10 @@ export interface BufferLike {
   readonly usage: number;
 }
 
+/** WebGPU's own type of that name, if the project has those types. */
+type WebGpu<Name extends string, Otherwise> =
+  typeof globalThis extends Record<Name, { prototype: infer Own }> ? Own : Otherwise;
+
 export type Numbers = ArrayLike<number | bigint> | ArrayLike<boolean>;
 
 /** The elements of a GPUBuffer. */
@@ -43,10 +47,28 @@ export interface Output<Data, Shape> {
   dtype: string;
 }
 
-/** An output on the GPU, with 32 or 64 bits an element. `release` gives its buffer back for later runs. */
-export interface KeptOutput<Shape> extends Output<BufferLike, Shape> {
+/**
+ * An output on the GPU, with 32 or 64 bits an element. `release` gives its buffer back for later runs.
+ * On WebGL and from a worker, `data` is only a handle, and the output serves only as another run's input.
+ */
+export interface KeptOutput<Shape> extends Output<WebGpu<"GPUBuffer", BufferLike>, Shape> {
   stored: Stored;
   release(): void;
+}
+
+export type Canvas = HTMLCanvasElement | OffscreenCanvas;
+
+export interface Drawing {
+  /** It gets the output's size, and needs a 2D context or none yet. Without one, the output has an `image`. */
+  canvas?: Canvas;
+  /** The values of black and white. Default: [0, 1] for floats and bools, [-128, 127] for int8, otherwise [0, 255]. */
+  range?: readonly [number, number];
+  /** Default: the channels are the smaller of the last axis and the third from last. */
+  layout?: "nchw" | "nhwc" | "chw" | "hwc";
+  /** Draws only this one, in grey. */
+  channel?: number;
+  /** Draws one channel as the opacity of white. */
+  alpha?: boolean;
 }
 
 export interface TensorInfo {
@@ -57,7 +79,7 @@ export interface TensorInfo {
 }
 
 export interface Progress {
-  /** From 0 to 1, over both downloading and compiling. */
+  /** Over both downloading and compiling. It is 1 when the model is ready, and at most 0.99 before. */
   fraction: number;
   loadedBytes: number;
   totalBytes: number;
@@ -77,6 +99,18 @@ export interface LoadOptions {
   onProgress?: (progress: Progress) => void;
   /** Random operators draw the same sequence at each load and reset, as if they had a seed. */
   repeatable?: boolean;
+  /** Loading then rejects with its reason. It means nothing once the model has loaded. */
+  signal?: AbortSignal;
+  /** How often a file is asked for again. Default: 4. */
+  retries?: number;
+  /** The address of the export's folder. Default: that of this module, or wherever a bundler has put the files. */
+  baseUrl?: string | URL;
+  /** Keeps plans and weights in the Cache API. Default: true. */
+  cache?: boolean;
+  /** If false, a software adapter is a DeviceError before any weights are fetched. */
+  allowSoftware?: boolean;
+  /** The optional features of WebGPU that the model may use. Default: all. */
+  features?: readonly string[];
 }
 
 export interface KernelProfile {
@@ -101,28 +135,51 @@ export interface Profile {
   [more: string]: unknown;
 }
 
-type Kept<Outputs, Names> = {
-  [Name in keyof Outputs]: Name extends Names
+export interface RunOptions<Outputs> {
+  keep?: boolean | readonly (keyof Outputs)[];
+  /** These outputs are not read back. */
+  draw?: { [Name in keyof Outputs]?: Canvas | Drawing | true };
+}
+
+type KeptNames<Options> = Options extends { keep: true }
+  ? string
+  : Options extends { keep: readonly (infer Name)[] }
+    ? Name
+    : never;
+type Drawn<Options> = Options extends { draw: infer Each } ? Each : {};
+type Image<How> = How extends Canvas | { canvas: Canvas } ? unknown : { image: ImageBitmap };
+
+type Results<Outputs, Options> = {
+  [Name in keyof Outputs]: (Name extends KeptNames<Options>
     ? KeptOutput<Outputs[Name] extends { shape: infer Shape } ? Shape : never>
-    : Outputs[Name];
+    : Name extends keyof Drawn<Options>
+      ? Omit<Outputs[Name], "data">
+      : Outputs[Name]) &
+    (Name extends keyof Drawn<Options> ? Image<Drawn<Options>[Name]> : unknown);
 };
 
 /** Failures reject with an Error whose `name` is "InputError", "ModelError" or "DeviceError". */
-export interface Model<Inputs, Outputs> {
+export interface Loaded {
   readonly backend: "webgpu" | "webgl";
   readonly title: string;
   readonly inputs: TensorInfo[];
+  /** Null in a worker and on WebGL. */
+  readonly device: WebGpu<"GPUDevice", any>;
+  /** Whether the CPU stands in for a GPU, which is far slower. */
+  readonly isSoftware: boolean;
+  /** The optional features of WebGPU that the loaded variant uses. */
+  readonly features: string[];
+  /** Frees every buffer. Work that has not finished rejects. */
+  dispose(): void;
+}
+
+export interface Model<Inputs, Outputs> extends Loaded {
   readonly outputs: TensorInfo[];
-  /** The GPUDevice, or null in a worker and on WebGL. */
-  readonly device: any;
   /** Calls may overlap, and run in their order. The inputs may be changed as soon as this returns. */
   run(inputs: Inputs): Promise<Outputs>;
-  run(inputs: Inputs, options: { keep: true }): Promise<Kept<Outputs, keyof Outputs>>;
-  run<Name extends keyof Outputs>(inputs: Inputs, options: { keep: readonly Name[] }): Promise<Kept<Outputs, Name>>;
+  run<const Options extends RunOptions<Outputs>>(inputs: Inputs, options: Options): Promise<Results<Outputs, Options>>;
   /** Times `runs` runs, or about half a second's worth. State is left as it is. */
   profile(inputs: Inputs, options?: { runs?: number }): Promise<Profile>;
   /** Puts the state kept between runs back to how it was at loading. */
   reset(): void;
-  /** Frees every buffer. Runs that have not finished reject. */
-  dispose(): void;
 }

@@ -27,24 +27,56 @@ def export(
     outputs: options.OutputsOption = None,
     device: options.DeviceOption = None,
     precision: options.PrecisionOption = None,
+    generates: Annotated[
+        bool, typer.Option("--generate", help="Export a language model, whose page generates text.")
+    ] = False,
+    context: Annotated[
+        int | None, typer.Option(metavar="COUNT", help="With --generate: the most tokens that the model keeps.")
+    ] = None,
     as_json: options.JsonOption = False,
     *,
     picture_options: pictures.PictureOptions,
 ) -> None:
     """Write a folder that runs the model in a web page, with the inputs as its example."""
+    if generates:
+        if inputs or fixed or shapes or sizes or outputs or set(backends or ()) - {"webgpu"}:
+            raise typer.BadParameter("--generate takes no inputs, --fixed, --shape, --sizes, --outputs or WebGL.")
+        _export_language_model(source, folder, device, context, cast(PrecisionName, precision or "f16"))
+        _report(folder, [], as_json)
+        return
+    if context is not None:
+        raise typer.BadParameter("--context needs --generate.")
     opened = subjects.opened(source, device, outputs, None, inputs, shapes, picture_options, sizes, declares=False)
     with opened as (subject, feeds):
         settings: dict[str, Any] = {}
         if isinstance(subject, Model):
             settings = {"dynamic": not fixed, "sizes": options.size_ranges(sizes)}
         subject.export(folder, feeds.arrays, backends or None, cast(PrecisionName | None, precision), **settings)
+    if not as_json:
+        feeds.print_notes()
+    _report(folder, feeds.records(), as_json)
+
+
+def _export_language_model(
+    source: str, folder: Path, device: str | None, context: int | None, precision: PrecisionName
+) -> None:
+    from anygpu.api.language.model import LanguageModel
+
+    # Nothing is run, so no GPU is needed.
+    with LanguageModel(source, options.device_choice(device) if device else "numpy", context, precision) as model:
+        model.export(folder)
+
+
+def _report(folder: Path, example: object, as_json: bool) -> None:
     written = summary(folder)
     if as_json:
-        console.print_json({"folder": str(folder), "example": feeds.records(), **written})
+        console.print_json({"folder": str(folder), "example": example, **written})
         return
-    feeds.print_notes()
-    rows = [[x["name"], x["dtype"], shape_text(x["shape"])] for x in written["inputs"]]
-    console.print_table(["Input", "Dtype", "Shape"], rows)
+    if rows := [[x["name"], x["dtype"], shape_text(x["shape"])] for x in written["inputs"]]:
+        console.print_table(["Input", "Dtype", "Shape"], rows)
     for backend, sizes in written["backends"].items():
         console.say(f"{backend}: {bytes_text(sizes['weight_bytes'])} of weights in {counted(sizes['shards'], 'shard')}")
+    if count := len(written["variants"]):
+        features = sorted({name for names in written["variants"] for name in names})
+        console.say(f"{counted(count, 'more variant')} for adapters with {', '.join(features)}")
     console.say(f"Wrote {quoted(folder)}. Try it with: anygpu serve {quoted(folder)}")
