@@ -29,17 +29,22 @@ def read_wav(path: str) -> NDArray[np.float64]:
     return np.asarray(np.fft.irfft(np.fft.rfft(samples.mean(1)), length) * RATE / rate, np.float64)
 
 
-def log_mel(audio: NDArray[np.float64]) -> NDArray[np.float32]:
-    padded = np.pad(np.pad(audio, (0, FRAMES * HOP - len(audio))), WINDOW // 2, "reflect")
-    frames = np.lib.stride_tricks.sliding_window_view(padded, WINDOW)[::HOP][:FRAMES]
-    power = np.abs(np.fft.rfft(frames * np.hanning(WINDOW + 1)[:-1])) ** 2
+def mel_filters() -> NDArray[np.float64]:
+    """Of shape (bands, frequencies)."""
     # Slaney's scale is linear up to 1 kHz, which is 15 mels, and then takes 27 mels for a factor of 6.4.
     mels = np.linspace(0, 15 + 27 * np.log(RATE / 2000) / np.log(6.4), BANDS + 2)
     corners = np.where(mels < 15, mels * 1000 / 15, 1000 * 6.4 ** ((mels - 15) / 27))
     low, middle, high = (corners[start : start + BANDS, None] for start in range(3))
     hertz = np.fft.rfftfreq(WINDOW, 1 / RATE)
-    filters = np.minimum((hertz - low) / (middle - low), (high - hertz) / (high - middle)).clip(0) * 2 / (high - low)
-    levels = np.log10((filters @ power.T).clip(1e-10))
+    peaks = np.minimum((hertz - low) / (middle - low), (high - hertz) / (high - middle)).clip(0)
+    return np.asarray(peaks * 2 / (high - low), np.float64)
+
+
+def log_mel(audio: NDArray[np.float64]) -> NDArray[np.float32]:
+    padded = np.pad(np.pad(audio, (0, FRAMES * HOP - len(audio))), WINDOW // 2, "reflect")
+    frames = np.lib.stride_tricks.sliding_window_view(padded, WINDOW)[::HOP][:FRAMES]
+    power = np.abs(np.fft.rfft(frames * np.hanning(WINDOW + 1)[:-1])) ** 2
+    levels = np.log10((mel_filters() @ power.T).clip(1e-10))
     return np.asarray(levels.clip(levels.max() - 8)[None] / 4 + 1, np.float32)
 
 

@@ -22,11 +22,12 @@ export async function readPicture(file) {
 }
 
 /**
- * The camera's newest frame, each time one is asked for.
+ * The camera's video, once for each frame of the screen.
  * @param {AbortSignal} signal Turns the camera off.
+ * @param {string} facingMode
  */
-export async function* cameraFrames(signal) {
-  const stream = await navigator.mediaDevices.getUserMedia({ video: { facingMode: "environment" } }).catch((error) => {
+export async function* cameraFrames(signal, facingMode) {
+  const stream = await navigator.mediaDevices.getUserMedia({ video: { facingMode } }).catch((error) => {
     throw new Error(CAMERA_FAULTS[error.name] ?? `The camera could not be started: ${error.message}`);
   });
   const [track] = stream.getTracks();
@@ -36,8 +37,7 @@ export async function* cameraFrames(signal) {
     await video.play();
     while (!signal.aborted) {
       if (track.readyState === "ended") throw new Error("The camera was disconnected.");
-      // A copy, so that the boxes are drawn on the very frame that they were found in.
-      yield await createImageBitmap(video);
+      yield video;
       await new Promise(requestAnimationFrame);
     }
   } finally {

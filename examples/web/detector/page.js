@@ -3,10 +3,10 @@
 /** @import { Found } from "./draw.js" */
 
 import { draw } from "./draw.js";
-import { cameraFrames, readPicture } from "./sources.js";
+import { cameraFrames, readPicture } from "../shared/sources.js";
 
 // export.py writes these.
-const MODEL = "./model/model.js";
+const MODEL = "../model/model.js";
 const CLASSES = "./classes.json";
 
 const [choose, camera, chooser, status, failure, bar, canvas] = [
@@ -107,7 +107,8 @@ function setFilming(on) {
 /** @param {AbortSignal} signal */
 async function film(signal) {
   setFilming(true);
-  for await (const frame of cameraFrames(signal)) await show(frame, signal);
+  // A copy, so that the boxes are drawn on the very frame that they were found in.
+  for await (const video of cameraFrames(signal, "environment")) await show(await createImageBitmap(video), signal);
 }
 
 /** @param {File | undefined} file */
