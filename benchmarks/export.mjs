@@ -3,7 +3,8 @@ import { pathToFileURL } from 'node:url';
 
 import { adapterFacts, readFloats, serve, startDawn } from './node.mjs';
 
-const { gpu } = await startDawn();
+// The arguments are Dawn's toggles.
+const { gpu } = await startDawn(process.argv.slice(2));
 
 /** @type {{model: any, feeds: object, outputs: string[]}} */
 let job;
@@ -31,9 +32,30 @@ await serve(infer, {
     await import(pathToFileURL(file).href);
   },
 
-  async load({ file, input, shape, outputs }) {
+  async load({ file, input, shape, dtype, outputs }) {
     const { load } = await import(pathToFileURL(file).href);
     const model = await load({ gpu });
-    job = { model, feeds: { [model.inputs[0].name]: { data: readFloats(input), shape } }, outputs };
+    const data = dtype === 'int64' ? new BigInt64Array(readFloats(input).buffer) : readFloats(input);
+    const all = model.outputs.map((/** @type {{name: string}} */ { name }) => name);
+    job = { model, feeds: { [model.inputs[0].name]: { data, shape } }, outputs: outputs.length ? outputs : all };
+  },
+
+  async profile() {
+    const { wall_ms, gpu_ms, dispatches, phases } = await job.model.profile(job.feeds, { runs: 50 });
+    return { features: job.model.features, wall_ms, gpu_ms, dispatches, phases };
+  },
+
+  async loadLanguage({ file, features }) {
+    job?.model.dispose();
+    const { load } = await import(pathToFileURL(file).href);
+    job = { model: await load({ gpu, features }), feeds: {}, outputs: [] };
+    return job.model.features;
+  },
+
+  async generate({ prompt, count }) {
+    const start = performance.now();
+    const tokens = [];
+    for await (const token of job.model.generate(prompt, { maxTokens: count, temperature: 0 })) tokens.push(token);
+    return { tokens, seconds: (performance.now() - start) / 1000 };
   },
 });

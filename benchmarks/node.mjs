@@ -8,10 +8,13 @@ import { pathToFileURL } from 'node:url';
 // Unlike `import`, this also searches NODE_PATH.
 export const require = createRequire(import.meta.url);
 
-/** @returns {Promise<{gpu: GPU, globals: object}>} */
-export async function startDawn() {
+/**
+ * @param {string[]} toggles
+ * @returns {Promise<{gpu: GPU, globals: object}>}
+ */
+export async function startDawn(toggles = []) {
   const { create, globals } = await import(pathToFileURL(require.resolve('webgpu')).href);
-  return { gpu: create(['enable-dawn-features=skip_validation']), globals };
+  return { gpu: create([`enable-dawn-features=${['skip_validation', ...toggles]}`]), globals };
 }
 
 /** @param {GPUAdapterInfo} info */

@@ -38,7 +38,8 @@ class Node:
 
     def load(self, model: Path, x: Array, outputs: Sequence[str]) -> None:
         x.tofile(self._scratch / "input")
-        self.ask("load", file=str(model), input=str(self._scratch / "input"), shape=x.shape, outputs=outputs)
+        tensor = {"input": str(self._scratch / "input"), "shape": x.shape, "dtype": x.dtype.name}
+        self.ask("load", file=str(model), outputs=outputs, **tensor)
 
     def outputs(self) -> list[Array]:
         saved = self.ask("save", folder=str(self._scratch))

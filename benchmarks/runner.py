@@ -4,13 +4,13 @@ What is not timed is done ahead and in parallel: starting processes, imports, mo
 """
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 
 from benchmarks import checking, engines, model_files
-from benchmarks.cases import Array, Case, Detector, Operator, kind_of
+from benchmarks.cases import Array, Case, Operator, kind_of
 from benchmarks.clock import Clock
 from benchmarks.command import host_facts, say
 from benchmarks.engines import VARIANTS, Measurement, Settings
@@ -37,9 +37,16 @@ def _key(name: str, case: Case) -> _Key:
 
 
 class Runner:
-    def __init__(self, cases: Sequence[Case], names: Sequence[str], settings: Settings, timeout: float) -> None:
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        names: Sequence[str],
+        settings: Settings,
+        timeout: float,
+        applies: Callable[[str, Case], bool] = engines.applies,
+    ) -> None:
         self._settings, self._timeout = settings, timeout
-        jobs = [(name, case) for case in cases for name in names if engines.applies(name, case)]
+        jobs = [(name, case) for case in cases for name in names if applies(name, case)]
         # Tuning is the slowest, so a run that is cut short should lose that first.
         self._jobs = sorted(jobs, key=lambda job: job[0] == "anygpu-tuned")
         served: dict[_Key, list[Case]] = {("anygpu" if name in VARIANTS else name, ""): [] for name, _ in jobs}
@@ -126,7 +133,7 @@ class Runner:
     def _export(self, case: Case) -> None:
         """As with the variants, a failure is reported when the case is measured."""
         job = ("anygpu-node", case)
-        if isinstance(case, Detector) and job in self._jobs and self._expected[case].exception() is None:
+        if not isinstance(case, Operator) and job in self._jobs and self._expected[case].exception() is None:
             self._workers[_key(*job)].call(engines.export_ahead, case, self._settings)
 
     def _in_second_process(self, name: str, case: Case) -> Measurement:

@@ -175,7 +175,7 @@ def load_ahead(names: Sequence[str], case: Case, settings: Settings) -> None:
             anygpu_engine.load_ahead(case, settings, mode)
 
 
-def export_ahead(case: Detector, settings: Settings) -> None:
+def export_ahead(case: Detector | Network, settings: Settings) -> None:
     from benchmarks.engines import export_engine
 
     export_engine.exported(case, settings.models)

@@ -5,21 +5,30 @@ import time
 from pathlib import Path
 
 import anygpu
-from benchmarks.cases import Detector
+from benchmarks.cases import Detector, Network
 from benchmarks.engines import Measurement, Settings, anygpu_engine, dawn
 from benchmarks.node import start_node
 
 
 @functools.cache
-def exported(case: Detector, models: Path) -> Path:
+def exported(case: Detector | Network, models: Path) -> Path:
     """The export's module. Each run makes it anew, so that an older compiler's is never timed."""
-    folder = models / f"{case.stem}-export"
+    folder = models / f"{case.path(models).stem}-export"
     # NumPy leaves the GPU alone, and an export is the same from every device.
-    with anygpu.load(case.path(models), device="numpy", outputs=case.outputs) as model:
-        model.export(folder, {model.inputs[0].name: case.input()}, backends=["webgpu"])
+    with anygpu.load(case.path(models), device="numpy", outputs=_outputs(case) or None) as model:
+        model.export(folder, {model.inputs[0].name: case.input()}, backends=["webgpu"], dynamic=False)
+    return module_in(folder)
+
+
+def module_in(folder: Path) -> Path:
     # Node 20 would take the .js files for CommonJS.
     (folder / "package.json").write_text('{"type": "module"}\n', encoding="utf-8")
     return folder / "model.js"
+
+
+def _outputs(case: Detector | Network) -> tuple[str, ...]:
+    """Empty for all."""
+    return case.outputs if isinstance(case, Detector) else ()
 
 
 def describe(settings: Settings) -> dict[str, str]:
@@ -29,16 +38,19 @@ def describe(settings: Settings) -> dict[str, str]:
     return anygpu_engine.describe(settings) | facts
 
 
-def measure_detector(case: Detector, settings: Settings, mode: str) -> Measurement:
+def measure_network(case: Detector | Network, settings: Settings, mode: str) -> Measurement:
     x, module = case.input(), exported(case, settings.models)
     with start_node("export.mjs") as node:
         node.ask("import", file=str(module))
         start = time.perf_counter()
         # This opens the device too.
-        node.load(module, x, case.outputs)
+        node.load(module, x, _outputs(case))
         node.ask("time")
         figures = {"first_seconds": time.perf_counter() - start}
         dawn.adapter_name(node.ask("adapter"), settings)
         dawn.warm_up(node, settings)
         figures["seconds"] = dawn.steady_seconds(node, settings)
-        return Measurement(figures, [node.outputs()])
+        return Measurement(figures, [node.outputs()], details=node.ask("profile") if settings.profiles else {})
+
+
+measure_detector = measure_network
