@@ -252,10 +252,8 @@ def test_a_decoders_bad_arguments(tmp_path, model_bytes, options, message):
 def test_the_command_exports_a_language_model_with_its_types(tmp_path, capsys):
     folder = chat_models.write_folder(tmp_path / "model")
     with pytest.raises(SystemExit, match="0"):
-        main(
-            ["export", str(folder), "-o", str(tmp_path / "out"), "--generate", "--context", "32", "--precision", "f32"]
-        )
-    assert "webgpu: " in capsys.readouterr().out
+        main(["export", str(folder), "-o", str(tmp_path / "out"), "--context", "32", "--precision", "f32"])
+    assert (tmp_path / "out/runtime-decoder.js").exists() and "webgpu: " in capsys.readouterr().out
     (tmp_path / "use.ts").write_text("""
         import { load } from "./out/model.js";
         const lm = await load({ signal: AbortSignal.timeout(1) });

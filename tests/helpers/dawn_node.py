@@ -13,7 +13,8 @@ globalThis.crypto ??= process.getBuiltinModule("node:crypto").webcrypto;
 Object.assign(globalThis, globals);
 const gpu = create(["enable-dawn-features=allow_unsafe_apis,use_vulkan_memory_model"]), given = {given};
 const load = async (options, name = ".") => (await import(`./${{name}}/model.js`)).load({{ gpu, ...options }});
-const plain = (outputs) => Object.entries(outputs).map(([key, x]) => [key, Array.from(x.data, Number), x.shape, x.dtype]);
+const plain = (outputs) =>
+    Object.entries(outputs).map(([key, x]) => [key, Array.from(x.data, Number), x.shape, x.dtype]);
 const failure = (promise) => promise.then(() => "no failure", (error) => `${{error.name}}: ${{error.message}}`);
 const result = JSON.stringify(await (async () => {{ {body} }})());
 process.stdout.write(`\\n${{result}}`, () => process.exit());"""

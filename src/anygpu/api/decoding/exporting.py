@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from anygpu.api.decoding.sequence import Sequences
 from anygpu.api.decoding.step import HISTORY, MASK, NEXT, SEED, SETTINGS, TOKENS, TYPICAL_DEPTH, Step
 from anygpu.codegen.target import Target
 from anygpu.compiler import Compiled, compile_graph
-from anygpu.errors import Error, UnsupportedError, quoted
+from anygpu.errors import AnygpuWarning, Error, UnsupportedError, quoted
 from anygpu.export.decoders import ExportedDecoder, export_decoder
 from anygpu.export.tiers import Tier
 from anygpu.export.variants import require_whole_ports
@@ -119,9 +120,12 @@ class _Planner:
                 self._cover(lengths[0], context)
             except _CannotExportError:
                 raise
-            except Error:
+            except Error as error:
                 # The model itself ends here, as one with a table of positions does.
                 failed = lengths[0]
+                if context < INT32_MAX:
+                    message = f"The export may stop at {failed:,} tokens, short of its context: {error}"
+                    warnings.warn(message, AnygpuWarning, stacklevel=2)
         return [compiled for plans in self._found.values() for compiled in plans]
 
     def _lengths(self, context: int) -> set[int]:

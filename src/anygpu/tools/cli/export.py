@@ -8,6 +8,7 @@ import typer
 from anygpu.api.model import Model
 from anygpu.errors import quoted
 from anygpu.export import summary
+from anygpu.frontends.finding import SHARD_INDEX, find_model
 from anygpu.graph.precision import PrecisionName
 from anygpu.support.display import bytes_text, counted, shape_text
 from anygpu.tools.cli import console, options, pictures, subjects
@@ -28,24 +29,25 @@ def export(
     device: options.DeviceOption = None,
     precision: options.PrecisionOption = None,
     generates: Annotated[
-        bool, typer.Option("--generate", help="Export a language model, whose page generates text.")
+        bool, typer.Option("--generate", help="Generate text in the page. GGUF and safetensors do by default.")
     ] = False,
     context: Annotated[
-        int | None, typer.Option(metavar="COUNT", help="With --generate: the most tokens that the model keeps.")
+        int | None, typer.Option(metavar="COUNT", help="The most tokens that a language model keeps.")
     ] = None,
     as_json: options.JsonOption = False,
     *,
     picture_options: pictures.PictureOptions,
 ) -> None:
     """Write a folder that runs the model in a web page, with the inputs as its example."""
-    if generates:
-        if inputs or fixed or shapes or sizes or outputs or set(backends or ()) - {"webgpu"}:
+    wants_graph = inputs or fixed or shapes or sizes or outputs or set(backends or ()) - {"webgpu"}
+    if generates or (not wants_graph and _is_checkpoint(source)):
+        if wants_graph:
             raise typer.BadParameter("--generate takes no inputs, --fixed, --shape, --sizes, --outputs or WebGL.")
         _export_language_model(source, folder, device, context, cast(PrecisionName, precision or "f16"))
         _report(folder, [], as_json)
         return
     if context is not None:
-        raise typer.BadParameter("--context needs --generate.")
+        raise typer.BadParameter("--context is for a language model. Add --generate.")
     opened = subjects.opened(source, device, outputs, None, inputs, shapes, picture_options, sizes, declares=False)
     with opened as (subject, feeds):
         settings: dict[str, Any] = {}
@@ -55,6 +57,12 @@ def export(
     if not as_json:
         feeds.print_notes()
     _report(folder, feeds.records(), as_json)
+
+
+def _is_checkpoint(source: str) -> bool:
+    """An ONNX file may be anything, but these formats hold only language models."""
+    is_script = source.rpartition(":")[0].lower().endswith(".py")
+    return not is_script and str(find_model(source)).lower().endswith((".gguf", ".safetensors", SHARD_INDEX))
 
 
 def _export_language_model(
