@@ -31,13 +31,14 @@ def export(options: argparse.Namespace) -> None:
     listen.export(options.output / "encoder", {"audio": np.zeros(FRAMES * HOP, np.float32)}, ["webgpu"])
 
     config = json.loads(resolve(f"{REPOSITORY}/generation_config.json").read_text(encoding="utf-8"))
-    model = anygpu.load(f"{REPOSITORY}/onnx/decoder_model_merged.onnx", "numpy", precision="f16")
+    model = anygpu.load(f"{REPOSITORY}/onnx/decoder_model_merged.onnx", "numpy")
     anygpu.Decoder(model, suppress=config["suppress_tokens"]).export(
         options.output / "decoder",
         {"encoder_hidden_states": np.zeros((1, FRAMES // 2, 384), np.float32)},
         end_tokens=[config["eos_token_id"]],
         context=MOST_TOKENS,
         tokenizer=f"{REPOSITORY}/tokenizer.json",
+        precision="f16",
     )
 
 

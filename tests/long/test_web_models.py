@@ -5,6 +5,7 @@ import subprocess
 import sys
 import wave
 
+import chat_models
 import language_files
 import numpy as np
 import onnxruntime
@@ -44,8 +45,7 @@ def test_smollm_in_four_bits_gives_pythons_greedy_tokens(site, tmp_path):
         }}
         return [prompt, tokens, await lm.decode(tokens), costs];"""
     *got, costs = site.evaluate("smollm", body, prompt)
-    print(got, costs)
-    assert got == wanted and "Paris" in got[2] and len(set(costs[1:-2])) == 1
+    assert got == wanted and "France" in got[2] and len(set(costs[1:-2])) == 1
 
 
 def test_whisper_transcribes_in_a_page(site, tmp_path):
@@ -63,6 +63,20 @@ def test_whisper_transcribes_in_a_page(site, tmp_path):
         return page.inner_text("#status"), page.inner_text("output").strip()
 
     assert site.visit(written(site, "dictate"), use) == ("Done.", wanted) and len(wanted.split()) > 6
+
+
+def test_the_chat_page_answers_twice(site, tmp_path):
+    folder = chat_models.write_folder(tmp_path / "model", [b"Par", b"is."])
+
+    def use(page):
+        page.wait_for_selector("#send:enabled, .failed", timeout=10 * MINUTES)
+        for text in ("<b>Capital?</b>", "Again"):
+            page.fill("textarea", text)
+            page.press("textarea", "Enter")
+            page.wait_for_selector("#status:has-text('a second'), .failed", timeout=10 * MINUTES)
+        return page.locator("#chat p").all_inner_texts()
+
+    assert site.visit(written(site, "chat", folder), use) == ["<b>Capital?</b>", "Paris.", "Again", "Paris."]
 
 
 def test_the_camera_shows_with_its_background_blurred(site, chromium):

@@ -18,7 +18,7 @@ from anygpu.support.threads import new_lock
 __all__ = ["Continuation", "Sampling"]
 
 # The most tokens of a run. Fewer where their logits are stored, since each has a row as long as the vocabulary.
-CHUNK, _LOGITS_CHUNK = 512, 128
+_CHUNK, _LOGITS_CHUNK = 512, 128
 
 
 class Continuation:
@@ -26,8 +26,8 @@ class Continuation:
 
     def __init__(self, model: Model, context: int) -> None:
         self._model, self._context, self._lock = model, context, new_lock()
-        self.sequences = Sequences(model, chunk=min(CHUNK, context))
-        for name in self.sequences.lasting:
+        self._sequences = Sequences(model, chunk=self.chunk)
+        for name in self._sequences.lasting:
             raise UnsupportedError(f"the model needs input {quoted(name)}, but a language model is given only tokens.")
         # The cache holds the first of these. They are noted first, so that an interruption cannot part the two.
         self._tokens: list[int] = []
@@ -35,9 +35,18 @@ class Continuation:
         self.reused = 0
 
     @property
+    def sequences(self) -> Sequences:
+        return self._sequences
+
+    @property
+    def chunk(self) -> int:
+        """The most tokens of a run."""
+        return min(_CHUNK, self._context)
+
+    @property
     def plans(self) -> int:
         """How many have been compiled."""
-        engine = self.sequences.engine
+        engine = self._sequences.engine
         return engine.plans if isinstance(engine, StepEngine) else 0
 
     def generate(self, tokens: Sequence[int] | Array, sampling: Sampling, count: int) -> Iterator[int]:
@@ -55,20 +64,20 @@ class Continuation:
         prompt = self._checked(tokens)
         with self._lock:
             self._require_open()
-            self.sequences.rewind(0)
+            self._sequences.rewind(0)
             self._tokens, self.reused = prompt, 0
-            self.sequences.is_long = self._is_long(prompt)
+            self._sequences.is_long = self._is_long(prompt)
             chunks = self._chunks(_LOGITS_CHUNK)
-            return np.concatenate([self.sequences.read(chunk, output=LOGITS)[0] for chunk in chunks])
+            return np.concatenate([self._sequences.read(chunk, output=LOGITS)[0] for chunk in chunks])
 
     def close(self) -> None:
         """Free the cache and the plans. The model stays open."""
         with self._lock:
             self._is_closed = True
-            self.sequences.close()
+            self._sequences.close()
 
     def _generated(self, tokens: list[int], sampling: Sampling, seed: int, count: int) -> Iterator[int]:
-        sequences = self.sequences
+        sequences = self._sequences
         for left in range(count, 0, -1):
             with self._lock:
                 self._require_open()
@@ -81,26 +90,26 @@ class Continuation:
                     sequences.is_long = self._is_long(tokens)
                     self._tokens = tokens
                     sequences.sample(sampling, seed)
-                    for chunk in self._chunks(CHUNK):
+                    for chunk in self._chunks(_CHUNK):
                         picked = sequences.read(chunk)
                 tokens.append(token := picked.item())
             yield token
 
     def _reusable(self, tokens: list[int]) -> int:
         """The last token is always read, as its logits are not kept."""
-        if self.sequences.is_long != self._is_long(tokens):
+        if self._sequences.is_long != self._is_long(tokens):
             return 0
-        most = min(self.sequences.length, len(tokens) - 1)
+        most = min(self._sequences.length, len(tokens) - 1)
         differing = np.flatnonzero(np.not_equal(self._tokens[:most], tokens[:most]))
-        return self.sequences.reachable(int(differing[0]) if differing.size else most)
+        return self._sequences.reachable(int(differing[0]) if differing.size else most)
 
     def _is_long(self, tokens: list[int]) -> bool:
-        short = self.sequences.step.model.short_context
+        short = self._sequences.step.model.short_context
         return short is not None and len(tokens) > short
 
     def _chunks(self, size: int) -> list[Array]:
         """Of the tokens that have not been read."""
-        starts = range(self.sequences.length, len(self._tokens), size)
+        starts = range(self._sequences.length, len(self._tokens), size)
         return [np.array([self._tokens[start : start + size]]) for start in starts]
 
     def _checked(self, tokens: Sequence[int] | Array) -> list[int]:

@@ -17,6 +17,7 @@ from anygpu.api.tensors import Tensor, execution
 from anygpu.errors import InputError, quoted
 from anygpu.frontends import TensorInfo
 from anygpu.graph.dtypes import INT32, INT32_MAX, INT64, Array
+from anygpu.graph.precision import PrecisionName, precision_named
 from anygpu.runtime.engine.tracing import typical_size
 from anygpu.support.threads import new_lock
 
@@ -94,6 +95,7 @@ class Decoder:
         folder: str | os.PathLike[str],
         example: Mapping[str, Any] | None = None,
         *,
+        precision: PrecisionName | None = None,
         end_tokens: Iterable[int] = (),
         context: int | None = None,
         tokenizer: str | os.PathLike[str] | None = None,
@@ -107,7 +109,8 @@ class Decoder:
         from anygpu.api.decoding.exporting import export_sequences, sampling_defaults, vocabulary_of
         from anygpu.api.language.exporting import tokenizer_document
 
-        precision, given = self._model._open()[0].precision, dict(example or {})
+        own, given = self._model._open()[0].precision, dict(example or {})
+        policy = own if precision is None else precision_named(precision)
         if context is not None and (not isinstance(context, numbers.Integral) or context < 2):
             raise InputError(f"context must be a whole number, 2 or more, not {context!r}.")
         ends = host_array(list(end_tokens), subject="end_tokens")
@@ -127,7 +130,7 @@ class Decoder:
             "noText": "the export has no tokenizer, so it takes token ids and no text.",
         }
         text = None if tokenizer is None else tokenizer_document(tokenizer)
-        export_sequences(self._sequences, folder, self._model._title, precision, facts, text, prompt, feeds)
+        export_sequences(self._sequences, folder, self._model._title, policy, facts, text, prompt, feeds)
 
     def _kept(self, info: TensorInfo, value: Any) -> Any:
         device = self._model.device

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, cast
 
 import numpy as np
 
-from anygpu.api.decoding.continuation import CHUNK, Continuation, Sampling
+from anygpu.api.decoding.continuation import Continuation, Sampling
 from anygpu.api.language import prompts
 from anygpu.api.language.defaults import folder_defaults, gguf_defaults
 from anygpu.api.language.gguf_tokenizer import gguf_tokenizer
@@ -173,7 +173,7 @@ class LanguageModel:
             text = text_document(tokenizer, self._templates, chat_has_prefix=not self._folder)
         own = self._defaults
         defaults = sampling_defaults(own.sampling) | {"maxTokens": own.max_tokens, "stop": own.stop}
-        facts = {"context": self.context, "chunk": min(CHUNK, self.context), "vocabulary": self.vocabulary}
+        facts = {"context": self.context, "chunk": self._continuation.chunk, "vocabulary": self.vocabulary}
         page = {**facts, "ends": sorted(own.end_tokens), "defaults": defaults, "noText": no_text}
         export_sequences(self._continuation.sequences, folder, self._title, precision, page, text)
 
