@@ -45,10 +45,9 @@ await serve(infer, {
     return { features: job.model.features, wall_ms, gpu_ms, dispatches, phases };
   },
 
-  async loadLanguage({ file, features }) {
-    job?.model.dispose();
+  async loadLanguage({ file }) {
     const { load } = await import(pathToFileURL(file).href);
-    job = { model: await load({ gpu, features }), feeds: {}, outputs: [] };
+    job = { model: await load({ gpu }), feeds: {}, outputs: [] };
     return job.model.features;
   },
 

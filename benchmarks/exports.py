@@ -64,9 +64,8 @@ def _generating(path: Path, settings: Settings) -> dict[str, float]:
     with anygpu.LanguageModel(path, settings.device, _CONTEXT) as model, start_node("export.mjs", *_TOGGLES) as node:
         figures = {"python": speed(in_python)}
         dawn.adapter_name(node.ask("adapter"), settings)
-        for name, features in (("export", None), ("plain", [])):
-            used = node.ask("loadLanguage", file=str(module_in(path.with_suffix(""))), features=features)
-            figures |= {name: speed(in_node), f"{name}_features": len(used)}
+        features = node.ask("loadLanguage", file=str(module_in(path.with_suffix(""))))
+        figures |= {"export": speed(in_node), "features": len(features)}
     return figures
 
 
@@ -120,7 +119,7 @@ def _sections(results: Results) -> dict[str, str]:
             parts += [tables.table_of(rows, name | times | {"Speed": tables.shown(gain)}, 1)]
             parts += [tables.means(rows, {f"speed against {title}": gain})]
     if rows := [row for row in results.rows if row.kind == "sweep"]:
-        titles = {"export": "Export", "plain": "Export, no optional features", "python": "Python"}
+        titles = {"export": "Export", "python": "Python"}
         rates = {f"{title} tokens/s": tables.figure(_OURS, 1, ",.0f", key) for key, title in titles.items()}
         parts += [tables.table_of(rows, name | rates | {"Speed against Python": tables.shown(share)}, 1)]
     facts = ("TensorFlow.js", "Node", "onnxruntime", "onnxruntime-ep-webgpu", "export device")

@@ -37,14 +37,16 @@ export function readBack(executor, { commands, symbols, marks }, parts, use) {
   const { checks } = executor.plan;
   const all = [{ from: checks.length ? executor.status() : null, size: 8 * checks.length }, ...parts];
   let end = 0;
-  const spans = all.map(({ size }) => [end, (end += size)]);
+  const offsets = all.map(({ size }) => (end += size) - size);
   if (!end) return (work) => work.then(() => use(parts.map(() => new ArrayBuffer(0))));
   const to = gpu.borrow(end, USAGE.read);
-  all.forEach(({ from, size }, i) => from && commands.push({ from, to, offset: spans[i][0], size }));
+  all.forEach(({ from, size }, i) => from && commands.push({ from, to, offset: offsets[i], size }));
+  /** @type {Uint8Array<ArrayBuffer>[]} */
+  let copies;
   /** @param {ArrayBuffer} bytes */
   const unpack = (bytes) => {
     mark(marks, "download");
-    const [status, ...rest] = spans.map(([first, last]) => bytes.slice(first, last));
+    const [status, ...rest] = copies.map((x, i) => (x.set(new Uint8Array(bytes, offsets[i], x.length)), x.buffer));
     const words = new Int32Array(status);
     // An overflow may be what made an index bad. A tensor with tiny values passes if it has others too.
     if (checks.some(({ range }, i) => range && words[2 * i] && !words[2 * i + 1])) throw OVERFLOW;
@@ -52,7 +54,13 @@ export function readBack(executor, { commands, symbols, marks }, parts, use) {
     if (failed >= 0) throw checkError(checks[failed], words[2 * failed + 1], symbols);
     return use(rest);
   };
-  return (work) => gpu.collect(to, work, unpack, end);
+  return (work) => {
+    const collected = gpu.collect(to, work, unpack, end);
+    // The system gives pages only when they are first written to, which can be done while the GPU works.
+    copies = all.map(({ size }) => new Uint8Array(size));
+    for (const copy of copies) for (let at = 0; at < copy.length; at += 4096) copy[at] = 1;
+    return collected;
+  };
 }
 
 /**
