@@ -1,4 +1,4 @@
-"""Installs what the tests need beside Python: Mesa's software drivers, browsers, Node and espeak-ng."""
+"""Installs what the tests need beside Python: Mesa's software drivers, Chromium, Node and espeak-ng."""
 
 import os
 import shutil
