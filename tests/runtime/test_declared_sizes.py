@@ -162,7 +162,7 @@ def test_classes_have_kernels_nearly_as_good_as_each_shapes_own():
         chosen = [ranked(extent, target)[0][1] for extent in products(math.prod(own.point))]
         assert {f"matmul: {tiling.name}" for tiling in chosen} == {step.kernel for step in own.plan.steps}
         extents = products(math.prod(point))
-        taken = sum(estimate(extent, tiling, target.units) for extent, tiling in zip(extents, chosen))
+        taken = sum(estimate(extent, tiling, target) for extent, tiling in zip(extents, chosen))
         # Two products alone, with none of a whole layer's other work to hide behind.
         assert taken <= 1.4 * sum(ranked(extent, target)[0][0] for extent in extents), point
 

@@ -1,9 +1,35 @@
 """What a plan is compiled for."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from anygpu.errors import InputError, quoted
 from anygpu.plan import Feature
+from anygpu.plan.pacing import Speed
+
+
+class GpuClass(NamedTuple):
+    """`registers` is how many 32-bit values a thread can hold before its compiler moves some to memory."""
+
+    speed: Speed
+    registers: int
+
+
+# The first is the NVIDIA H100, to which the kernels' estimates are fitted. The others are modest members of their kind.
+GPU_CLASSES = {
+    "server": GpuClass(Speed(units=132, flops_per_s=60e12, bytes_per_s=2000e9), registers=256),
+    "desktop": GpuClass(Speed(units=33, flops_per_s=8e12, bytes_per_s=250e9), registers=256),
+    "laptop": GpuClass(Speed(units=8, flops_per_s=1e12, bytes_per_s=30e9), registers=128),
+    "phone": GpuClass(Speed(units=4, flops_per_s=0.25e12, bytes_per_s=10e9), registers=64),
+}
+_FITTED = GPU_CLASSES["server"].speed
+
+
+def gpu_class(name: object, option: str = "gpu") -> GpuClass:
+    if not isinstance(name, str) or name.lower() not in GPU_CLASSES:
+        raise InputError(f"{option} is {quoted(name)}, but the classes of GPU are {', '.join(GPU_CLASSES)}.")
+    return GPU_CLASSES[name.lower()]
 
 
 class MatrixShape(NamedTuple):
@@ -34,13 +60,36 @@ class Target:
     # WGSL's dot4I8Packed compiles, and is likely to be one instruction.
     has_packed_dots: bool = False
     # The GPU's width: its multiprocessors, or their like.
-    units: int = 132
+    units: int = _FITTED.units
+    # Its bytes for each operation, beside those of the card that the estimates are fitted to.
+    balance: float = 1.0
+    registers: int = 256
     # A software adapter pays for each load and gains nothing from more threads, so it ranks kernels differently.
     is_software: bool = False
     # A browser compiles on two threads while its user waits, so it gets shorter shaders where they are nearly as fast.
     compiles_slowly: bool = False
     # Kernels are fragment shaders, which cannot choose where they write.
     is_webgl: bool = False
+
+    def suited_to(self, gpu: GpuClass) -> "Target":
+        """Figures are rounded to powers of two of the fitted card's, so that noise changes no kernel and no key.
+
+        A low clock raises the balance, and few GPUs have more than that card. So it is never above 1.
+        """
+        units, flops, bandwidth = (own / fitted for own, fitted in zip(gpu.speed, _FITTED))
+        width, balance = 2.0 ** round(math.log2(units)), 2.0 ** math.ceil(math.log2(bandwidth / flops))
+        units = max(round(width * _FITTED.units), 1)
+        return replace(self, units=units, balance=min(max(balance, 0.125), 1.0), registers=gpu.registers)
+
+    @property
+    def width(self) -> float:
+        """Beside the fitted card's. Estimates are microseconds on a GPU whose units are each as fast as that one's."""
+        return self.units / _FITTED.units
+
+    @property
+    def bandwidth(self) -> float:
+        """Beside the fitted card's, on such a GPU."""
+        return self.width * self.balance
 
     def matrix_shape(self, operands: str = "f16") -> MatrixShape | None:
         """The largest whose lines are whole vectors."""

@@ -1,4 +1,4 @@
-"""Describes what each dispatch does, for profiles."""
+"""Describes what each dispatch does, for profiles and for estimates of its time."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,16 +7,22 @@ from typing import cast
 from anygpu import plan
 from anygpu.codegen.wgsl import Launch, Storage
 from anygpu.codegen.wgsl.kernels import Group
+from anygpu.codegen.wgsl.kernels.registry import HALF_FAMILIES
 from anygpu.graph import Node, ir
+from anygpu.graph.dtypes import is_wide
 from anygpu.graph.expr import Dim, minimum, typical
 from anygpu.plan import to_size
 
 
 def describe(group: Group, launches: Sequence[Launch]) -> list[plan.Work]:
-    """The arithmetic counts for the first launch, or the one on matrix units. Others only round or join."""
+    """The arithmetic counts for the first launch, or the one on matrix units. Others only round or join.
+
+    A recurrent layer's launches share its steps.
+    """
     main = next((part for part, launch in enumerate(launches) if plan.Feature.MATRICES in launch.features), 0)
     members = {*group.computed, group.root}
     flops = sum(node.primitive.flops(node) for node in group.computed)
+    shares = len(launches) if group.is_heavy and group.root.is_a(ir.Recurrent) else 1
 
     def traffic(storage: Storage) -> Dim:
         node = cast(Node, storage.key)
@@ -25,6 +31,8 @@ def describe(group: Group, launches: Sequence[Launch]) -> list[plan.Work]:
             size = group.root.size
         elif readers and all(reader.primitive.is_sparse and reader.inputs[0] is node for reader in readers):
             size = minimum(size, sum(reader.size for reader in readers))
+        elif shares > 1 and (node is group.destination or node is group.root.inputs[0]):
+            size //= shares
         return size * storage.stored.itemsize
 
     return [
@@ -33,10 +41,11 @@ def describe(group: Group, launches: Sequence[Launch]) -> list[plan.Work]:
             _principal(group),
             inputs=tuple(tuple(map(to_size, x.shape)) for x in launch.reads),
             outputs=(tuple(map(to_size, group.destination.shape)),),
-            flops=to_size(flops if part == main else 0),
+            flops=to_size(flops // shares if shares > 1 else flops if part == main else 0),
             bytes=to_size(sum(map(traffic, launch.reads + launch.writes))),
             part=(part + 1, len(launches)),
             unfused=group.unfused,
+            slowness=_slowness(group),
         )
         for part, launch in enumerate(launches)
     ]
@@ -45,7 +54,17 @@ def describe(group: Group, launches: Sequence[Launch]) -> list[plan.Work]:
 def for_group(work: plan.Work, group: Group) -> plan.Work:
     """The work of a launch that was described for a group like this one."""
     sizes = work.inputs, work.outputs, work.flops, work.bytes
-    return plan.Work(work.operator, _principal(group), *sizes, work.part, group.unfused)
+    return plan.Work(work.operator, _principal(group), *sizes, work.part, group.unfused, work.slowness)
+
+
+def _slowness(group: Group) -> int:
+    """Products come near the best rate. A 64-bit operation takes tens of instructions, and a sorted element more."""
+    root = group.root
+    if group.is_heavy and root.is_a(ir.Ranking):
+        return 256
+    if any(is_wide(node.dtype) for node in group.computed):
+        return 128
+    return 3 if group.is_heavy and (type(root.primitive) in HALF_FAMILIES or root.is_a(ir.ByteProduct)) else 8
 
 
 def _principal(group: Group) -> str:

@@ -35,7 +35,7 @@ class Work:
     """What a dispatch does. It is `part[0]` of the `part[1]` that its kernel has.
 
     `principal` is the source node that most of it is for. `bytes` counts each tensor once. `unfused` says why a light
-    kernel is not part of a neighbour.
+    kernel is not part of a neighbour. Its `flops` take about `slowness` times as long as at a GPU's best rate.
     """
 
     operator: str
@@ -46,6 +46,7 @@ class Work:
     bytes: Size
     part: tuple[int, int]
     unfused: str
+    slowness: int = 1
 
 
 class Feature(StrEnum):
@@ -77,6 +78,8 @@ class Dispatch:
     sources: tuple[str, ...]
     work: Work
     features: tuple[Feature, ...] = field(default=(), kw_only=True)
+    # In exports: its estimated microseconds, and the fewest workgroups in a slice. See `pacing.py`.
+    pace: tuple[Size, int] | None = field(default=None, kw_only=True)
 
     @property
     def main_source_first(self) -> list[str]:

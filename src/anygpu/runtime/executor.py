@@ -1,4 +1,7 @@
-"""Executes a plan: one submission and one wait a run, and one more for each value that it reads back."""
+"""Executes a plan: one submission and one wait a run, and one more for each value that it reads back.
+
+A run that may take long goes in several submissions, with no wait between them.
+"""
 
 import functools
 import statistics
@@ -13,11 +16,14 @@ from anygpu import plan as steps
 from anygpu.errors import DeviceError, OversizeError, UnsupportedError, quoted
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Plan, Port, resolve
+from anygpu.plan.pacing import Speed, microseconds
 from anygpu.plan.sizes import Resolved
 from anygpu.runtime.bindings import Bindings, Symbols, grown
+from anygpu.runtime.calibration import calibration
 from anygpu.runtime.device_array import DeviceArray
-from anygpu.runtime.drivers.base import Buffer, Command, Copy
+from anygpu.runtime.drivers.base import Buffer, Call, Command, Copy
 from anygpu.runtime.gpu import Gpu
+from anygpu.runtime.pacing import Pacer, cut, timed
 from anygpu.runtime.spans import Span, checked_outputs, extent, fill, require_passed, spans_of, status_ports, taken
 from anygpu.runtime.stack import Stack
 from anygpu.runtime.staging import Staging
@@ -70,12 +76,18 @@ class Replay:
     """The steps that a run took. Its inputs are still in their buffers, so they give the same results again."""
 
     symbols: dict[str, int]
+    speed: Speed
     steps: list[Executed] = field(default_factory=list)
     reads: int = 0
 
     @property
     def commands(self) -> list[Command]:
-        return [executed.command for executed in self.steps]
+        """With their estimates, by which whatever replays them can cut them."""
+        sizes = Resolved(self.symbols)
+        return [
+            timed(cast(Call, x), sizes[microseconds(step, self.speed)]) if isinstance(step, steps.Dispatch) else x
+            for step, x, _ in self.steps
+        ]
 
 
 @dataclass
@@ -84,8 +96,8 @@ class _Slot:
 
     staging: dict[tuple[str, int], Staging] = field(default_factory=dict)
     last: "_Run | None" = None
-    # The last run's final commands, and their recording for the next run.
-    ahead: tuple[list[Command], object] = field(default_factory=lambda: ([], None))
+    # The last run's final submissions, and their recordings for the next run.
+    ahead: tuple[list[list[Command]], list[object] | None] = field(default_factory=lambda: ([], None))
 
     @property
     def bytes(self) -> int:
@@ -98,7 +110,11 @@ class _Run:
 
     symbols: dict[str, int]
     replay: Replay
+    # Whether it is known to fit one submission, so that no dispatch needs an estimate.
+    is_brief: bool
     commands: list[Command] = field(default_factory=list)
+    # The commands that were submitted last, as they were cut.
+    submissions: list[list[Command]] = field(default_factory=list)
     inputs: list[_Batch] = field(default_factory=list)
     outputs: list[_Batch] = field(default_factory=list)
     observed: list[Array] = field(default_factory=list)
@@ -122,11 +138,12 @@ class Executor:
         self.is_straight = all(isinstance(step, steps.Dispatch) for step in plan.steps)
         self._most_staged = gpu.description.limits["max-buffer-size"] // 16 * 16
         self._slot, self._free_slots = _Slot(), list[_Slot]()
-        self.replay = Replay({})
+        self.replay = Replay({}, speed := calibration(gpu).gpu.speed)
         # What the last `map` built, for the next one.
         self.spare_stack: Stack | None = None
         self._status = status_ports(plan)
         self.bindings = Bindings(gpu, plan, weights, weight_data)
+        self.pacer = Pacer(gpu, plan, self.bindings, speed)
 
     def run(self, feeds: Feeds, symbols: Symbols, keep: Collection[str] = ()) -> dict[str, Any]:
         return self.start(feeds, symbols, keep)()
@@ -137,7 +154,7 @@ class Executor:
         slot = self._slot = self._free_slots.pop() if self._free_slots else _Slot()
         reusable = self.is_straight and not keep and not any(isinstance(value, DeviceArray) for value in feeds.values())
         last = slot.last if reusable and slot.last is not None and slot.last.symbols == symbols else None
-        run = last or _Run(own := dict(symbols), Replay(own))
+        run = last or self._new_run(dict(symbols))
         kept: list[tuple[Port, DeviceArray]] = []
         with self.gpu.in_use():
             try:
@@ -157,8 +174,9 @@ class Executor:
 
     def release(self) -> None:
         """Give back the memory of all but the weights, until the next run."""
-        self._slot, self._free_slots, self.replay = _Slot(), [], Replay({})
+        self._slot, self._free_slots, self.replay = _Slot(), [], Replay({}, self.pacer.speed)
         self.spare_stack = None
+        self.pacer.release()
         self.bindings.release()
 
     @property
@@ -178,6 +196,9 @@ class Executor:
         commands = self.replay.commands * repeats
         return statistics.median(time_groups(self.gpu, [commands])[0] for _ in range(5)) / repeats
 
+    def _new_run(self, symbols: dict[str, int]) -> _Run:
+        return _Run(symbols, Replay(symbols, self.pacer.speed), self.is_straight and self.pacer.is_brief(symbols))
+
     def _finish(
         self, run: _Run, kept: list[tuple[Port, DeviceArray]], slot: _Slot, free: list[_Slot], is_urgent: bool
     ) -> dict[str, Any]:
@@ -186,9 +207,10 @@ class Executor:
             # Recording takes about as long as a small model's kernels, so the next run's is done meanwhile.
             mark(stopwatch.RECORDING_AHEAD)
             # Sizes are in a uniform, so other sizes often take the same commands too.
-            repeats = run.commands == slot.ahead[0] or (slot.last is not None and not run.symbols)
+            repeats = run.submissions == slot.ahead[0] or (slot.last is not None and not run.symbols)
             driver = self.gpu.driver
-            slot.ahead = run.commands, driver.record(run.commands) if repeats and driver.records_ahead else None
+            ahead = list(map(driver.record, run.submissions)) if repeats and driver.records_ahead else None
+            slot.ahead = run.submissions, ahead
             for staging, spans in run.outputs:
                 mark(stopwatch.WAITING)
                 staged = staging.wait(is_urgent)
@@ -245,8 +267,13 @@ class Executor:
         for step in block:
             match step:
                 case steps.Dispatch():
-                    if (call := self.bindings.call(step, run.symbols)).grid[0]:
+                    if not (call := self.bindings.call(step, run.symbols)).grid[0]:
+                        continue
+                    if run.is_brief:
                         run.add(step, call)
+                    else:
+                        for part in self.pacer.slices(step, call, run.symbols):
+                            run.add(*part)
                 case steps.Copy():
                     self._copy(step, 0, run)
                 case steps.Read():
@@ -306,13 +333,18 @@ class Executor:
 
     def _submit(self, run: _Run) -> None:
         self.bindings.publish(run.symbols)
-        expected, recording = self._slot.ahead
-        if recording is None or run.commands != expected:
-            recording = self.gpu.driver.record(run.commands)
-        else:
+        run.submissions, driver = [run.commands] if run.is_brief else cut(run.commands), self.gpu.driver
+        expected, ahead = self._slot.ahead
+        if ahead is not None and run.submissions == expected:
             self._slot.ahead = expected, None
-        mark(stopwatch.SUBMITTING)
-        self.gpu.driver.submit(recording)
+        else:
+            ahead = None
+        # One by one, so that the GPU works while the rest is recorded.
+        for number, commands in enumerate(run.submissions):
+            recording = driver.record(commands) if ahead is None else ahead[number]
+            if number == 0:
+                mark(stopwatch.SUBMITTING)
+            driver.submit(recording)
 
     def _end(self, run: _Run, keep: Collection[str]) -> list[tuple[Port, DeviceArray]]:
         """Add the copies of the outputs, and return those that stay on the GPU."""

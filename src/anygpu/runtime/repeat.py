@@ -19,6 +19,7 @@ from anygpu.runtime.bindings import Symbols
 from anygpu.runtime.device_array import DeviceArray
 from anygpu.runtime.drivers.base import Buffer, Command, Copy
 from anygpu.runtime.executor import Executor
+from anygpu.runtime.pacing import cut
 from anygpu.runtime.spans import extent, require_passed, spans_of, status_ports
 from anygpu.runtime.staging import Staging
 
@@ -54,6 +55,7 @@ class Repeat:
         self, executor: Executor, symbols: Symbols, state: Mapping[str, DeviceArray], fed: str, result: str
     ) -> None:
         self._gpu, self._plan, self._bindings = executor.gpu, executor.plan, executor.bindings
+        self._pacer = executor.pacer
         self._growth = {name: (last, symbols[name] - last) for name, last in executor.replay.symbols.items()}
         self._state, self._outputs = state, {port.name: port for port in self._plan.outputs}
         self.done = self._started = 0
@@ -157,10 +159,16 @@ class Repeat:
                 for place in places if self._calls[places[0]].grid != grid(count) else ():
                     self._calls[place] = self._calls[place]._replace(grid=grid(count))
             self._counts, self._launched = counts, [call for call in self._calls if call.grid[0]]
-        turn, driver = self._turns[run % len(self._turns)], self._gpu.driver
-        recording = driver.record([*turn.before, *self._launched, *turn.after], is_queued=True)
-        self._bindings.publish(self._symbols(run))
-        driver.submit(recording)
+        turn, driver, symbols = self._turns[run % len(self._turns)], self._gpu.driver, self._symbols(run)
+        if self._pacer.is_brief(symbols):
+            submissions = [[*turn.before, *self._launched, *turn.after]]
+        else:
+            steps = [(step, call) for step, call in zip(self._plan.dispatches(), self._calls) if call.grid[0]]
+            calls = [part.call for step, call in steps for part in self._pacer.slices(step, call, symbols)]
+            submissions = cut([*turn.before, *calls, *turn.after])
+        self._bindings.publish(symbols)
+        for commands in submissions:
+            driver.submit(driver.record(commands, is_queued=True))
         turn.staging.request()
         return True
 

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from typing import Any
 
+from anygpu.plan.pacing import SUBMISSION_MICROSECONDS
 from anygpu.runtime.bindings import Symbols
 from anygpu.runtime.executor import STAGED_BYTES, Executor, Feeds
 from anygpu.runtime.stack import Stack, Submission, layers_for
@@ -68,7 +69,8 @@ class Stream:
                 self._stack, executor.spare_stack = spare, None
             elif self._brisk_runs == _RUNS_BEFORE_STACKING:
                 can_stack = executor.is_straight and executor.is_whole
-                if can_stack and (layers := layers_for(executor.plan, symbols, most)) > 1:
+                most = min(most, SUBMISSION_MICROSECONDS // max(executor.pacer.total(symbols), 1)) if can_stack else 1
+                if most > 1 and (layers := layers_for(executor.plan, symbols, most)) > 1:
                     build = functools.partial(Stack, executor.gpu, executor.plan, executor.weights, symbols, layers)
                     self._building = self._builder.submit(build)
         # Runs go singly until it is ready, and for good if there is no memory for it.

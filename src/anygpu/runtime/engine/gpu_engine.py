@@ -1,6 +1,7 @@
 """Keeps a model's plans, and finds or compiles the one for each run."""
 
 import contextlib
+import functools
 import gc
 import traceback
 import weakref
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from anygpu.codegen.target import Target
 from anygpu.compiler import Chooser, Compiled, Signature, compile_graph, first_candidate
 from anygpu.errors import DeviceError, OutOfMemoryError, OversizeError
 from anygpu.frontends import Source
@@ -18,6 +20,7 @@ from anygpu.graph.expr import Guards
 from anygpu.graph.precision import FULL, Precision
 from anygpu.plan import Feature, Plan, resolve
 from anygpu.runtime import Device, DeviceArray
+from anygpu.runtime.calibration import calibration
 from anygpu.runtime.device_array import upload
 from anygpu.runtime.engine.classes import COARSE, SizeClass, class_for, size_classes
 from anygpu.runtime.engine.misses import Misses
@@ -63,7 +66,6 @@ class GpuEngine(Stateful[DeviceArray]):
     ) -> None:
         stopwatch.mark(stopwatch.OPENING)
         self.gpu = open_gpu(device)
-        self.target = self.gpu.target
         self.source, self.precision, self._choose = source, precision, choose
         self._variants: list[Variant] = []
         self.plans_compiled = 0
@@ -82,6 +84,11 @@ class GpuEngine(Stateful[DeviceArray]):
         # A weight leaves the GPU with the last plan that uses it.
         self._weights: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         super().__init__({name: self.upload(array, name) for name, array in source.state.items()})
+
+    @functools.cached_property
+    def target(self) -> Target:
+        """Put off until it is needed, as an adapter's first calibration waits for the device to open."""
+        return self.gpu.target.suited_to(calibration(self.gpu).gpu)
 
     @property
     def choose(self) -> Chooser:

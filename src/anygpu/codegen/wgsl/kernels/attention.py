@@ -269,7 +269,7 @@ class _Kernel(Streaming):
                         shader.line(f"if ({quad} < {self.width}) {{ store(split, batch, {row}, {quad}, {result}); }}")
 
 
-def _estimate(tiles: _Tiles, sizes: Sizes, units: int) -> float:
+def _estimate(tiles: _Tiles, sizes: Sizes, target: Target) -> float:
     """Microseconds on a large GPU, roughly."""
     (batch, rows, keys, *_), depth, width = sizes, math.ceil(sizes.depth / 4), math.ceil(sizes.width / 4)
     workgroups = batch * math.ceil(rows / (4 * tiles.tile_quads)) * tiles.splits
@@ -278,10 +278,10 @@ def _estimate(tiles: _Tiles, sizes: Sizes, units: int) -> float:
     reads = depth * (tiles.keys + 4 * tiles.quads) + tiles.tile_keys * (columns + tiles.quads)
     issue = products + 6 * reads + tiles.quads * (8 * tiles.across + 30 * tiles.keys)
     issue += 20 * tiles.tile_keys * (depth + width) // tiles.threads
-    per_unit = math.ceil(workgroups / units)
+    per_unit = math.ceil(workgroups / target.units)
     resident = min(per_unit, max(1, 6000 // tiles.shared_quads(depth, width)))
     cycles = math.hypot(per_unit * tiles.threads / 128 * issue, math.ceil(per_unit / resident) * (issue + 1000))
-    return steps * cycles / 1700 + sizes.joining(tiles.splits)
+    return steps * cycles / 1700 + sizes.joining(tiles.splits, target)
 
 
 @kernel(ir.Attention, may_decline=True)
@@ -295,7 +295,7 @@ def attention(node: Node, target: Target) -> list[Candidate]:
         and tiles.quads * math.ceil(width / tiles.across) <= 4
         for splits in sizes.splits(tiles.tile_keys)
     ]
-    options.sort(key=lambda tiles: _estimate(tiles, sizes, target.units))
+    options.sort(key=lambda tiles: _estimate(tiles, sizes, target))
     if target.is_software and sizes.batch * sizes.rows * sizes.keys > 1 << 20:
         options.sort(key=lambda tiles: (-tiles.quads * tiles.keys, -tiles.quads, tiles.across, tiles.splits))
     tilings = [
@@ -303,7 +303,7 @@ def attention(node: Node, target: Target) -> list[Candidate]:
             f"streaming attention: {4 * tiles.tile_quads}x{tiles.tile_keys}, {4 * tiles.quads}x{tiles.keys} a thread"
             + f", {tiles.splits} splits" * (tiles.splits > 1),
             functools.partial(_build, tiles),
-            2.6 + _estimate(tiles, sizes, target.units),
+            2.6 + _estimate(tiles, sizes, target),
         )
         for tiles in options
     ]

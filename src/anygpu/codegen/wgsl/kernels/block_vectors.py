@@ -205,7 +205,7 @@ def _weights(matrix: Matrix, line: Dim, group: Dim) -> list[Expr]:
     return [matrix.value(line, GROUP * group + k) for k in range(GROUP)] + [const(1, "f32")] * 4
 
 
-def _estimate(node: Node, tiling: _Tiling, units: int) -> float:
+def _estimate(node: Node, tiling: _Tiling, target: Target) -> float:
     """Microseconds on a large GPU: the time that its units are busy, blended with the time that one wave waits.
 
     The constants are fitted to times on an NVIDIA H100.
@@ -214,9 +214,9 @@ def _estimate(node: Node, tiling: _Tiling, units: int) -> float:
     groups, columns = int(x.shape[-1]) // GROUP, int(node.shape[-1])
     steps, row_bytes = math.ceil(groups / tiling.groups), sum(int(data.shape[-1]) for data in matrices)
     workgroups = math.ceil(typical(product(node.shape[:-1])) / tiling.rows) * math.ceil(columns / tiling.across)
-    per_unit, decoding = math.ceil(workgroups / units), len(matrices) * (90 + 40 * tiling.rows)
+    per_unit, decoding = math.ceil(workgroups / target.units), len(matrices) * (90 + 40 * tiling.rows)
     issued = groups * (tiling.across * decoding + 100 * tiling.rows) + 30 * tiling.threads * steps
-    busy = math.hypot(per_unit * issued / 147_000, workgroups * tiling.across * row_bytes / 3.5e6)
+    busy = math.hypot(per_unit * issued / 147_000, workgroups * tiling.across * row_bytes / (3.5e6 * target.bandwidth))
     registers = 56 + 8 * tiling.turns * len(matrices)
     resident = max(1, min(65536 // (tiling.threads * registers), 6144 // tiling.shared_vectors))
     waiting = math.ceil(per_unit / resident) * steps * (0.24 + tiling.turns * decoding * 1.34e-3)
@@ -231,7 +231,7 @@ def block_vectors(node: Node, target: Target) -> list[Candidate]:
     # Registers hold what a step's turns load. With too many in use, the kernel slows sharply.
     loaded = sum(sum(map(functools.partial(min, 32), FIELDS[layout])) for layout in ir.BlockVectors.of(node).layouts)
     loaded = max(loaded, sum(int(data.shape[-1]) for data in matrices) // groups)
-    most_turns = 1 if target.is_software else max(1, 80 // loaded)
+    most_turns = 1 if target.is_software else max(1, 80 * target.registers // 256 // loaded)
     options = set()
     for across, threads, turns in itertools.product((8, 16), (64, 128, 256), (1, 2, 4)):
         slices = min(threads // across, math.ceil(groups / turns))
@@ -239,7 +239,7 @@ def block_vectors(node: Node, target: Target) -> list[Candidate]:
         fits = tiling.threads <= target.workgroup_threads and 16 * tiling.shared_vectors <= target.workgroup_bytes
         if fits and tiling.turns <= most_turns:
             options.add(tiling)
-    costs = {tiling: _estimate(node, tiling, target.units) for tiling in options}
+    costs = {tiling: _estimate(node, tiling, target) for tiling in options}
 
     def build(tiling: _Tiling, task: Task) -> list[Launch]:
         return [_Kernel(task, tiling).launch()]

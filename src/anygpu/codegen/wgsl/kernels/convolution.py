@@ -18,9 +18,9 @@ def convolution(node: Node, target: Target) -> list[Candidate]:
     outputs = channels // ir.Conv.of(node).groups
     thin = bool(direct) and math.prod(taps) > 1 and (outputs <= 4 or max(inputs, outputs) <= 8)
     # A few threads that each walk a long filter leave the GPU idle. A product can split that walk.
-    thin = thin and not (inputs > 4 and math.prod(taps) * inputs >= 512 and typical(node.size) < 65536)
+    thin = thin and not (inputs > 4 and math.prod(taps) * inputs >= 512 and typical(node.size) < 65536 * target.width)
     patched, unlikely = patches.patches(node, target)
-    better = [patched.pop(0)] if patched and (thin or patches.beats_product(node)) else []
+    better = [patched.pop(0)] if patched and (thin or patches.beats_product(node, target)) else []
     patched += unlikely
     # Unlike algorithms come early, so that a short tuning sees them too.
     if thin:

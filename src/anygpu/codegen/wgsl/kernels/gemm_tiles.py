@@ -187,12 +187,15 @@ def ranked(extent: Extent, target: Target) -> list[tuple[float, Tiling]]:
             tiling = _varied(tiling, 1, min(tiling.unroll, math.ceil(depth / tiling.slices)))
         if tiling.threads > target.workgroup_threads or 16 * tiling.shared_quads > target.workgroup_bytes:
             continue
+        # The operands and the addresses take as many registers as the sums.
+        if 8 * tiling.rows * tiling.quads > target.registers and not target.is_software:
+            continue
         steps = math.ceil(depth / tiling.step_quads)
         for splits in (1, 2, 3, 4, 6, 8, 16, 64):
             crowded = splits > 1 and _workgroups(extent, tiling) * splits > 8 * target.units and steps <= MOST_STEPS
             if not crowded and (splits == 1 or steps >= 2 * splits) and (steps <= MOST_STEPS * splits or splits == 64):
                 options.add(_varied(tiling, splits, tiling.unroll))
-    cost = _software_cost if target.is_software else functools.partial(estimate, units=target.units)
+    cost = _software_cost if target.is_software else functools.partial(estimate, target=target)
 
     def rank(tiling: Tiling) -> tuple[float, str]:
         length = (
@@ -202,7 +205,7 @@ def ranked(extent: Extent, target: Target) -> list[tuple[float, Tiling]]:
         )
         return cost(extent, tiling) + length + _SPLIT_MARGIN * (tiling.splits > 1), tiling.name
 
-    return [(estimate(extent, tiling, target.units), tiling) for tiling in sorted(options, key=rank)]
+    return [(estimate(extent, tiling, target), tiling) for tiling in sorted(options, key=rank)]
 
 
 @functools.cache
@@ -225,7 +228,7 @@ def _workgroups(extent: Extent, tiling: Tiling) -> int:
     return extent.batch * math.ceil(extent.rows / tiling.tile_rows) * across * tiling.splits
 
 
-def estimate(extent: Extent, tiling: Tiling, units: int) -> float:
+def estimate(extent: Extent, tiling: Tiling, target: Target) -> float:
     """Microseconds on a large GPU: the time to issue every instruction, blended with the time that one wave waits.
 
     The constants are cycles, fitted to the times that benchmarks/candidates.py measured on an NVIDIA H200.
@@ -242,9 +245,9 @@ def estimate(extent: Extent, tiling: Tiling, units: int) -> float:
         sharing = tiling.across * tiling.down
         issue += tiling.unroll * tiling.rows * (addressing + 25 / sharing + 19 / tiling.across)
         issue += tiling.unroll * 4 * tiling.quads * (18 + 114 / sharing)
-    per_unit = math.ceil(_workgroups(extent, tiling) / units)
+    per_unit = math.ceil(_workgroups(extent, tiling) / target.units)
     resident = max(1, 65536 // (tiling.threads * (48 + (6 if tiling.turned else 8) * vectors)))
     busy = per_unit * tiling.threads / 128 * (steps * issue + vectors * (57 if tiling.slices > 1 else 27))
     waiting = math.ceil(per_unit / resident) * steps * (205 + 0.82 * issue)
-    joining = 2.1 + 1.45e-6 * extent.batch * extent.rows * extent.columns * tiling.splits
+    joining = 2.1 + 1.45e-6 * extent.batch * extent.rows * extent.columns * tiling.splits / target.bandwidth
     return 2.6 + math.hypot(busy, waiting) / 1750 + joining * (tiling.splits > 1)

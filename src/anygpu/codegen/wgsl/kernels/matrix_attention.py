@@ -292,16 +292,16 @@ def _tilings(shape: MatrixShape, is_software: bool) -> list[_Tiles]:
     return [x for x in options if 1 <= x.team <= 4 and x.team * x.tile_rows == x.threads]
 
 
-def _estimate(tiles: _Tiles, sizes: Sizes, units: int) -> float:
+def _estimate(tiles: _Tiles, sizes: Sizes, target: Target) -> float:
     """Microseconds on a large GPU, roughly."""
-    per_unit = math.ceil(sizes.batch * math.ceil(sizes.rows / tiles.tile_rows) * tiles.splits / units)
+    per_unit = math.ceil(sizes.batch * math.ceil(sizes.rows / tiles.tile_rows) * tiles.splits / target.units)
     steps, size = math.ceil(sizes.keys / (tiles.tile_keys * tiles.splits)), (sizes.depth + sizes.width) / 128
     registers = tiles.threads * (64 + 64 * tiles.rows)
     resident = max(1, min(65536 // registers, 6144 // sum(tiles.shared(sizes.depth, sizes.width).values())))
     work = tiles.tile_keys * (tiles.tile_rows * (1.5e-4 + 1e-4 * size) + size * (1e-4 * tiles.subgroups + 1.5e-3))
     # Staging the queries and storing the outputs take about as long as four steps.
     busy, waiting = (steps + 4) * per_unit * work, (steps + 4) * math.ceil(per_unit / resident) * (0.5 + 0.5 * size)
-    joining = 1.2 + sizes.batch * sizes.rows * sizes.width * tiles.splits * 5e-7
+    joining = 1.2 + sizes.batch * sizes.rows * sizes.width * tiles.splits * 5e-7 / target.bandwidth
     return 2.6 + math.cbrt(busy**3 + waiting**3) + joining * (tiles.splits > 1)
 
 
@@ -319,7 +319,7 @@ def half_attention(group: Group, target: Target) -> list[Candidate]:
         and sizes.width <= 128 * tiles.team
         for splits in sizes.splits(tiles.tile_keys)
     ]
-    costs = {tiles: _estimate(tiles, sizes, target.units) for tiles in options}
+    costs = {tiles: _estimate(tiles, sizes, target) for tiles in options}
     if target.is_software and min(sizes[1:]) >= 16:
         # As for products.
         costs = {tiles: tiles.splits * 1e-3 for tiles in options}

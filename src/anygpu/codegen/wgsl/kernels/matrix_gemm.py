@@ -60,7 +60,7 @@ def on_matrix_units(lower: Callable[[Node, int], Lowered], group: Group, target:
         efforts = Efforts(
             a, 1 if lowered.run else b, (2 if group.destination in group.halved else 4) + 4 * len(addends)
         )
-        rounding = sum(3 + 2.2e-6 * typical(operands[place].size) for place in first)
+        rounding = sum(3 + 2.2e-6 * typical(operands[place].size) / target.bandwidth for place in first)
         options += [
             Candidate(
                 f"{lowered.family}: {tiling.name}{', rounded first' * bool(first)}",

@@ -153,12 +153,14 @@ def ranked_matrices(extent: Extent, efforts: Efforts, target: Target, run: int =
             tiling = replace(tiling, run=run, unroll=tiling.unroll * run // math.gcd(run, tiling.step))
         if tiling.threads > target.workgroup_threads or 16 * tiling.shared_vectors > target.workgroup_bytes:
             continue
+        if 2 * tiling.tile_rows * tiling.tile_columns * tiling.slices > target.registers * tiling.threads:
+            continue
         steps = math.ceil(extent.depth / tiling.step)
         for splits in (1, 2, 3, 4, 6, 8, 16, 64):
             split = replace(tiling, splits=splits)
             is_crowded = _workgroups(extent, split) > 4 * target.units and steps <= MOST_STEPS
             if (splits == 1 or (steps >= 2 * splits and not is_crowded)) and steps <= MOST_STEPS * splits:
-                options.append((estimate(extent, efforts, split, target.units), split))
+                options.append((estimate(extent, efforts, split, target), split))
     if target.is_software and shape and min(extent.rows, extent.columns, extent.depth) >= 2 * shape.depth:
         # Time says nothing here, and such an adapter is where results on matrix units are checked.
         return [(tiling.splits * 1e-3, tiling) for _, tiling in options]
@@ -170,7 +172,7 @@ def _workgroups(extent: Extent, tiling: MatrixTiling) -> int:
     return extent.batch * tiles * tiling.splits
 
 
-def estimate(extent: Extent, efforts: Efforts, tiling: MatrixTiling, units: int) -> float:
+def estimate(extent: Extent, efforts: Efforts, tiling: MatrixTiling, target: Target) -> float:
     """Microseconds on a large GPU: the time that its units are busy, blended with the time that one wave waits.
 
     The constants are fitted to times on an NVIDIA H100.
@@ -179,12 +181,12 @@ def estimate(extent: Extent, efforts: Efforts, tiling: MatrixTiling, units: int)
     copied = tiling.tile_rows * (efforts.a + 0.16 * extent.gathers) + tiling.tile_columns * efforts.b
     work = tiling.step * (area * 3.9e-7 + copied * 3.65e-5)
     storing = area * (tiling.slices * 8.8e-5 + (4 if tiling.splits > 1 else efforts.result_bytes) * 2.8e-5)
-    share = _workgroups(extent, tiling) / units
+    share = _workgroups(extent, tiling) / target.units
     busy = (0.92 * math.ceil(share) + 0.08 * max(share, 1)) * (steps * work + storing)
     staged = (tiling.tile_rows + tiling.tile_columns) * tiling.step // 2
     registers = 64 + (area * tiling.slices + staged) // tiling.threads
     resident = max(1, min(65536 // (tiling.threads * registers), 6144 // tiling.shared_vectors))
     wave = 0.69 + 0.26 * steps + (0.5 * steps * work + 1.27 * storing) * 128 / tiling.threads
     waiting = math.ceil(math.ceil(share) / resident) * wave
-    joining = 2.4 + tiling.splits * (0.03 + 3.7e-7 * extent.batch * extent.rows * extent.columns)
+    joining = 2.4 + tiling.splits * (0.03 + 3.7e-7 * extent.batch * extent.rows * extent.columns / target.bandwidth)
     return 2.6 + math.cbrt(busy**3 + waiting**3) + joining * (tiling.splits > 1)

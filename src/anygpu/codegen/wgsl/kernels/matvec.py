@@ -56,17 +56,17 @@ def matrix_vector(lowered: Lowered, weights: Node, target: Target) -> list[Candi
         fits = threads <= target.workgroup_threads and 16 * threads * rows * quads <= target.workgroup_bytes
         if fits and extent.depth <= MOST_STEPS * _CHUNK * slices:
             name = f"matrix by vector: {rows}x{tiling.columns}, {slices} slices"
-            cost = _estimate(extent, tiling, codes.dtype.itemsize / per_word, target.units)
+            cost = _estimate(extent, tiling, codes.dtype.itemsize / per_word, target)
             found.append(Candidate(name, functools.partial(build, tiling), cost))
     return sorted(found, key=lambda candidate: candidate.cost)
 
 
-def _estimate(extent: Extent, tiling: _Tiling, weight_bytes: float, units: int) -> float:
+def _estimate(extent: Extent, tiling: _Tiling, weight_bytes: float, target: Target) -> float:
     """Microseconds on a large GPU: the time that its units are busy, blended with the time that one wave waits."""
     steps = math.ceil(extent.depth / (_CHUNK * tiling.slices))
-    per_unit = math.ceil(extent.batch * math.ceil(extent.columns / tiling.columns) / units)
+    per_unit = math.ceil(extent.batch * math.ceil(extent.columns / tiling.columns) / target.units)
     weights = steps * _CHUNK * tiling.slices * tiling.columns
-    busy = per_unit * weights * max(weight_bytes * 4e-5, 1.5e-5 + 5e-6 * tiling.rows)
+    busy = per_unit * weights * max(weight_bytes * 4e-5 / target.balance, 1.5e-5 + 5e-6 * tiling.rows)
     waiting = math.ceil(per_unit * tiling.across * tiling.slices / 1024) * (0.45 * steps + 0.3)
     return 2.6 + math.hypot(busy, waiting)
 

@@ -128,17 +128,17 @@ def patches(node: Node, target: Target) -> tuple[list[Candidate], list[Candidate
     for tiling in _TILINGS:
         patch = _Patch(node, tiling.down, tiling.across, tiling.pixels, tiling.quads)
         if 4 * (patch.quads - 1) < outputs and patch.bytes <= target.workgroup_bytes:
-            suits = patch.pays and vectors >= tiling.fewest
-            candidate = Candidate(patch.name, functools.partial(_build, patch), plain_cost(node, teraflops=20))
+            suits = patch.pays and vectors >= tiling.fewest * target.width
+            candidate = Candidate(patch.name, functools.partial(_build, patch), plain_cost(node, target, teraflops=20))
             (better if suits else worse).append(candidate)
     return better, worse
 
 
-def beats_product(node: Node) -> bool:
+def beats_product(node: Node, target: Target) -> bool:
     """Where each input is read often beside the number of outputs, and the pixels alone can keep a GPU busy."""
     height, width, _, outputs = map(int, node.inputs[1].shape)
     pixels, reads = typical(product(node.shape[:-1])), height * width / math.prod(ir.Conv.of(node).strides)
-    return outputs <= min(reads, 24) and pixels >= max(12_000, 300_000 / (height * width))
+    return outputs <= min(reads, 24) and pixels >= max(12_000, 300_000 / (height * width)) * target.width
 
 
 def _build(patch: _Patch, task: Task) -> list[Launch]:

@@ -231,4 +231,4 @@ def pick(node: Node, target: Target) -> list[Candidate]:
     def build(task: Task) -> list[Launch]:
         return [(picking := _Kernel(task)).survey(), picking.choice(threads)]
 
-    return [Candidate("pick", build, 3 + plain_cost(node, 1))]
+    return [Candidate("pick", build, 3 + plain_cost(node, target, 1))]

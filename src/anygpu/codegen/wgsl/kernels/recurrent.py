@@ -71,7 +71,7 @@ def recurrent(node: Node, target: Target) -> list[Candidate]:
         Candidate(f"recurrent by steps: {team} threads a unit", functools.partial(stepping, width=width, team=team))
         for width, team in (shapes[::-1] if target.is_software else shapes)
     ]
-    is_large = units > _SMALL_LAYER and typical(directions * batch) < _MANY_ROWS
+    is_large = units > _SMALL_LAYER and typical(directions * batch) < _MANY_ROWS * target.width
     return steps + walks if is_large else walks + steps
 
 

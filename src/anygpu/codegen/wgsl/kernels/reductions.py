@@ -353,18 +353,18 @@ def _options(rows: _Rows, target: Target, value: Callable[[Dim], int] = typical)
         # A workgroup must be whole subgroups.
         sizes, joined = target.subgroup_sizes, [teams for teams in options if teams.team > 1]
         options |= {replace(x, units=max(x.units, sizes[1] // x.team), subgroup_sizes=sizes) for x in joined}
-    return sorted(options, key=lambda teams: (_estimate(rows, teams, value), teams.units, teams.team))
+    return sorted(options, key=lambda teams: (_estimate(rows, teams, target, value), teams.units, teams.team))
 
 
-def _estimate(rows: _Rows, teams: _Teams, value: Callable[[Dim], int] = typical) -> float:
+def _estimate(rows: _Rows, teams: _Teams, target: Target, value: Callable[[Dim], int] = typical) -> float:
     """Microseconds on a large GPU, roughly: a launch, a wait for each load in turn, and the memory traffic."""
     units, steps = value(rows.units), value(rows.steps)
     turns = -(-steps // (teams.team * teams.splits))
     threads = -(-units // teams.units) * teams.units * teams.team * teams.splits
-    waves = max(1, threads / 200_000)
+    waves = max(1, threads / (200_000 * target.width))
     contiguous = min(teams.team if rows.along else max(teams.units, 4 * (teams.units >= units)), 4)
-    busy_units = min(132, threads / (teams.units * teams.team))
-    traffic = units * steps * 16 / (busy_units * 20_000) * (4 / contiguous) ** 0.5
+    busy_units = min(target.units, threads / (teams.units * teams.team))
+    traffic = units * steps * 16 / (busy_units * 20_000 * target.balance) * (4 / contiguous) ** 0.5
     joining = 0.15 * teams.team.bit_length() ** 0.7
     if team := teams.in_subgroups(rows):
         joining *= 0.6 if team.may_exchange else 0.4
@@ -385,7 +385,7 @@ def reduction(node: Node, target: Target) -> list[Candidate]:
             + " in subgroups" * bool(teams.subgroup_sizes)
             + f", {teams.splits} splits" * (teams.splits > 1),
             functools.partial(_build, rows, recipe, teams),
-            _LAUNCH + _estimate(rows, teams),
+            _LAUNCH + _estimate(rows, teams, target),
         )
         for teams in options
     ]

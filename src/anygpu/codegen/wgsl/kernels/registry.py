@@ -15,7 +15,7 @@ from anygpu.graph.expr import typical
 class Candidate:
     """One way to compute a node. A family lists its candidates with the likely fastest first.
 
-    `cost` is an estimate in microseconds, by which the lists of several families are merged.
+    `cost` is an estimate in microseconds, as `Target.width` explains. The lists of several families are merged by it.
     """
 
     name: str
@@ -47,7 +47,8 @@ def half_kernel(primitive: type[Primitive]) -> Callable[[HalfFamily], HalfFamily
     return lambda family: HALF_FAMILIES.setdefault(primitive, family)
 
 
-def plain_cost(node: Node, teraflops: float) -> float:
-    """For a kernel that computes at this rate, and moves each tensor once."""
+def plain_cost(node: Node, target: Target, teraflops: float) -> float:
+    """For a kernel that computes at this rate on the fitted card, and moves each tensor once."""
     moved = 4 * sum(typical(x.size) for x in (node, *node.inputs))
-    return 3 + math.hypot(typical(node.primitive.flops(node)) / (teraflops * 1e6), moved / 3e6)
+    computing = typical(node.primitive.flops(node)) / (teraflops * 1e6 * target.width)
+    return 3 + math.hypot(computing, moved / (3e6 * target.bandwidth))

@@ -40,7 +40,7 @@ class Problem:
         """Microseconds for a launch, roughly, from a workgroup's latency and its threads' instructions in all."""
         if self.target.is_software:
             return 30 + workgroups * instructions / 2000
-        queued = -(-workgroups // 132)
+        queued = -(-workgroups // self.target.units)
         waves = max(1, queued * max(threads, 64) / 1536)
         return 3 + waves * waiting + queued * instructions / 130_000
 

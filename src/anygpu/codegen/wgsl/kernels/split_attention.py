@@ -330,15 +330,15 @@ def _merge(shader: Shader, parts: Sequence[tuple[str, str]]) -> None:
         shader.line(f"merged += share{i} * part{i};", f"sum.y += share{i} * sum{i}.y;")
 
 
-def _estimate(tiles: _Tiles, blocks: int, keys: int, moved: int, units: int) -> float:
+def _estimate(tiles: _Tiles, blocks: int, keys: int, moved: int, target: Target) -> float:
     """Microseconds on a large GPU, roughly. `moved` is the bytes of one block's keys and values."""
     turns = math.ceil(keys / (tiles.keys * tiles.splits))
-    per_unit = math.ceil(blocks * math.ceil(keys / (tiles.keys * turns)) / units)
+    per_unit = math.ceil(blocks * math.ceil(keys / (tiles.keys * turns)) / target.units)
     exchange = 8 * math.log2(tiles.team) + 6 * (tiles.team // tiles.neighbours)
     issue = tiles.threads / 128 * (120 + tiles.rows * (110 + exchange)) / 1700
     resident = max(1, 65536 // (tiles.threads * (80 + 20 * tiles.rows)))
     waiting = math.ceil(per_unit / resident) * (0.8 + 0.45 * turns)
-    working = math.hypot(per_unit * (turns + 1) * issue, blocks * moved / 2.5e6)
+    working = math.hypot(per_unit * (turns + 1) * issue, blocks * moved / (2.5e6 * target.bandwidth))
     return 2.6 + waiting + working + (3.4 + 0.01 * tiles.splits) * (tiles.splits > 1)
 
 
@@ -375,7 +375,7 @@ def split_attention(node: Node, target: Target) -> list[Candidate]:
         or [tiles for tiles in options[:1] if appends]
     )
     batch, moved = typical(product(node.shape[:-2])), 2 * keys * int(sum(features))
-    costs = {x: _estimate(x, batch * int(rows) // x.rows, keys, moved, target.units) for x in options}
+    costs = {x: _estimate(x, batch * int(rows) // x.rows, keys, moved, target) for x in options}
     if target.is_software:
         # It pays for each thread and each load.
         options.sort(key=lambda tiles: (-tiles.rows, tiles.threads, tiles.splits))

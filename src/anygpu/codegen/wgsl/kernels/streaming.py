@@ -59,9 +59,11 @@ class Sizes(NamedTuple):
             and (keys <= 32768 * splits or splits == 64)
         ]
 
-    def joining(self, splits: int) -> float:
+    def joining(self, splits: int, target: Target) -> float:
         """The microseconds of the second launch."""
-        return (3.5 + self.batch * self.rows * math.ceil(self.width / 4) * splits / 5e4) * (splits > 1)
+        return (3.5 + self.batch * self.rows * math.ceil(self.width / 4) * splits / (5e4 * target.bandwidth)) * (
+            splits > 1
+        )
 
 
 class Streaming:

@@ -76,7 +76,7 @@ class Phases:
 def transposed(node: Node, target: Target) -> list[Candidate]:
     w, groups = node.inputs[1], ir.ConvTranspose.of(node).groups
     inputs, outputs = typical(w.shape[-2]), typical(w.shape[-1]) // groups
-    gathered, columns, phases = _gathered(node), _by_columns(node, target), tiled(_by_phase(node, 4), target)
+    gathered, columns, phases = _gathered(node, target), _by_columns(node, target), tiled(_by_phase(node, 4), target)
     if groups > 1 and max(inputs, outputs) <= _FEW_CHANNELS:
         return gathered + phases
     # By phase, a few columns would have to pay for reading a deep input once for each tap.
@@ -132,7 +132,7 @@ def _by_phase(node: Node, lanes: int) -> Lowered:
     return Lowered("by phase", size, any(axis.most > 1 for axis in axes), describe)
 
 
-def _gathered(node: Node) -> list[Candidate]:
+def _gathered(node: Node, target: Target) -> list[Candidate]:
     """For depthwise layers and their like: a thread makes one vector of the output, straight from the input."""
     x, w = node.inputs
     inputs, outputs = w.shape[-2], w.shape[-1] // ir.ConvTranspose.of(node).groups
@@ -151,7 +151,7 @@ def _gathered(node: Node) -> list[Candidate]:
 
         return [_sum_of_taps(task, term)]
 
-    return [Candidate("gathered", build, plain_cost(node, teraflops=5))]
+    return [Candidate("gathered", build, plain_cost(node, target, teraflops=5))]
 
 
 def _by_columns(node: Node, target: Target) -> list[Candidate]:
@@ -190,7 +190,7 @@ def _by_columns(node: Node, target: Target) -> list[Candidate]:
 
     extent = Extent(1, typical(pixels), typical(columns), typical(x.shape[-1]), False)
     tilings = [(cost, tiling) for cost, tiling in ranked(extent, target) if tiling.staged][:_TILINGS_OFFERED]
-    adding = 3 + 4 * typical(pixels * columns) / 2e6
+    adding = 3 + 4 * typical(pixels * columns) / (2e6 * target.bandwidth)
     return [Candidate(f"by columns: {x.name}", functools.partial(build, x), cost + adding) for cost, x in tilings]
 
 

@@ -157,9 +157,9 @@ class _Slide:
         return [shader.finish()]
 
 
-def _by_occupancy(slides: list[_Slide], wanted: int = _ENOUGH_THREADS) -> list[_Slide]:
+def _by_occupancy(slides: list[_Slide], target: Target, wanted: int = _ENOUGH_THREADS) -> list[_Slide]:
     """Given from the most work a thread to the least: first the one with the most that still fills the GPU."""
-    enough = [slide for slide in slides if typical(product(slide.work.values())) >= wanted]
+    enough = [slide for slide in slides if typical(product(slide.work.values())) >= wanted * target.width]
     return enough + [slide for slide in reversed(slides) if slide not in enough]
 
 
@@ -183,7 +183,7 @@ def pool(node: Node, target: Target) -> list[Candidate]:
                 shader.line(*(f"sum{p}_0 = {join.format(f'sum{p}_0', x(p, t))};" for p in range(slide.pixels)))
         return slide.end(shader)
 
-    slides = _by_occupancy([_Slide(node, ir.Pool.of(node).taps, pixels) for pixels in (2, 1)])
+    slides = _by_occupancy([_Slide(node, ir.Pool.of(node).taps, pixels) for pixels in (2, 1)], target)
     return [Candidate(f"pool: {slide.pixels} a thread", functools.partial(build, slide)) for slide in slides]
 
 
@@ -214,8 +214,8 @@ def depthwise(node: Node, target: Target) -> list[Candidate]:
                 shader.line(*(multiply_add(f"sum{p}_0", read(p, t), f"w{t}", kind) for p in range(slide.pixels)))
         return slide.end(shader)
 
-    slides = _by_occupancy([_Slide(node, taps, pixels) for pixels in (4, 2, 1)])
-    cost = plain_cost(node, teraflops=8)
+    slides = _by_occupancy([_Slide(node, taps, pixels) for pixels in (4, 2, 1)], target)
+    cost = plain_cost(node, target, teraflops=8)
     return [Candidate(f"depthwise: {x.pixels} a thread", functools.partial(build, x), cost) for x in slides]
 
 
@@ -259,17 +259,17 @@ def direct(node: Node, target: Target) -> list[Candidate]:
 
     shapes = [(4, 2), (6, 1), (4, 1), (2, 2), (2, 1), (1, 1)]
     shapes = [(pixels, quads) for pixels, quads in shapes if 4 * (quads - 1) < outputs]
-    slides = _by_occupancy([_Slide(node, taps, *shape, groups) for shape in shapes], _ENOUGH_THREADS // 2)
+    slides = _by_occupancy([_Slide(node, taps, *shape, groups) for shape in shapes], target, _ENOUGH_THREADS // 2)
     if len(taps) > 1 and taps[-2] > 1:
         columns = [_Slide(node, taps, *shape, groups, True) for shape in shapes[:-1]]
-        columns = [*_by_occupancy(columns, _ENOUGH_THREADS // 2), _Slide(node, taps, 8, 1, groups, True)]
+        columns = [*_by_occupancy(columns, target, _ENOUGH_THREADS // 2), _Slide(node, taps, 8, 1, groups, True)]
         narrow = groups * max(inputs, outputs) <= 16 and taps[-2] >= taps[-1] and slides[0].pixels > 1
         slides = columns + slides if narrow and typical(node.shape[-2]) >= 32 else slides + columns
     return [
         Candidate(
             f"direct: {slide.pixels}x{4 * slide.quads} a thread{', downward' * slide.downward}",
             functools.partial(build, slide),
-            plain_cost(node, teraflops=15),
+            plain_cost(node, target, teraflops=15),
         )
         for slide in slides
     ]
