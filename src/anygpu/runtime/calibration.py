@@ -81,6 +81,9 @@ class Calibration(NamedTuple):
     origin: str
 
 
+# A software adapter ranks kernels by their loads, and has no watchdog.
+FOR_SOFTWARE = Calibration(GPU_CLASSES["server"], "assumed for a software adapter")
+
 _known: dict[tuple[str, ...], Calibration] = {}
 _lock = new_lock()
 
@@ -91,8 +94,7 @@ def calibration(gpu: Gpu, anew: bool = False) -> Calibration:
     if name := os.environ.get(VARIABLE, "").strip():
         return Calibration(gpu_class(name, VARIABLE), f"set by {VARIABLE}")
     if not device.is_hardware:
-        # It ranks kernels by their loads, and has no watchdog.
-        return Calibration(GPU_CLASSES["server"], "assumed for a software adapter")
+        return FOR_SOFTWARE
     with _lock:
         if anew or _adapter(device) not in _known:
             _known[_adapter(device)] = _calibrated(gpu, anew)

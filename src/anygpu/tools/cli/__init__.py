@@ -8,7 +8,21 @@ from typing import Annotated
 import typer
 
 from anygpu.errors import Error
-from anygpu.tools.cli import batch, bench, cache, chat, devices, export, inspect, profile, run, serve, tune, verify
+from anygpu.tools.cli import (
+    batch,
+    bench,
+    cache,
+    chat,
+    devices,
+    doctor,
+    export,
+    inspect,
+    profile,
+    run,
+    serve,
+    tune,
+    verify,
+)
 from anygpu.tools.cli.console import complain
 from anygpu.tools.cli.pictures import with_picture_options
 from anygpu.version import __version__
@@ -16,6 +30,7 @@ from anygpu.version import __version__
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
     devices.devices,
+    doctor.doctor,
     inspect.inspect,
     run.run,
     chat.chat,
