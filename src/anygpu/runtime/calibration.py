@@ -35,6 +35,7 @@ _CLASSES = {
     r"mali|immortalis|adreno|qualcomm|powervr|xclipse|v3d|tegra|apple a\d": "phone",
     r"apple|radeon(\(tm\))? (graphics|\d+m|vega)|geforce mx": "laptop",
     r"nvidia|radeon|\barc(\(tm\))? (pro )?[ab]\d": "desktop",
+    r"intel": "laptop",
 }
 # No GPU lies outside these. A figure that does comes from a faulty clock or a damaged file.
 _LEAST, _MOST = Speed(1, 1e8, 1e7), Speed(4096, 1e16, 1e15)
@@ -91,14 +92,19 @@ _lock = new_lock()
 def calibration(gpu: Gpu, anew: bool = False) -> Calibration:
     """With `anew`, it measures again and replaces what was stored."""
     device = gpu.description
-    if name := os.environ.get(VARIABLE, "").strip():
-        return Calibration(gpu_class(name, VARIABLE), f"set by {VARIABLE}")
+    if given := given_class():
+        return Calibration(given, f"set by {VARIABLE}")
     if not device.is_hardware:
         return FOR_SOFTWARE
     with _lock:
         if anew or _adapter(device) not in _known:
             _known[_adapter(device)] = _calibrated(gpu, anew)
         return _known[_adapter(device)]
+
+
+def given_class() -> GpuClass | None:
+    name = os.environ.get(VARIABLE, "").strip()
+    return gpu_class(name, VARIABLE) if name else None
 
 
 def _calibrated(gpu: Gpu, anew: bool) -> Calibration:

@@ -20,7 +20,7 @@ from anygpu.graph.expr import Guards
 from anygpu.graph.precision import FULL, Precision
 from anygpu.plan import Feature, Plan, resolve
 from anygpu.runtime import Device, DeviceArray
-from anygpu.runtime.calibration import calibration
+from anygpu.runtime.calibration import calibration, given_class
 from anygpu.runtime.device_array import upload
 from anygpu.runtime.engine.classes import COARSE, SizeClass, class_for, size_classes
 from anygpu.runtime.engine.misses import Misses
@@ -65,6 +65,8 @@ class GpuEngine(Stateful[DeviceArray]):
         self, source: Source, device: Device, precision: Precision = FULL, choose: Chooser = first_candidate
     ) -> None:
         stopwatch.mark(stopwatch.OPENING)
+        # A mistake in it would later be taken for the model's.
+        given_class()
         self.gpu = open_gpu(device)
         self.source, self.precision, self._choose = source, precision, choose
         self._variants: list[Variant] = []

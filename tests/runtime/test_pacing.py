@@ -1,0 +1,173 @@
+"""Long runs go in several submissions, and long dispatches in slices, with the same results."""
+
+import dataclasses
+
+import numpy as np
+import onnx
+import pytest
+from kernel_cases import CASES
+from language_files import TOKENS, write_folder
+from onnx_models import Stored, build, floats, graph, node, run_onnxruntime, single_operator
+from plans import Runner
+
+import anygpu
+from anygpu.api.decoding.continuation import Continuation, Sampling
+from anygpu.codegen.target import GPU_CLASSES, GpuClass
+from anygpu.compiler import compile_graph
+from anygpu.plan.pacing import FIRST_WORKGROUP, SUBMISSION_MICROSECONDS, Speed, paced
+from anygpu.runtime import executor, pacing, select
+from anygpu.runtime.calibration import Calibration
+from anygpu.runtime.drivers.base import Call
+from anygpu.runtime.engine.tracing import examples_of
+from anygpu.runtime.gpu import open_gpu
+
+# One on which a few thousand operations fill a submission.
+CRAWLING = Speed(1, 1e6, 1e6)
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """Sets the speed by which runs are cut."""
+    return lambda speed: monkeypatch.setattr(executor, "calibration", lambda gpu: Calibration(GpuClass(speed, 256), ""))
+
+
+@pytest.fixture
+def submitted(monkeypatch):
+    """The calls of each recording that is submitted from now on, if it has any."""
+    driver, recorded, found = open_gpu(select("webgpu")).driver, {}, []
+    record, record_timed, submit = driver.record, driver.record_timed, driver.submit
+
+    def noted(recording, commands):
+        recorded[id(recording)] = recording, [x for x in commands if isinstance(x, Call)]
+        return recording
+
+    def submitting(recording):
+        if calls := recorded.pop(id(recording), (None, None))[1]:
+            found.append(calls)
+        submit(recording)
+
+    monkeypatch.setattr(driver, "record", lambda x, *more, **named: noted(record(x, *more, **named), x))
+    monkeypatch.setattr(driver, "record_timed", lambda x, to: noted(record_timed(x, to), [y for z in x for y in z]))
+    monkeypatch.setattr(driver, "submit", submitting)
+    return found
+
+
+def layers():
+    nodes = [node("MatMul", "x w", "a"), node("Tanh", "a", "b"), node("MatMul", "b w", "c"), node("Softmax", "c", "y")]
+    proto = onnx.load_from_string(build(nodes, {"x": floats(1, 64)}, ["y"], {"w": floats(64, 64) / 8}))
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    return proto.SerializeToString()
+
+
+def assert_short(submitted, at_least):
+    assert len(submitted) >= at_least
+    for calls in submitted:
+        assert 0 < pacing.estimate(calls) <= SUBMISSION_MICROSECONDS + 20
+
+
+def test_one_plan_serves_short_runs_whole_and_long_ones_in_parts(pretend, submitted):
+    pretend(Speed(2, 2e8, 1e8))
+    with anygpu.load(layers(), "webgpu", sizes={"rows": (1, 4000)}) as model:
+        plans = model.statistics({"x": floats(1, 64)}).plans
+        for rows in (3, 3001, 3001, 3001, 2050, 5):
+            feeds = {"x": floats(rows, 64, seed=len(submitted))}
+            submitted.clear()
+            np.testing.assert_allclose(model(feeds["x"]), run_onnxruntime(layers(), feeds)[0], atol=1e-5)
+            if rows < 10:
+                assert len(submitted) == 1
+            else:
+                assert_short(submitted, 5)
+        assert model.statistics(feeds).plans == plans
+
+
+def test_a_fast_card_takes_a_run_in_one_submission_with_no_estimate(pretend, submitted):
+    pretend(GPU_CLASSES["server"].speed)
+    with anygpu.load(layers(), "webgpu") as model:
+        model(floats(3001, 64))
+    assert len(submitted) == 1 and pacing.estimate(submitted[0]) == 0
+
+
+@pytest.mark.slow
+def test_replays_for_timing_are_cut_too(pretend, submitted):
+    pretend(Speed(2, 2e8, 1e8))
+    with anygpu.load(layers(), "webgpu") as model:
+        model.run(short := {"x": floats(200, 64)})
+        assert len(submitted) == 1
+        model.gpu_time(short, repeats=20)
+        assert_short(submitted[2:], 25)
+        report = model.profile({"x": floats(1000, 64)}, runs=1).to_dict()
+    products = [kernel for kernel in report["kernels"] if kernel["operator"] == "MatMul"]
+    assert all("slice" in kernel["variant"] for kernel in products)
+    assert sum(kernel["flops"] for kernel in products) == pytest.approx(2 * 2 * 1000 * 64 * 64, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "case", [x if x in ("matmul", "scatter", "top-k") else pytest.param(x, marks=pytest.mark.slow) for x in CASES]
+)
+def test_each_family_gives_the_same_result_a_workgroup_at_a_time(pretend, submitted, case):
+    pretend(Speed(1, 1, 1))
+    model, feeds = CASES[case][0]()
+    for got, wanted in zip(Runner(model).run(feeds), run_onnxruntime(model, feeds), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=2e-5, atol=2e-5)
+    # Fewer workgroups than units are not cut, and this GPU has one unit.
+    assert {call.grid for calls in submitted for call in calls} == {(1, 1)}
+
+
+@pytest.mark.slow
+def test_slices_of_a_grid_of_several_rows(pretend, submitted):
+    pretend(Speed(1, 1e12, 1e8))
+    x = np.arange(128 * 32768 + 1001, dtype=np.int32)
+    np.testing.assert_array_equal(Runner(single_operator("Neg", x)[0]).run({"x0": x})[0], -x)
+    assert_short(submitted, 4)
+
+
+def test_a_bad_index_is_found_in_any_slice(pretend):
+    pretend(CRAWLING)
+    indices = np.zeros(9000, np.int32)
+    runner = Runner(single_operator("Gather", Stored(floats(5, 4)), indices)[0])
+    indices[-1] = 7
+    with pytest.raises(anygpu.InputError, match="index 7"):
+        runner.run({"x1": indices})
+
+
+def test_a_loop_is_cut_between_its_trips(pretend, submitted):
+    pretend(Speed(1, 1e9, 1e6))
+    feeds = {"x": floats(16, 16), "trips": np.array(300)}
+    inputs = {"i": np.array(0), "going": np.array(True), "a": feeds["x"]}
+    steps = [node("Identity", "going", "still"), node("MatMul", "a w", "p"), node("Tanh", "p", "b")]
+    loop = node("Loop", ["trips", "", "x"], "y", body=graph(steps, inputs, ["still", "b"]))
+    model = build([loop], feeds, ["y"], {"w": floats(16, 16) / 16 + np.eye(16, dtype=np.float32) * 3})
+    np.testing.assert_allclose(Runner(model).run(feeds)[0], run_onnxruntime(model, feeds)[0], atol=1e-4)
+    assert_short(submitted, 8)
+
+
+@pytest.mark.slow
+def test_generated_tokens_do_not_depend_on_the_cuts(pretend, submitted, tmp_path):
+    folder = write_folder(tmp_path, "qwen2-windows")
+    wanted = list(Continuation(anygpu.load(folder, "numpy"), 256).generate(TOKENS[:9], Sampling(), 12))
+    pretend(Speed(1, 1e6, 1e6))
+    assert list(Continuation(anygpu.load(folder, "webgpu"), 256).generate(TOKENS[:9], Sampling(), 12)) == wanted
+    assert len(submitted) > 5 * 12 and all(map(pacing.estimate, submitted))
+
+
+def test_a_stream_stacks_no_more_runs_than_a_submission_holds(pretend, monkeypatch):
+    monkeypatch.setattr("anygpu.runtime.stream._BRISK_SECONDS", 60)
+    built = []
+    monkeypatch.setattr("anygpu.runtime.stream.Stack", lambda *given: built.append(given[-1]) or 1 / 0)
+    for bytes_per_s in (1e9, 2e7, 1e6):
+        pretend(Speed(1, 1e12, bytes_per_s))
+        with anygpu.load(single_operator("Neg", floats(100_000))[0], "webgpu") as model:
+            assert len(list(model.map([floats(100_000)] * 40))) == 40
+    assert built == [4, 2]
+
+
+def test_a_paced_plan_runs_whole_where_the_runtime_knows_nothing_of_slices():
+    model, feeds = layers(), {"x": floats(300, 64)}
+    runner = Runner(model)
+    traced = runner.engine.trace(examples_of(feeds), runner.outputs)
+    compiled = compile_graph(traced.graph, traced.signature, runner.engine.target)
+    assert paced(compiled.plan, GPU_CLASSES["phone"].speed).shaders == compiled.plan.shaders
+    plan = paced(compiled.plan, CRAWLING)
+    assert all(step.symbols[-1] == FIRST_WORKGROUP and step.pace[0] > SUBMISSION_MICROSECONDS for step in plan.steps)
+    got = runner.engine.executor(dataclasses.replace(compiled, plan=plan)).run(feeds, traced.signature.examples())
+    np.testing.assert_allclose(got["y"], run_onnxruntime(model, feeds)[0], atol=1e-5)
