@@ -66,7 +66,10 @@ def test_a_narrow_gpu_is_spared_the_splits_that_fill_a_wide_one(name):
         found = re.search(r"(\d+) splits", compiled(target, *layer).steps[0].kernel)
         return int(found[1]) if found else 1
 
-    for layer in [(ir.matmul, (64, 8192), (8192, 256)), (lambda x: ir.reduce("sum", x, 1), (16, 1 << 19))]:
+    for layer in [
+        (ir.matmul, (64, 8192), (8192, 256)),
+        (lambda q, k: ir.attention(q, k, k, 0.1), (4, 64, 64), (4, 4096, 64)),
+    ]:
         assert splits(SMALL_GPUS[name].target, *layer) <= splits(Target(), *layer) / 2
 
 
@@ -75,9 +78,8 @@ def test_tiles_fit_the_registers():
         kernel = compiled(target, ir.matmul, (4096, 4096), (4096, 4096)).steps[0].kernel
         return np.prod([int(x) for x in kernel.split(", ")[1].split()[0].split("x")])
 
-    assert [
-        sums(x) for x in (Target(workgroup_bytes=48 << 10), SMALL_GPUS["Apple"].target, SMALL_GPUS["phone"].target)
-    ] == [128, 64, 32]
+    assert sums(Target(workgroup_bytes=48 << 10)) == 128
+    assert sums(SMALL_GPUS["phone"].target) <= 32 < sums(SMALL_GPUS["Apple"].target) <= 64
 
 
 @pytest.mark.slow

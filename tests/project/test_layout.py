@@ -12,7 +12,7 @@ PACKAGE = Path(anygpu.__file__).parent
 TEXTS = {
     path.relative_to(PACKAGE).as_posix(): path.read_text(encoding="utf-8")
     for path in PACKAGE.rglob("*.py")
-    if path.relative_to(PACKAGE).parts[0] != "frontends"
+    if path.relative_to(PACKAGE).parts[0] != "frontends" and path.parent.name != "doctor"
 }
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import random
 
 import numpy as np
@@ -79,7 +78,7 @@ def test_a_folder_that_takes_no_file_is_harmless(card, measured, tmp_path):
     assert len(measured) == 1
     (tmp_path / "devices").unlink()
     calibration._path(card.description).mkdir(parents=True)
-    assert in_new_process(card).gpu.speed == SMALL and len(os.listdir(tmp_path / "devices")) == 1
+    assert in_new_process(card).gpu.speed == SMALL and len(list((tmp_path / "devices").iterdir())) == 1
 
 
 def simulate(monkeypatch, card, speed, launch, noise):

@@ -104,12 +104,13 @@ def test_replays_for_timing_are_cut_too(pretend, submitted):
 @pytest.mark.parametrize(
     "case", [x if x in ("matmul", "scatter", "top-k") else pytest.param(x, marks=pytest.mark.slow) for x in CASES]
 )
-def test_each_family_gives_the_same_result_a_workgroup_at_a_time(pretend, submitted, case):
-    pretend(Speed(1, 1, 1))
+def test_each_family_gives_the_same_result_a_workgroup_at_a_time(pretend, submitted, monkeypatch, case):
+    pretend(CRAWLING)
+    for module in ("plan", "runtime"):
+        monkeypatch.setattr(f"anygpu.{module}.pacing.SUBMISSION_MICROSECONDS", 1)
     model, feeds = CASES[case][0]()
     for got, wanted in zip(Runner(model).run(feeds), run_onnxruntime(model, feeds), strict=True):
         np.testing.assert_allclose(got, wanted, rtol=2e-5, atol=2e-5)
-    # Fewer workgroups than units are not cut, and this GPU has one unit.
     assert {call.grid for calls in submitted for call in calls} == {(1, 1)}
 
 

@@ -17,12 +17,13 @@ from anygpu.plan import to_size
 def describe(group: Group, launches: Sequence[Launch]) -> list[plan.Work]:
     """The arithmetic counts for the first launch, or the one on matrix units. Others only round or join.
 
-    A recurrent layer's launches share its steps.
+    Launches that repeat in a product are the steps of a recurrent layer, and share its work.
     """
     main = next((part for part, launch in enumerate(launches) if plan.Feature.MATRICES in launch.features), 0)
     members = {*group.computed, group.root}
     flops = sum(node.primitive.flops(node) for node in group.computed)
-    shares = len(launches) if group.is_heavy and group.root.is_a(ir.Recurrent) else 1
+    repeats = len({launch.code for launch in launches}) < len(launches)
+    shares = len(launches) if repeats and group.root.primitive.is_product else 1
 
     def traffic(storage: Storage) -> Dim:
         node = cast(Node, storage.key)

@@ -145,7 +145,7 @@ def measure(gpu: Gpu) -> Speed | None:
 
         turns = _FIRST_TURNS
         while True:
-            gpu.driver.write(probe.buffer, 0, np.float32([turns]))
+            gpu.driver.write(probe.buffer, 0, np.array([turns], np.float32))
             if (one := seconds([1])[0]) >= max(_ONE_WORKGROUP_SECONDS, 4 * launch) or turns == _MOST_TURNS:
                 break
             turns = min(4 * turns, _MOST_TURNS)

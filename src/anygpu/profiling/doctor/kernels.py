@@ -88,8 +88,8 @@ def _suppression(centres: Node, scores: Node) -> Sequence[Node]:
 
 def _picks(scores: Node, history: Node) -> list[Node]:
     """The likeliest token, and then a draw that only that one can win."""
-    seed = ir.constant(np.uint32([7]))
-    return [ir.pick(scores, history, ir.constant(np.float32(x)), seed) for x in ([0, 0, 1, 1.3], [0.8, 1, 1, 1.3])]
+    seed = ir.constant(np.array([7], np.uint32))
+    return [ir.pick(scores, history, ir.constant(x, FLOAT32), seed) for x in ([0, 0, 1, 1.3], [0.8, 1, 1, 1.3])]
 
 
 def _resized(x: Node) -> list[Node]:
@@ -110,7 +110,8 @@ def kernel_checks() -> list[Check]:
     ]
     step = [floats(1, 2, 2, 32), *(floats(1, count, 2, 32, seed=seed) for seed, count in enumerate((1, 1, 300, 300)))]
     tokens = [floats(1, 2, 7, 2, 16), floats(1, 2, 7, 16), floats(1, 2, 7, 19), floats(1, 2, 16, 19)]
-    sequences = [floats(2, 7, 3, 2, 37), floats(1, 2, 3, 37), np.int32([7, 2, 5])]
+    sequences = [floats(2, 7, 3, 2, 37), floats(1, 2, 3, 37), np.array([7, 2, 5], np.int32)]
+    doubles = [floats(*shape).astype(np.float64) for shape in ((5, 33), (33, 7))]
     ties = integers(-200, 200, 2, 2303).astype(np.float32)
     return [
         _one("elementwise", lambda x, y: ir.transpose(ir.maximum(x * y + 1, y)), floats(37, 22), floats(22)),
@@ -122,7 +123,7 @@ def kernel_checks() -> list[Check]:
         _one("vector by 4-bit weights", lambda x: _by_blocks(ir.normalize(x, -1, 1e-5, False)), floats(1, 256)),
         _one("look-up in 4-bit weights", lambda rows: ir.take(_blocks(), rows), integers(0, 72, 5)),
         _one("product of bytes", _bytes, floats(37, 139)),
-        _one("product in 64 bits", ir.matmul, np.float64(floats(5, 33)), np.float64(floats(33, 7)), tolerance=1e-14),
+        _one("product in 64 bits", ir.matmul, *doubles, tolerance=1e-14),
         _one("convolution of few channels", functools.partial(_conv, shape=(5, 4, 3, 4)), floats(1, 29, 37, 3)),
         _one("depthwise convolution", functools.partial(_conv, shape=(3, 3, 1, 40), groups=40), picture),
         _one(

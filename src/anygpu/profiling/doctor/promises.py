@@ -61,7 +61,8 @@ def _wrapping(x: Node, y: Node) -> list[Node]:
 
 
 def _pairs(values: list[Any], dtype: type) -> list[Array]:
-    return [side.ravel() for side in np.meshgrid(*[np.array(values, dtype)] * 2)]
+    each: Array = np.array(values, dtype)
+    return [np.tile(each, len(each)), np.repeat(each, len(each))]
 
 
 def promise_checks() -> list[Check]:
@@ -82,7 +83,9 @@ def promise_checks() -> list[Check]:
         _functions("logarithms are close", ["log", "log1p", "log2"], positive),
         _functions("powers are close", ["power"], np.abs(moderate) + 0.25, floats(4097).clip(-2, 2)),
         _functions("angles are close", ["sin", "cos", "arctan"], moderate * 100, least_size=1),
-        _functions("functions of large values are finite", ["tanh", "arctan"], np.float32([-1e30, -90, 50, np.inf])),
+        _functions(
+            "functions of large values are finite", ["tanh", "arctan"], np.array([-1e30, -90, 50, np.inf], np.float32)
+        ),
         Check("softmax takes large and masked scores", lambda x: [ir.softmax(x)], [masked], _softmax, _FEW_UNITS),
         _exact(
             "whole results of functions stay whole",
@@ -94,7 +97,7 @@ def promise_checks() -> list[Check]:
         _operators(
             "arithmetic is not regrouped",
             lambda x: [x + _ROUNDER - _ROUNDER, 1 - x + 1e-8, x + 1 - x, x * 2.0**100 * 2.0**-100],
-            np.float32([1, 1.7, -2.4, 1e9]),
+            np.array([1, 1.7, -2.4, 1e9], np.float32),
         ),
         _exact(
             "NaN and infinity are kept",
