@@ -1,7 +1,5 @@
 """Long runs go in several submissions, and long dispatches in slices, with the same results."""
 
-import dataclasses
-
 import numpy as np
 import onnx
 import pytest
@@ -12,9 +10,9 @@ from plans import Runner
 
 import anygpu
 from anygpu.api.decoding.continuation import Continuation, Sampling
-from anygpu.codegen.target import GPU_CLASSES, GpuClass
+from anygpu.codegen.target import GPU_CLASSES, GpuClass, Target, browser_target
 from anygpu.compiler import compile_graph
-from anygpu.plan.pacing import FIRST_WORKGROUP, SUBMISSION_MICROSECONDS, Speed, paced
+from anygpu.plan.pacing import FIRST_WORKGROUP, SUBMISSION_MICROSECONDS, Speed
 from anygpu.runtime import executor, pacing, select
 from anygpu.runtime.calibration import Calibration
 from anygpu.runtime.drivers.base import Call
@@ -166,9 +164,9 @@ def test_a_paced_plan_runs_whole_where_the_runtime_knows_nothing_of_slices():
     model, feeds = layers(), {"x": floats(300, 64)}
     runner = Runner(model)
     traced = runner.engine.trace(examples_of(feeds), runner.outputs)
-    compiled = compile_graph(traced.graph, traced.signature, runner.engine.target)
-    assert paced(compiled.plan, GPU_CLASSES["phone"].speed).shaders == compiled.plan.shaders
-    plan = paced(compiled.plan, CRAWLING)
-    assert all(step.symbols[-1] == FIRST_WORKGROUP and step.pace[0] > SUBMISSION_MICROSECONDS for step in plan.steps)
-    got = runner.engine.executor(dataclasses.replace(compiled, plan=plan)).run(feeds, traced.signature.examples())
+    targets = Target(), browser_target(None), Target(paced_for=CRAWLING)
+    plain, short, long = (compile_graph(traced.graph, traced.signature, target) for target in targets)
+    assert short.plan.shaders == plain.plan.shaders and all(step.microseconds for step in short.plan.steps)
+    assert all(step.symbols[-1] == FIRST_WORKGROUP for step in long.plan.steps)
+    got = runner.engine.executor(long).run(feeds, traced.signature.examples())
     np.testing.assert_allclose(got["y"], run_onnxruntime(model, feeds)[0], atol=1e-5)

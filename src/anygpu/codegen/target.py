@@ -70,6 +70,8 @@ class Target:
     compiles_slowly: bool = False
     # Kernels are fragment shaders, which cannot choose where they write.
     is_webgl: bool = False
+    # A page cannot measure its GPU, so its plans carry their times on one of this speed.
+    paced_for: Speed | None = None
 
     def suited_to(self, gpu: GpuClass) -> "Target":
         """Figures are rounded to powers of two of the fitted card's, so that noise changes no kernel and no key.
@@ -95,3 +97,8 @@ class Target:
         """The largest whose lines are whole vectors."""
         shapes = [x for x in self.matrix_shapes if x.operands == operands and x.columns % 8 == x.depth % 8 == 0]
         return max(shapes, key=lambda shape: shape.rows * shape.columns * shape.depth, default=None)
+
+
+def browser_target(gpu: str | None) -> Target:
+    """With kernels for a class of GPU, by default the largest. Anyone may open a page, so times are a phone's."""
+    return Target(paced_for=GPU_CLASSES["phone"].speed).suited_to(gpu_class("server" if gpu is None else gpu))

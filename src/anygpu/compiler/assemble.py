@@ -26,6 +26,7 @@ from anygpu.graph.names import ShardName
 from anygpu.graph.precision import FULL, Precision
 from anygpu.graph.primitives.emit import keeping_recipes
 from anygpu.plan import to_size
+from anygpu.plan.pacing import paced
 
 Chooser = Callable[[Node, Sequence[Candidate]], Candidate]
 # Is told of each shader as soon as it is written, so that a driver can start on it.
@@ -205,6 +206,8 @@ class Assembler:
         templates = tuple(self.shaders.templates.values())
         tables = tuple(self.buffers.buffers), self.shaders.texts()
         result = plan.Plan(tuple(inputs), tuple(outputs), guards, *tables, tuple(steps), checks, templates)
+        if self._target.paced_for is not None:
+            result = paced(result, self._target.paced_for)
         return Compiled(result, self.buffers.weights, self._groups)
 
     def block(

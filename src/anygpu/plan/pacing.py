@@ -55,7 +55,10 @@ def sliceable(shader: str) -> str:
 
 
 def paced(plan: Plan, speed: Speed) -> Plan:
-    """For a runtime that can neither measure nor change shaders. Each dispatch gets its `pace`."""
+    """For a runtime that can neither measure nor change shaders.
+
+    Each dispatch gets its time on such a GPU, and a sliceable shader if that time may exceed a submission's.
+    """
 
     def may_be_long(step: Dispatch) -> bool:
         return not isinstance(time := microseconds(step, speed), int) or time > SUBMISSION_MICROSECONDS
@@ -64,7 +67,7 @@ def paced(plan: Plan, speed: Speed) -> Plan:
 
     def with_pace(step: Dispatch) -> Dispatch:
         symbols = (*step.symbols, FIRST_WORKGROUP) if step.shader in sliced else step.symbols
-        return dataclasses.replace(step, symbols=symbols, pace=(microseconds(step, speed), speed.units))
+        return dataclasses.replace(step, symbols=symbols, microseconds=microseconds(step, speed))
 
     shaders = tuple(sliceable(text) if number in sliced else text for number, text in enumerate(plan.shaders))
     return dataclasses.replace(plan, steps=_changed(plan.steps, with_pace), shaders=shaders, templates=())

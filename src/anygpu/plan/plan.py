@@ -78,8 +78,8 @@ class Dispatch:
     sources: tuple[str, ...]
     work: Work
     features: tuple[Feature, ...] = field(default=(), kw_only=True)
-    # In exports: its estimated microseconds, and the fewest workgroups in a slice. See `pacing.py`.
-    pace: tuple[Size, int] | None = field(default=None, kw_only=True)
+    # Only for a runtime that cannot estimate for itself. See `pacing.paced`.
+    microseconds: Size | None = field(default=None, kw_only=True)
 
     @property
     def main_source_first(self) -> list[str]:
