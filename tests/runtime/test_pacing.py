@@ -78,6 +78,17 @@ def test_one_plan_serves_short_runs_whole_and_long_ones_in_parts(pretend, submit
         assert model.statistics(feeds).plans == plans
 
 
+def test_a_run_of_short_dispatches_is_cut_between_them(pretend, submitted):
+    """Each of the three takes 50 to 100 ms for the 256 rows that stand for all from 129 on."""
+    pretend(Speed(1, 1e12, 2e6))
+    with anygpu.load(layers(), "webgpu", sizes={"rows": (1, 4000)}) as model:
+        for rows, count in ((200, 3), (200, 3), (200, 3), (129, 3), (3, 1), (256, 3)):
+            submitted.clear()
+            x = floats(rows, 64, seed=count)
+            np.testing.assert_allclose(model(x), run_onnxruntime(layers(), {"x": x})[0], atol=1e-5)
+            assert len(submitted) == count
+
+
 def test_a_fast_card_takes_a_run_in_one_submission_with_no_estimate(pretend, submitted):
     pretend(GPU_CLASSES["server"].speed)
     with anygpu.load(layers(), "webgpu") as model:
@@ -141,12 +152,13 @@ def test_a_loop_is_cut_between_its_trips(pretend, submitted):
 
 
 @pytest.mark.slow
-def test_generated_tokens_do_not_depend_on_the_cuts(pretend, submitted, tmp_path):
+@pytest.mark.parametrize(("rate", "slices"), [(1e6, True), (8e6, False)])
+def test_generated_tokens_do_not_depend_on_the_cuts(pretend, submitted, tmp_path, rate, slices):
     folder = write_folder(tmp_path, "qwen2-windows")
     wanted = list(Continuation(anygpu.load(folder, "numpy"), 256).generate(TOKENS[:9], Sampling(), 12))
-    pretend(Speed(1, 1e6, 1e6))
+    pretend(Speed(1, rate, rate))
     assert list(Continuation(anygpu.load(folder, "webgpu"), 256).generate(TOKENS[:9], Sampling(), 12)) == wanted
-    assert len(submitted) > 5 * 12 and all(map(pacing.estimate, submitted))
+    assert len(submitted) > 2 * 12 and bool(pacing.estimate(submitted[-1])) == slices
 
 
 def test_a_stream_stacks_no_more_runs_than_a_submission_holds(pretend, monkeypatch):

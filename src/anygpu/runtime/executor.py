@@ -4,6 +4,7 @@ A run that may take long goes in several submissions, with no wait between them.
 """
 
 import functools
+import itertools
 import statistics
 from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
@@ -110,8 +111,8 @@ class _Run:
 
     symbols: dict[str, int]
     replay: Replay
-    # Whether it is known to fit one submission, so that no dispatch needs an estimate.
-    is_brief: bool
+    # Where each submission but the first starts, if that is known ahead. Otherwise each dispatch gets an estimate.
+    starts: list[int] | None = None
     commands: list[Command] = field(default_factory=list)
     # The commands that were submitted last, as they were cut.
     submissions: list[list[Command]] = field(default_factory=list)
@@ -154,7 +155,7 @@ class Executor:
         slot = self._slot = self._free_slots.pop() if self._free_slots else _Slot()
         reusable = self.is_straight and not keep and not any(isinstance(value, DeviceArray) for value in feeds.values())
         last = slot.last if reusable and slot.last is not None and slot.last.symbols == symbols else None
-        run = last or self._new_run(dict(symbols))
+        run = last or _Run(own := dict(symbols), Replay(own, self.pacer.speed))
         kept: list[tuple[Port, DeviceArray]] = []
         with self.gpu.in_use():
             try:
@@ -162,7 +163,7 @@ class Executor:
                     self._begin(run, feeds, keep)
                 self._upload(run, feeds)
                 if last is None:
-                    self._execute(self.plan.steps, run)
+                    self._execute_plan(run)
                     kept = self._end(run, keep)
             except OversizeError as error:
                 raise OutgrownError(run.observed, str(error)) from None
@@ -196,8 +197,14 @@ class Executor:
         commands = self.replay.commands * repeats
         return statistics.median(time_groups(self.gpu, [commands])[0] for _ in range(5)) / repeats
 
-    def _new_run(self, symbols: dict[str, int]) -> _Run:
-        return _Run(symbols, Replay(symbols, self.pacer.speed), self.is_straight and self.pacer.is_brief(symbols))
+    def _execute_plan(self, run: _Run) -> None:
+        if not self.is_straight or (parts := self.pacer.parts(run.symbols)) is None:
+            self._execute(self.plan.steps, run)
+            return
+        run.starts = []
+        for number, part in enumerate(parts):
+            run.starts += [len(run.commands)] * (number > 0)
+            self._execute(self.plan.steps[part], run)
 
     def _finish(
         self, run: _Run, kept: list[tuple[Port, DeviceArray]], slot: _Slot, free: list[_Slot], is_urgent: bool
@@ -269,7 +276,7 @@ class Executor:
                 case steps.Dispatch():
                     if not (call := self.bindings.call(step, run.symbols)).grid[0]:
                         continue
-                    if run.is_brief:
+                    if run.starts is not None:
                         run.add(step, call)
                     else:
                         for part in self.pacer.slices(step, call, run.symbols):
@@ -333,8 +340,11 @@ class Executor:
 
     def _submit(self, run: _Run) -> None:
         self.bindings.publish(run.symbols)
-        run.submissions, driver = [run.commands] if run.is_brief else cut(run.commands), self.gpu.driver
-        expected, ahead = self._slot.ahead
+        if run.starts is None:
+            run.submissions = cut(run.commands)
+        elif not run.submissions:
+            run.submissions = [run.commands[a:b] for a, b in itertools.pairwise([0, *run.starts, len(run.commands)])]
+        driver, (expected, ahead) = self.gpu.driver, self._slot.ahead
         if ahead is not None and run.submissions == expected:
             self._slot.ahead = expected, None
         else:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -39,7 +40,7 @@ class Pacer:
 
     def __init__(self, gpu: Gpu, plan: Plan, bindings: Bindings, speed: Speed) -> None:
         self._gpu, self._plan, self._bindings, self.speed = gpu, plan, bindings, speed
-        self._brief: dict[tuple[int, ...], bool] = {}
+        self._parts: dict[tuple[int, ...], list[slice] | None] = {}
         self._last: dict[int, tuple[Call, int, list[Slice]]] = {}
 
     @functools.cached_property
@@ -48,20 +49,33 @@ class Pacer:
 
     def total(self, symbols: Symbols) -> int:
         """The microseconds of a plan that has only dispatches."""
-        return sum(map(Resolved(symbols).__getitem__, self._times.values()))
+        return sum(self._each(symbols))
 
-    def is_brief(self, symbols: Symbols) -> bool:
-        """Whether such a plan needs no cut. One answer serves all sizes up to the next powers of two."""
-        if (key := tuple([symbols[name].bit_length() for name in sorted(symbols)])) not in self._brief:
-            if len(self._brief) >= _MOST_REMEMBERED:
-                self._brief.clear()
-            ceilings = {name: 1 << size.bit_length() for name, size in symbols.items()}
-            try:
-                self._brief[key] = max(self.total(symbols), self.total(ceilings)) <= SUBMISSION_MICROSECONDS
-            except ZeroDivisionError:
-                # The ceilings need not pass the plan's guards.
-                self._brief[key] = False
-        return self._brief[key]
+    def parts(self, symbols: Symbols) -> list[slice] | None:
+        """The steps of such a plan in each submission, or None if a dispatch may need slices.
+
+        One answer serves all sizes up to the next powers of two, so that most runs estimate nothing.
+        """
+        if (key := tuple([int(symbols[name] - 1).bit_length() for name in sorted(symbols)])) not in self._parts:
+            if len(self._parts) >= _MOST_REMEMBERED:
+                self._parts.clear()
+            self._parts[key] = self._planned(symbols, {name: 1 << bits for name, bits in zip(sorted(symbols), key)})
+        return self._parts[key]
+
+    def _each(self, symbols: Symbols) -> list[int]:
+        sizes = Resolved(symbols)
+        return [sizes[self._times[id(step)]] for step in self._plan.steps]
+
+    def _planned(self, symbols: Symbols, ceilings: Symbols) -> list[slice] | None:
+        try:
+            times = list(map(max, self._each(symbols), self._each(ceilings)))
+        except ZeroDivisionError:
+            # The ceilings need not pass the plan's guards.
+            return None
+        if max(times, default=0) > SUBMISSION_MICROSECONDS:
+            return None
+        ends = itertools.accumulate(map(len, _packed(times, int)), initial=0)
+        return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
     def slices(self, step: Dispatch, call: Call, symbols: Symbols) -> list[Slice]:
         """The call with its estimate, in as many parts as that asks for."""

@@ -160,12 +160,15 @@ class Repeat:
                     self._calls[place] = self._calls[place]._replace(grid=grid(count))
             self._counts, self._launched = counts, [call for call in self._calls if call.grid[0]]
         turn, driver, symbols = self._turns[run % len(self._turns)], self._gpu.driver, self._symbols(run)
-        if self._pacer.is_brief(symbols):
-            submissions = [[*turn.before, *self._launched, *turn.after]]
-        else:
+        if (parts := self._pacer.parts(symbols)) is None:
             steps = [(step, call) for step, call in zip(self._plan.dispatches(), self._calls) if call.grid[0]]
-            calls = [part.call for step, call in steps for part in self._pacer.slices(step, call, symbols)]
-            submissions = cut([*turn.before, *calls, *turn.after])
+            submissions = cut([x.call for step, call in steps for x in self._pacer.slices(step, call, symbols)])
+        elif len(parts) == 1:
+            submissions = [self._launched]
+        else:
+            submissions = [[call for call in self._calls[part] if call.grid[0]] for part in parts]
+        submissions[0] = [*turn.before, *submissions[0]]
+        submissions[-1] = [*submissions[-1], *turn.after]
         self._bindings.publish(symbols)
         for commands in submissions:
             driver.submit(driver.record(commands, is_queued=True))

@@ -14,6 +14,7 @@ from anygpu.errors import DeviceError, InputError
 from anygpu.runtime.engine import GpuEngine, NumpyEngine
 from anygpu.runtime.engine.tracing import examples_of
 from anygpu.runtime.executor import Feeds
+from anygpu.runtime.pacing import cut
 from anygpu.runtime.timing import sample_whole
 from anygpu.runtime.tuning.choices import Choices, signature
 from anygpu.runtime.tuning.summary import Tuning
@@ -76,9 +77,14 @@ def _in_turns(first: Callable[[float], float], second: Callable[[float], float])
 def _recording_seconds(engine: GpuEngine) -> float:
     """With the submission, in which a driver may do much of that."""
     assert engine.latest is not None
-    gpu, commands = engine.gpu, engine.latest.executor.replay.commands
+    gpu, submissions = engine.gpu, cut(engine.latest.executor.replay.commands)
+
+    def submit() -> None:
+        for commands in submissions:
+            gpu.driver.submit(gpu.driver.record(commands))
+
     with gpu.in_use():
-        return min(timeit.repeat(lambda: gpu.driver.submit(gpu.driver.record(commands)), gpu.flush, repeat=3, number=1))
+        return min(timeit.repeat(submit, gpu.flush, repeat=3, number=1))
 
 
 def _trials(engine: GpuEngine, feeds: Feeds, outputs: tuple[str, ...], may_add_dispatches: bool) -> dict[str, Trial]:
