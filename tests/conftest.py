@@ -14,8 +14,10 @@ import anygpu
 from anygpu.api.tensors import execution
 from anygpu.runtime import drivers, select
 
+# `scripts/check.py --long` runs these, in an environment that has their packages.
+collect_ignore = ["long"]
 # What `--gpu` runs.
-NUMERICAL = ["graph", "compiler", "codegen", "frontends/onnx", "frontends/tfjs", "frontends/tflite"]
+NUMERICAL = ["graph", "compiler", "codegen", "frontends/onnx", "frontends/tfjs", "frontends/tflite", "long"]
 NUMERICAL += [
     "frontends/test_resize_ties.py",
     "frontends/language/test_architectures.py",
@@ -101,6 +103,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A stored plan would hide the compiler from tests, and from the processes that they start.
     os.environ["ANYGPU_PLAN_CACHE_MB"] = "0"
+    os.environ.pop("ANYGPU_DEVICE", None)
+    # Both report their use to their makers by default. ONNX Runtime reads this as it is imported.
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
     if LAVAPIPE.is_dir() and not config.getoption("gpu"):
         os.environ.setdefault("VK_ADD_DRIVER_FILES", str(LAVAPIPE))
 
