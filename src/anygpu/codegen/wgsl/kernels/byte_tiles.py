@@ -134,7 +134,8 @@ def ranked_bytes(extent: Extent, target: Target) -> list[tuple[float, ByteTiling
         for most in range(max(deepest.step // unit, 1), 0, -1):
             tiling = replace(deepest, step=unit * math.ceil(units / math.ceil(units / most)))
             fits = 16 * tiling.shared_vectors + 4 * tiling.tile_rows <= target.workgroup_bytes
-            if fits and tiling.threads <= target.workgroup_threads:
+            sums = tiling.tile_rows * tiling.tile_columns * tiling.slices // tiling.threads
+            if fits and tiling.threads <= target.workgroup_threads and 2 * sums <= target.registers:
                 options.add((estimate(extent, tiling, target.units), tiling))
                 break
     if target.is_software:
