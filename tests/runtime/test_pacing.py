@@ -13,7 +13,7 @@ from anygpu.api.decoding.continuation import Continuation, Sampling
 from anygpu.codegen.target import GPU_CLASSES, GpuClass, Target, browser_target
 from anygpu.compiler import compile_graph
 from anygpu.plan.pacing import FIRST_WORKGROUP, SUBMISSION_MICROSECONDS, Speed
-from anygpu.runtime import executor, pacing, select
+from anygpu.runtime import executor, pacing, select, timing
 from anygpu.runtime.calibration import Calibration
 from anygpu.runtime.drivers.base import Call
 from anygpu.runtime.engine.tracing import examples_of
@@ -33,7 +33,7 @@ def pretend(monkeypatch):
 def submitted(monkeypatch):
     """The calls of each recording that is submitted from now on, if it has any."""
     driver, recorded, found = open_gpu(select("webgpu")).driver, {}, []
-    record, record_timed, submit = driver.record, driver.record_timed, driver.submit
+    record, submit, submit_timed = driver.record, driver.submit, timing._submit
 
     def noted(recording, commands):
         recorded[id(recording)] = recording, [x for x in commands if isinstance(x, Call)]
@@ -44,8 +44,12 @@ def submitted(monkeypatch):
             found.append(calls)
         submit(recording)
 
+    def submitting_timed(gpu, stretches, passes):
+        found.append([x for stretch in stretches for x in stretch if isinstance(x, Call)])
+        return submit_timed(gpu, stretches, passes)
+
     monkeypatch.setattr(driver, "record", lambda x, *more, **named: noted(record(x, *more, **named), x))
-    monkeypatch.setattr(driver, "record_timed", lambda x, to: noted(record_timed(x, to), [y for z in x for y in z]))
+    monkeypatch.setattr(timing, "_submit", submitting_timed)
     monkeypatch.setattr(driver, "submit", submitting)
     return found
 
