@@ -89,6 +89,8 @@ export interface Dispatch {
   writes: number[];
   symbols: (string | number)[];
   workgroups: Size;
+  /** On a phone. Only WebGPU's plans have it. */
+  microseconds: Size;
   kernel: string;
   sources: string[];
   work: {
@@ -300,6 +302,8 @@ export interface Run {
   isQueued?: boolean;
   /** May add commands after the plan's. */
   ending?(): void;
+  /** The share of a submission's time that the commands take. */
+  spent?: number;
   /** Those that are not submitted yet. */
   commands: Command[];
   executed: Executed[];

@@ -8,7 +8,7 @@ import { nextTask, sleep } from "../patience.js";
 // Node has no GPUBufferUsage unless the user installs it.
 export const USAGE = { read: 1 | 8, source: 4, uniform: 64 | 8, storage: 128 | 8 | 4, ticks: 512 | 4 };
 
-const GRID_WIDTH = 32768;
+export const GRID_WIDTH = 32768;
 
 // Dawn translates commands as they are submitted, so a run goes in parts, and the GPU works on one meanwhile.
 const PART_LENGTH = 28;

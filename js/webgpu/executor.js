@@ -9,6 +9,7 @@ import { BaseExecutor, READ_BACK, dispatchesIn, mark, refusalOf } from "../execu
 import { accepts, countOf, resolve, roundedUp } from "../sizes.js";
 import { USAGE, gridOf } from "./device.js";
 import { collectOutputs, readBack, resultOf } from "./outputs.js";
+import { addPaced } from "./pacing.js";
 import { PictureConverter } from "./picture_converter.js";
 
 export class BufferExecutor extends BaseExecutor {
@@ -193,7 +194,8 @@ export class BufferExecutor extends BaseExecutor {
                 offset: row * resolve(step.bytes, symbols),
                 size: resolve(step.bytes, symbols),
               };
-        run.commands.push(command);
+        if (step.op === "dispatch") addPaced(command, step, run, this.gpu.budget, () => this.#submit(run));
+        else run.commands.push(command);
         run.executed.push(command);
       } else if (step.op === "read") {
         const words = yield { buffer: this.buffer(step.buffer, symbols), words: step.expected.length, step };
@@ -238,6 +240,7 @@ export class BufferExecutor extends BaseExecutor {
     }
     gpu.execute(run.commands, run.isQueued);
     run.commands = [];
+    run.spent = 0;
   }
 
   /**

@@ -10,6 +10,7 @@ import { BufferExecutor } from "./executor.js";
 import { painter } from "./painter.js";
 import { timeGroups } from "./timing.js";
 import { convertWidth } from "./width.js";
+import { budgetFor } from "./pacing.js";
 
 /** @param {LoadOptions} options */
 export const openWebGpu = async ({ device, gpu }) =>
@@ -33,6 +34,8 @@ export class WebGpu extends Gpu {
   #painter;
 
   isSoftware = !!this.#info.isFallbackAdapter || SOFTWARE.test(this.adapter().name + this.#info.device);
+
+  budget = budgetFor(this.#info.vendor);
   bufferFeed = bufferFeed;
   needsCopy = (/** @type {Feed} */ { conversion }) => conversion;
 

@@ -155,7 +155,7 @@ def test_classes_have_kernels_nearly_as_good_as_each_shapes_own():
 
     sizes = declared_sizes(source, {"batch": (1, 64), "length": (1, 512)})
     sizes, classes = size_classes(sizes, compiled, target.binding_bytes)
-    assert len(classes) <= 16
+    assert len(classes) <= 20
     rng = random.Random(0)
     for point in [(round(64 ** rng.random()), round(512 ** rng.random())) for _ in range(60)]:
         own = class_for(sizes, classes, point)

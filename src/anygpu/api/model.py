@@ -158,12 +158,14 @@ class Model:
         precision: PrecisionName | None = None,
         dynamic: bool = True,
         sizes: SizeRanges | None = None,
+        gpu: str | None = None,
     ) -> None:
         """Write a folder whose `model.js` runs the model in a web page.
 
         `example` is a dict of inputs, or a list of them. Sizes that differ among those stay open, and so do those that
         the model leaves open, unless `dynamic` is false. `precision="f16"` halves the weights.
         `sizes` limits dimensions to ranges, as in `load`, whose ranges are the default unless `dynamic` is false.
+        `gpu` is the class of GPU that kernels are chosen for: "server", "desktop", "laptop" or "phone".
         """
         from anygpu import export
 
@@ -187,6 +189,7 @@ class Model:
                 outputs,
                 function.precision,
                 sizes=declared,
+                gpu=gpu,
             )
         export.export(subject, folder, backends, precision, dynamic)
 

@@ -28,6 +28,8 @@ class Exported:
     # The source's inputs that are the terms of an angle, each with the input that gives it in radians.
     angles: Mapping[str, str] = field(default_factory=dict)
     sizes: Sizes | None = None
+    # The class of GPU that kernels are chosen for.
+    gpu: str | None = None
 
 
 def examples_in(example: Example) -> list[Mapping[str, Any]]:

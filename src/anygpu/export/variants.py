@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from anygpu.codegen.target import Target
+from anygpu.codegen.target import Target, browser_target
 from anygpu.compiler import Compiled, compile_graph
 from anygpu.compiler.webgl import TARGET, compile_webgl
 from anygpu.errors import AnygpuWarning, Error, UnsupportedError, quoted
@@ -66,7 +66,8 @@ def compile_variants(
     subject: Exported, dynamic: bool, precision: Precision, backend: str = "webgpu", tier: Tier = PLAIN
 ) -> list[Compiled]:
     """Without declared sizes, the first example's plan comes first."""
-    target = TARGET if backend == "webgl" else tier.applied_to(Target())
+    plain = browser_target(subject.gpu)
+    target = TARGET if backend == "webgl" else tier.applied_to(plain)
     if subject.sizes is not None:
         return _for_ranges(subject, subject.sizes, precision, target)
     tracer = _Tracer(subject, precision, target)

@@ -8,6 +8,7 @@ import numpy as np
 
 from anygpu.runtime.drivers.base import Call, Command
 from anygpu.runtime.gpu import Gpu
+from anygpu.runtime.pacing import in_parts
 from anygpu.runtime.staging import download
 
 Group = Sequence[Command]
@@ -23,6 +24,7 @@ def has_timestamps(gpu: Gpu) -> bool:
     return "timestamp-query" in gpu.description.features
 
 
+@in_parts
 def time_groups(gpu: Gpu, groups: Sequence[Group]) -> list[float]:
     """Run the groups in order, and give the seconds that each one's dispatches took."""
     with gpu.in_use():

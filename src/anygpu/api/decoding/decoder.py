@@ -99,6 +99,7 @@ class Decoder:
         end_tokens: Iterable[int] = (),
         context: int | None = None,
         tokenizer: str | os.PathLike[str] | None = None,
+        gpu: str | None = None,
     ) -> None:
         """Write a folder whose `model.js` generates one sequence in a web page, with this decoder's sampling.
 
@@ -130,7 +131,7 @@ class Decoder:
             "noText": "the export has no tokenizer, so it takes token ids and no text.",
         }
         text = None if tokenizer is None else tokenizer_document(tokenizer)
-        export_sequences(self._sequences, folder, self._model._title, policy, facts, text, prompt, feeds)
+        export_sequences(self._sequences, folder, self._model._title, policy, facts, text, prompt, feeds, gpu=gpu)
 
     def _kept(self, info: TensorInfo, value: Any) -> Any:
         device = self._model.device

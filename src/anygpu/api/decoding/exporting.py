@@ -16,7 +16,7 @@ import numpy as np
 from anygpu.api.decoding.sampling import Sampling
 from anygpu.api.decoding.sequence import Sequences
 from anygpu.api.decoding.step import HISTORY, MASK, NEXT, SEED, SETTINGS, TOKENS, TYPICAL_DEPTH, Step
-from anygpu.codegen.target import Target
+from anygpu.codegen.target import Target, browser_target
 from anygpu.compiler import Compiled, compile_graph
 from anygpu.errors import AnygpuWarning, Error, UnsupportedError, quoted
 from anygpu.export.decoders import ExportedDecoder, export_decoder
@@ -47,6 +47,7 @@ def export_sequences(
     text: Json | None,
     prompt: Sequence[int] = (),
     feeds: Mapping[str, Array] | None = None,
+    gpu: str | None = None,
 ) -> None:
     """`facts` has the "context", the "chunk" of a prompt that one run takes, and how the page is to generate."""
     step, feeds, precision = sequences.step, feeds or {}, precision._replace(alike=True)
@@ -54,7 +55,7 @@ def export_sequences(
     state, growing = ([name for name in names if name != MASK] for names in (step.state, sequences.growing))
 
     def compile(tier: Tier) -> list[Compiled]:
-        target = tier.applied_to(Target())
+        target = tier.applied_to(browser_target(gpu))
         own = dataclasses.replace(step, state={name: step.state[name] for name in state}, formats={})
         return _Planner(own, target, precision, feeds, sequences, facts["chunk"]).plans(facts["context"])
 

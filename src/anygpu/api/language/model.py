@@ -159,7 +159,7 @@ class LanguageModel:
         ids = self._ids(self._fitted(tokens), sampling, most, ends, figures)
         return _text(tokenizer.stream(ids, starts_text=is_chat or tokens == tokenizer.prefix), stops, figures)
 
-    def export(self, folder: str | os.PathLike[str]) -> None:
+    def export(self, folder: str | os.PathLike[str], gpu: str | None = None) -> None:
         """Write a folder whose `model.js` generates in a web page, with this context, precision and defaults."""
         from anygpu.api.decoding.exporting import export_sequences, sampling_defaults
         from anygpu.api.language.exporting import text_document
@@ -175,7 +175,7 @@ class LanguageModel:
         defaults = sampling_defaults(own.sampling) | {"maxTokens": own.max_tokens, "stop": own.stop}
         facts = {"context": self.context, "chunk": self._continuation.chunk, "vocabulary": self.vocabulary}
         page = {**facts, "ends": sorted(own.end_tokens), "defaults": defaults, "noText": no_text}
-        export_sequences(self._continuation.sequences, folder, self._title, precision, page, text)
+        export_sequences(self._continuation.sequences, folder, self._title, precision, page, text, gpu=gpu)
 
     def close(self) -> None:
         """Give back the model's memory. Closing twice is harmless."""

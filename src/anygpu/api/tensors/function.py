@@ -166,6 +166,7 @@ class Function:
         example: Examples,
         backends: Sequence[str] | None = None,
         precision: PrecisionName | None = None,
+        gpu: str | None = None,
     ) -> None:
         """Write a folder whose `model.js` runs the function in a web page, as `Model.export` does.
 
@@ -193,6 +194,7 @@ class Function:
                 dict(zip(recording.names, recording.program.output_names)),
                 _precision_of(recording),
                 {name: names[number] for name, (number, as_angle) in recording.inputs.items() if as_angle},
+                gpu=gpu,
             )
         export.export(subject, folder, backends, precision, dynamic=False)
 

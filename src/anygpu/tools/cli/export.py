@@ -23,6 +23,10 @@ def export(
         list[str] | None,
         typer.Option("--backend", metavar="NAME", help="webgpu or webgl. Can be repeated. Default: both."),
     ] = None,
+    gpu: Annotated[
+        str | None,
+        typer.Option("--gpu", metavar="CLASS", help="Choose kernels for a server, desktop, laptop or phone GPU."),
+    ] = None,
     shapes: options.ShapesOption = None,
     sizes: options.SizesOption = None,
     outputs: options.OutputsOption = None,
@@ -43,7 +47,7 @@ def export(
     if generates or (not wants_graph and _is_checkpoint(source)):
         if wants_graph:
             raise typer.BadParameter("--generate takes no inputs, --fixed, --shape, --sizes, --outputs or WebGL.")
-        _export_language_model(source, folder, device, context, cast(PrecisionName, precision or "f16"))
+        _export_language_model(source, folder, device, context, cast(PrecisionName, precision or "f16"), gpu)
         _report(folder, [], as_json)
         return
     if context is not None:
@@ -53,7 +57,9 @@ def export(
         settings: dict[str, Any] = {}
         if isinstance(subject, Model):
             settings = {"dynamic": not fixed, "sizes": options.size_ranges(sizes)}
-        subject.export(folder, feeds.arrays, backends or None, cast(PrecisionName | None, precision), **settings)
+        subject.export(
+            folder, feeds.arrays, backends or None, cast(PrecisionName | None, precision), gpu=gpu, **settings
+        )
     if not as_json:
         feeds.print_notes()
     _report(folder, feeds.records(), as_json)
@@ -66,13 +72,13 @@ def _is_checkpoint(source: str) -> bool:
 
 
 def _export_language_model(
-    source: str, folder: Path, device: str | None, context: int | None, precision: PrecisionName
+    source: str, folder: Path, device: str | None, context: int | None, precision: PrecisionName, gpu: str | None
 ) -> None:
     from anygpu.api.language.model import LanguageModel
 
     # Nothing is run, so no GPU is needed.
     with LanguageModel(source, options.device_choice(device) if device else "numpy", context, precision) as model:
-        model.export(folder)
+        model.export(folder, gpu)
 
 
 def _report(folder: Path, example: object, as_json: bool) -> None:
