@@ -5,11 +5,13 @@ Each works out tables of positions and weights, with an axis for the taps. One r
 
 import functools
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from anygpu.errors import InputError
+from anygpu.frontends import grids
+from anygpu.frontends.grids import Mode, Padding, Taps, floating, interpolated, taps_at, weighted
 from anygpu.frontends.onnx.operators.operands import at_least_rank, widened
 from anygpu.frontends.onnx.operators.windows import biased, explicit_pads, filter_taps, window_of
 from anygpu.frontends.onnx.registry import operator
@@ -17,81 +19,13 @@ from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import FLOAT32, INT32
 from anygpu.graph.expr import Dim, product
 
-Mode: TypeAlias = Literal["linear", "bilinear", "nearest", "cubic", "bicubic"]
-Padding: TypeAlias = Literal["zeros", "border", "reflection"]
-
-# Coordinates are held to what an index can be.
-_FARTHEST = 2.0**30
-_CUBIC = -0.75
-
-
-class _Taps(NamedTuple):
-    """Positions inside an axis, and their weights."""
-
-    positions: Node
-    weights: Node
-
-
-def _floating(x: Node) -> Node:
-    return widened(x) if x.dtype.kind == "f" else ir.cast(x, FLOAT32)
-
-
-def _taps(coordinates: Node, size: Dim, mode: Mode, padding: Padding, mirror: str = "reflect") -> _Taps:
-    """The taps are on a new last axis. `mirror` is the mode of `pad` that a reflection follows."""
-    at = ir.clip(coordinates, -_FARTHEST, _FARTHEST)[..., None]
-    if mode == "nearest":
-        cells, weights = ir.elementwise("round", at), ir.full(at.shape, 1, at.dtype)
-    else:
-        reach = 2 if mode.endswith("cubic") else 1
-        below, offsets = ir.elementwise("floor", at), ir.cast(ir.iota(2 * reach), at.dtype) - (reach - 1)
-        cells, gap = below + offsets, ir.elementwise("abs", at - below - offsets)
-        near, far = ((_CUBIC + 2) * gap - (_CUBIC + 3)) * gap**2 + 1, _CUBIC * (gap - 1) * (gap - 2) ** 2
-        weights = 1 - gap if reach == 1 else ir.where(gap <= 1, near, far)
-    positions = ir.cast(cells, INT32)
-    if padding == "zeros":
-        weights = ir.where((positions >= 0) & (positions < size), weights, 0)
-    elif padding == "reflection":
-        repeat = int(mirror == "symmetric")
-        period = ir.maximum(ir.sizes(2 * (size - 1 + repeat), INT32), 1)
-        positions = ir.minimum(positions % period, period - repeat - positions % period)
-    return _Taps(ir.clip(positions, 0, size - 1), weights)
-
-
-def _weighted(values: Node, weights: Node) -> Node:
-    """What lies outside counts for nothing, even if the cell that stands in for it is infinite."""
-    return ir.where(ir.equal(weights, 0), ir.constant(0, values.dtype), values * ir.cast(weights, values.dtype))
-
-
-def _interpolated(x: Node, axes: Sequence[_Taps]) -> Node:
-    """From x of (batch, *sizes, channels), and each axis' (batch, points, taps), to (batch, points, channels)."""
-    batch, points, _ = axes[0].positions.shape
-    cells, weights = axes[0]
-    for size, taps in zip(x.shape[2:], axes[1:]):
-        joined = (batch, points, cells.shape[-1] * taps.positions.shape[-1])
-        cells = ir.reshape(cells[..., None] * size + taps.positions[:, :, None], joined)
-        weights = ir.reshape(weights[..., None] * taps.weights[:, :, None], joined)
-    flat = ir.reshape(x, (batch, product(x.shape[1:-1]), x.shape[-1]))
-    # The tables are stored, so that they are not worked out again for each channel.
-    cells, weights = ir.stored(cells), ir.stored(weights)
-    values = ir.gather(flat, [cells[..., None]], (0, None, 3), (*cells.shape, x.shape[-1]), trusted=True)
-    return ir.reduce("sum", _weighted(values, weights[..., None]), 2)
-
 
 @operator("GridSample", since=16)
 def grid_sample(
     x: Node, grid: Node, *, align_corners: bool = False, mode: Mode = "linear", padding_mode: Padding = "zeros"
 ) -> Node:
     at_least_rank(x, 3)
-    sizes, targets = x.shape[2:], grid.shape[1:-1]
-    if grid.shape != (x.shape[0], *targets, len(sizes)) or len(targets) != len(sizes):
-        raise InputError(f"a grid of shape {grid.shape} does not suit an input of shape {x.shape}.")
-    points, axes = ir.reshape(widened(grid), (x.shape[0], product(targets), len(sizes))), []
-    for axis, size in enumerate(sizes):
-        shifted = points[..., -1 - axis] + 1
-        at = shifted * 0.5 * (size - 1) if align_corners else (shifted * size - 1) * 0.5
-        axes.append(_taps(at, size, mode, padding_mode, "reflect" if align_corners else "symmetric"))
-    result = _interpolated(ir.moveaxis(x if mode == "nearest" else _floating(x), 1, -1), axes)
-    return ir.moveaxis(ir.reshape(ir.cast(result, x.dtype), (x.shape[0], *targets, x.shape[1])), -1, 1)
+    return grids.grid_sample(x, grid, mode, padding_mode, align_corners)
 
 
 @operator("DeformConv", since=19)
@@ -128,11 +62,11 @@ def deform_conv(
     for axis, tap in enumerate(np.indices(window.taps).reshape(rank, -1, *[1] * rank)):
         starts = ir.iota(targets[axis], INT32) * window.strides[axis] - widths[axis][0]
         regular = ir.reshape(starts, (-1,) + (1,) * (rank - 1 - axis)) + (tap * window.dilations[axis]).astype(INT32)
-        axes.append(_taps(by_point(shifts[:, :, axis] + regular), sizes[axis], "linear", "zeros"))
+        axes.append(taps_at(by_point(shifts[:, :, axis] + regular), sizes[axis], "linear", "zeros"))
     if mask is not None:
         axes[0] = axes[0]._replace(weights=axes[0].weights * by_point(mask)[..., None])
     parts = ir.reshape(widened(x), (pictures, channels // offset_group, *sizes))
-    seen = _interpolated(ir.moveaxis(parts, 1, -1), axes)
+    seen = interpolated(ir.moveaxis(parts, 1, -1), axes)
     seen = ir.moveaxis(ir.reshape(seen, (batch, offset_group, area * count, channels // offset_group)), 1, 2)
     filters = ir.transpose(ir.reshape(w, (*w.shape[:2], count)))
     result = ir.conv(ir.reshape(seen, (batch, area * count, channels)), filters, [int(count)], [(0, 0)], [1], group)
@@ -200,11 +134,11 @@ def roi_align(
         inner = (ir.minimum(sample, divisor - 1) + 0.5) * (span / count) / divisor
         at = start + ir.iota(count, INT32)[:, None] * (span / count) + inner
         counted = (at >= -1) & (at <= size) & (sample < samples if mode == "avg" else samples > 0)
-        positions, weights = _taps(ir.clip(at, 0, size - 1), size, "linear", "border")
+        positions, weights = taps_at(ir.clip(at, 0, size - 1), size, "linear", "border")
         weights = ir.where(counted[..., None], weights / divisor[..., None] if mode == "avg" else weights, 0)
-        axes.append(_Taps(*(ir.reshape(table, (rois.shape[0], count, 2 * room)) for table in (positions, weights))))
-    values = _in_regions(_floating(x), batch_indices, axes[0].positions, axes[1].positions)
-    terms = _weighted(values, _down(ir.stored(axes[0].weights)) * _across(ir.stored(axes[1].weights)))
+        axes.append(Taps(*(ir.reshape(table, (rois.shape[0], count, 2 * room)) for table in (positions, weights))))
+    values = _in_regions(floating(x), batch_indices, axes[0].positions, axes[1].positions)
+    terms = weighted(values, _down(ir.stored(axes[0].weights)) * _across(ir.stored(axes[1].weights)))
     return ir.cast(ir.moveaxis(ir.reduce("sum" if mode == "avg" else "max", terms, (3, 4)), -1, 1), x.dtype)
 
 

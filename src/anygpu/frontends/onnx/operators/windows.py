@@ -1,17 +1,14 @@
 """Convolutions and pools. ONNX puts channels first, so each is wrapped in transposes, which a pass cancels."""
 
-import functools
-import itertools
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from anygpu.errors import InputError
+from anygpu.frontends.channels_first import folded_blocks, max_cells, transposed_filter
 from anygpu.frontends.common import integers
 from anygpu.frontends.onnx.operators.operands import at_least_rank, widened
 from anygpu.frontends.onnx.registry import operator
 from anygpu.graph import Node, ir
-from anygpu.graph.budget import require_operations
-from anygpu.graph.dtypes import INT32, INT32_MAX, INT64
 from anygpu.graph.expr import Dim, maximum, product
 from anygpu.graph.ir import Window
 
@@ -110,11 +107,7 @@ def conv_transpose(
             crops.append((before, surplus - before))
     else:
         crops = [(before, after - extra) for (before, after), extra in zip(_pads(x, window, auto_pad, pads), extras)]
-    if group < 1 or w.shape[0] % group != 0:
-        raise InputError(f"a filter of shape {w.shape} does not divide into {group} groups.")
-    inputs, outputs = w.shape[0] // group, w.shape[1]
-    w = ir.transpose(ir.reshape(w, (group, inputs, outputs, *window.taps)), (*range(3, rank + 3), 1, 0, 2))
-    w = ir.reshape(w, (*window.taps, inputs, group * outputs))
+    w = transposed_filter(w, group)
     return biased(ir.conv_transpose(_channels_last(x), w, window.strides, crops, window.dilations, group), bias)
 
 
@@ -134,29 +127,10 @@ def max_pool(
     window = window_of(x, kernel_shape, strides, dilations)
     widths = _pads(x, window, auto_pad, pads)
     y = _channels_first(ir.pool("max", _channels_last(x), window, widths, ceil_mode))
-    return [y] if output_count == 1 else [y, _max_offsets(x, y, window, widths, storage_order == 1)]
-
-
-def _max_offsets(x: Node, y: Node, window: Window, pads: Pads, column_major: bool) -> Node:
-    """Where in the flattened x the first cell of each window that equals its maximum y is."""
-    sizes, area = x.shape[2:], product(x.shape[2:])
-    if column_major:
-        cells = ir.transpose(ir.reshape(ir.iota(area, INT32), sizes[::-1]))
-    else:
-        cells = ir.reshape(ir.iota(area, INT32), sizes)
-    # A stride more, for the last window of ceil_mode.
-    widths = [(before, after + stride) for (before, after), stride in zip(pads, window.strides)]
-    values, cells = ir.pad(x, [(0, 0), (0, 0), *widths]), ir.pad(cells, widths, fill=INT32_MAX)
-    require_operations(8 * product(window.taps))
-    found = []
-    for tap in itertools.product(*map(range, window.taps)):
-        spans = zip(tap, window.dilations, window.strides, y.shape[2:])
-        key = (..., *(slice(i * gap, i * gap + (count - 1) * step + 1, step) for i, gap, step, count in spans))
-        value = values[key]
-        found.append(ir.where(ir.equal(value, y) | ir.elementwise("isnan", value), cells[key], INT32_MAX))
-    first = functools.reduce(lambda early, late: ir.where(early < INT32_MAX, early, late), found)
-    planes = ir.reshape(ir.iota(x.shape[0] * x.shape[1]), x.shape[:2] + (1,) * len(sizes))
-    return planes * area + ir.cast(first, INT64)
+    if output_count == 1:
+        return [y]
+    planes = ir.reshape(ir.iota(x.shape[0] * x.shape[1]), x.shape[:2] + (1,) * (x.ndim - 2))
+    return [y, planes * product(x.shape[2:]) + max_cells(x, y, window, widths, storage_order == 1)]
 
 
 @operator("MaxUnpool", since=9)
@@ -189,27 +163,10 @@ def col2im(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Node:
-    """Each pixel gathers, for each tap, from the one block that has it there."""
     sizes, taps = ir.sizes_of(image_shape), integers(block_shape)
     rank = len(taps)
     window, widths = Window(taps, strides or (1,) * rank, dilations or (1,) * rank), explicit_pads(rank, pads)
-    blocks = window.positions(sizes, widths)
-    if x.ndim != 3 or x.shape[1] % product(taps) != 0 or x.shape[2] != product(blocks):
-        raise InputError(f"shape {x.shape} does not hold {tuple(blocks)} blocks of size {tuple(taps)}.")
-    planes = (x.shape[0], x.shape[1] // product(taps))
-    result = ir.reshape(widened(x), (*planes, *taps, *blocks))
-    place = 2 + rank
-    # One axis at a time. The taps that are left come first, so this axis' blocks are always `rank` axes further on.
-    for size, count, stride, dilation, (before, _) in zip(sizes, taps, window.strides, window.dilations, widths):
-        reach = ir.iota(size, INT32) + before - ir.iota(count, INT32)[:, None] * dilation
-        reach = ir.reshape(reach, (count, *[1] * (rank - 1), size, *[1] * (result.ndim - place - 1)))
-        covered = (reach >= 0) & ir.equal(reach % stride, 0) & (reach / stride < result.shape[place])
-        block = ir.clip(reach / stride, 0, result.shape[place] - 1)
-        follows = tuple(None if axis == place else axis for axis in range(result.ndim))
-        shape = (*result.shape[:place], size, *result.shape[place + 1 :])
-        found = ir.gather(result, [block], follows, shape, trusted=True)
-        result = ir.reduce("sum", ir.where(covered, found, ir.constant(0, found.dtype)), 2)
-    return ir.cast(result, x.dtype)
+    return folded_blocks(x, sizes, window, widths)
 
 
 @operator("AveragePool")
