@@ -28,6 +28,10 @@ _HEAD_BYTES = 4096
 _GZIP_MAGIC, _ZSTD_MAGIC = b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd"
 # Two letters at least, so that a Windows drive is not a scheme.
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+# "owner/repo", perhaps with more after it, but not a file in a folder.
+_BARE_REPOSITORY = re.compile(
+    r"[A-Za-z0-9][\w.-]*/(?![^/]*\.(?:onnx|tflite|json|gguf|safetensors|pt2)$)\w[\w.-]*(?:[/@]|$)"
+)
 # The grammar of the client's `parse_hf_uri`, which its 0.x releases lack. `HfFileSystem` would need the network.
 _HUB_ADDRESS = re.compile(
     r"""(?i:hf)://
@@ -163,7 +167,9 @@ def _local_path(source: str | os.PathLike[str]) -> Path:
         path = Path(name).expanduser()
         path.stat()
     except FileNotFoundError:
-        raise ModelError(f"cannot open the model {quoted(name)}: no such file.") from None
+        is_repository = isinstance(source, str) and _BARE_REPOSITORY.match(name) and not Path(path.parts[0]).exists()
+        advice = f" If it is on Hugging Face, pass {quoted(f'hf://{name}')}." if is_repository else ""
+        raise ModelError(f"cannot open the model {quoted(name)}: no such file.{advice}") from None
     except (OSError, ValueError, RuntimeError) as error:
         raise ModelError(f"cannot open the model {quoted(name)}: {_cause(error)}.") from error
     return path

@@ -17,12 +17,15 @@ from anygpu.support.progress import progress_line
 from anygpu.support.threads import importing
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+    from torch.export import ExportedProgram
+
     from anygpu.api.model import Model
     from anygpu.runtime.engine.sizes import SizeRanges
 
 
 def load(
-    source: str | os.PathLike[str] | bytes,
+    source: "str | os.PathLike[str] | bytes | ModelProto | ExportedProgram",
     device: DeviceChoice = None,
     outputs: Sequence[str] | None = None,
     precision: PrecisionName = "f32",
@@ -31,7 +34,7 @@ def load(
     *,
     cache: bool = True,
 ) -> "Model":
-    """Load a model from a path, bytes, an https URL or "hf://owner/repo/file".
+    """Load a model from a path, bytes, an https URL, "hf://owner/repo/file", an ONNX proto or an ExportedProgram.
 
     `device` is None for the best there is, "gpu", "webgpu", "numpy", an index, part of a name, or a Device.
     `outputs` names the tensors wanted, inner ones too; the rest of the graph is dropped.
@@ -55,12 +58,13 @@ def load(
     with stopwatch.Timeline(stopwatch.OPENING) as timeline, progress_line(doing):
         with opening_ahead(device):
             with importing:
+                from anygpu.api.objects import in_memory
+                from anygpu.frontends import Source
                 from anygpu.runtime.cache.source import read_cached
             stopwatch.mark(stopwatch.READING)
             is_cached = cache and device not in (NUMPY, "numpy")
-            parsed = read_cached(
-                source, [outputs] if isinstance(outputs, str) else outputs, is_cached, _import_compiler
-            )
+            found = in_memory(source, outputs := [outputs] if isinstance(outputs, str) else outputs)
+            parsed = found if isinstance(found, Source) else read_cached(found, outputs, is_cached, _import_compiler)
             stopwatch.mark(stopwatch.OPENING)
         from anygpu.api.opening import opened, require_supported
 

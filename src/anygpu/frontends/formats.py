@@ -24,6 +24,10 @@ def read_as(file_format: str, model: Path | bytes, outputs: Sequence[str] | None
             from anygpu.frontends.language import read_safetensors
 
             return read_safetensors(model, outputs, fetch)
+        case "pytorch":
+            from anygpu.frontends.torch.archive import read_pt2
+
+            return read_pt2(model, outputs)
         case "tfjs":
             from anygpu.frontends.tfjs import read_tfjs
 

@@ -211,6 +211,15 @@ class Tensor:
             raise ValueError("a tensor cannot be read without a copy.")
         return np.asarray(self.numpy(), dtype)
 
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """For `np.from_dlpack`, `torch.as_tensor` and the like. They get a copy on the host."""
+        if copy is False:
+            raise BufferError("a tensor cannot be read without a copy.")
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """`array + tensor` and `np.exp(tensor)` stay on the device. Other uses of NumPy read the tensor."""
         if method == "__call__" and not options and ufunc.__name__ in maths.UFUNCS:

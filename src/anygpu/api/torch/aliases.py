@@ -51,7 +51,9 @@ class Views:
                 continue
             args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
             is_method = node.op == "call_method"
-            values[node] = getattr(args[0], node.target)(*args[1:], **kwargs) if is_method else node.target(*args, **kwargs)
+            values[node] = (
+                getattr(args[0], node.target)(*args[1:], **kwargs) if is_method else node.target(*args, **kwargs)
+            )
         return tuple(values[x] if isinstance(x, torch.fx.Node) else x for x in self._outputs)
 
 

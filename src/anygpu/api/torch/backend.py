@@ -31,7 +31,9 @@ def compile_graph(
     """`options` may hold the `device` and the `precision`, as for `anygpu.load`."""
     unknown = [f"option {quoted(name)}" for name in options or () if name not in _OPTIONS]
     if unknown := unknown + ([] if mode is None else [f"mode {quoted(mode)}"]):
-        raise InputError(f'the anygpu backend has no {unknown[0]}. It takes options={{"device": ..., "precision": ...}}.')
+        raise InputError(
+            f'the anygpu backend has no {unknown[0]}. It takes options={{"device": ..., "precision": ...}}.'
+        )
     settings = Settings("torch.compile", **(options or {}))
     precision_named(settings.precision)
     return _Compiled(graph, settings).run
@@ -65,13 +67,17 @@ class _Compiled:
             if isinstance(x, torch.Tensor)
             for axis, size in enumerate(x.shape)
         }
-        self._origins = {at: axes[str(x)] for at, x in enumerate(examples) if isinstance(x, torch.SymInt) and str(x) in axes}
+        self._origins = {
+            at: axes[str(x)] for at, x in enumerate(examples) if isinstance(x, torch.SymInt) and str(x) in axes
+        }
         self._names = distinct(node.name for node in nodes)
         self._weights = [at for at, node in enumerate(nodes) if _is_weight(node)]
         self._open = [[] if at in self._origins else _open_axes(x) for at, x in enumerate(examples)]
         # A float that has changed between calls comes as a tensor.
         self._floats = [at for at, node in enumerate(nodes) if _is_float(node)]
-        self._modes = [node.args[0] for node in graph.graph.nodes if getattr(node.target, "__name__", "") == "_set_grad_enabled"]
+        self._modes = [
+            node.args[0] for node in graph.graph.nodes if getattr(node.target, "__name__", "") == "_set_grad_enabled"
+        ]
         self._programs: list[_Program] = []
         self._by_sizes: dict[tuple[Any, ...], _Program] = {}
 
@@ -95,7 +101,10 @@ class _Compiled:
 
     def _program_for(self, inputs: Sequence[Any]) -> _Program:
         """Dynamo's guards have passed, but exporting may have assumed more."""
-        key = (*(_size_of(x) for x, axes in zip(inputs, self._open) if axes), *(inputs[at].item() for at in self._floats))
+        key = (
+            *(_size_of(x) for x, axes in zip(inputs, self._open) if axes),
+            *(inputs[at].item() for at in self._floats),
+        )
         with self._lock:
             if (program := self._by_sizes.get(key)) is None:
                 sizes = {name: _size_of(x) for name, x in zip(self._names, inputs)}

@@ -18,7 +18,9 @@ def attached(results: list[Any], arguments: Sequence[Any], weights: Sequence[Any
         return results
     places = [place for place, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
     tensors = [*(arguments[place] for place in places), *{id(x): x for x in weights}.values()]
-    chosen = [at for at, x in enumerate(results) if isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex())]
+    chosen = [
+        at for at, x in enumerate(results) if isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex())
+    ]
     if not chosen or not any(x.requires_grad for x in tensors):
         return results
     others = [None if isinstance(x, torch.Tensor) else x for x in arguments]
@@ -32,7 +34,9 @@ def attached(results: list[Any], arguments: Sequence[Any], weights: Sequence[Any
         message = "anygpu computes no gradients, so PyTorch runs the module again for them. Train the module itself."
         warnings.warn(message, AnygpuWarning, stacklevel=2)
         # Detached, so that no path from one argument to another is counted twice.
-        own = [x.detach().requires_grad_(need) if at < len(places) else x for at, (x, need) in enumerate(zip(saved, needs))]
+        own = [
+            x.detach().requires_grad_(need) if at < len(places) else x for at, (x, need) in enumerate(zip(saved, needs))
+        ]
         given = dict(zip(places, own))
         with torch.enable_grad():
             again = rerun([given.get(place, x) for place, x in enumerate(others)])

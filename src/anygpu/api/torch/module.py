@@ -1,4 +1,4 @@
-"""`from_torch`."""
+"""The module that `from_torch` returns."""
 
 import inspect
 import itertools
@@ -17,36 +17,11 @@ from anygpu.api.torch.runner import Runner, Settings, write_back
 from anygpu.errors import InputError, quoted
 from anygpu.frontends.torch.exporting import export, export_flat
 from anygpu.frontends.torch.reader import Description, Port, parse
-from anygpu.graph.precision import PrecisionName, precision_named
+from anygpu.graph.precision import PrecisionName
 from anygpu.runtime import DeviceChoice
 from anygpu.support.threads import new_lock
 
 _MOST_PROGRAMS, _MOST_SIZES = 16, 4096
-
-
-def from_torch(
-    module: Any,
-    args: Any = (),
-    kwargs: Mapping[str, Any] | None = None,
-    dynamic_shapes: Any = None,
-    device: DeviceChoice = None,
-    precision: PrecisionName = "f32",
-) -> "TorchModule":
-    """Compile a `torch.nn.Module`. The result is called like the module, and follows changes to its weights.
-
-    `args` and `kwargs` are an example of a call. `dynamic_shapes` names the sizes that vary, as for `torch.export`.
-    `device` and `precision` are those of `load`.
-    """
-    precision_named(precision)
-    if not isinstance(module, torch.nn.Module):
-        is_program = isinstance(module, torch.export.ExportedProgram)
-        advice = "Pass it to anygpu.load." if is_program else 'For a function, use torch.compile(backend="anygpu").'
-        raise InputError(f"from_torch takes a torch.nn.Module, not {type(module).__name__}. {advice}")
-    args = (args,) if isinstance(args, torch.Tensor) else args
-    if not isinstance(args, tuple | list):
-        advice = " Pass keyword arguments as from_torch(module, (), kwargs)." * isinstance(args, Mapping)
-        raise InputError(f"args must be a tuple of example inputs, not {type(args).__name__}.{advice}")
-    return TorchModule(module, tuple(args), dict(kwargs or {}), dynamic_shapes, device, precision)
 
 
 @dataclass(frozen=True)
@@ -69,13 +44,14 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
     def __init__(
         self,
         module: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
+        args: Any,
+        kwargs: Mapping[str, Any],
         dynamic_shapes: Any,
         device: DeviceChoice,
         precision: PrecisionName,
     ) -> None:
         super().__init__()
+        args = _checked_example(module, args)
         self.module, self.training, self._lock = module, module.training, new_lock()
         self._call = _Call(module.forward, args, kwargs)
         kwargs = {name: kwargs[name] for name in self._call.keywords}
@@ -111,12 +87,16 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
 
     def _variant_for(self, leaves: list[Any]) -> _Variant:
         """The module is exported again for sizes at which its code may take another path, such as a batch of 1."""
-        sizes = {x.name: leaf if x.shape is None else tuple(leaf.shape) for x, leaf in zip(self._ports, leaves) if x.dtype}
+        sizes = {
+            x.name: leaf if x.shape is None else tuple(leaf.shape) for x, leaf in zip(self._ports, leaves) if x.dtype
+        }
         key = (is_training := self.module.training, *sizes.values())
         with self._lock:
             if (variant := self._by_sizes.get(key)) is None:
                 self._first.runner.parsed.conditions[-1].symbols(sizes)
-                fitting = (x for x in self._variants if x.is_training == is_training and x.runner.parsed.holds_for(sizes))
+                fitting = (
+                    x for x in self._variants if x.is_training == is_training and x.runner.parsed.holds_for(sizes)
+                )
                 if (variant := next(fitting, None)) is None:
                     flat = _Flat(self.module, self._call.tree)
                     program = export_flat(flat, leaves, [port.open_axes for port in self._ports])
@@ -131,7 +111,9 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
     def _variant(self, program: Any, root: Any, described: Description | None) -> _Variant:
         parsed, tensors = parse(program, described)
         holders = {port.name: _holder(root, path, tensors[port.name]) for port, path in parsed.weights.values()}
-        return _Variant(Runner(parsed, holders, self._settings), program.call_spec.out_spec, self.module.training, holders)
+        return _Variant(
+            Runner(parsed, holders, self._settings), program.call_spec.out_spec, self.module.training, holders
+        )
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
@@ -186,7 +168,9 @@ class _Call:
         return {
             (name, axis): label
             for name, axes in entries
-            for axis, size in (axes.items() if isinstance(axes, Mapping) else enumerate(axes if isinstance(axes, Sequence) else ()))
+            for axis, size in (
+                axes.items() if isinstance(axes, Mapping) else enumerate(axes if isinstance(axes, Sequence) else ())
+            )
             if isinstance(label := getattr(size, "__name__", None), str)
         }
 
@@ -195,6 +179,17 @@ class _Call:
         if twice := given.keys() & kwargs.keys():
             raise InputError(f"the argument {quoted(min(twice))} is given both by position and by name.")
         return given | dict(kwargs)
+
+
+def _checked_example(module: Any, args: Any) -> tuple[Any, ...]:
+    if not isinstance(module, torch.nn.Module):
+        is_program = isinstance(module, torch.export.ExportedProgram)
+        advice = "Pass it to anygpu.load." if is_program else 'For a function, use torch.compile(backend="anygpu").'
+        raise InputError(f"from_torch takes a torch.nn.Module, not {type(module).__name__}. {advice}")
+    if not isinstance(args, tuple | list | torch.Tensor):
+        advice = " Pass keyword arguments as from_torch(module, (), kwargs)." * isinstance(args, Mapping)
+        raise InputError(f"args must be a tuple of example inputs, not {type(args).__name__}.{advice}")
+    return (args,) if isinstance(args, torch.Tensor) else tuple(args)
 
 
 def _checked(port: Port, leaf: Any) -> Any:

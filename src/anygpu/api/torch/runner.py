@@ -50,13 +50,19 @@ class Runner:
         # The weights' values are compared while the GPU works.
         if (found := model._run_if(feeds, snapshot.has_same_values)) is None:
             found = self._current(values, outdated=snapshot)[0].run(feeds)
-        results = [port.constant if port.dtype is None else _given(port, found[port.name]) for port in self.parsed.results]
+        results = [
+            port.constant if port.dtype is None else _given(port, found[port.name]) for port in self.parsed.results
+        ]
         return results, {name: _given(port, found[port.name]) for name, port in self.parsed.changes.items()}
 
     def _current(self, values: Mapping[str, Any], outdated: Snapshot | None = None) -> tuple[Model, Snapshot]:
         weights = {name: values[name] for name in self._fixed}
         with self._lock:
-            if self._loaded is None or self._loaded[1] is outdated or not self._loaded[1].has_stamps_of(weights.values()):
+            if (
+                self._loaded is None
+                or self._loaded[1] is outdated
+                or not self._loaded[1].has_stamps_of(weights.values())
+            ):
                 # The old weights leave the GPU before the new ones arrive.
                 self._loaded = None
                 self._loaded = self._load(weights)

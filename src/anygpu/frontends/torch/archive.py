@@ -118,7 +118,9 @@ def _unpickled(data: bytes, subject: str) -> dict[str, Any]:
     try:
         return dict(torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)) if data else {}
     except pickle.UnpicklingError as error:
-        raise UnsupportedError(f"{subject} holds pickled objects other than tensors, which anygpu does not read.") from error
+        raise UnsupportedError(
+            f"{subject} holds pickled objects other than tensors, which anygpu does not read."
+        ) from error
 
 
 def _interface(stored: Json) -> tuple[Description, list[Any], list[list[int]]]:

@@ -6,14 +6,28 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from anygpu.errors import Error, ModelError
 from anygpu.frontends.torch.operators import OPERATORS
 
 
-def export(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None, dynamic_shapes: Any) -> Any:
+def export(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any) -> Any:
     with _tracing("torch.export cannot trace the module"):
-        return torch.export.export(module, tuple(args), kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+        # If an example held one tensor twice, the program would read only one of the two inputs.
+        args, kwargs = pytree.tree_map_only(torch.Tensor, _stand_in, (tuple(args), dict(kwargs)))
+        return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+
+
+def export_flat(module: Any, examples: Sequence[Any], axes: Sequence[Sequence[int]]) -> Any:
+    """For a `forward(*flat_args)`. The axes stay open as far as its code allows. An integer has the one axis 0."""
+
+    def opened(example: Any, own: Sequence[int]) -> Any:
+        if isinstance(example, torch.Tensor):
+            return {axis: torch.export.Dim.AUTO for axis in own if example.shape[axis] > 1} or None
+        return torch.export.Dim.AUTO if own and example is not None else None
+
+    return export(module, examples, {}, (tuple(map(opened, examples, axes)),) if any(axes) else None)
 
 
 def functional(program: Any) -> Any:
@@ -34,11 +48,9 @@ def operator_name(target: Any) -> str:
     return f"{target.namespace}.{name}" if hasattr(target, "namespace") else name
 
 
-def open_sizes(axes: Sequence[int], example: Any) -> Any:
-    """An entry of `dynamic_shapes` that leaves axes open where the code allows. An integer has the one axis 0."""
-    if isinstance(example, torch.Tensor):
-        return {axis: torch.export.Dim.AUTO for axis in axes if example.shape[axis] > 1} or None
-    return torch.export.Dim.AUTO if axes else None
+def _stand_in(x: Any) -> Any:
+    """Tracing reads no values."""
+    return torch.empty_like(x)
 
 
 @contextlib.contextmanager

@@ -36,6 +36,15 @@ class Port(NamedTuple):
     device: Any = None
     constant: Any = None
 
+    @property
+    def sizes(self) -> tuple[int | str, ...]:
+        """An open integer's `constant` is its formula."""
+        return () if self.dtype is None else (self.constant,) if self.shape is None else self.shape
+
+    @property
+    def open_axes(self) -> list[int]:
+        return [axis for axis, size in enumerate(self.sizes) if isinstance(size, str)]
+
     def info(self, labels: Mapping[str, str]) -> TensorInfo:
         shape = [size if isinstance(size, int) else labels.get(size, "?") for size in self.shape or ()]
         return TensorInfo(self.name, dtype_of(self.dtype), (*shape, *[2] * self.dtype.is_complex))
@@ -43,10 +52,10 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True)
 class Description:
-    """A file's names for inputs and outputs, and its conditions, which are lost when its graph is exported again."""
+    """What a program has lost by being exported with flat arguments: its names, and the conditions in its file."""
 
-    inputs: Sequence[str]
-    outputs: Sequence[str]
+    inputs: Sequence[str] | None = None
+    outputs: Sequence[str] | None = None
     conditions: Sequence[Conditions] = ()
 
 
@@ -75,8 +84,16 @@ class ParsedProgram:
         weights = {key: port for key, (port, _) in self.weights.items()}
         return {key: port for key, port in self.arguments.items() if port.dtype is not None} | weights
 
-    def is_read(self, name: str) -> bool:
-        return any(port.name == name and key in self.function.program.reads for key, port in self.ports.items())
+    def holds_for(self, sizes: Sizes) -> bool:
+        """Stricter than PyTorch, which traces as if no open size were 0 or 1, and then hopes for the best."""
+        for port in self.arguments.values():
+            if port.shape is not None and any(sizes[port.name][axis] < 2 for axis in port.open_axes):
+                return False
+        try:
+            symbols = _checked(self.conditions, sizes)
+        except InputError:
+            return False
+        return all(value >= (self.conditions[-1].ranges.get(name, (0,))[0] or 0) for name, value in symbols.items())
 
     def source(
         self,
@@ -124,7 +141,7 @@ class TorchSource(FileSource):
                 if (x := self.constants.get(port.name)) is None:
                     given[key] = taken_in(x := inputs[port.name], port.dtype.is_complex)
                 else:
-                    given[key] = self._taken.setdefault(x, self._taken.get(x) or taken_in(x, port.dtype.is_complex))
+                    given[key] = self._taken.setdefault(x, taken_in(x, port.dtype.is_complex))
                 sizes[port.name] = x if port.shape is None else x.shape[: len(port.shape)]
             values = parsed.function.trace(given | {SYMBOLS: _checked(parsed.conditions, sizes)})
             found = {port.name: _given_out(value, port) for port, value in zip(parsed.computed, values)}
@@ -160,14 +177,15 @@ def parse(
     exported: Any, described: Description | None = None, outputs: Sequence[str] | None = None
 ) -> tuple[ParsedProgram, dict[str, Any]]:
     """Also gives the weights, by name. With `outputs`, the other results are left out."""
-    described = described or _description(exported)
+    described = described or Description()
+    input_names, output_names = _names(exported, described)
     program = functional(exported)
     parser, signature = Parser(), program.graph_signature
     nodes = {node.name: node for node in program.graph.nodes if node.op == "placeholder"}
     users = [spec.arg.name for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
-    arguments = {key: _port(name, nodes[key]) for key, name in zip(users, described.inputs, strict=True)}
+    arguments = {key: _port(name, nodes[key]) for key, name in zip(users, input_names, strict=True)}
     paths = {spec.arg.name: spec.target for spec in signature.input_specs if spec.kind in _WEIGHTS}
-    own_names = names.distinct([*described.inputs, *paths.values()])[len(arguments) :]
+    own_names = names.distinct([*input_names, *paths.values()])[len(arguments) :]
     weights = {key: (_port(name, nodes[key]), path) for (key, path), name in zip(paths.items(), own_names)}
     for spec in signature.input_specs:
         if spec.kind not in (*_WEIGHTS, InputKind.USER_INPUT):
@@ -175,7 +193,7 @@ def parse(
 
     made = list(zip(signature.output_specs, program.graph.output_node().args[0], strict=True))
     own = [value for spec, value in made if spec.kind == OutputKind.USER_OUTPUT]
-    results = [(_port(name, value), value) for name, value in zip(described.outputs, own, strict=True)]
+    results = [(_port(name, value), value) for name, value in zip(output_names, own, strict=True)]
     changed = {}
     for spec, value in made:
         if spec.kind == OutputKind.USER_INPUT_MUTATION:
@@ -185,7 +203,7 @@ def parse(
         elif spec.kind != OutputKind.USER_OUTPUT:
             parser.refuse(f"an output of the kind {spec.kind.name}", spec.arg.name)
     ports = {port.name: port for port in (*arguments.values(), *(port for port, _ in weights.values()))}
-    new_names = names.distinct([*described.inputs, *described.outputs, *(f"{name}.updated" for name in changed)])
+    new_names = names.distinct([*input_names, *output_names, *(f"{name}.updated" for name in changed)])
     changes = {name: ports[name]._replace(name=new) for name, new in zip(changed, new_names[-len(changed) :])}
 
     computed = [(port, value) for port, value in results if port.dtype is not None]
@@ -217,19 +235,19 @@ def parse(
     return parsed, {port.name: held[path] for port, path in weights.values()}
 
 
-def _description(program: Any) -> Description:
+def _names(program: Any, described: Description) -> tuple[Sequence[str], Sequence[str]]:
     signature = program.module_call_graph[0].signature
     if signature is None:
         raise ModelError("the program does not say how it is called.")
-    inputs = names.input_names(names.Tree.of_spec(signature.in_spec), signature.forward_arg_names)
-    return Description(inputs, names.output_names(names.Tree.of_spec(signature.out_spec)))
+    inputs = described.inputs or names.input_names(names.Tree.of_spec(signature.in_spec), signature.forward_arg_names)
+    return inputs, described.outputs or names.output_names(names.Tree.of_spec(signature.out_spec))
 
 
 def _conditions(exported: Any, program: Any, arguments: Iterable[Port]) -> Conditions:
     def bound(value: Any) -> int | None:
         return int(value) if value.is_Integer else None
 
-    sizes = {x.name: () if x.dtype is None else (x.constant,) if x.shape is None else x.shape for x in arguments}
+    sizes = {port.name: port.sizes for port in arguments}
     ranges = {str(size): (bound(x.lower), bound(x.upper)) for size, x in program.range_constraints.items()}
     # No public attribute has the guards, though `program.module()` enforces them.
     return Conditions.of(sizes, ranges, list(dict.fromkeys([*exported._guards_code, *program._guards_code])))

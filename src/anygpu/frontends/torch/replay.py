@@ -33,7 +33,11 @@ _MODULES = {"_operator": operator, "math": math, "torch": torch, "builtins": bui
 _CONTROL = ("cond", "while_loop", "map_impl", "scan")
 _CHECKS = re.compile(r"_assert_\w+|sym_constrain_range\w*")
 _LISTS = {"as_tensors": "as_tensor", "as_sym_ints": "as_sym_int", "as_sym_floats": "as_sym_float"}
-_LISTS |= {"as_sym_bools": "as_sym_bool", "as_optional_tensors": "as_optional_tensor", "as_nested_tensors": "as_tensors"}
+_LISTS |= {
+    "as_sym_bools": "as_sym_bool",
+    "as_optional_tensors": "as_optional_tensor",
+    "as_nested_tensors": "as_tensors",
+}
 _PLAIN = re.compile(r"as_(?:(?:int|bool|string)s?|int_lists)")
 
 
@@ -120,7 +124,9 @@ def _only_computes(name: str, found: Any) -> bool:
     return bool(has_result or _CHECKS.fullmatch(name)) and all(x.name != "filename" for x in found._schema.arguments)
 
 
-def _with_autocast(device: str, dtype: Any, is_enabled: bool, caches: bool, graph: Callable[..., Any], *values: Any) -> Any:
+def _with_autocast(
+    device: str, dtype: Any, is_enabled: bool, caches: bool, graph: Callable[..., Any], *values: Any
+) -> Any:
     """Every tensor is on the CPU here."""
     with torch.autocast("cpu", dtype, is_enabled, caches):
         return graph(*values)
