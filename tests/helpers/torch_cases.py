@@ -79,7 +79,7 @@ def promotion(x, n, small, d):
     return [
         x + n, n / 2, small + 200, small * n, small.float().mean(), small > 3.5, small == n, x * d, d * 2, d + n, n.sqrt(),
         x.half() * d, x.half() == 0.1, x.long(), x.bool(), x.to(torch.int8), x.double().exp(), small.sum(), small.cumsum(0),
-        torch.cat([x, n]), x.view(torch.int32), x.bfloat16().float(), small.clamp(-5, 300) if False else small.clamp(2, 9),
+        torch.cat([x, n]), x.view(torch.int32), x.bfloat16().float(), small.clamp(2, 9),
     ]  # fmt: skip
 
 
@@ -177,7 +177,7 @@ def creation(x):
     n = x.shape[0]
     return [
         torch.arange(n), torch.arange(1, 2 * n, 3), torch.arange(n, 0, -2), torch.arange(0, n, 0.75), torch.full((n, 2), n),
-        torch.ones(n, dtype=torch.bool), torch.zeros_like(x), x.new_full((2,), 1.5), torch.linspace(0, 1, n), torch.eye(n),
+        torch.ones(n, dtype=torch.bool), torch.zeros_like(x), x.new_full((2,), 1.5), torch.linspace(0, 1, 5), torch.eye(3),
         x / n, x * n**-0.5, x[: n // 2], x[: int(n * 0.7)], x[: max(n - 5, 1)], torch.tensor([1, 2]), n * 2, None, 3,
     ]  # fmt: skip
 
@@ -244,13 +244,13 @@ def samples(x, grid):
     return [
         *(F.grid_sample(x, grid, mode, padding, corners) for mode in ("bilinear", "nearest", "bicubic")
           for padding, corners in (("zeros", False), ("border", True), ("reflection", False), ("reflection", True))),
-        F.affine_grid(grid[:, 0, :3].mT, x.shape, False),
+        F.affine_grid(grid[:, 0, :3].mT, (2, 1, 3, 4), False),
     ]  # fmt: skip
 
 
 def spectra(x):
     z, window = torch.fft.rfft(x), torch.hann_window(4)
-    turned = torch.view_as_complex(x[..., :4].reshape(-1, 2, 2)) * torch.polar(torch.ones(2), x[0, :2])
+    turned = torch.view_as_complex(torch.stack([x[:, :2], x[:, 2:4]], -1)) * torch.polar(torch.ones(2), x[0, :2])
     return [
         z, z.abs(), z.real, z.imag, torch.fft.irfft(z * z.conj() + 1j), torch.fft.fft(x, norm="ortho"), torch.fft.ifft2(z),
         torch.fft.irfft2(torch.fft.rfft2(x), x.shape), torch.view_as_real(turned).flatten(1), torch.cat([z, z / (z + 9)]).sum(0),

@@ -1,10 +1,8 @@
 """The module that `from_torch` returns."""
 
-import inspect
-import itertools
 import operator
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +10,12 @@ import torch
 from torch.utils import _pytree as pytree
 
 from anygpu.api.model import Model
+from anygpu.api.torch.calls import Call, is_same
 from anygpu.api.torch.gradients import attached
 from anygpu.api.torch.runner import Runner, Settings, write_back
 from anygpu.errors import InputError, quoted
 from anygpu.frontends.torch.exporting import export, export_flat
-from anygpu.frontends.torch.reader import Description, Port, parse
+from anygpu.frontends.torch.reader import Description, ParsedProgram, Port, parse
 from anygpu.graph.precision import PrecisionName
 from anygpu.runtime import DeviceChoice
 from anygpu.support.threads import new_lock
@@ -53,14 +52,25 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         args = _checked_example(module, args)
         self.module, self.training, self._lock = module, module.training, new_lock()
-        self._call = _Call(module.forward, args, kwargs)
+        self._call = Call(module.forward, args, kwargs)
         kwargs = {name: kwargs[name] for name in self._call.keywords}
         if hasattr(dynamic_shapes, "dynamic_shapes"):
             dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args, kwargs)
         program = export(module, args, kwargs, dynamic_shapes)
-        self._settings = Settings(type(module).__name__, device, precision, self._call.labels(dynamic_shapes))
-        self._first = self._variant(program, module, None)
-        self._ports = list(self._first.runner.parsed.arguments.values())
+        parsed, tensors = parse(program)
+        self._ports = list(parsed.arguments.values())
+        declared = dict(zip((port.name for port in self._ports), self._call.declared(args, kwargs, dynamic_shapes)))
+        labels = {
+            (name, axis): size.__name__
+            for name, own in declared.items()
+            for axis, size in own.items()
+            if hasattr(size, "__name__")
+        }
+        self._settings = Settings(type(module).__name__, device, precision, labels)
+        self._open = [sorted({*port.open_axes, *declared[port.name]}) for port in self._ports]
+        # With Dim.AUTO, PyTorch fixes an axis wherever it has to. The caller still meant it to be open.
+        self._allowed = parsed.conditions[-1].without({name: list(own) for name, own in declared.items()})
+        self._first = self._variant(program, module, parsed, tensors)
         self._variants, self._by_sizes = [self._first], dict[tuple[Any, ...], _Variant]()
         self._first.runner.model(self._first.weights())
 
@@ -93,14 +103,16 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
         key = (is_training := self.module.training, *sizes.values())
         with self._lock:
             if (variant := self._by_sizes.get(key)) is None:
-                self._first.runner.parsed.conditions[-1].symbols(sizes)
+                self._allowed.symbols(sizes)
                 fitting = (
                     x for x in self._variants if x.is_training == is_training and x.runner.parsed.holds_for(sizes)
                 )
                 if (variant := next(fitting, None)) is None:
                     flat = _Flat(self.module, self._call.tree)
-                    program = export_flat(flat, leaves, [port.open_axes for port in self._ports])
-                    variant = self._variant(program, flat, Description([port.name for port in self._ports]))
+                    program = export_flat(flat, leaves, self._open)
+                    variant = self._variant(
+                        program, flat, *parse(program, Description([port.name for port in self._ports]))
+                    )
                     self._variants = [self._first, *self._variants[1:][2 - _MOST_PROGRAMS :], variant]
                     self._by_sizes.clear()
                 if len(self._by_sizes) >= _MOST_SIZES:
@@ -108,8 +120,7 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
                 self._by_sizes[key] = variant
             return variant
 
-    def _variant(self, program: Any, root: Any, described: Description | None) -> _Variant:
-        parsed, tensors = parse(program, described)
+    def _variant(self, program: Any, root: Any, parsed: ParsedProgram, tensors: Mapping[str, Any]) -> _Variant:
         holders = {port.name: _holder(root, path, tensors[port.name]) for port, path in parsed.weights.values()}
         return _Variant(
             Runner(parsed, holders, self._settings), program.call_spec.out_spec, self.module.training, holders
@@ -126,61 +137,6 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         return self.module(*args, **kwargs)
 
 
-class _Call:
-    """How the example called the module. Later calls may pass the same arguments by position or by name."""
-
-    def __init__(self, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-        signature = inspect.signature(forward)
-        try:
-            signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise InputError(f"the example does not suit the module's forward{signature}: {error}.") from None
-        formals = signature.parameters.values()
-        self._order = [x.name for x in formals if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
-        self._defaults = {x.name: x.default for x in formals if x.default is not x.empty}
-        self._positional = list(self._named(args, {}))
-        # torch.export mixes up the sizes of keyword arguments that are in any other order.
-        self.keywords = [*(name for name in signature.parameters if name in kwargs), *kwargs]
-        self.keywords = list(dict.fromkeys(self.keywords))
-        self.tree = pytree.tree_structure((args, {name: kwargs[name] for name in self.keywords}))
-
-    def leaves(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
-        given = self._named(args, kwargs)
-
-        def taken(name: str) -> Any:
-            if name not in given and name not in self._defaults:
-                raise InputError(f"the module was exported with the argument {quoted(name)}, which this call lacks.")
-            return given.pop(name, self._defaults.get(name))
-
-        call = tuple(map(taken, self._positional)), {name: taken(name) for name in self.keywords}
-        for name, value in given.items():
-            if name not in self._defaults or not _is_same(value, self._defaults[name]):
-                raise InputError(f"the module was exported without the argument {quoted(name)}. Put it in the example.")
-        try:
-            return self.tree.flatten_up_to(call)  # type: ignore[no-any-return]
-        except ValueError as error:
-            raise InputError(f"the arguments are not nested as in the example: {error}") from None
-
-    def labels(self, dynamic_shapes: Any) -> dict[tuple[str, int], str]:
-        """The names that `Dim`s give to the axes of arguments."""
-        entries = dynamic_shapes or {}
-        entries = entries.items() if isinstance(entries, Mapping) else zip([*self._positional, *self.keywords], entries)
-        return {
-            (name, axis): label
-            for name, axes in entries
-            for axis, size in (
-                axes.items() if isinstance(axes, Mapping) else enumerate(axes if isinstance(axes, Sequence) else ())
-            )
-            if isinstance(label := getattr(size, "__name__", None), str)
-        }
-
-    def _named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        given = dict(zip(itertools.chain(self._order, map("*{}".format, itertools.count())), args))
-        if twice := given.keys() & kwargs.keys():
-            raise InputError(f"the argument {quoted(min(twice))} is given both by position and by name.")
-        return given | dict(kwargs)
-
-
 def _checked_example(module: Any, args: Any) -> tuple[Any, ...]:
     if not isinstance(module, torch.nn.Module):
         is_program = isinstance(module, torch.export.ExportedProgram)
@@ -194,7 +150,7 @@ def _checked_example(module: Any, args: Any) -> tuple[Any, ...]:
 
 def _checked(port: Port, leaf: Any) -> Any:
     if port.dtype is None:
-        if not _is_same(leaf, port.constant):
+        if not is_same(leaf, port.constant):
             found = "a tensor" if isinstance(leaf, torch.Tensor) else repr(leaf)
             raise InputError(
                 f"argument {quoted(port.name)} is {found}, but the module was exported for {port.constant!r} alone. "
@@ -206,11 +162,6 @@ def _checked(port: Port, leaf: Any) -> Any:
     except (TypeError, ValueError, RuntimeError):
         wanted = "an integer" if port.shape is None else "a tensor"
         raise InputError(f"argument {quoted(port.name)} must be {wanted}, not {type(leaf).__name__}.") from None
-
-
-def _is_same(a: Any, b: Any) -> bool:
-    """By `repr`, which tells 1 from True and 0.0 from -0.0, and finds NaN equal to itself."""
-    return a is b or (type(a) is type(b) and not isinstance(a, torch.Tensor) and repr(a) == repr(b))
 
 
 def _holder(root: Any, path: str, tensor: Any) -> tuple[Any, str]:
