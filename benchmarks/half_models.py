@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class _Runs(NamedTuple):
 
 
 @cache
-def _model(name: str, quick: bool) -> tuple[Any, tuple[int, ...]]:
+def module_of(name: str, quick: bool) -> tuple[Any, tuple[int, ...]]:
     """A module, and the shape of one example."""
     torch.manual_seed(0)
     if "matmul" in name:
@@ -67,23 +68,28 @@ def _model(name: str, quick: bool) -> tuple[Any, tuple[int, ...]]:
     return _FirstToken(transformers.WhisperModel(config).encoder).eval(), (80, frames)
 
 
-def _input(name: str, batch: int, quick: bool) -> Any:
-    shape, seeded = (min(batch, 2) if quick else batch, *_model(name, quick)[1]), torch.Generator().manual_seed(0)
+def example_of(name: str, batch: int, quick: bool) -> Any:
+    shape, seeded = (min(batch, 2) if quick else batch, *module_of(name, quick)[1]), torch.Generator().manual_seed(0)
     if name.startswith("BERT"):
         return torch.randint(30000, shape, generator=seeded)
     return torch.randn(shape, generator=seeded)
 
 
-def _on_anygpu(name: str, x: Any, precision: Literal["f32", "f16"], settings: Settings) -> _Runs:
-    """The matmul's half-precision file is float16 throughout. The other models' files are float32."""
-    module, example = _model(name, settings.quick)[0], _input(name, 2, settings.quick)
-    if "matmul" in name and precision == "f16":
-        module, example, x = copy.deepcopy(module).half(), example.half(), x.half()
+def onnx_file(name: str, module: Any, example: Any, settings: Settings) -> Path:
     stem = re.sub(r"\W+", "-", f"{name} {example.dtype}{' small' * settings.quick}", flags=re.ASCII)
     if not (path := settings.models / f"{stem}.onnx").exists():
         settings.models.mkdir(parents=True, exist_ok=True)
         options = {"input_names": ["x"], "dynamic_shapes": ({0: "batch"},), "dynamo": True, "verbose": False}
         torch.onnx.export(module, (example,), path, **options)
+    return path
+
+
+def _on_anygpu(name: str, x: Any, precision: Literal["f32", "f16"], settings: Settings) -> _Runs:
+    """The matmul's half-precision file is float16 throughout. The other models' files are float32."""
+    module, example = module_of(name, settings.quick)[0], example_of(name, 2, settings.quick)
+    if "matmul" in name and precision == "f16":
+        module, example, x = copy.deepcopy(module).half(), example.half(), x.half()
+    path = onnx_file(name, module, example, settings)
     model, feeds = anygpu.load(path, settings.device, precision=precision, tuned=False), {"x": x.numpy()}
     return _Runs(lambda: next(iter(model.run(feeds).values())), lambda: model.gpu_time(feeds, repeats=3))
 
@@ -122,8 +128,8 @@ def _seconds(work: Callable[[], object]) -> float:
 def _prepared(name: str, batch: int, engine: str, settings: Settings) -> tuple[_Runs, float]:
     """With the error by norm, in the worst example of the batch."""
     module, x, device = (
-        _model(name, settings.quick)[0],
-        _input(name, batch, settings.quick),
+        module_of(name, settings.quick)[0],
+        example_of(name, batch, settings.quick),
         torch_engine.device_of(settings),
     )
     wanted = copy.deepcopy(module).to(device)(x.to(device)).cpu().numpy().reshape(len(x), -1)

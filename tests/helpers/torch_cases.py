@@ -31,7 +31,9 @@ def assert_same(found, expected, tolerance=1e-5):
         if b is None or isinstance(b, str):
             assert a == b
         else:
-            torch.testing.assert_close(a, b, **limits, equal_nan=True, msg=lambda text, place=place: f"result {place}: {text}")
+            torch.testing.assert_close(
+                a, b, **limits, equal_nan=True, msg=lambda text, place=place: f"result {place}: {text}"
+            )
 
 
 def compiled(function, inputs, device, is_open=False):
@@ -72,7 +74,24 @@ def arithmetic(a, b):
 
 
 def bits(a, b, p, q):
-    return [a & b, a | 5, a ^ b, ~a, a << 2, a >> 1, a << b.abs(), p & q, p | q, p ^ q, ~p, p + q, p * q, p + 1, p.sum(), p * 2.5]
+    return [
+        a & b,
+        a | 5,
+        a ^ b,
+        ~a,
+        a << 2,
+        a >> 1,
+        a << b.abs(),
+        p & q,
+        p | q,
+        p ^ q,
+        ~p,
+        p + q,
+        p * q,
+        p + 1,
+        p.sum(),
+        p * 2.5,
+    ]
 
 
 def promotion(x, n, small, d):
@@ -114,7 +133,12 @@ def views(x):
 
 def strides(x):
     y = (x * 2).transpose(0, 1)
-    return [x.as_strided((3, 2), (2, 3), 1), y.as_strided((2, 2), (1, 3)), y[1:].as_strided((2, 2), (1, 2)), y * aten.sym_stride(y, 1)]
+    return [
+        x.as_strided((3, 2), (2, 3), 1),
+        y.as_strided((2, 2), (1, 3)),
+        y[1:].as_strided((2, 2), (1, 2)),
+        y * aten.sym_stride(y, 1),
+    ]
 
 
 def writes(x, row):
@@ -162,7 +186,16 @@ def by_data(x):
     y[x > 0] = x[x > 0] * 2
     count = (x[0] > 0).sum().item()
     torch._check(count >= 0)
-    return [x.nonzero(), (x > 9).nonzero(), x[x > 0], x[x[:, 0] > 0], x.masked_select(x < 0), y, torch.arange(count), x * x[0, 0].item()]
+    return [
+        x.nonzero(),
+        (x > 9).nonzero(),
+        x[x > 0],
+        x[x[:, 0] > 0],
+        x.masked_select(x < 0),
+        y,
+        torch.arange(count),
+        x * x[0, 0].item(),
+    ]
 
 
 def bags(table, indices):

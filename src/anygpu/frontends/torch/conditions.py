@@ -58,7 +58,7 @@ class Conditions:
             for axis, (size, formula) in enumerate(zip(shape, declared)):
                 place = f"axis {axis} of input {quoted(name)}" if is_tensor else f"input {quoted(name)}"
                 if isinstance(formula, int):
-                    if size != formula:
+                    if (size := as_size(size)) != formula:
                         raise InputError(
                             f"{place} has size {size}, but the program was exported for {formula} alone. To leave it "
                             "open, name it in dynamic_shapes, and give an example in which it is at least 2."

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from anygpu.frontends.torch.operators import OPERATORS
 
 
 def export(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any) -> Any:
-    with _tracing("torch.export cannot trace the module"):
+    with _tracing("torch.export cannot trace the module", module.parameters()):
         # If an example held one tensor twice, the program would read only one of the two inputs.
         args, kwargs = pytree.tree_map_only(torch.Tensor, _stand_in, (tuple(args), dict(kwargs)))
         return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
@@ -36,7 +36,7 @@ def functional(program: Any) -> Any:
     for overload in list(table.keys()):
         if operator_name(overload) in OPERATORS:
             del table[overload]
-    with _tracing("PyTorch cannot decompose the program"):
+    with _tracing("PyTorch cannot decompose the program", program.parameters()):
         return program.run_decompositions(table)
 
 
@@ -54,9 +54,14 @@ def _stand_in(x: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _tracing(failure: str) -> Iterator[None]:
+def _tracing(failure: str, parameters: Iterable[Any]) -> Iterator[None]:
+    """Parameters that were made in inference mode can be traced only in it."""
     try:
-        with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
+        with (
+            torch.inference_mode(any(x.is_inference() for x in parameters)),
+            torch.no_grad(),
+            warnings.catch_warnings(),
+        ):
             # PyTorch warns of its own use of this class.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
             yield

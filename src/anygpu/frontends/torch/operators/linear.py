@@ -62,7 +62,9 @@ def attention(
     """A query that is hidden from every key gives zeros."""
     if dropout:
         raise UnsupportedError("attention has dropout, which is for training. Call the module's eval() first.")
-    masks = [] if mask is None else [mask if mask.dtype == BOOL else ir.cast(mask, query.dtype)]
+    if mask is not None:
+        mask = _needed(mask) if mask.dtype == BOOL else ir.cast(mask, query.dtype)
+    masks = [] if mask is None else [mask]
     masks += ir.causal_masks(query.shape[-2], key.shape[-2], 0) if is_causal else []
     scale = 1 / math.sqrt(int(query.shape[-1]) or 1) if scale is None else scale
     if enable_gqa and query.ndim == 4 and key.shape[1] == value.shape[1]:
@@ -70,6 +72,28 @@ def attention(
     if enable_gqa:
         key, value = (_repeated_heads(x, int(query.shape[-3])) for x in (key, value))
     return ir.attention(query, key, value, scale, list(map(ir.Mask, masks)), zero_empty=mask is not None)
+
+
+def _needed(mask: Node) -> Node | None:
+    """The smallest mask that broadcasts to this one, or None if it hides nothing.
+
+    While they are traced, the models of transformers build a whole mask where they would otherwise pass none.
+    """
+    if mask.is_constant and ir.value_of(mask).all():
+        return None
+    if mask.is_a(ir.Broadcast):
+        return _needed(mask.inputs[0])
+    if mask.is_a(ir.View):
+        return None if _needed(mask.inputs[0]) is None else mask
+    if mask.primitive.label == "and":
+        first, second = map(_needed, mask.inputs)
+        return second if first is None else first if second is None else first & second
+    if mask.primitive.label == "less_equal" and ir.scalar_of(mask.inputs[0]) == 0:
+        counts = mask.inputs[1]
+        while counts.is_a(ir.View):
+            counts = counts.inputs[0]
+        return None if counts.is_a(ir.Iota) else mask
+    return mask
 
 
 def _repeated_heads(x: Node, heads: int) -> Node:
