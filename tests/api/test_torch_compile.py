@@ -131,3 +131,16 @@ def test_unsupported_operators_and_options_are_errors():
         compiled(lambda x: x.lgamma().digamma(), "numpy")(r(3))
     with pytest.raises(Exception, match='has no option "speed"'):
         torch.compile(torch.sin, backend=anygpu.api.torch.backend.compile_graph, options={"speed": 1})(r(3))
+
+
+def test_pytorchs_fused_transformer_layers():
+    def function(x, padding, causal):
+        return [
+            layer(x, src_key_padding_mask=padding), layer(x, causal), attention(x, x, x, padding),
+            attention(x, x, x, padding, attn_mask=causal, average_attn_weights=False), attention(x, x, x, need_weights=False),
+        ]  # fmt: skip
+
+    layer = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True, norm_first=True).eval()
+    attention = nn.MultiheadAttention(8, 2, batch_first=True).eval()
+    x = r(2, 4, 8), torch.arange(4) > torch.tensor([[1], [3]]), torch.ones(4, 4, dtype=torch.bool).triu(1)
+    assert_same(compiled(function, "numpy")(*x), function(*x))

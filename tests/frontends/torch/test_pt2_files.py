@@ -31,7 +31,7 @@ class Net(torch.nn.Module):
         self.calls += 1
         y = self.tied(self.first(X).relu_()).clamp(max=float("inf")) * torch.tensor(2.0)
         with torch.no_grad():
-            y = y + extra["twice"].view(-1, 2, 1)[:, :1] if X.shape[1] % 2 == 0 else -y
+            y = y + extra["twice"].mean() if X.shape[1] % 2 == 0 else -y
         return {"y": y, "more": [y.sum(1), None, self.calls + flag]}
 
 

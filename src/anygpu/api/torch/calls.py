@@ -61,7 +61,9 @@ class Call:
                 is_there = isinstance(entry, Mapping) or (isinstance(entry, Sequence) and isinstance(key, int))
                 entry = _by_key(entry).get(key) if is_there else None
             axes = _by_key(entry or {}) if isinstance(leaf, torch.Tensor) else {0: entry}
-            found.append({axis: size for axis, size in axes.items() if _is_open(size)})
+            found.append(
+                {axis % max(getattr(leaf, "ndim", 1), 1): size for axis, size in axes.items() if _is_open(size)}
+            )
         return found
 
     def _named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:

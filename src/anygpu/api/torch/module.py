@@ -68,8 +68,7 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
         }
         self._settings = Settings(type(module).__name__, device, precision, labels)
         self._open = [sorted({*port.open_axes, *declared[port.name]}) for port in self._ports]
-        # With Dim.AUTO, PyTorch fixes an axis wherever it has to. The caller still meant it to be open.
-        self._allowed = parsed.conditions[-1].without({name: list(own) for name, own in declared.items()})
+        self._allowed = parsed.conditions[-1].as_declared(declared)
         self._first = self._variant(program, module, parsed, tensors)
         self._variants, self._by_sizes = [self._first], dict[tuple[Any, ...], _Variant]()
         self._first.runner.model(self._first.weights())

@@ -3,7 +3,6 @@
 Checked on symbolic sizes, each condition becomes a guard of the plan, so it also holds in a web page.
 """
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,16 +34,16 @@ class Conditions:
         formulas = {name: [x if isinstance(x, int) else Formula(x) for x in shape] for name, shape in sizes.items()}
         return cls(formulas, ranges, [Formula(x) for x in guards if ".stride()" not in x and "storage_offset" not in x])
 
-    def without(self, axes: Mapping[str, Sequence[int]]) -> "Conditions":
-        """The same, but that those of the axes which are fixed may have any size."""
-        free = (Formula(f"free{number}") for number in itertools.count())
-        sizes = {
-            name: [
-                next(free) if isinstance(size, int) and axis in axes[name] else size for axis, size in enumerate(shape)
-            ]
-            for name, shape in self.sizes.items()
-        }
-        return Conditions(sizes, self.ranges, self.guards)
+    def as_declared(self, declared: Mapping[str, Mapping[int, Any]]) -> "Conditions":
+        """Less what PyTorch inferred for the axes that have a hint such as `Dim.AUTO`: a range, or one size."""
+        sizes, ranges = {name: list(shape) for name, shape in self.sizes.items()}, dict(self.ranges)
+        for name, axes in declared.items():
+            for axis, hint in axes.items():
+                if isinstance(size := sizes[name][axis], int):
+                    size = sizes[name][axis] = Formula(f"free{len(ranges)}")
+                if not hasattr(hint, "__name__"):
+                    ranges[size.text] = hint.min, hint.max
+        return Conditions(sizes, ranges, ())
 
     def symbols(self, given: Sizes) -> dict[str, Any]:
         """Raises InputError for sizes other than those declared. Inputs that are not `given` are left out."""

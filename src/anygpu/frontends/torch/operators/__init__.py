@@ -13,6 +13,7 @@ from anygpu.frontends.torch.operators import (  # noqa: F401
     reductions,
     resize,
     spectral,
+    transformer,
     windows,
 )
 from anygpu.frontends.torch.registry import OPERATORS
