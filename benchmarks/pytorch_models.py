@@ -33,7 +33,7 @@ def _loaded(name: str, route: str, batch: int, precision: PrecisionName, setting
             model = anygpu.load(path, settings.device, precision=precision)
             call = functools.partial(model, feeds["x"])
         else:
-            fast = anygpu.from_torch(module, (x,), device=settings.device, precision=precision)
+            fast: Any = anygpu.from_torch(module, (x,), device=settings.device, precision=precision)
             model, call = fast.model, torch.no_grad()(functools.partial(fast, x))
         wanted = module(x[:_CHECKED]).numpy()
     difference = np.asarray(call())[:_CHECKED] - wanted

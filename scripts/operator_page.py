@@ -9,6 +9,8 @@ from pathlib import Path
 from anygpu.frontends import onnx, tfjs, tflite
 from anygpu.frontends.onnx.definitions import defined_operators
 from anygpu.frontends.onnx.registry import NEWEST_OPSET
+from anygpu.frontends.torch import layouts
+from anygpu.frontends.torch.operators import OPERATORS as ATEN
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 
@@ -19,6 +21,10 @@ def _listed(names: Iterable[str]) -> str:
 
 def _sort_key(name: str) -> str:
     return name.lstrip("_").upper()
+
+
+def _aten() -> set[str]:
+    return {name.removeprefix("higher_order.").partition(".")[0] for name in (*ATEN, *layouts.OPERATORS)}
 
 
 def _by_letter(names: Iterable[str]) -> str:
@@ -44,6 +50,7 @@ def page() -> str:
 | [ONNX](#onnx) | {len(onnx.OPERATORS) + len(defined)} |
 | [TensorFlow.js](#tensorflowjs) | {len(tfjs.OPERATORS)} |
 | [TFLite](#tflite) | {len(tflite.OPERATORS)} |
+| [PyTorch](#pytorch) | {len(_aten())} |
 
 A listed operator may still refuse a rare attribute or type. `anygpu inspect MODEL` lists all that a model lacks, and
 needs no GPU. [Architecture](architecture.md) says how to add an operator.
@@ -73,6 +80,12 @@ These are the operators of graph models.
 {_by_letter(set(tflite.OPERATORS) - custom)}
 
 Custom operators: {_listed(custom)}.
+
+## PyTorch
+
+These are ATen's names, without their overloads. [PyTorch](pytorch.md) restates most other operators in them.
+
+{_by_letter(_aten())}
 """
 
 

@@ -137,7 +137,8 @@ def test_pytorchs_fused_transformer_layers():
     def function(x, padding, causal):
         return [
             layer(x, src_key_padding_mask=padding), layer(x, causal), attention(x, x, x, padding),
-            attention(x, x, x, padding, attn_mask=causal, average_attn_weights=False), attention(x, x, x, need_weights=False),
+            attention(x, x, x, padding, attn_mask=causal, average_attn_weights=False),
+            attention(x, x, x, need_weights=False),
         ]  # fmt: skip
 
     layer = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True, norm_first=True).eval()

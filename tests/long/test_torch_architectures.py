@@ -64,34 +64,70 @@ ARCHITECTURES = {
     "roberta": (hf("ForSequenceClassification", "roberta", **TEXT), text),
     "distilbert": (hf("ForMaskedLM", "distilbert", dim=32, n_layers=2, n_heads=4, hidden_dim=48, vocab_size=99), text),
     "albert": (hf("", "albert", **TEXT, embedding_size=16), text),
-    "deberta": (hf("", "deberta-v2", **TEXT, relative_attention=True, position_buckets=8, pos_att_type=["c2p", "p2c"]), text),
+    "deberta": (
+        hf("", "deberta-v2", **TEXT, relative_attention=True, position_buckets=8, pos_att_type=["c2p", "p2c"]),
+        text,
+    ),
     "mpnet": (hf("", "mpnet", **TEXT), text),
     "modernbert": (hf("", "modernbert", **TEXT, local_attention=4), text),
     "gpt2": (hf("ForCausalLM", "gpt2", n_embd=32, n_layer=2, n_head=4, vocab_size=99, use_cache=False), text),
     "llama": (hf("ForCausalLM", "llama", **DECODER), text),
     "gemma2": (hf("ForCausalLM", "gemma2", **DECODER, head_dim=8, sliding_window=4), text),
     "qwen3": (hf("ForCausalLM", "qwen3", **DECODER, head_dim=8), text),
-    "mixtral": (hf("ForCausalLM", "mixtral", **DECODER, num_local_experts=4, experts_implementation="batched_mm"), text),
+    "mixtral": (
+        hf("ForCausalLM", "mixtral", **DECODER, num_local_experts=4, experts_implementation="batched_mm"),
+        text,
+    ),
     "bloom": (hf("", "bloom", hidden_size=32, n_layer=2, n_head=4, vocab_size=99, use_cache=False), text),
-    "t5": (hf("ForSeq2SeqLM", "t5", d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4, vocab_size=99, use_cache=False), both_sides),
+    "t5": (
+        hf(
+            "ForSeq2SeqLM", "t5", d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4, vocab_size=99, use_cache=False
+        ),
+        both_sides,
+    ),
     "bart": (hf("ForSeq2SeqLM", "bart", **SIDES), both_sides),
     "whisper": (
         hf("", "whisper", **SIDES, num_mel_bins=8, max_source_positions=16, decoder_start_token_id=1),
         lambda batch, n: {"input_features": r(batch, 8, 32), "decoder_input_ids": i(99, batch, 2 * n)},
     ),
     "wav2vec2": (
-        hf("", "wav2vec2", **BERT, conv_dim=(8, 8), conv_stride=(5, 2), conv_kernel=(10, 3), num_conv_pos_embeddings=8, num_conv_pos_embedding_groups=2),
+        hf(
+            "",
+            "wav2vec2",
+            **BERT,
+            conv_dim=(8, 8),
+            conv_stride=(5, 2),
+            conv_kernel=(10, 3),
+            num_conv_pos_embeddings=8,
+            num_conv_pos_embedding_groups=2,
+        ),
         lambda batch, n: {"input_values": r(batch, 100 * n)},
     ),
     "vit": (hf("ForImageClassification", "vit", **BERT, image_size=32, patch_size=8), pictures("pixel_values", 32)),
     "dinov2": (hf("", "dinov2", **BERT, image_size=32, patch_size=16), pictures("pixel_values")),
-    "swin": (hf("", "swin", embed_dim=8, depths=[2, 2], num_heads=[2, 2], window_size=4, image_size=32), pictures("pixel_values", 32)),
+    "swin": (
+        hf("", "swin", embed_dim=8, depths=[2, 2], num_heads=[2, 2], window_size=4, image_size=32),
+        pictures("pixel_values", 32),
+    ),
     "segformer": (
-        hf("ForSemanticSegmentation", "segformer", hidden_sizes=[8, 8, 16, 16], depths=[1] * 4, num_attention_heads=[1, 1, 2, 2], decoder_hidden_size=8),
+        hf(
+            "ForSemanticSegmentation",
+            "segformer",
+            hidden_sizes=[8, 8, 16, 16],
+            depths=[1] * 4,
+            num_attention_heads=[1, 1, 2, 2],
+            decoder_hidden_size=8,
+        ),
         pictures("pixel_values"),
     ),
     "clip": (
-        hf("", "clip", text_config=TEXT | {"eos_token_id": 2}, vision_config={**BERT, "image_size": 32, "patch_size": 16}, projection_dim=8),
+        hf(
+            "",
+            "clip",
+            text_config=TEXT | {"eos_token_id": 2},
+            vision_config={**BERT, "image_size": 32, "patch_size": 16},
+            projection_dim=8,
+        ),
         lambda batch, n: text(batch, n) | {"pixel_values": r(batch, 3, 32, 32)},
     ),
     "resnet": (from_timm("test_resnet"), pictures("x")),
@@ -104,20 +140,29 @@ ARCHITECTURES = {
     "shufflenet": (lambda: torchvision.models.shufflenet_v2_x0_5(num_classes=10), pictures("x")),
     "conditional unet": (
         lambda: diffusers.UNet2DConditionModel(
-            **BLOCKS, down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"), up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
-            cross_attention_dim=8, attention_head_dim=2,
+            **BLOCKS,
+            down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
+            up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
+            cross_attention_dim=8,
+            attention_head_dim=2,
         ),
-        lambda batch, n: {"sample": r(batch, 4, 4 * n, 4 * n), "timestep": i(99, batch), "encoder_hidden_states": r(batch, n + 3, 8)},
+        lambda batch, n: {
+            "sample": r(batch, 4, 4 * n, 4 * n),
+            "timestep": i(99, batch),
+            "encoder_hidden_states": r(batch, n + 3, 8),
+        },
     ),
     "autoencoder": (
-        lambda: diffusers.AutoencoderKL(**BLOCKS, down_block_types=["DownEncoderBlock2D"] * 2, up_block_types=["UpDecoderBlock2D"] * 2),
+        lambda: diffusers.AutoencoderKL(
+            **BLOCKS, down_block_types=["DownEncoderBlock2D"] * 2, up_block_types=["UpDecoderBlock2D"] * 2
+        ),
         lambda batch, n: {"sample": r(batch, 3, 4 * n, 4 * n)},
     ),
     "dit": (
         lambda: diffusers.DiTTransformer2DModel(2, 8, num_layers=1, sample_size=8, num_embeds_ada_norm=10),
         lambda batch, n: {"hidden_states": r(batch, 4, 8, 8), "timestep": i(99, batch), "class_labels": i(10, batch)},
     ),
-}  # fmt: skip
+}
 
 
 def assert_close_by_norm(found, expected, tolerance=1e-4):

@@ -4,12 +4,14 @@ import re
 import subprocess
 import sys
 
+import pytest
 from folders import ROOT
 
 from anygpu.frontends import onnx, tfjs, tflite
 from anygpu.frontends.onnx.definitions import defined_operators
 
 
+@pytest.mark.slow
 def test_the_page_is_current():
     command = [sys.executable, str(ROOT / "scripts" / "operator_page.py"), "--check"]
     check = subprocess.run(command, capture_output=True, text=True)
@@ -19,6 +21,8 @@ def test_the_page_is_current():
 def test_each_section_names_exactly_its_operators():
     page = (ROOT / "docs" / "operators.md").read_text(encoding="utf-8")
     named = {part.partition("\n")[0]: set(re.findall("`(.+?)`", part)) for part in re.split("\n##+ ", page)[1:]}
+    # The reader is not imported here, since PyTorch takes seconds to.
+    assert {"scaled_dot_product_attention", "as_strided", "cond"} < named.pop("PyTorch")
     assert named == {
         "ONNX": set(onnx.OPERATORS) | defined_operators(),
         "TensorFlow.js": set(tfjs.OPERATORS),

@@ -10,7 +10,7 @@ from anygpu.errors import InputError, ModelError
 def in_memory(model: Any, outputs: Sequence[str] | None) -> Any:
     """The bytes of an ONNX proto, the Source of an ExportedProgram, and anything else as it is."""
     if _is_a(model, "onnx", "ModelProto"):
-        from google.protobuf.message import EncodeError
+        from google.protobuf.message import EncodeError  # type: ignore[import-untyped]
 
         try:
             return model.SerializeToString()

@@ -27,7 +27,7 @@ class Net(torch.nn.Module):
         self.tied.weight = self.first.weight
         self.register_buffer("calls", torch.zeros(()), persistent=False)
 
-    def forward(self, X, extra, flag=False):  # noqa: N803
+    def forward(self, X, extra, flag=False):
         self.calls += 1
         y = self.tied(self.first(X).relu_()).clamp(max=float("inf")) * torch.tensor(2.0)
         with torch.no_grad():

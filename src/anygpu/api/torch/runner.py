@@ -78,7 +78,7 @@ class Runner:
                 )
         settings = self._settings
         source = self.parsed.source({} if self.parsed.unsupported else constants_of(weights), labels=settings.labels)
-        model = load(source, settings.device, precision=settings.precision)  # type: ignore[arg-type]
+        model = load(source, settings.device, precision=settings.precision)
         model._title = settings.title
         return model, Snapshot(weights.values())
 

@@ -86,8 +86,8 @@ def _other_kind(files: Sequence[str]) -> str:
         return "holds machine code from AOTInductor, and no program. Save the program with torch.export.save."
     if any(file.endswith("data.pkl") for file in files):
         return (
-            "is a pickle from torch.save or TorchScript, which anygpu does not read. Load it with PyTorch, and pass the "
-            "module to anygpu.from_torch(module, args)."
+            "is a pickle from torch.save or TorchScript, which anygpu does not read. Load it with PyTorch, and pass "
+            "the module to anygpu.from_torch(module, args)."
         )
     return "is a ZIP archive with no model that anygpu reads. If one lies inside, unpack it first."
 

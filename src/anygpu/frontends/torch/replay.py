@@ -145,7 +145,7 @@ def _run(graph: Json, *given: Any) -> tuple[Any, ...]:
             named = {name: value for name, _, value in found}
             formals = function._schema.arguments
             leading = [named.pop(x.name, x.default_value) for x in formals if not x.kwarg_only]
-            result = None if "_assert_tensor_metadata" in node["target"] else function(*leading, **named)
+            result: Any = None if "_assert_tensor_metadata" in node["target"] else function(*leading, **named)
         else:
             result = function(*(value for _, kind, value in found if kind != _KEYWORD))
         outputs = list(map(only, node["outputs"]))

@@ -49,7 +49,7 @@ def dtype_of(dtype: torch.dtype) -> DType:
     """That of each part, for complex numbers."""
     name = str(dtype).removeprefix("torch.")
     if name in _NARROW:
-        return np.dtype(getattr(ml_dtypes, name))
+        return np.dtype(getattr(ml_dtypes, name).__name__)
     if _PARTS.get(name, name) not in _NUMPY:
         raise UnsupportedError(f"tensors of {dtype}")
     return np.dtype(_PARTS.get(name, name))
@@ -67,12 +67,9 @@ def tensor_of(array: Array, dtype: torch.dtype) -> torch.Tensor:
     """The inverse of `array_of`."""
     if format_of(array.dtype) is not None:
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
-    tensor = torch.from_numpy(array)
-    return torch.view_as_complex(tensor.contiguous()) if dtype.is_complex and array.size else _plain(tensor, dtype)
-
-
-def _plain(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty(tensor.shape[:-1], dtype=dtype) if dtype.is_complex else tensor
+    if dtype.is_complex:
+        array = np.ascontiguousarray(array).view(f"c{2 * array.itemsize}")[..., 0]
+    return torch.from_numpy(array)
 
 
 def computed(dtype: DType) -> DType:
@@ -113,6 +110,6 @@ def axes_of(dim: int | Sequence[int] | None, x: Node) -> tuple[int, ...]:
     return ir.normal_axes(None if not x.ndim or (isinstance(dim, Sequence) and not dim) else dim, x.ndim)
 
 
-def along(x: Node, dim: int) -> list[Dim]:
+def along(x: Node, dim: int) -> list[int]:
     """The shape in which a vector broadcasts along an axis."""
     return [-1] + [1] * (x.ndim - 1 - ir.normal_axis(dim, x.ndim))

@@ -63,16 +63,16 @@ def _binary(row: str) -> Callable[..., Node]:
 
 def _comparison(function: Callable[[Node, Node], Node]) -> Callable[..., Node]:
     def apply(a: Scalar, b: Scalar, *, common: DType) -> Node:
-        """A Python number is rounded to the tensor's dtype first."""
-        return function(
-            *(x if _is_tensor(x, common) else widened(rounded(operand(x, computed(common)), common)) for x in (a, b))
-        )  # type: ignore[arg-type]
+        return function(_promoted(a, common), _promoted(b, common))
 
     return apply
 
 
-def _is_tensor(x: Scalar, common: DType) -> bool:
-    return isinstance(x, Node) and x.ndim > 0 and x.dtype == computed(common)
+def _promoted(x: Scalar, common: DType) -> Node:
+    """A number is rounded to the dtype of the tensor that it meets."""
+    if isinstance(x, Node) and x.ndim and x.dtype == computed(common):
+        return x
+    return widened(rounded(operand(x, computed(common)), common))
 
 
 def _logical(row: str) -> Callable[..., Node]:
@@ -179,6 +179,11 @@ def polar(size: Node, angle: Node) -> Complex:
 @operator("exp2")
 def exp2(x: Node, *, dtype: DType) -> Node:
     return 2.0 ** ir.cast(x, dtype)
+
+
+@operator("ldexp.Tensor")
+def ldexp(x: Node, exponent: Node, *, dtype: DType) -> Node:
+    return ir.cast(x, dtype) * exp2(exponent, dtype=dtype)
 
 
 @operator("erfc")

@@ -47,7 +47,7 @@ def arange(start: Scalar, end: Scalar, step: Scalar, *, dtype: DType) -> Node:
         if stride == 0:
             raise InputError("the step is 0.")
         count = ceil_div(last - first, stride) if stride > 0 else ceil_div(first - last, -stride)
-        return ir.iota(count) * stride + operand(first, INT64)
+        return ir.iota(count) * int(stride) + operand(first, INT64)
     count = as_size(FUNCTIONS["ceil"](FUNCTIONS["truediv"](FUNCTIONS["sub"](end, start), step)))
     # As PyTorch does on the host, where that costs nothing.
     wide = FLOAT64 if is_fixed([count]) or dtype != FLOAT32 else FLOAT32

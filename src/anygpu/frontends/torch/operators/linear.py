@@ -25,11 +25,25 @@ def linear(x: Node, weights: Node, bias: Node | None) -> Node:
     return product if bias is None else product + bias
 
 
-@operator("addmm", "baddbmm", takes_half=True)
+@operator("bilinear")
+def bilinear(a: Node, b: Node, weights: Node, bias: Node | None) -> Node:
+    product = ir.einsum("...i,oij,...j->...o", a, weights, b)
+    return product if bias is None else product + bias
+
+
+@operator("addmm", "addmv", "baddbmm", takes_half=True)
 def addmm(addend: Node, a: Node, b: Node, beta: Scalar, alpha: Scalar, *, dtype: DType) -> Node:
     """With a `beta` of 0, not even a NaN in the addend counts."""
     product = widened(ir.matmul(a, b)) * operand(alpha, dtype)
     return product if isinstance(beta, int | float) and beta == 0 else product + widened(addend) * operand(beta, dtype)
+
+
+@operator("addbmm")
+def addbmm(addend: Node, a: Node, b: Node, beta: Scalar, alpha: Scalar, *, dtype: DType) -> Node:
+    """The batch joins the depth."""
+    depth = a.shape[0] * a.shape[2]
+    rows, columns = ir.reshape(ir.moveaxis(a, 0, 1), (a.shape[1], depth)), ir.reshape(b, (depth, b.shape[2]))
+    return addmm(addend, rows, columns, beta, alpha, dtype=dtype)
 
 
 @operator("_int_mm")

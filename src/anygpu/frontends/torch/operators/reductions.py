@@ -10,7 +10,7 @@ from anygpu.frontends.torch.registry import operator
 from anygpu.frontends.torch.values import Complex, axes_of, operand
 from anygpu.graph import Node, ir
 from anygpu.graph.budget import require_table
-from anygpu.graph.dtypes import BOOL, DType
+from anygpu.graph.dtypes import BOOL, INT32, DType
 from anygpu.graph.expr import Dim, product
 
 Axes = int | Sequence[int] | None
@@ -116,6 +116,11 @@ def vector_norm(x: Node, order: float, dim: Axes, keepdim: bool, *, dtype: DType
     return ir.reduce("sum", sizes**order, axes, keepdim) ** (1 / order)
 
 
+@operator("dist")
+def distance(a: Node, b: Node, order: float, *, dtype: DType) -> Node:
+    return vector_norm(a - b, order, None, False, dtype=dtype)
+
+
 @operator("_cdist_forward")
 def cdist(a: Node, b: Node, order: float, compute_mode: int | None) -> Node:
     """Always from the differences, which is the more exact mode."""
@@ -151,3 +156,22 @@ def kth_value(x: Node, k: Dim, dim: int, keepdim: bool) -> Sequence[Node]:
     found = topk(x, k, dim, False, True)
     last = [ir.slice_axis(part, dim, k - 1, None) if x.ndim else part for part in found]
     return last if keepdim else [ir.squeeze(part, axes_of(dim, x)) for part in last]
+
+
+def _median(skips_nan: bool) -> Callable[..., Node | list[Node]]:
+    def apply(x: Node, dim: int | None = None, keepdim: bool = False) -> Node | list[Node]:
+        """The lower of the middle two. NaN is sorted last."""
+        if dim is None:
+            return apply(ir.reshape(x, (x.size,)), 0)[0] if x.size != 0 else ir.constant(math.nan)
+        rows = ir.with_rank(x, 1)
+        gaps = ir.reduce("sum", ir.cast(ir.elementwise("isnan", rows), INT32), dim, keepdims=True)
+        known = rows.shape[dim] - gaps
+        place = ir.maximum(known - 1, 0) / 2 if skips_nan else ir.where(gaps > 0, known, (known - 1) / 2)
+        found = [ir.take_along_axis(part, place, dim, trusted=True) for part in sort(rows, dim, False)]
+        return [part if keepdim and x.ndim else ir.squeeze(part, dim) for part in found]
+
+    return apply
+
+
+operator("median", "median.dim")(_median(skips_nan=False))
+operator("nanmedian", "nanmedian.dim")(_median(skips_nan=True))
