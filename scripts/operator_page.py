@@ -9,10 +9,12 @@ from pathlib import Path
 from anygpu.frontends import onnx, tfjs, tflite
 from anygpu.frontends.onnx.definitions import defined_operators
 from anygpu.frontends.onnx.registry import NEWEST_OPSET
+from anygpu.frontends.tfjs import layers
 from anygpu.frontends.torch import layouts
 from anygpu.frontends.torch.operators import OPERATORS as ATEN
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+KERAS_LAYERS = {*layers.LAYERS, *layers.CELLS, *layers.STRUCTURAL}
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -49,6 +51,7 @@ def page() -> str:
 |---|---:|
 | [ONNX](#onnx) | {len(onnx.OPERATORS) + len(defined)} |
 | [TensorFlow.js](#tensorflowjs) | {len(tfjs.OPERATORS)} |
+| [Keras layers](#keras-layers) | {len(KERAS_LAYERS)} |
 | [TFLite](#tflite) | {len(tflite.OPERATORS)} |
 | [PyTorch](#pytorch) | {len(_aten())} |
 
@@ -74,6 +77,17 @@ These are the operators of graph models.
 | Operators | Reason |
 |---|---|
 {_refusals()}
+
+## Keras layers
+
+These are the layers of TensorFlow.js's layers models, by their class names in the file.
+[TensorFlow.js](tfjs.md#layers-models) has more.
+
+{_by_letter(KERAS_LAYERS)}
+
+Activations: {_listed(layers.ACTIVATIONS)}.
+
+Operations between layers, by the names that Keras 3 and Keras 2 give them: {_listed(layers.OPERATIONS)}.
 
 ## TFLite
 
