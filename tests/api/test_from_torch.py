@@ -97,7 +97,7 @@ def test_sizes_at_which_the_code_takes_another_path_are_exported_again():
     fast = anygpu.from_torch(module, (r(1, 4),), dynamic_shapes=(({0: Dim.AUTO, 1: Dim.AUTO},),), device="numpy")
     for shape in ((1, 4), (3, 6), (3, 5), (1, 5), (0, 4), (4, 8), (2, 7)):
         assert_same(fast(x := r(*shape)), module(x))
-    assert len(fast._variants) == 5
+    assert len(fast._variants.kept) == 5
 
 
 def test_an_integer_argument_may_be_open_and_an_example_may_repeat_a_tensor():
@@ -116,6 +116,7 @@ def test_changed_weights_are_noticed_and_others_are_not_uploaded_again():
         lambda: module[1].running_mean.numpy().fill(3),
         lambda: setattr(module[0], "bias", nn.Parameter(r(4))),
         lambda: setattr(module[1].weight, "data", r(4)),
+        lambda: module.append(nn.Tanh()),
     ]
     for change in changes:
         before = fast.model
@@ -124,7 +125,7 @@ def test_changed_weights_are_noticed_and_others_are_not_uploaded_again():
         change()
         assert_same(fast(x), module(x))
     module.half()
-    with pytest.raises(anygpu.InputError, match=r'"0\.weight" is now torch\.float16'):
+    with pytest.raises(anygpu.InputError, match=r'0\.weight" is now torch\.float16'):
         fast(x)
 
 
@@ -155,6 +156,25 @@ def test_buffers_and_inputs_change_in_place_as_in_pytorch():
     both = r(12)
     with pytest.raises(anygpu.UnsupportedError, match="shares its memory"):
         fast(both.view(4, 3), both[:5])
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_state_that_the_export_would_freeze_is_refused():
+    class Sum(nn.Module):
+        def forward(self, x):
+            self.total = self.total + x
+            return self.total
+
+    (module := Sum()).total = torch.zeros(2)
+    with pytest.raises(anygpu.UnsupportedError, match=r'attribute "total".*register_buffer'):
+        anygpu.from_torch(module, r(2), device="numpy")
+
+
+def test_a_bfloat16_module_runs_in_a_page(site):
+    module, x = nn.Linear(4, 3).bfloat16(), r(2, 4)
+    model = anygpu.from_torch(module, x.bfloat16(), device="numpy").model
+    found = run_export(site, site.export(model, {"input": x}), {"input": x.numpy()})["output"]
+    np.testing.assert_array_equal(found, module(x.bfloat16()).float())
 
 
 def test_gradients_come_from_pytorch_with_a_warning():

@@ -132,7 +132,7 @@ ARCHITECTURES = {
     ),
     "resnet": (from_timm("test_resnet"), pictures("x")),
     "efficientnet": (from_timm("test_efficientnet"), pictures("x")),
-    "mobilenet": (from_timm("tf_mobilenetv3_small_minimal_100"), pictures("x")),
+    "mobilenet": (from_timm("mobilenetv3_small_050"), pictures("x")),
     "convnext": (from_timm("test_convnext"), pictures("x")),
     "nfnet": (from_timm("test_nfnet"), pictures("x")),
     "mixer": (from_timm("mixer_s32_224", img_size=64), pictures("x", 64)),

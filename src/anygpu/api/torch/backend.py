@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from anygpu.api.torch.aliases import Views
+from anygpu.api.torch.exports import Exports
 from anygpu.api.torch.gradients import attached
 from anygpu.api.torch.runner import Runner, Settings, write_back
 from anygpu.errors import InputError, ModelError, quoted
@@ -21,7 +22,6 @@ from anygpu.frontends.torch.reader import Description, ParsedProgram, parse
 from anygpu.graph.precision import precision_named
 from anygpu.support.threads import new_lock
 
-_MOST_PROGRAMS, _MOST_SIZES = 16, 4096
 _OPTIONS = ("device", "precision")
 
 
@@ -78,8 +78,7 @@ class _Compiled:
         self._modes = [
             node.args[0] for node in graph.graph.nodes if getattr(node.target, "__name__", "") == "_set_grad_enabled"
         ]
-        self._programs: list[_Program] = []
-        self._by_sizes: dict[tuple[Any, ...], _Program] = {}
+        self._programs = Exports[_Program]()
 
     def run(self, *inputs: Any) -> tuple[Any, ...]:
         program = self._program_for(inputs)
@@ -101,26 +100,15 @@ class _Compiled:
 
     def _program_for(self, inputs: Sequence[Any]) -> _Program:
         """Dynamo's guards have passed, but exporting may have assumed more."""
-        key = (
-            *(_size_of(x) for x, axes in zip(inputs, self._open) if axes),
-            *(inputs[at].item() for at in self._floats),
-        )
+
+        def fits(program: _Program) -> bool:
+            sizes = {name: _size_of(x) for name, x in zip(self._names, inputs)}
+            return program.parsed.holds_for(sizes) and all(floats[at] == x for at, x in program.floats.items())
+
+        floats = {at: inputs[at].item() for at in self._floats}
+        key = (*(_size_of(x) for x, axes in zip(inputs, self._open) if axes), *floats.values())
         with self._lock:
-            if (program := self._by_sizes.get(key)) is None:
-                sizes = {name: _size_of(x) for name, x in zip(self._names, inputs)}
-                fitting = (
-                    x
-                    for x in self._programs
-                    if x.parsed.holds_for(sizes) and all(inputs[at].item() == value for at, value in x.floats.items())
-                )
-                if (program := next(fitting, None)) is None:
-                    program = self._export(inputs)
-                    self._programs = [*self._programs[1 - _MOST_PROGRAMS :], program]
-                    self._by_sizes.clear()
-                if len(self._by_sizes) >= _MOST_SIZES:
-                    self._by_sizes.clear()
-                self._by_sizes[key] = program
-            return program
+            return self._programs.find(key, fits, lambda: self._export(inputs))
 
     def _export(self, inputs: Sequence[Any], floats: Mapping[int, float] | None = None) -> _Program:
         """Floats stay inputs, unless an operator needs to know one while it is traced."""

@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from anygpu.api.model import Model
 from anygpu.api.torch.calls import Call, is_same
+from anygpu.api.torch.exports import Exports
 from anygpu.api.torch.gradients import attached
 from anygpu.api.torch.runner import Runner, Settings, write_back
 from anygpu.errors import InputError, quoted
@@ -20,16 +21,14 @@ from anygpu.graph.precision import PrecisionName
 from anygpu.runtime import DeviceChoice
 from anygpu.support.threads import new_lock
 
-_MOST_PROGRAMS, _MOST_SIZES = 16, 4096
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Variant:
     """The module as it was exported once."""
 
     runner: Runner
     result_tree: Any
-    is_training: bool
+    structure: tuple[Any, ...]
     # For each weight, what holds it and under which name.
     holders: Mapping[str, tuple[Any, str]]
 
@@ -69,23 +68,27 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
         self._settings = Settings(type(module).__name__, device, precision, labels)
         self._open = [sorted({*port.open_axes, *declared[port.name]}) for port in self._ports]
         self._allowed = parsed.conditions[-1].as_declared(declared)
-        self._first = self._variant(program, module, parsed, tensors)
-        self._variants, self._by_sizes = [self._first], dict[tuple[Any, ...], _Variant]()
-        self._first.runner.model(self._first.weights())
+        self._example = pytree.tree_map_only(torch.Tensor, torch.empty_like, self._call.leaves(args, kwargs))
+        self._variants = Exports[_Variant]()
+        first = self._variant(program, module, parsed, tensors)
+        self._variants.find((first.structure, *self._sizes(self._example).values()), bool, lambda: first)
+        first.runner.model(first.weights())
 
     @property
     def model(self) -> Model:
-        """The Model for the module's present weights, to profile, tune or export."""
-        return self._first.runner.model(self._first.weights())
+        """The Model for the example and the module's present weights, to profile, tune or export."""
+        variant, weights = self._current(self._example)
+        return variant.runner.model(weights)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves = list(map(_checked, self._ports, self._call.leaves(args, kwargs)))
-        variant = self._variant_for(leaves)
-        parsed, weights = variant.runner.parsed, variant.weights()
+        variant, weights = self._current(leaves)
         values = weights | {port.name: leaf for port, leaf in zip(self._ports, leaves)}
         results, changes = variant.runner.run(values)
-        rerun = None if parsed.is_random or changes else lambda given: pytree.tree_leaves(self._on(given))
+        rerun = (
+            None if variant.runner.parsed.is_random or changes else lambda given: pytree.tree_leaves(self._on(given))
+        )
         tied = attached([*results, *changes.values()], leaves, list(weights.values()), rerun)
         write_back(values, dict(zip(changes, tied[len(results) :])), weights)
         return variant.result_tree.unflatten(tied[: len(results)])
@@ -94,36 +97,32 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
         args, kwargs = self._call.tree.unflatten(leaves)
         return self.module(*args, **kwargs)
 
-    def _variant_for(self, leaves: list[Any]) -> _Variant:
-        """The module is exported again for sizes at which its code may take another path, such as a batch of 1."""
-        sizes = {
+    def _current(self, leaves: list[Any]) -> tuple[_Variant, dict[str, Any]]:
+        """The module is exported again where its code may take another path, such as for a batch of 1."""
+
+        def fits(variant: _Variant) -> bool:
+            self._allowed.symbols(sizes)
+            return variant.structure == structure and variant.runner.parsed.holds_for(sizes)
+
+        def exported() -> _Variant:
+            program = export_flat(flat := _Flat(self.module, self._call.tree), leaves, self._open)
+            return self._variant(program, flat, *parse(program, Description([port.name for port in self._ports])))
+
+        # During an export, the module holds fake weights.
+        with self._lock:
+            sizes, structure = self._sizes(leaves), _structure(self.module)
+            variant = self._variants.find((structure, *sizes.values()), fits, exported)
+            return variant, variant.weights()
+
+    def _sizes(self, leaves: Sequence[Any]) -> dict[str, Any]:
+        return {
             x.name: leaf if x.shape is None else tuple(leaf.shape) for x, leaf in zip(self._ports, leaves) if x.dtype
         }
-        key = (is_training := self.module.training, *sizes.values())
-        with self._lock:
-            if (variant := self._by_sizes.get(key)) is None:
-                self._allowed.symbols(sizes)
-                fitting = (
-                    x for x in self._variants if x.is_training == is_training and x.runner.parsed.holds_for(sizes)
-                )
-                if (variant := next(fitting, None)) is None:
-                    flat = _Flat(self.module, self._call.tree)
-                    program = export_flat(flat, leaves, self._open)
-                    variant = self._variant(
-                        program, flat, *parse(program, Description([port.name for port in self._ports]))
-                    )
-                    self._variants = [self._first, *self._variants[1:][2 - _MOST_PROGRAMS :], variant]
-                    self._by_sizes.clear()
-                if len(self._by_sizes) >= _MOST_SIZES:
-                    self._by_sizes.clear()
-                self._by_sizes[key] = variant
-            return variant
 
     def _variant(self, program: Any, root: Any, parsed: ParsedProgram, tensors: Mapping[str, Any]) -> _Variant:
         holders = {port.name: _holder(root, path, tensors[port.name]) for port, path in parsed.weights.values()}
-        return _Variant(
-            Runner(parsed, holders, self._settings), program.call_spec.out_spec, self.module.training, holders
-        )
+        runner = Runner(parsed, holders, self._settings)
+        return _Variant(runner, program.call_spec.out_spec, _structure(self.module), holders)
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
@@ -134,6 +133,17 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
     def forward(self, *flat_args: Any) -> Any:
         args, kwargs = self._unflatten(flat_args)
         return self.module(*args, **kwargs)
+
+
+def _structure(module: Any) -> tuple[Any, ...]:
+    """All its parts, and their modes. `modules()` takes several times as long."""
+    parts, seen = [module], {None, module}
+    for part in parts:
+        for child in part._modules.values():
+            if child not in seen:
+                seen.add(child)
+                parts.append(child)
+    return (*parts, *[part.training for part in parts])
 
 
 def _checked_example(module: Any, args: Any) -> tuple[Any, ...]:

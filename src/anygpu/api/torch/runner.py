@@ -12,7 +12,7 @@ from anygpu.api.model import Model
 from anygpu.api.torch.watching import Snapshot
 from anygpu.errors import InputError, UnsupportedError, quoted
 from anygpu.frontends.torch.reader import ParsedProgram, Port, constants_of
-from anygpu.frontends.torch.values import array_of, dtype_of, tensor_of
+from anygpu.frontends.torch.values import dtype_of, port_array, tensor_of
 from anygpu.graph.precision import PrecisionName
 from anygpu.runtime import DeviceChoice
 from anygpu.support.threads import new_lock
@@ -120,7 +120,7 @@ def _fed(port: Port, value: Any) -> Any:
         raise UnsupportedError(f"input {quoted(port.name)} has a tangent, but anygpu computes no derivatives.")
     if value.layout != torch.strided or value.is_nested or value.is_meta:
         raise UnsupportedError(f"input {quoted(port.name)} is sparse, nested or on the meta device.")
-    return array_of(value)
+    return port_array(value)
 
 
 def _given(port: Port, array: Any) -> Any:

@@ -31,7 +31,17 @@ from anygpu.frontends.torch.replay import DTYPES, Json, StoredModule, only, requ
 _SCHEMA = 8
 # PyTorch compresses nothing, and weights hardly shrink.
 _MOST_INFLATION, _SMALL_ARCHIVE = 100, 1 << 26
-_DAMAGE = (AttributeError, EOFError, LookupError, RecursionError, RuntimeError, TypeError, ValueError, zlib.error)
+_DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    RecursionError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    zlib.error,
+)
 
 
 def read_pt2(model: Path | bytes, outputs: Sequence[str] | None) -> Source:
@@ -41,11 +51,14 @@ def read_pt2(model: Path | bytes, outputs: Sequence[str] | None) -> Source:
             stored, weights = _contents(zipfile.ZipFile(file), subject)
         module = StoredModule(stored["graph_module"], weights)
         described, examples, axes = _interface(stored)
+        program = export_flat(module, examples, axes)
+        if len(described.outputs or ()) != program.call_spec.out_spec.num_leaves:
+            raise ValueError("its graph and its signature differ in their outputs")
     except OSError as error:
         raise ModelError(f"{subject} cannot be read: {error.strerror}.") from error
     except (zipfile.BadZipFile, *_DAMAGE) as error:
         raise ModelError(f"{subject} is a damaged .pt2 file: {type(error).__name__}: {error}") from error
-    return read_program(export_flat(module, examples, axes), outputs, described)
+    return read_program(program, outputs, described)
 
 
 def _contents(archive: zipfile.ZipFile, subject: str) -> tuple[Json, dict[str, Any]]:
@@ -125,6 +138,10 @@ def _unpickled(data: bytes, subject: str) -> dict[str, Any]:
 
 def _interface(stored: Json) -> tuple[Description, list[Any], list[list[int]]]:
     """Also gives an example of each input, and its open axes."""
+
+    def bound(value: Any) -> int | None:
+        return None if value is None else int(value)
+
     module, graph = stored["graph_module"], stored["graph_module"]["graph"]
     signature = module["module_call_graph"][0]["signature"]
     taken, given = (
@@ -132,7 +149,7 @@ def _interface(stored: Json) -> tuple[Description, list[Any], list[list[int]]]:
         for key in ("in_spec", "out_spec")
     )
     inputs = names.input_names(taken, signature.get("forward_arg_names"))
-    ranges = {name: (x["min_val"], x["max_val"]) for name, x in stored["range_constraints"].items()}
+    ranges = {name: (bound(x["min_val"]), bound(x["max_val"])) for name, x in stored["range_constraints"].items()}
 
     def spelled(size: Json) -> int | str:
         return size["as_int"] if "as_int" in size else size["as_expr"]["expr_str"]  # type: ignore[no-any-return]

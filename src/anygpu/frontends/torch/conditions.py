@@ -3,7 +3,7 @@
 Checked on symbolic sizes, each condition becomes a guard of the plan, so it also holds in a web page.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +49,25 @@ class Conditions:
         """Raises InputError for sizes other than those declared. Inputs that are not `given` are left out."""
         symbols: dict[str, Any] = {}
         origins: dict[str, str] = {}
+        # A size that is derived from another may come first.
+        for place, size, formula in sorted(self._open_sizes(given), key=lambda entry: entry[2].symbol is None):
+            if len(unknown := formula.symbols - symbols.keys()) == 1:
+                (symbol,) = unknown
+                # PyTorch lets callers derive sizes only linearly.
+                offset, one = (formula.value({**symbols, symbol: at}) for at in (0, 1))
+                step, origins[symbol] = one - offset or 1, place
+                symbols[symbol] = size if formula.symbol else (as_size(size) - offset) // step
+                self._require_range(symbol, symbols[symbol], f"{place} is {size}", offset, step)
+                if formula.symbol:
+                    continue
+            if as_size(wanted := formula.value(symbols)) != as_size(size):
+                others = " and ".join(sorted({origins[symbol] for symbol in formula.symbols} - {place}))
+                reason = f"{others} calls for {wanted}" if others else "the program was exported for no such size"
+                raise InputError(f"{place} is {size}, but {reason}.")
+        return symbols
+
+    def _open_sizes(self, given: Sizes) -> Iterator[tuple[str, Any, Formula]]:
+        """Each with its place, for messages. The fixed ones are checked on the way."""
         for name, declared in self.sizes.items():
             is_tensor = isinstance(given.get(name), tuple)
             shape = () if name not in given else given[name] if is_tensor else (given[name],)
@@ -56,30 +75,13 @@ class Conditions:
                 raise InputError(f"input {quoted(name)} has shape {shape}, but was exported with rank {len(declared)}.")
             for axis, (size, formula) in enumerate(zip(shape, declared)):
                 place = f"axis {axis} of input {quoted(name)}" if is_tensor else f"input {quoted(name)}"
-                if isinstance(formula, int):
-                    if (size := as_size(size)) != formula:
-                        raise InputError(
-                            f"{place} has size {size}, but the program was exported for {formula} alone. To leave it "
-                            "open, name it in dynamic_shapes, and give an example in which it is at least 2."
-                        )
-                    continue
-                if len(unknown := formula.symbols - symbols.keys()) == 1:
-                    (symbol,) = unknown
-                    # A derived size is linear in its symbol.
-                    first, second = (formula.value({**symbols, symbol: at}) for at in (0, 1))
-                    is_plain = (first, second) == (0, 1)
-                    symbols[symbol] = size if is_plain else (as_size(size) - first) // (second - first)
-                    origins[symbol] = place
-                    self._require_range(symbol, symbols[symbol], f"{place} is {size}", first, second - first)
-                    if is_plain:
-                        continue
-                if as_size(formula.value(symbols)) != as_size(size):
-                    others = " and ".join(sorted({origins[symbol] for symbol in formula.symbols} - {place}))
-                    reason = (
-                        f"{others} calls for {formula.value(symbols)}" if others else "was exported for no such size"
+                if isinstance(formula, Formula):
+                    yield place, size, formula
+                elif as_size(size) != formula:
+                    raise InputError(
+                        f"{place} is {as_size(size)}, but the program was exported for {formula} alone. To leave it "
+                        "open, name it in dynamic_shapes, and give an example in which it is at least 2."
                     )
-                    raise InputError(f"{place} is {size}, but {reason}.")
-        return symbols
 
     def broken_guard(self, given: Sizes) -> str | None:
         """What the module's code took for granted while it was traced, and does not hold for these sizes."""

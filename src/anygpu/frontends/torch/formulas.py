@@ -33,6 +33,11 @@ class Formula:
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise self._unknown() from None
 
+    @property
+    def symbol(self) -> str | None:
+        """Its name, if the formula is one symbol and no more."""
+        return _symbol(self._tree)
+
     @functools.cached_property
     def symbols(self) -> set[str]:
         called = {node.func for node in ast.walk(self._tree) if isinstance(node, ast.Call)}

@@ -16,7 +16,7 @@ from anygpu.frontends.torch.conditions import Conditions, Sizes
 from anygpu.frontends.torch.exporting import functional
 from anygpu.frontends.torch.layouts import spelled
 from anygpu.frontends.torch.parser import SYMBOLS, Function, Parser, taken_in
-from anygpu.frontends.torch.values import Complex, array_of, dtype_of, operand
+from anygpu.frontends.torch.values import Complex, array_of, dtype_of, operand, port_array, port_dtype, rounded
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import Array
 from anygpu.graph.ir.noise import NOISE, first_noise
@@ -47,7 +47,7 @@ class Port(NamedTuple):
 
     def info(self, labels: Mapping[str, str]) -> TensorInfo:
         shape = [size if isinstance(size, int) else labels.get(size, "?") for size in self.shape or ()]
-        return TensorInfo(self.name, dtype_of(self.dtype), (*shape, *[2] * self.dtype.is_complex))
+        return TensorInfo(self.name, port_dtype(self.dtype), (*shape, *[2] * self.dtype.is_complex))
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,8 @@ class TorchSource(FileSource):
         with self._budget(inputs):
             for key, port in ports.items():
                 if (x := self.constants.get(port.name)) is None:
-                    given[key] = taken_in(x := inputs[port.name], port.dtype.is_complex)
+                    x = rounded(inputs[port.name], dtype_of(port.dtype))
+                    given[key] = taken_in(x, port.dtype.is_complex)
                 else:
                     given[key] = self._taken.setdefault(x, taken_in(x, port.dtype.is_complex))
                 sizes[port.name] = x if port.shape is None else x.shape[: len(port.shape)]
@@ -151,7 +152,7 @@ class TorchSource(FileSource):
 def read_program(program: Any, outputs: Sequence[str] | None = None, stored: Description | None = None) -> TorchSource:
     """The weights are copied. Those that the program changes are state."""
     parsed, tensors = parse(program, stored, outputs)
-    state = {name: array_of(tensors.pop(name)).copy() for name in parsed.changes if name in tensors}
+    state = {name: port_array(tensors.pop(name)).copy() for name in parsed.changes if name in tensors}
     source = parsed.source({} if parsed.unsupported else constants_of(tensors), state)
     if outputs is None or parsed.unsupported:
         return source
@@ -274,7 +275,7 @@ def _port(name: str, node: Any) -> Port:
 
 
 def _given_out(value: Any, port: Port) -> Node:
-    return operand(value.pairs if isinstance(value, Complex) else value, dtype_of(port.dtype))
+    return operand(value.pairs if isinstance(value, Complex) else value, port_dtype(port.dtype))
 
 
 def _chosen(outputs: Sequence[str], known: Iterable[str]) -> list[str]:

@@ -63,13 +63,20 @@ def array_of(tensor: torch.Tensor) -> Array:
     return np.from_dlpack(tensor.view(INTEGERS[tensor.element_size()])).view(dtype_of(tensor.dtype))
 
 
+def port_dtype(dtype: torch.dtype) -> DType:
+    """Inputs and outputs of bfloat16 or float8 are float32, which NumPy and web pages have."""
+    return FLOAT32 if format_of(own := dtype_of(dtype)) else own
+
+
+def port_array(tensor: torch.Tensor) -> Array:
+    return array_of(tensor).astype(port_dtype(tensor.dtype), copy=False)
+
+
 def tensor_of(array: Array, dtype: torch.dtype) -> torch.Tensor:
-    """The inverse of `array_of`."""
-    if format_of(array.dtype) is not None:
-        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
+    """The inverse of `port_array`."""
     if dtype.is_complex:
         array = np.ascontiguousarray(array).view(f"c{2 * array.itemsize}")[..., 0]
-    return torch.from_numpy(array)
+    return torch.from_numpy(array).to(dtype)
 
 
 def computed(dtype: DType) -> DType:

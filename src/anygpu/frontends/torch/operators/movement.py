@@ -6,7 +6,7 @@ from typing import Any
 from anygpu.errors import InputError
 from anygpu.frontends.torch.registry import operator
 from anygpu.frontends.torch.scalars import as_number
-from anygpu.frontends.torch.values import Complex, Scalar, along, as_complex, axes_of, operand
+from anygpu.frontends.torch.values import Complex, along, as_complex, axes_of, operand
 from anygpu.graph import Node, ir
 from anygpu.graph.dtypes import BOOL, INT32, INT32_MAX, DType
 from anygpu.graph.expr import Dim, maximum, minimum, product, same
@@ -189,8 +189,11 @@ def _widths(x: Node, pads: Sequence[Dim]) -> list[tuple[Dim, Dim]]:
     return [*[(0, 0)] * (x.ndim - len(pairs)), *pairs]
 
 
-@operator("constant_pad_nd")
-def constant_pad(x: Node, pads: Sequence[Dim], value: Scalar) -> Node:
+@operator("constant_pad_nd", takes_complex=True)
+def constant_pad(x: Node | Complex, pads: Sequence[Dim], value: Any) -> Any:
+    if isinstance(x, Complex):
+        fill = as_complex(value, x.real.dtype)
+        return Complex(constant_pad(x.real, pads, fill.real), constant_pad(x.imag, pads, fill.imag))
     return ir.pad(x, _widths(x, pads), fill=as_number(operand(value, x.dtype)))
 
 
