@@ -17,7 +17,7 @@ from benchmarks.worker import Worker, WorkerError, stop_all
 
 MODELS = ("ResNet-50", "ViT-base", "BERT-base, 256 tokens")
 # A batch and a precision.
-CASES = ((1, "f32"), (32, "f32"), (32, "f16"))
+CASES = ((1, "f32"), (32, "f16"))
 _ROUTES = ("from_torch", "onnx")
 _MOST_ERROR = {"f32": 1e-4, "f16": 1e-2}
 
@@ -93,7 +93,7 @@ def main() -> int:
         _measure(names, settings, options.timeout, results)
     results.save(options.json)
     print(*_sections(results).values())
-    if not options.quick and not options.only and "pytorch" in page.sections(options.page):
+    if not options.quick and not options.only:
         page.rewrite(options.page, _sections(results))
     return int(results.has_failure)
 

@@ -1,6 +1,7 @@
 """What the processes of the benchmark of `from_torch` do. The models are those of the half-precision benchmark."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -43,6 +44,8 @@ def _loaded(name: str, route: str, batch: int, precision: PrecisionName, setting
 
 
 def prepare(name: str, route: str, cases: Sequence[tuple[int, PrecisionName]], settings: Settings) -> None:
+    # Six of these processes run at once.
+    torch.set_num_threads(max(1, (os.cpu_count() or 1) // 6))
     for batch, precision in cases:
         _loaded(name, route, batch, precision, settings)
 

@@ -116,6 +116,7 @@ def test_changed_weights_are_noticed_and_others_are_not_uploaded_again():
         lambda: module[1].running_mean.numpy().fill(3),
         lambda: setattr(module[0], "bias", nn.Parameter(r(4))),
         lambda: setattr(module[1].weight, "data", r(4)),
+        lambda: module.share_memory()[0].weight.data.neg_(),
         lambda: module.append(nn.Tanh()),
     ]
     for change in changes:
@@ -135,9 +136,9 @@ def test_an_uncounted_write_to_any_row_of_a_large_weight_is_noticed(shape, monke
     weight = r(*shape).contiguous(memory_format=torch.channels_last) if len(shape) == 4 else r(*shape)
     for row in range(len(weight)) if len(shape) > 1 else [slice(4000, 4200)]:
         snapshot = watching.Snapshot([weight])
-        assert snapshot.has_same_values()
+        assert snapshot.holds_for([weight])
         weight.data[row] += 1
-        assert snapshot.has_stamps_of([weight]) and not snapshot.has_same_values()
+        assert not snapshot.holds_for([weight])
 
 
 def test_buffers_and_inputs_change_in_place_as_in_pytorch():

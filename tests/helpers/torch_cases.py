@@ -303,8 +303,7 @@ def spectra(x):
     turned = torch.view_as_complex(torch.stack([x[:, :2], x[:, 2:4]], -1)) * torch.polar(torch.ones(2), x[0, :2])
     return [
         z, z.abs(), z.real, z.imag, torch.fft.irfft(z * z.conj() + 1j), torch.fft.fft(x, norm="ortho"),
-
-        torch.fft.ifft2(z, (4, 3)), torch.fft.irfft2(torch.fft.rfft2(x), x.shape), torch.view_as_real(turned).flatten(1),
+        torch.fft.ifft2(z, (4, 3)), torch.fft.irfft2(torch.fft.rfft2(x), x.shape), torch.view_as_real(turned),
         torch.cat([z, z / (z + 9)]).sum(0), torch.stft(x, 4, 2, window=window, return_complex=True).abs() ** 2,
         (z + 9j).angle(), torch.exp(1j * x), z.mT @ z,
     ]  # fmt: skip

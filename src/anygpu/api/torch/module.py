@@ -1,7 +1,7 @@
 """The module that `from_torch` returns."""
 
+import contextlib
 import operator
-import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,11 +29,15 @@ class _Variant:
     runner: Runner
     result_tree: Any
     structure: tuple[Any, ...]
-    # For each weight, what holds it and under which name.
-    holders: Mapping[str, tuple[Any, str]]
+    # For each weight: the module that holds it, in which of its tables, and under which name.
+    holders: Mapping[str, tuple[Any, Mapping[str, Any], str]]
 
     def weights(self) -> dict[str, Any]:
-        return {name: getattr(holder, attribute) for name, (holder, attribute) in self.holders.items()}
+        """A module's `getattr` is slow, and only needed for what is no longer in the same table."""
+        return {
+            name: table[attribute] if attribute in table else getattr(holder, attribute)
+            for name, (holder, table, attribute) in self.holders.items()
+        }
 
 
 class TorchModule(torch.nn.Module):  # type: ignore[misc]
@@ -173,12 +177,12 @@ def _checked(port: Port, leaf: Any) -> Any:
         raise InputError(f"argument {quoted(port.name)} must be {wanted}, not {type(leaf).__name__}.") from None
 
 
-def _holder(root: Any, path: str, tensor: Any) -> tuple[Any, str]:
+def _holder(root: Any, path: str, tensor: Any) -> tuple[Any, Mapping[str, Any], str]:
     """A constant that the code makes or captures has no place in the module."""
     prefix, _, attribute = path.rpartition(".")
-    try:
+    with contextlib.suppress(AttributeError, RuntimeError):
         holder = root.get_submodule(prefix)
-        is_there = getattr(holder, attribute).data_ptr() == tensor.data_ptr()
-    except (AttributeError, RuntimeError):
-        is_there = False
-    return (holder, attribute) if is_there else (types.SimpleNamespace(tensor=tensor), "tensor")
+        for table in (holder._parameters, holder._buffers, vars(holder)):
+            if attribute in table and table[attribute].data_ptr() == tensor.data_ptr():
+                return holder, table, attribute
+    return None, {attribute: tensor}, attribute

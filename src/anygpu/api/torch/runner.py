@@ -39,34 +39,30 @@ class Runner:
 
     def model(self, values: Mapping[str, Any]) -> Model:
         """For the weights as they are now."""
-        model, snapshot = self._current(values)
-        return model if snapshot.has_same_values() else self._current(values, outdated=snapshot)[0]
+        weights = {name: values[name] for name in self._fixed}
+        with self._lock:
+            if self._loaded is None or not self._loaded[1].holds_for(weights.values()):
+                # The old weights leave the GPU before the new ones arrive.
+                self._loaded = None
+                self._loaded = self._load(weights)
+            return self._loaded[0]
 
     def run(self, values: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """The leaves of the result, and the new values of the tensors that the program changes."""
         self._require_apart(values)
         feeds = {port.name: _fed(port, values[port.name]) for port in self._fed}
-        model, snapshot = self._current(values)
-        # The weights' values are compared while the GPU works.
-        if (found := model._run_if(feeds, snapshot.has_same_values)) is None:
-            found = self._current(values, outdated=snapshot)[0].run(feeds)
+        found = self._run_as_loaded(feeds, values)
+        found = self.model(values).run(feeds) if found is None else found
         results = [
             port.constant if port.dtype is None else _given(port, found[port.name]) for port in self.parsed.results
         ]
         return results, {name: _given(port, found[port.name]) for name, port in self.parsed.changes.items()}
 
-    def _current(self, values: Mapping[str, Any], outdated: Snapshot | None = None) -> tuple[Model, Snapshot]:
-        weights = {name: values[name] for name in self._fixed}
-        with self._lock:
-            if (
-                self._loaded is None
-                or self._loaded[1] is outdated
-                or not self._loaded[1].has_stamps_of(weights.values())
-            ):
-                # The old weights leave the GPU before the new ones arrive.
-                self._loaded = None
-                self._loaded = self._load(weights)
-            return self._loaded
+    def _run_as_loaded(self, feeds: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The weights are checked while the GPU works. None if they have changed."""
+        if (loaded := self._loaded) is None:
+            return None
+        return loaded[0]._run_if(feeds, lambda: loaded[1].holds_for(map(values.__getitem__, self._fixed)))
 
     def _load(self, weights: Mapping[str, Any]) -> tuple[Model, Snapshot]:
         for name, x in weights.items():

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 
 from anygpu.frontends.torch.values import INTEGERS
@@ -26,14 +27,19 @@ class Snapshot:
         for x in tensors:
             if x.numel():
                 probe = _probe(x, is_small or x.numel() <= _SMALL_TENSOR)
-                groups[probe.dtype, probe.device].append(probe)
-        self._probes = [(probes, torch.cat(probes)) for probes in groups.values()]
+                # On the host, PyTorch would wake its threads for this, which takes longer than the work.
+                groups[probe.dtype, probe.device].append(np.from_dlpack(probe) if probe.is_cpu else probe)
+        self._probes = list(groups.values())
+        self._values = list(map(_read, self._probes))
 
-    def has_stamps_of(self, tensors: Iterable[Any]) -> bool:
-        return _stamps(tensors) == self._stamps
+    def holds_for(self, tensors: Iterable[Any]) -> bool:
+        """The stamps come first: a tensor that has moved may have left its probe pointing at freed memory."""
+        return _stamps(tensors) == self._stamps and list(map(_read, self._probes)) == self._values
 
-    def has_same_values(self) -> bool:
-        return all(torch.equal(torch.cat(probes), values) for probes, values in self._probes)
+
+def _read(probes: list[Any]) -> bytes:
+    joined = np.concatenate(probes) if isinstance(probes[0], np.ndarray) else torch.cat(probes).cpu().numpy()
+    return bytes(joined.data)
 
 
 def _stamps(tensors: Iterable[Any]) -> list[tuple[Any, ...]]:

@@ -1,5 +1,6 @@
 """Operators that make a tensor from sizes and numbers, random ones too. The random streams are anygpu's own."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,6 +53,13 @@ def arange(start: Scalar, end: Scalar, step: Scalar, *, dtype: DType) -> Node:
     # As PyTorch does on the host, where that costs nothing.
     wide = FLOAT64 if is_fixed([count]) or dtype != FLOAT32 else FLOAT32
     return ir.iota(count, wide) * operand(step, wide) + operand(start, wide)
+
+
+@operator("hann_window", "hann_window.periodic")
+def hann_window(length: Dim, periodic: bool = True) -> Node:
+    if length == 1:
+        return ir.full((1,), 1, FLOAT32)
+    return ir.elementwise("sin", ir.iota(length, FLOAT64) * math.pi / (length - 1 + int(periodic))) ** 2
 
 
 @operator("rand")
