@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import os
@@ -73,9 +74,9 @@ class Model:
                 self._journal.add(timeline)
             return results
 
-    def __call__(self, *inputs: Any) -> Any:
-        """Run on inputs in order. Returns the one output, or a tuple."""
-        return _positional(self.run(self._named(inputs)))
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Run on inputs in order, or by name. Returns the one output, or a tuple."""
+        return _positional(self.run(self._named(inputs, named)))
 
     def run_async(
         self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None
@@ -219,6 +220,11 @@ class Model:
         self, feeds: Mapping[str, Any], outputs: Sequence[str] | None, launch: Launch | None = None
     ) -> Callable[[], dict[str, Any]]:
         """Gives a function that waits for the results, during which other runs may start."""
+        if isinstance(outputs, Mapping) and not isinstance(feeds, Mapping):
+            raise InputError(
+                "run takes the inputs first, and gives a dict: model.run(feeds), or model.run(feeds, outputs). "
+                "For ONNX Runtime's run(None, feeds), use anygpu.InferenceSession(path)."
+            )
         with self._lock:
             function, engine = self._open()
             wanted = self._wanted(function.source, outputs)
@@ -239,11 +245,30 @@ class Model:
 
         return results
 
-    def _named(self, inputs: Sequence[Any]) -> dict[str, Any]:
-        if len(inputs) != len(self.inputs):
+    def _run_if(self, feeds: Mapping[str, Any], is_wanted: Callable[[], bool]) -> dict[str, Any] | None:
+        """`run`, with a check that is made while the GPU works. None if that fails."""
+        with stopwatch.Timeline(stopwatch.CHECKING) as timeline:
+            finish = self._start(feeds, None)
+            if not is_wanted():
+                with contextlib.suppress(InputError):
+                    finish()
+                return None
+            results = finish()
+            self._journal.add(timeline)
+            return results
+
+    def _named(self, inputs: Sequence[Any], named: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+            raise InputError(
+                "a model is called with arrays. For a dict of them, use model.run(feeds) or model(**feeds)."
+            )
+        if len(inputs) > len(self.inputs) or (len(inputs) < len(self.inputs) and not named):
             names = ", ".join(quoted(info.name) for info in self.inputs)
             raise InputError(f"the model takes {len(self.inputs)} input(s) ({names}), but got {len(inputs)}.")
-        return {info.name: value for info, value in zip(self.inputs, inputs)}
+        feeds = {info.name: value for info, value in zip(self.inputs, inputs)}
+        if named and (twice := feeds.keys() & named.keys()):
+            raise InputError(f"input {quoted(min(twice))} is given both by position and by name.")
+        return {**feeds, **named} if named else feeds
 
     def _open(self) -> tuple[ModelFunction, Engine]:
         if self._state is None:

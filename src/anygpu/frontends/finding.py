@@ -19,7 +19,9 @@ _Source = TypeVar("_Source", bound=str | os.PathLike[str] | bytes)
 
 _HEAD_BYTES = 4096
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
+_PT2_ENTRY = re.compile(rb"/data/(?:weights|constants|aotinductor)/|/archive_format|serialized_exported_program")
 _FORMATS = {".onnx": "onnx", ".tflite": "tflite", ".json": "tfjs", ".gguf": "gguf", ".safetensors": "safetensors"}
+_FORMATS[".pt2"] = "pytorch"
 _SAFETENSORS = ("model.safetensors", f"model{SHARD_INDEX}")
 _ONNX = ("model.onnx", "decoder_model_merged.onnx")
 _CONFIGS = {"config.json", "genai_config.json"}
@@ -62,6 +64,8 @@ def format_of(model: Path | bytes) -> str:
             return "onnx"
     if head[4:8] == b"TFL3":
         return "tflite"
+    if head.startswith(b"PK\3\4") and _PT2_ENTRY.search(head):
+        return "pytorch"
     if head.startswith(b"GGUF"):
         return "gguf"
     if isinstance(model, Path) and model.name.endswith(SHARD_INDEX):

@@ -1,0 +1,30 @@
+"""`from_torch`. PyTorch is imported in the call, so that naming it needs none."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from anygpu.graph.precision import PrecisionName, precision_named
+from anygpu.runtime import DeviceChoice
+from anygpu.support.threads import importing
+
+if TYPE_CHECKING:
+    from anygpu.api.torch.module import TorchModule
+
+
+def from_torch(
+    module: Any,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    device: DeviceChoice = None,
+    precision: PrecisionName = "f32",
+) -> "TorchModule":
+    """Compile a `torch.nn.Module`. The result is called like the module, and follows changes to its weights.
+
+    `args` and `kwargs` are an example of a call. `dynamic_shapes` names the sizes that vary, as for `torch.export`.
+    `device` and `precision` are those of `load`.
+    """
+    precision_named(precision)
+    with importing:
+        from anygpu.api.torch.module import TorchModule
+    return TorchModule(module, args, kwargs or {}, dynamic_shapes, device, precision)
