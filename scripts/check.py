@@ -41,7 +41,9 @@ def install_packages(long: bool) -> None:
     if not long:
         install("checks", "--requirement", "requirements-dev.txt", "--editable", ".")
         return
-    install("long tests", "--requirement", "requirements-long.txt", "--editable", ".", venv=LONG_VENV)
+    # In two steps, since the second replaces PyTorch by the release that torchvision needs.
+    install("checks", "--requirement", "requirements-dev.txt", "--editable", ".", venv=LONG_VENV)
+    install("long tests", "--requirement", "requirements-long.txt", venv=LONG_VENV)
     apart = ["--no-deps", "--upgrade", "--target", str(LONG_VENV / "optimum")]
     install("tests of Optimum", *apart, "--requirement", "requirements-optimum.txt", venv=LONG_VENV)
 

@@ -11,7 +11,8 @@ from anygpu.version import __version__
 __all__ = [
     "AnygpuWarning", "Decoder", "Device", "DeviceError", "Error", "Function", "InferenceSession", "InputError",
     "LanguageModel", "Model", "ModelError", "Predictor", "Report", "Statistics", "Tensor", "TensorInfo", "Tuning",
-    "UnsupportedError", "Verdict", "__version__", "devices", "jit", "load", "ops", "patch_onnxruntime", "tensor",
+    "UnsupportedError", "Verdict", "__version__", "devices", "from_torch", "jit", "load", "ops", "patch_onnxruntime",
+    "tensor",
 ]  # fmt: skip
 
 # Each is imported at its first use, so that importing anygpu takes no time.
@@ -30,6 +31,7 @@ _HOMES = {
     "Tuning": "runtime.tuning",
     "Verdict": "profiling",
     "devices": "runtime",
+    "from_torch": "api.from_torch",
     "jit": "api.tensors",
     "load": "api.loading",
     "patch_onnxruntime": "patching",
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from anygpu import onnxruntime as onnxruntime
     from anygpu import ops
     from anygpu.api.decoding import Decoder
+    from anygpu.api.from_torch import from_torch
     from anygpu.api.language.model import LanguageModel
     from anygpu.api.loading import load
     from anygpu.api.model import Model

@@ -21,7 +21,7 @@ from benchmarks.sweep.__main__ import COUNT
 from benchmarks.sweep.runner import Runner
 
 PAGE = ROOT / "docs" / "performance.md"
-OF_OTHER_COMMANDS = {"half", "half-sweep", "language", "sweep", "speech", "web", "webgl", "webgl-egl"}
+OF_OTHER_COMMANDS = {"half", "half-sweep", "language", "pytorch", "sweep", "speech", "web", "webgl", "webgl-egl"}
 QUICK = Settings(ROOT, quick=True, device=None)
 SHAPES = shapes.draw(0, COUNT)
 
