@@ -19,7 +19,7 @@ from anygpu.profiling.phases import Sample
 from anygpu.runtime.engine import GpuEngine
 from anygpu.runtime.engine.variant import Variant
 from anygpu.runtime.executor import Replay
-from anygpu.runtime.timing import has_timestamps, sample_whole, time_groups
+from anygpu.runtime.timing import TIMESTAMPS, clock, sample_whole, time_groups
 from anygpu.support import stopwatch
 from anygpu.support.display import time_text
 
@@ -38,7 +38,7 @@ class Replayed:
     places: list[int]
     separate: Array
     one_pass: float
-    has_timestamps: bool
+    clock: str
 
 
 def time_dispatches(engine: GpuEngine) -> Replayed | None:
@@ -58,7 +58,7 @@ def time_dispatches(engine: GpuEngine) -> Replayed | None:
         together += sample_whole(gpu, replay.commands, _SECONDS / 10)
         apart.append(time_groups(gpu, [[command] for command in replay.commands]))
     separate, one_pass = 1e3 * np.median(apart, 0)[places], 1e3 * float(np.median(together))
-    return Replayed(engine.latest, replay, places, separate, one_pass, has_timestamps(gpu))
+    return Replayed(engine.latest, replay, places, separate, one_pass, clock(gpu))
 
 
 def describe_dispatches(replayed: Replayed, ceilings: Ceilings, typical: Sample) -> dict[str, Any]:
@@ -68,16 +68,16 @@ def describe_dispatches(replayed: Replayed, ceilings: Ceilings, typical: Sample)
     numbers: dict[int, int] = {}
     calls: list[tuple[Dispatch, list[float]]] = []
     submissions = [start + length for phase, start, length in typical.spans if phase == stopwatch.SUBMITTING]
-    timeline, clock = [], 0.0
+    timeline, now = [], 0.0
     for place, ms in zip(places, times.tolist()):
         step, _, reads = replay.steps[place]
         assert isinstance(step, Dispatch)
         if numbers.setdefault(id(step), len(calls)) == len(calls):
             calls.append((step, []))
         calls[numbers[id(step)]][1].append(ms)
-        clock = max(clock, submissions[min(reads, len(submissions) - 1)])
-        timeline.append({"kernel": numbers[id(step)], "start_ms": clock, "ms": ms})
-        clock += ms
+        now = max(now, submissions[min(reads, len(submissions) - 1)])
+        timeline.append({"kernel": numbers[id(step)], "start_ms": now, "ms": ms})
+        now += ms
     gpu_ms = float(times.sum())
     # A large kernel of the model's may well do better than the product that the ceiling was measured with.
     large = [(step, own) for step, own in calls if min(own) > 10 * ceilings.dispatch_ms]
@@ -87,7 +87,7 @@ def describe_dispatches(replayed: Replayed, ceilings: Ceilings, typical: Sample)
     return {
         "gpu_ms": gpu_ms,
         "dispatches": len(places),
-        "gpu_timing": _method(replayed.has_timestamps, float(separate.sum()), one_pass, len(places)),
+        "gpu_timing": _method(replayed.clock, float(separate.sum()), one_pass, len(places)),
         "ceilings": asdict(ceilings),
         "kernels": kernels,
         "totals": _totals(kernels),
@@ -108,11 +108,11 @@ def without_overhead(separate: Array, total: float) -> Array:
     return times
 
 
-def _method(timestamps: bool, separate: float, one_pass: float, count: int) -> dict[str, Any]:
+def _method(method: str, separate: float, one_pass: float, count: int) -> dict[str, Any]:
     how = (
         "Each dispatch was timed with timestamp queries, in a pass of its own."
-        if timestamps
-        else "This device has no timestamp queries, so each dispatch was submitted alone and timed on the host's clock."
+        if method == TIMESTAMPS
+        else "This device gives no timestamps, so each dispatch was submitted alone and timed on the host's clock."
     )
     summary = (
         f"{how} That took {time_text(separate)}, against {time_text(one_pass)} for all in one pass "
@@ -120,7 +120,6 @@ def _method(timestamps: bool, separate: float, one_pass: float, count: int) -> d
         f"{time_text((one_pass - separate) / count)} a dispatch on average. "
         "The wall time and its phases come from other runs, which were not disturbed."
     )
-    method = "timestamp queries" if timestamps else "host clock"
     return {"method": method, "one_pass_ms": one_pass, "separate_ms": separate, "summary": summary}
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from anygpu.codegen.target import Target
+from anygpu.codegen.wgsl.flat_arrays import flattened
 from anygpu.errors import DeviceError
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Feature, Layout
@@ -41,8 +42,12 @@ class Gpu:
             # Metal and FXC spell these products out, which is slower than unpacking each byte once.
             has_packed_dots=description.backend.lower() == "vulkan",
             is_software=not description.is_hardware,
+            # Neither library comes with DXC.
+            compiles_with_fxc=description.backend == "D3D12",
         )
         self.shaders_compiled = 0
+        # Until they turn out to be zeros.
+        self.trusts_timestamps = "timestamp-query" in description.features
         self.process = os.getpid()
         # The threads that are using the device, and a way to wake each that waits for it.
         self.users: list[None] = []
@@ -68,6 +73,19 @@ class Gpu:
     def has_failed(self) -> bool:
         return self.opening.done() and (self.opening.exception() is not None or self.opening.result().is_lost)
 
+    def probe(self) -> None:
+        """A device that is lost while it is idle, as when a laptop sleeps, says so only after its next submission."""
+        if self.opening.done() and not self.has_failed:
+            with contextlib.suppress(DeviceError), self.in_use():
+                self.driver.submit(self.driver.record([]))
+                self.driver.poll()
+
+    def discard(self) -> None:
+        """A lost device's memory would stay taken while any of its models exists, and its successor may need it."""
+        with self._lock:
+            if self.opening.exception() is None and not self.users and all(x.done() for x in self._pipelines.values()):
+                self.driver.discard()
+
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
         self.require_unforked()
@@ -87,7 +105,7 @@ class Gpu:
         with self.in_use(), self._lock:
             # One that failed may have lacked only memory.
             if (job := self._pipelines.pop(code, None)) is None or (job.done() and job.exception()):
-                job = self._pool.submit(lambda: self.opening.result().create_pipeline(code, layout))
+                job = self._pool.submit(functools.partial(self._compiled, code, layout))
                 self.shaders_compiled += 1
             self._pipelines[code] = job
             return job
@@ -100,6 +118,9 @@ class Gpu:
             for code in list(self._pipelines)[:-_MOST_PIPELINES]:
                 del self._pipelines[code]
         return [job.result() for job in jobs]
+
+    def _compiled(self, code: str, layout: Layout) -> object:
+        return self.opening.result().create_pipeline(flattened(code) if self.target.compiles_with_fxc else code, layout)
 
     def allocate(self, size: int, usage: str = "Storage") -> Buffer:
         with self.in_use():
@@ -133,8 +154,12 @@ def open_gpu(description: Device) -> Gpu:
     with _opening:
         for gpu in _open.values():
             gpu.require_unforked()
-        if description not in _open or _open[description].has_failed:
-            _open[description] = Gpu(description)
+        if (known := _open.get(description)) is not None:
+            known.probe()
+            if not known.has_failed:
+                return known
+            known.discard()
+        _open[description] = Gpu(description)
         return _open[description]
 
 

@@ -67,14 +67,14 @@ class Staging:
             # First in the block, as `remove` is in the next, so that Ctrl-C cannot come before either.
             gpu.alarms.append(alarm)
             while request.succeeded is None and not driver.is_lost:
-                nap = _LONGEST_NAP
-                if gpu.alarms[0] is alarm:
-                    driver.poll()
-                    if (waited := time.perf_counter() - start) < eager_seconds and len(gpu.users) == 1:
-                        continue
-                    nap = min(max(waited * _NAP_SHARE, _SHORTEST_NAP), nap)
-                if request.succeeded is None:
-                    alarm.acquire(timeout=nap)
+                if gpu.alarms[0] is not alarm:
+                    alarm.acquire(timeout=_LONGEST_NAP)
+                    continue
+                driver.poll()
+                waited = time.perf_counter() - start
+                if request.succeeded is None and (waited >= eager_seconds or len(gpu.users) > 1):
+                    # Not on the alarm: Windows rounds a lock's time-out up to 15.6 ms. The others are woken in time.
+                    time.sleep(min(max(waited * _NAP_SHARE, _SHORTEST_NAP), _LONGEST_NAP))
         finally:
             gpu.alarms.remove(alarm)
             for following in gpu.alarms[:1]:

@@ -1,16 +1,20 @@
-"""Times commands on the GPU: with timestamp queries where there are any, and otherwise on the host's clock."""
+"""Times commands on the GPU: with timestamp queries where those work, and otherwise on the host's clock."""
 
 import itertools
 import time
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
+from anygpu.errors import AnygpuWarning
 from anygpu.runtime.drivers.base import Call, Command
 from anygpu.runtime.gpu import Gpu
 from anygpu.runtime.staging import download
 
 Group = Sequence[Command]
+
+TIMESTAMPS, HOST_CLOCK = "timestamp queries", "host clock"
 
 # A query set holds 4,096 timestamps at most.
 _MOST_PASSES = 2048
@@ -20,14 +24,24 @@ _MOST_REPEATED = 2000
 
 
 def has_timestamps(gpu: Gpu) -> bool:
+    """Whether the device claims to. `clock` says what is used."""
     return "timestamp-query" in gpu.description.features
+
+
+def clock(gpu: Gpu) -> str:
+    """What the latest times were taken with."""
+    return TIMESTAMPS if gpu.trusts_timestamps else HOST_CLOCK
 
 
 def time_groups(gpu: Gpu, groups: Sequence[Group]) -> list[float]:
     """Run the groups in order, and give the seconds that each one's dispatches took."""
     with gpu.in_use():
-        if has_timestamps(gpu):
-            return _by_timestamps(gpu, groups)
+        if gpu.trusts_timestamps:
+            if (seconds := _by_timestamps(gpu, groups)) is not None:
+                return seconds
+            gpu.trusts_timestamps = False
+            message = f"The timestamps of {gpu.description} are zero or stand still, so the host's clock is used."
+            warnings.warn(message, AnygpuWarning, stacklevel=2)
         return [gpu.driver.execute(gpu.driver.record(group)) for group in groups]
 
 
@@ -42,8 +56,8 @@ def sample_whole(gpu: Gpu, commands: Group, seconds: float) -> list[float]:
     return samples
 
 
-def _by_timestamps(gpu: Gpu, groups: Sequence[Group]) -> list[float]:
-    """Timestamps exist only at the ends of a pass, and a copy ends one."""
+def _by_timestamps(gpu: Gpu, groups: Sequence[Group]) -> list[float] | None:
+    """Timestamps exist only at the ends of a pass, and a copy ends one. None if they do not work."""
     stretches = [
         (number, list(run)) for number, group in enumerate(groups) for _, run in itertools.groupby(group, type)
     ]
@@ -51,15 +65,19 @@ def _by_timestamps(gpu: Gpu, groups: Sequence[Group]) -> list[float]:
     for first in range(0, len(stretches), _MOST_PASSES):
         batch = stretches[first : first + _MOST_PASSES]
         owners = [number for number, run in batch if isinstance(run[0], Call)]
-        for number, duration in zip(owners, _submit(gpu, [run for _, run in batch], len(owners))):
+        if (durations := _submit(gpu, [run for _, run in batch], len(owners))) is None:
+            return None
+        for number, duration in zip(owners, durations):
             seconds[number] += duration
     return seconds
 
 
-def _submit(gpu: Gpu, stretches: Sequence[Group], passes: int) -> list[float]:
+def _submit(gpu: Gpu, stretches: Sequence[Group], passes: int) -> list[float] | None:
     driver, ticks = gpu.driver, gpu.allocate(16 * max(passes, 1), "QueryResolve")
-    driver.execute(driver.record_timed(stretches, ticks))
+    driver.execute_timed(stretches, ticks)
     starts, ends = download(gpu, ticks, ticks.size).view(np.int64).reshape(-1, 2)[:passes].T
+    if passes and (not starts.all() or not ends.all() or (starts == ends).all()):
+        return None
     # A counter that is reset between two timestamps makes a pass seem to end before it began.
     durations: list[float] = (np.maximum(ends - starts, 0) * driver.timestamp_period() * 1e-9).tolist()
     return durations

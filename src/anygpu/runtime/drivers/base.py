@@ -65,13 +65,18 @@ class Driver(abc.ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self.is_lost = False
+        self.has_run_out_of_memory = False
         # Taken for each submission, so a thread that holds it has the queue to itself.
         self.lock = threading.RLock()
 
     def loss(self) -> DeviceError:
         """Note that the device is lost, and give the error to raise."""
         self.is_lost = True
-        return DeviceError(f"{self.name} was lost. Load the model again.")
+        cause = ", as it ran out of memory" if self.has_run_out_of_memory else ""
+        return DeviceError(f"{self.name} was lost{cause}. Load the model again.")
+
+    def discard(self) -> None:  # noqa: B027
+        """Free a lost device's memory, whatever still refers to it. No thread may be compiling, or in mapped memory."""
 
     def execute(self, recording: object) -> float:
         """Submit and wait, with no other thread's work in between. Gives the seconds that this took."""
@@ -108,7 +113,7 @@ class Driver(abc.ABC):
         """
 
     @abc.abstractmethod
-    def record_timed(self, passes: Sequence[Sequence[Command]], timestamps: Buffer) -> object:
+    def execute_timed(self, passes: Sequence[Sequence[Command]], timestamps: Buffer) -> None:
         """A pass has only calls or only copies. One of calls adds its start and end to `timestamps`, as int64."""
 
     @abc.abstractmethod

@@ -91,7 +91,7 @@ def _described(instance: Any, handle: Any) -> Adapter:
         kind=kind,
         features=features,
         limits={limit: getattr(limits, field) for limit, field in _LIMITS.items()},
-        open=functools.partial(_open, instance, handle, kind),
+        open=functools.partial(_open, instance, handle, backend, kind),
         matrix_shapes=_matrix_shapes(handle) if Feature.MATRICES in features else (),
         subgroup_sizes=(info.subgroupMinSize, info.subgroupMaxSize) if has_subgroups else Target.subgroup_sizes,
         uuid=str(uuid.UUID(bytes=bytes(uuids)[:16])) if has_uuid else None,
@@ -141,7 +141,7 @@ def _properties(handle: Any, kind: str) -> Any:
 
 
 def _open(
-    instance: Any, handle: Any, kind: str, name: str, features: Collection[str], limits: Mapping[str, int]
+    instance: Any, handle: Any, backend: str, kind: str, name: str, features: Collection[str], limits: Mapping[str, int]
 ) -> DawnDriver:
     required = ffi.new("WGPULimits *")
     lib.wgpuAdapterGetLimits(handle, required)
@@ -149,6 +149,8 @@ def _open(
         setattr(required, _LIMITS[limit], limits[limit])
     # Without the first, a device serves one thread only.
     numbers = [lib.WGPUFeatureName_ImplicitDeviceSynchronization, *(_FEATURES[feature] for feature in features)]
+    if backend != "Vulkan" and lib.wgpuAdapterHasFeature(handle, lib.WGPUFeatureName_ShaderModuleCompilationOptions):
+        numbers.append(lib.WGPUFeatureName_ShaderModuleCompilationOptions)
     with _toggles() as toggles:
         opened = functools.partial(DawnDriver, instance, handle, name, toggles, required)
         if kind in SHARING_HOST_MEMORY and lib.wgpuAdapterHasFeature(handle, lib.WGPUFeatureName_HostMappedPointer):

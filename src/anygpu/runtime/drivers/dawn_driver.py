@@ -6,6 +6,7 @@ Dawn compiles a pipeline outside its device's lock, so the threads that call `cr
 import functools
 import itertools
 import mmap
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -26,6 +27,8 @@ FEWEST_DISPATCHES = 28
 
 # How long a wait stays in C, where Ctrl-C is not noticed.
 _WAIT_NANOSECONDS = 50_000_000
+# The type of WGPUShaderModuleCompilationOptions, a chain and then `strictMath`. wgpudawn does not declare that struct.
+_COMPILATION_OPTIONS = 0x00050019
 
 
 class DawnDriver(NativeDriver):
@@ -39,8 +42,11 @@ class DawnDriver(NativeDriver):
         self._instance = instance
         self._on_done = callback(ffi, "WGPUQueueWorkDoneCallback", on_news)
         self._device = self._requested(adapter, toggles, limits, ffi.new("WGPUFeatureName[]", features))
-        self._queue = self._owned("Queue", lib.wgpuDeviceGetQueue(self._device))
+        # Never freed: after a loss, that can abort the process. The device's memory goes with the device all the same.
+        self._queue = lib.wgpuDeviceGetQueue(self._device)
         self._loss = lib.wgpuDeviceGetLostFuture(self._device)
+        if lib.WGPUFeatureName_ShaderModuleCompilationOptions in features:
+            self._shader_options = strict_math()
         # The alignment of host memory that a buffer may lie in, or 0 if none may.
         self._page = 0
         if lib.WGPUFeatureName_HostMappedPointer in features:
@@ -75,9 +81,6 @@ class DawnDriver(NativeDriver):
         parts = [commands] if is_queued or layers > 1 else _parts(commands)
         return [self._finished(self._encoded(part, layers)) for part in parts]
 
-    def record_timed(self, passes: Sequence[Sequence[Command]], timestamps: Buffer) -> object:
-        return [self._finished(self._encoded_with_timestamps(passes, timestamps))]
-
     def timestamp_period(self) -> float:
         """Dawn converts ticks as it resolves them."""
         return 1.0
@@ -97,10 +100,12 @@ class DawnDriver(NativeDriver):
             lib.wgpuQueueOnSubmittedWorkDone(self._queue, self._request(self._on_done, notify))
 
     def mapped(self, buffer: Buffer) -> Array:
-        # Dawn reports the work of a lost device as done.
-        self.require_alive()
         if buffer.memory is not None:
+            # Dawn reports the work of a lost device as done, and only then the loss. This waits for a thread that is
+            # between the two, by taking the device's lock.
+            self._checked(lib.wgpuDeviceTick, self._device)
             return buffer.memory
+        self.require_alive()
         is_readable = lib.wgpuBufferGetUsage(buffer.handle) & lib.WGPUBufferUsage_MapRead
         get_range = lib.wgpuBufferGetConstMappedRange if is_readable else lib.wgpuBufferGetMappedRange
         if not (address := self._checked(get_range, buffer.handle, 0, buffer.size)):
@@ -120,16 +125,23 @@ class DawnDriver(NativeDriver):
 
     def require_alive(self) -> None:
         if self.is_lost or self._has_come(self._loss, 0):
+            # Dawn gives a device up if memory runs out anywhere but in making a buffer or a query set.
+            cause, _report.loss = _report.loss, ""
+            self.has_run_out_of_memory |= bool(re.search(r"out_?of_?(\w+_)?memory|out of memory", cause, re.IGNORECASE))
             raise self.loss()
 
+    def discard(self) -> None:
+        lib.wgpuDeviceDestroy(self._device)
+
     def _requested(self, adapter: Any, toggles: Any, limits: Any, features: Any) -> Any:
+        on_lost = callback(ffi, "WGPUDeviceLostCallback", _on_lost)
         descriptor = {
             "nextInChain": toggles,
             "requiredFeatureCount": len(features),
             "requiredFeatures": features,
             "requiredLimits": limits,
             # A loss is read from its future, so that no callback can come during the exit.
-            "deviceLostCallbackInfo": {"mode": lib.WGPUCallbackMode_WaitAnyOnly},
+            "deviceLostCallbackInfo": {"mode": lib.WGPUCallbackMode_WaitAnyOnly, "callback": on_lost},
             "uncapturedErrorCallbackInfo": {"callback": callback(ffi, "WGPUUncapturedErrorCallback", _on_error)},
         }
         answer: list[Any] = []
@@ -142,6 +154,9 @@ class DawnDriver(NativeDriver):
         if not device:
             raise DeviceError(f"{self.name} could not be opened: {message}")
         return self._owned("Device", device)
+
+    def _recording(self, encoder: Any) -> object:
+        return [self._finished(encoder)]
 
     def _finished(self, encoder: Any) -> Any:
         commands = self._owned("CommandBuffer", self._checked(lib.wgpuCommandEncoderFinish, encoder, ffi.NULL))
@@ -182,6 +197,13 @@ def _parts(commands: Sequence[Command]) -> Iterator[Sequence[Command]]:
     yield commands[start:]
 
 
+def strict_math() -> Any:
+    """Options for a shader that turn Metal's fast math off. The flag lies at the start of a second element."""
+    options = ffi.new("WGPUChainedStruct[2]", [{"sType": _COMPILATION_OPTIONS}])
+    ffi.cast("uint32_t *", options + 1)[0] = True
+    return options
+
+
 def text_of(view: Any) -> str:
     """A WGPUStringView, on one line."""
     if not view.data:
@@ -191,9 +213,10 @@ def text_of(view: Any) -> str:
 
 
 class _Report(threading.local):
-    """The kind and the text of the first error in this thread's call."""
+    """The kind and the text of the first error in this thread's call, and the cause of a loss that it has found."""
 
     error: tuple[int, str] | None = None
+    loss = ""
 
 
 _report = _Report()
@@ -201,6 +224,10 @@ _report = _Report()
 
 def _on_error(device: Any, kind: int, message: Any, first: Any, second: Any) -> None:
     _report.error = _report.error or (kind, text_of(message))
+
+
+def _on_lost(device: Any, reason: int, message: Any, first: Any, second: Any) -> None:
+    _report.loss = text_of(message)
 
 
 def _on_opened(status: int, device: Any, message: Any, answer: Any, unused: Any) -> None:

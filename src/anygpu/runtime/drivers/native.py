@@ -39,6 +39,8 @@ class NativeDriver(Driver):
         self._ffi, self._lib, self._process = ffi, lib, os.getpid()
         self._turn: contextlib.AbstractContextManager[Any] = self.lock if takes_one_thread else contextlib.nullcontext()
         self._layouts: dict[Layout, tuple[Any, Any]] = {}
+        # What is chained to each shader's source.
+        self._shader_options: Any = ffi.NULL
         self._main = ffi.from_buffer(b"main")
         self._on_mapped = callback(ffi, "WGPUBufferMapCallback", on_news)
         self._dispatching = [
@@ -57,7 +59,8 @@ class NativeDriver(Driver):
 
     def create_pipeline(self, code: str, layout: Layout) -> object:
         ffi, text = self._ffi, self._ffi.from_buffer(code.encode())
-        source = ffi.new("WGPUShaderSourceWGSL *", [{"sType": self._lib.WGPUSType_ShaderSourceWGSL}, [text, len(text)]])
+        chain = [self._shader_options, self._lib.WGPUSType_ShaderSourceWGSL]
+        source = ffi.new("WGPUShaderSourceWGSL *", [chain, [text, len(text)]])
         module = self._create("ShaderModule", nextInChain=ffi.addressof(source.chain))
         stage = {"module": module, "entryPoint": [self._main, len(self._main)]}
         return self._with_pointer(self._create("ComputePipeline", layout=self._layout(layout)[1], compute=stage))
@@ -70,6 +73,27 @@ class NativeDriver(Driver):
         entries, group = self._ffi.new("WGPUBindGroupEntry[]", listed), self._layout(layout)[0]
         with self.lock:
             return self._with_pointer(self._create("BindGroup", layout=group, entryCount=len(entries), entries=entries))
+
+    def execute_timed(self, passes: Sequence[Sequence[Command]], timestamps: Buffer) -> None:
+        ffi, lib = self._ffi, self._lib
+        queries = self._create("QuerySet", type=lib.WGPUQueryType_Timestamp, count=timestamps.size // 8)
+        with self._turn:
+            encoder, written = self._new_encoder(), 0
+            for run in passes:
+                if isinstance(run[0], Copy):
+                    self._copy(encoder, run)
+                    continue
+                writes = ffi.new("WGPUPassTimestampWrites *", [ffi.NULL, queries, written, written + 1])
+                descriptor = self._descriptor(lib.wgpuCommandEncoderBeginComputePass, timestampWrites=writes)
+                self._dispatch(encoder, run, 1, descriptor)
+                written += 2
+        self.execute(self._recording(encoder))
+        if written:
+            # Only now. Metal may resolve timestamps before the work that is queued ahead has written them.
+            with self._turn:
+                encoder = self._new_encoder()
+                lib.wgpuCommandEncoderResolveQuerySet(encoder, queries, 0, written, timestamps.handle, 0)
+            self.submit(self._recording(encoder))
 
     def map(self, buffer: Buffer, for_writing: bool, notify: Callable[[bool], None]) -> None:
         mode = self._lib.WGPUMapMode_Write if for_writing else self._lib.WGPUMapMode_Read
@@ -84,6 +108,10 @@ class NativeDriver(Driver):
     @abc.abstractmethod
     def _checked(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call the library, and raise the error that it reports meanwhile."""
+
+    @abc.abstractmethod
+    def _recording(self, encoder: Any) -> object:
+        """What `submit` takes."""
 
     def _bytes_at(self, address: Any, size: int) -> Array:
         return np.frombuffer(self._ffi.buffer(address, size), np.uint8)
@@ -104,23 +132,6 @@ class NativeDriver(Driver):
                     self._copy(encoder, run)
                 else:
                     self._dispatch(encoder, run, layers, self._ffi.NULL)
-        return encoder
-
-    def _encoded_with_timestamps(self, passes: Sequence[Sequence[Command]], timestamps: Buffer) -> Any:
-        ffi, lib = self._ffi, self._lib
-        queries = self._create("QuerySet", type=lib.WGPUQueryType_Timestamp, count=timestamps.size // 8)
-        with self._turn:
-            encoder, written = self._new_encoder(), 0
-            for run in passes:
-                if isinstance(run[0], Copy):
-                    self._copy(encoder, run)
-                    continue
-                writes = ffi.new("WGPUPassTimestampWrites *", [ffi.NULL, queries, written, written + 1])
-                descriptor = self._descriptor(lib.wgpuCommandEncoderBeginComputePass, timestampWrites=writes)
-                self._dispatch(encoder, run, 1, descriptor)
-                written += 2
-            if written:
-                lib.wgpuCommandEncoderResolveQuerySet(encoder, queries, 0, written, timestamps.handle, 0)
         return encoder
 
     def _new_encoder(self) -> Any:

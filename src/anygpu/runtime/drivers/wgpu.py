@@ -1,6 +1,9 @@
 """The driver for wgpu. wgpu-py lists the adapters and opens a device, and the rest goes to its C library, by webgpu.h.
 
 Two private things are read, which is why the release is pinned: the handles in `_internal`, and `error_handler`.
+
+wgpuQueueSubmit and wgpuDevicePoll abort the process at any error. A loss that wgpu knows of is kept from them, but
+nothing can be done about one that the system's driver first reports there.
 """
 
 import functools
@@ -73,9 +76,6 @@ class WgpuDriver(NativeDriver):
     def record(self, commands: Sequence[Command], layers: int = 1, is_queued: bool = False) -> object:
         return self._encoded(commands, layers)
 
-    def record_timed(self, passes: Sequence[Sequence[Command]], timestamps: Buffer) -> object:
-        return self._encoded_with_timestamps(passes, timestamps)
-
     def timestamp_period(self) -> float:
         """It is 1 on NVIDIA, and far from 1 on Intel."""
         return float(lib.wgpuQueueGetTimestampPeriod(self._queue))
@@ -116,6 +116,9 @@ class WgpuDriver(NativeDriver):
             raise self.loss()
         with self._turn:
             self._checked(lib.wgpuQueueWriteBuffer, self._queue, self._probe.handle, 0, self._main, 0)
+
+    def _recording(self, encoder: Any) -> object:
+        return encoder
 
     def _submit_finished(self, finished: list[Any]) -> None:
         with self.lock:

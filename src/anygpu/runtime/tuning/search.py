@@ -14,7 +14,7 @@ from anygpu.errors import DeviceError, InputError
 from anygpu.runtime.engine import GpuEngine, NumpyEngine
 from anygpu.runtime.engine.tracing import examples_of
 from anygpu.runtime.executor import Feeds
-from anygpu.runtime.timing import sample_whole
+from anygpu.runtime.timing import clock, sample_whole
 from anygpu.runtime.tuning.choices import Choices, signature
 from anygpu.runtime.tuning.summary import Tuning
 from anygpu.runtime.tuning.trials import Trial
@@ -56,6 +56,7 @@ def tune(
         kernels=[{"signature": key, **_result(trial, key in winners)} for key, trial in found.items()],
         untried=sum(len(trial.untried) for trial in trials.values()),
         folder=str(choices.folder),
+        clock=clock(engine.gpu),
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from anygpu.errors import printable
+from anygpu.runtime.timing import HOST_CLOCK
 from anygpu.support.display import counted, table, time_text
 
 
@@ -19,6 +20,7 @@ class Tuning:
     # Candidates that the time did not suffice for.
     untried: int
     folder: str
+    clock: str
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -42,6 +44,10 @@ class Tuning:
             lines += ["", f"GPU time went from {time_text(self.before_ms)} to {time_text(self.after_ms)} a run."]
         else:
             lines.append(f"None gains more than the noise, so GPU time stays {time_text(self.before_ms)} a run.")
+        if self.clock == HOST_CLOCK:
+            lines.append(
+                "This device gives no timestamps, so kernels were timed on the host's clock, which is coarser."
+            )
         for kernel in self.kernels:
             lines += [f"Rejected, as it failed or disagreed with the default: {name}" for name in kernel["rejected"]]
         return "\n".join([*lines, printable(f"Results are kept in {self.folder}")])

@@ -8,6 +8,7 @@ import functools
 import heapq
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from anygpu.codegen.target import Target
@@ -89,6 +90,8 @@ _TILES = [
     _Tiles(quads=1, keys=1, down=2, across=16),
 ]
 _KEYS_A_TURN = 4
+# Microseconds that each vector of workgroup memory must save, for the time that FXC takes over it.
+_FXC_COST = 1 / 256
 
 
 def _pair(depth: int) -> int:
@@ -97,8 +100,11 @@ def _pair(depth: int) -> int:
 
 
 class _Kernel(Streaming):
-    def __init__(self, task: Task, tiles: _Tiles) -> None:
+    """If it `is_rolled`, tiles are copied in loops, and values are not fetched ahead."""
+
+    def __init__(self, task: Task, tiles: _Tiles, is_rolled: bool) -> None:
         super().__init__(task, tiles.splits)
+        self.is_rolled = is_rolled
         self.tiles, self.depth = tiles, math.ceil(int(self.query.shape[-1]) / 4)
         self.columns, self.pair = math.ceil(self.width / tiles.across), _pair(self.depth)
         self.x = variable("x", tiles.across)
@@ -166,6 +172,12 @@ class _Kernel(Streaming):
             for first in range(0, count, threads)
         ]
 
+    def _copy_in_loop(self, load: str, quads: int, place: Callable[[Dim, Dim], str]) -> None:
+        shader, count = self.shader, self.tiles.tile_keys * quads
+        key, quad = (item := variable("item", count)) // quads, item % quads
+        with shader.shared_out("item", count):
+            shader.line(f"{place(key, quad)} = {load}(batch, first + {shader.text(key)}, {shader.text(quad)});")
+
     def _key(self, key: Dim, quad: Dim) -> str:
         return self._entry(key // self.tiles.across * self.depth + quad, key % self.tiles.across)
 
@@ -177,16 +189,20 @@ class _Kernel(Streaming):
 
     def _step(self) -> None:
         shader, tiles, text = self.shader, self.tiles, self.shader.text
-        for test, key, quad in self._copies(self.depth):
+        if self.is_rolled:
+            self._copy_in_loop("load_key", self.depth, self._key)
+        for test, key, quad in [] if self.is_rolled else self._copies(self.depth):
             shader.line(f"{test}{{ {self._key(key, quad)} = load_key(batch, first + {text(key)}, {text(quad)}); }}")
         shader.barrier()
         # The values are fetched now, and arrive while the scores are computed.
-        values = self._copies(self.columns * tiles.across)
+        values = [] if self.is_rolled else self._copies(self.columns * tiles.across)
         for i, (test, key, quad) in enumerate(values):
             load = f"load_value(batch, first + {text(key)}, {text(quad)})"
             shader.line(f"var value{i} = vec4f();", f"{test}{{ value{i} = {load}; }}")
         self._score()
         shader.barrier()
+        if self.is_rolled:
+            self._copy_in_loop("load_value", self.columns * tiles.across, self._value)
         for i, (test, key, quad) in enumerate(values):
             shader.line(f"{test}{{ {self._value(key, quad)} = value{i}; }}")
         self._weigh()
@@ -302,16 +318,19 @@ def attention(node: Node, target: Target) -> list[Candidate]:
         Candidate(
             f"streaming attention: {4 * tiles.tile_quads}x{tiles.tile_keys}, {4 * tiles.quads}x{tiles.keys} a thread"
             + f", {tiles.splits} splits" * (tiles.splits > 1),
-            functools.partial(_build, tiles),
+            functools.partial(_build, tiles, target.compiles_with_fxc),
             2.6 + _estimate(tiles, sizes, target.units),
         )
         for tiles in options
     ]
+    if target.compiles_with_fxc:
+        burdens = {x.name: _FXC_COST * tiles.shared_quads(depth, width) for x, tiles in zip(tilings, options)}
+        tilings.sort(key=lambda x: x.cost + burdens[x.name])
     return list(heapq.merge(tilings, split_attention(node, target), key=operator.attrgetter("cost")))
 
 
-def _build(tiles: _Tiles, task: Task) -> list[Launch]:
-    return _Kernel(task, tiles).launches()
+def _build(tiles: _Tiles, is_rolled: bool, task: Task) -> list[Launch]:
+    return _Kernel(task, tiles, is_rolled).launches()
 
 
 half_kernel(ir.Attention)(half_attention)
