@@ -8,7 +8,6 @@ import errno
 import io
 import os
 import stat
-import threading
 import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -23,6 +22,8 @@ from anygpu.support.digests import digest_in_parts, digest_of
 
 # Opening a pipe would otherwise wait for a writer.
 _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+# Windows lets nobody replace a file that is open, however it is shared. So there a file is opened for each read.
+HOLDS_FILES = os.name != "nt"
 
 
 def open_regular(path: Path) -> io.FileIO:
@@ -50,21 +51,26 @@ def _require_regular(status: os.stat_result) -> None:
 
 
 class OpenFile:
-    """It stays as it was if it is deleted, or replaced by renaming another over it. Any other change is an error."""
+    """It may be deleted, or replaced by renaming another over it. Any other change is an error.
+
+    It then stays as it was, but on Windows, where what is not yet read can no longer be.
+    """
 
     def __init__(self, path: Path, shown: Path) -> None:
-        self._file, self._shown, self._lock = open_regular(path), shown, threading.Lock()
+        self._file, self._path, self._shown = open_regular(path), path.absolute(), shown
         self.close = weakref.finalize(self, self._file.close)
-        self._version = self._present_version()
-        self.size = self._version[0]
-        self._touched = os.fstat(self._file.fileno()).st_ctime_ns
+        self._first = os.fstat(self._file.fileno())
+        self.size = self._first.st_size
+        self._is_held = HOLDS_FILES
+        if not self._is_held:
+            self._file.close()
         self._copy: Array | None = None
         # Of its content, once that has been hashed.
         self.digest = ""
 
     def require_unchanged(self) -> None:
-        if self._present_version() != self._version:
-            raise self._changed()
+        if (status := self._status()) is not None:
+            self._require_as_first(status)
 
     def keep_copy(self) -> None:
         """Reads are served from memory from now on, and nothing that happens to the file matters."""
@@ -83,7 +89,7 @@ class OpenFile:
     @property
     def was_touched(self) -> bool:
         """True also if it was changed and then changed back, or only renamed."""
-        return os.fstat(self._file.fileno()).st_ctime_ns != self._touched
+        return (status := self._status()) is None or status.st_ctime_ns != self._first.st_ctime_ns
 
     def read(self, offset: int, count: int) -> Array:
         if self._copy is not None:
@@ -91,26 +97,42 @@ class OpenFile:
         data = np.empty(count, UINT8)
         rest = data.data
         try:
-            while rest and (got := self._read_into(rest, offset + count - len(rest))):
-                rest = rest[got:]
+            with contextlib.nullcontext(self._file) if self._is_held else open_regular(self._path) as file:
+                while rest and (got := self._read_into(file, rest, offset + count - len(rest))):
+                    rest = rest[got:]
+                self._require_as_first(os.fstat(file.fileno()))
+        except FileNotFoundError:
+            raise self._changed() from None
         except OSError as error:
             raise ModelError(f"{quoted(self._shown)} cannot be read: {error.strerror}.") from error
         if rest:
             raise self._changed()
-        self.require_unchanged()
         return data
 
-    def _read_into(self, buffer: memoryview, offset: int) -> int:
-        # Threads and forked processes share the file's position.
-        if hasattr(os, "preadv"):
-            return os.preadv(self._file.fileno(), [buffer], offset)
-        with self._lock:
-            self._file.seek(offset)
-            return self._file.readinto(buffer) or 0
+    def _read_into(self, file: io.FileIO, buffer: memoryview, offset: int) -> int:
+        # Threads and forked processes share the position of a file that is held.
+        if self._is_held:
+            return os.preadv(file.fileno(), [buffer], offset)
+        file.seek(offset)
+        return file.readinto(buffer) or 0
 
-    def _present_version(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns
+    def _status(self) -> os.stat_result | None:
+        """None if the file is not held, and its name is no longer its own."""
+        if self._is_held:
+            return os.fstat(self._file.fileno())
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status if os.path.samestat(status, self._first) else None
+
+    def _require_as_first(self, status: os.stat_result) -> None:
+        first = self._first
+        if not os.path.samestat(status, first) or (status.st_size, status.st_mtime_ns) != (
+            self.size,
+            first.st_mtime_ns,
+        ):
+            raise self._changed()
 
     def _changed(self) -> ModelError:
         return ModelError(f"{quoted(self._shown)} has changed since its model was loaded. Load the model again.")

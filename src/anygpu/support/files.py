@@ -9,6 +9,9 @@ from typing import BinaryIO
 
 from anygpu.errors import InputError, quoted
 
+# ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION.
+_IN_USE = (5, 32)
+
 
 def cache_folder() -> Path:
     """All of it is safe to delete."""
@@ -38,4 +41,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"cannot save to {quoted(path)}: {error.strerror or error}.") from error
+        raise InputError(f"cannot save to {quoted(path)}: {reason_for(error)}.") from error
+
+
+def reason_for(error: OSError) -> str:
+    """Windows says only "Access is denied" of a file that cannot be replaced because it is open."""
+    if getattr(error, "winerror", None) in _IN_USE and error.filename2 and Path(error.filename2).is_file():
+        return "a program has it open, or it is read-only"
+    return str(error.strerror or error)
