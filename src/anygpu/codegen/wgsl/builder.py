@@ -106,6 +106,15 @@ class Shader:
             element = f"array<{element}, {count}>"
         self.declare(f"var<workgroup> {name}: {element};")
 
+    def broadcast(self, name: str, element: str, value: str) -> None:
+        """Define `name` as thread 0's `value`, in a way that may steer barriers. It includes two of those.
+
+        All threads store. Where only one does, Metal's compiler may let the others keep what they read before.
+        """
+        if (declaration := f"var<workgroup> each_{name}: array<{element}, {self.threads}>;") not in self._declarations:
+            self.declare(declaration)
+        self.line(f"each_{name}[thread] = {value};", f"let {name} = workgroupUniformLoad(&each_{name}[0]);")
+
     def declare(self, text: str) -> None:
         self._declarations.append(text)
 

@@ -26,7 +26,8 @@ _UNROLLED = 8
 _SMALL_LAYER = 256
 # With this many rows, their workgroups fill a GPU anyway.
 _MANY_ROWS = 64
-_PARTIAL_BYTES = 16
+# Of workgroup memory: a thread's sums, its state, and the number of its first step.
+_BYTES_A_THREAD = 24
 
 
 @kernel(ir.Recurrent)
@@ -60,7 +61,7 @@ def recurrent(node: Node, target: Target) -> list[Candidate]:
             launches.append(dataclasses.replace(whole, workgroups=maximum(whole.workgroups * needed, 1)))
         return launches
 
-    most = min(target.workgroup_threads, (target.workgroup_bytes - 4 * units - 16) // _PARTIAL_BYTES)
+    most = min(target.workgroup_threads, (target.workgroup_bytes - 32) // _BYTES_A_THREAD)
     teams = [team for team in (8, 4, 2, 1) if team * units <= most and (team == 1 or team * _UNROLLED <= units)]
     walks = [
         Candidate(f"recurrent in a workgroup: {team} threads a unit", functools.partial(walking, team=team))
@@ -113,20 +114,20 @@ class _Writer:
 
     def walk(self, steps: int, is_first: bool) -> Launch:
         shader = self.shader
-        shader.shared("sources", "f32", self.units)
+        shader.shared("sources", "f32", shader.threads)
         self._prepare()
         if is_first:
             self._begin()
             shader.line("let first = 0;")
         else:
             self._resume(0)
-            shader.declare("var<workgroup> agreed: i32;")
-            shader.line("if (thread == 0) { agreed = next_step(direction, member, 0); }", "storageBarrier();")
-            shader.line("let first = workgroupUniformLoad(&agreed);")
+            shader.line("let resumed = next_step(direction, member, 0);", "storageBarrier();")
+            shader.broadcast("first", "i32", "resumed")
         with shader.loop("turn", f"min(first + {steps}, {shader.text(self.times)})", "first"):
             self._fetch()
             for stage, (source, _) in enumerate(self.layer.products):
-                shader.line(f"if (leads) {{ sources[unit] = state[{source}]; }}", "workgroupBarrier();")
+                # Only the leaders' values are read. The others store too, for the reason that `broadcast` gives.
+                shader.line(f"sources[thread] = state[{source}];", "workgroupBarrier();")
                 with shader.block():
                     self._multiply(stage, "sources[{}]")
                     with shader.when("leads"):

@@ -44,7 +44,9 @@ def _build(threads: int, trips: int, batch: int, flow: Flow) -> list[Launch]:
     flow.loader(shader, parts * chunk)
     flow.storer(shader, parts * k)
     shader.shared("pool", "vec2i", threads)
-    shader.declare("var<workgroup> bound: vec2i;\nvar<workgroup> taken: atomic<i32>;\nvar<workgroup> agreed: i32;")
+    # One thread sets the bound for all. Metal's compiler may lose such a store, unless it is atomic.
+    shader.shared("bound", "atomic<i32>", 2)
+    shader.declare("var<workgroup> taken: atomic<i32>;")
     # Each turn rotates the threads by a hash, or data with a period would put all its winners in a few threads.
     shader.declare(
         f"""fn fetch(row: i32, start: i32, thread: i32, turn: i32) -> vec2i {{
@@ -54,6 +56,11 @@ def _build(threads: int, trips: int, batch: int, flow: Flow) -> list[Launch]:
 
 fn best_of(a: vec2i, b: vec2i) -> vec2i {{
     return select(b, a, better(a, b));
+}}
+
+fn set_bound(pair: vec2i) {{
+    atomicStore(&bound[0], pair.x);
+    atomicStore(&bound[1], pair.y);
 }}"""
     )
     fetches = [f"fetch(row, start, thread, turn + {i})" for i in range(batch)]
@@ -61,7 +68,7 @@ fn best_of(a: vec2i, b: vec2i) -> vec2i {{
     shader.line(f"let start = part * {chunk};", "var best = padding;")
     with shader.loop("turn", trips * batch, step=batch):
         shader.line(*(f"best = best_of(best, {fetch});" for fetch in fetches))
-    shader.line("pool[thread] = best;", "if (thread == 0) { bound = padding; }")
+    shader.line("pool[thread] = best;", "if (thread == 0) { set_bound(padding); }")
     shader.barrier()
     if leaders < threads:
         # Ranking is quadratic, and a subset of 2 k bounds nearly as well as a larger one.
@@ -71,7 +78,8 @@ fn best_of(a: vec2i, b: vec2i) -> vec2i {{
         shader.barrier()
     shader.line(f"var count = {leaders};", "var complete = false;")
     with shader.block("loop"):
-        shader.line("let own = pool[thread];", f"var rank = {k};")
+        # At `pool[thread]`, that compiler might take the thread's own padding to be there still.
+        shader.line("let own = pool[max(min(thread, count - 1), 0)];", f"var rank = {k};")
         with shader.when("thread < count && own.y != padding.y"):
             shader.line("rank = 0;")
             with shader.loop("i", "count", step=8):
@@ -79,10 +87,10 @@ fn best_of(a: vec2i, b: vec2i) -> vec2i {{
         with shader.when("complete"):
             shader.line(f"if (rank < {k}) {{ store(row, part * {k} + rank, own.xyxy); }}", "break;")
         # The next index makes the bound exclusive.
-        shader.line(f"if (rank == {k - 1}) {{ bound = own + vec2i(0, 1); }}")
+        shader.line(f"if (rank == {k - 1}) {{ set_bound(own + vec2i(0, 1)); }}")
         shader.line("if (thread == 0) { atomicStore(&taken, 0); }")
         shader.barrier()
-        shader.line("pool[thread] = padding;", "let beaten = bound;")
+        shader.line("pool[thread] = padding;", "let beaten = vec2i(atomicLoad(&bound[0]), atomicLoad(&bound[1]));")
         shader.barrier()
         with shader.when("better(best, beaten)"), shader.loop("turn", trips * batch, step=batch):
             # A mask keeps branches from between the loads.
@@ -93,6 +101,6 @@ fn best_of(a: vec2i, b: vec2i) -> vec2i {{
                 shader.line("let slot = atomicAdd(&taken, 1);", f"if (slot >= {threads}) {{ break; }}")
                 shader.line("pool[slot] = fetch(row, start, thread, turn + i32(firstTrailingBit(passed)));")
         shader.barrier()
-        shader.line("if (thread == 0) { agreed = atomicLoad(&taken); }", "let found = workgroupUniformLoad(&agreed);")
+        shader.broadcast("found", "i32", "atomicLoad(&taken)")
         shader.line(f"complete = found <= {threads};", f"count = min(found, {threads});")
     return [shader.finish()]

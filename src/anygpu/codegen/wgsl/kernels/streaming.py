@@ -116,7 +116,7 @@ class Streaming:
         limits = {"batch": self.batch, "row": self.rows + tile_rows}
         shader.loader("load_visible", limits, lambda batch, row: 2 * self.visible(batch, row))
         shader.shared("ends", "atomic<i32>", 2)
-        shader.declare("var<workgroup> visible: vec2i;")
+        shader.shared("visible", "i32", 2)
         shader.line(f"if (thread == 0) {{ atomicStore(&ends[0], {keys}); atomicStore(&ends[1], 0); }}")
         shader.barrier()
         with shader.shared_out("line", tile_rows):
@@ -124,8 +124,9 @@ class Streaming:
             shader.line("atomicMin(&ends[0], range.x);", "atomicMax(&ends[1], range.y);")
         shader.barrier()
         first = f"atomicLoad(&ends[0]) / {tile_keys} * {tile_keys}"
-        shader.line(f"if (thread == 0) {{ visible = vec2i({first}, atomicLoad(&ends[1])); }}")
-        shader.line("let seen = workgroupUniformLoad(&visible);")
+        # Metal's compiler may lose one thread's store to a fixed place.
+        shader.line(f"if (thread < 2) {{ visible[thread] = select({first}, atomicLoad(&ends[1]), thread == 1); }}")
+        shader.line("let both_ends = workgroupUniformLoad(&visible);", "let seen = vec2i(both_ends[0], both_ends[1]);")
         turn = tile_keys * self.splits
         shader.line(f"let span = (max(seen.y - seen.x, 0) + {turn - 1}) / {turn} * {tile_keys};")
         shader.line("let start = min(seen.x + split * span, seen.y);", "let end = min(start + span, seen.y);")

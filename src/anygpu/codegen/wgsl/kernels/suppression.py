@@ -18,8 +18,7 @@ from anygpu.graph.expr import Dim, ceil_div, product, typical, unravel
 _MOST_TRIPS = 60000
 
 # An entry is (index, score), and an index of -1 stands for none.
-_ENTRIES = """var<workgroup> agreed: vec2f;
-var<private> held: i32;
+_ENTRIES = """var<private> held: i32;
 var<private> best: vec2f;
 
 fn better(a: vec2f, b: vec2f) -> vec2f {
@@ -111,7 +110,8 @@ class _Writer:
             shader.line("let saved = take(row, 0, thread).xy;", "start_list();")
             with shader.loop("slot", "i32(saved.x)"):
                 shader.line("offer(row, thread, take(row, slot + 1, thread).xy, least);")
-            shader.line("if (thread == 0) { agreed = saved; }", "count = i32(workgroupUniformLoad(&agreed).y);")
+            shader.broadcast("done_before", "f32", "saved.y")
+            shader.line("count = i32(done_before);")
         self._rounds(rounds)
         shader.line("put(row, 0, thread, vec4f(f32(held), f32(count), 0.0, 0.0));")
         return self._finish()
@@ -153,7 +153,8 @@ class _Writer:
 
         shader.line("entries[thread] = best;", "workgroupBarrier();")
         shader.line(f"if (thread < {side}) {{ entries[thread] = {best_of(side)}; }}", "workgroupBarrier();")
-        shader.line(f"if (thread == 0) {{ agreed = {best_of(1)}; }}", f"let {name} = workgroupUniformLoad(&agreed);")
+        shader.line("var leading = best;", f"if (thread == 0) {{ leading = {best_of(1)}; }}")
+        shader.broadcast(name, "vec2f", "leading")
 
     def _rounds(self, most: int) -> None:
         shader = self.shader
