@@ -10,6 +10,7 @@ import numpy as np
 from anygpu.errors import AnygpuWarning
 from anygpu.runtime.drivers.base import Call, Command
 from anygpu.runtime.gpu import Gpu
+from anygpu.runtime.pacing import in_parts
 from anygpu.runtime.staging import download
 
 Group = Sequence[Command]
@@ -33,6 +34,7 @@ def clock(gpu: Gpu) -> str:
     return TIMESTAMPS if gpu.trusts_timestamps else HOST_CLOCK
 
 
+@in_parts
 def time_groups(gpu: Gpu, groups: Sequence[Group]) -> list[float]:
     """Run the groups in order, and give the seconds that each one's dispatches took."""
     with gpu.in_use():
