@@ -26,7 +26,7 @@ def ensure(with_browser: bool = True) -> None:
         missing = [package for package in _MESA_PACKAGES if not _is_installed(package)]
         missing += [package for program, package in _PROGRAMS.items() if not shutil.which(program)]
         if missing or lacks_browser:
-            _install([*missing, "chromium"] if lacks_browser else missing)
+            install([*missing, "chromium"] if lacks_browser else missing)
     elif sys.platform == "linux":
         has_lavapipe = any(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
         if lacks_browser or not (has_lavapipe and find_library("vulkan") and find_library("EGL")):
@@ -44,7 +44,7 @@ def _is_installed(package: str) -> bool:
     return "installed" in subprocess.run(query, capture_output=True, text=True).stdout.split()
 
 
-def _install(packages: list[str]) -> None:
+def install(packages: list[str]) -> None:
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
     by_hand = f"apt-get install --no-install-recommends {' '.join(packages)}"
     if not is_root and not shutil.which("sudo"):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from anygpu.codegen.target import Target
-from anygpu.codegen.wgsl.flat_arrays import flattened
+from anygpu.codegen.wgsl.fxc import for_fxc
 from anygpu.errors import DeviceError
 from anygpu.graph.dtypes import Array
 from anygpu.plan import Feature, Layout
@@ -120,7 +120,7 @@ class Gpu:
         return [job.result() for job in jobs]
 
     def _compiled(self, code: str, layout: Layout) -> object:
-        return self.opening.result().create_pipeline(flattened(code) if self.target.compiles_with_fxc else code, layout)
+        return self.opening.result().create_pipeline(for_fxc(code) if self.target.compiles_with_fxc else code, layout)
 
     def allocate(self, size: int, usage: str = "Storage") -> Buffer:
         with self.in_use():

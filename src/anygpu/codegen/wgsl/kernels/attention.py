@@ -325,7 +325,7 @@ def attention(node: Node, target: Target) -> list[Candidate]:
     ]
     if target.compiles_with_fxc:
         burdens = {x.name: _FXC_COST * tiles.shared_quads(depth, width) for x, tiles in zip(tilings, options)}
-        tilings.sort(key=lambda x: x.cost + burdens[x.name])
+        tilings.sort(key=lambda x: x.cost + burdens[x.name] / target.width)
     return list(heapq.merge(tilings, split_attention(node, target), key=operator.attrgetter("cost")))
 
 

@@ -1,7 +1,7 @@
-"""Rewrites a shader so that its arrays in workgroup memory have one axis each.
+"""Rewrites a shader for FXC, the compiler of Direct3D, without changing what it computes.
 
-FXC, the compiler of Direct3D, takes five times as long over an array of arrays. Other compilers get those as they are,
-since one clamped index then serves many loads.
+FXC takes five times as long over an array of arrays in workgroup memory, so those get one axis. It also walks through
+every trip of a loop whose length it knows, so lengths are hidden. Other compilers make good use of both.
 """
 
 import math
@@ -9,9 +9,19 @@ import re
 
 _DECLARATION = re.compile(r"var<workgroup> (\w+): (?:array<){2,}(\w+(?:<\w+>)?)((?:, \d+>)+);")
 _BRACKET = re.compile(r"[\[\]]")
+_LOOP_TEST = re.compile(r"(for \(var (\w+) = [^;]+; \2 < )([^;&|]+);")
 
 
-def flattened(code: str) -> str:
+def for_fxc(code: str) -> str:
+    head, main, body = _flattened(code).rpartition("fn main(")
+    if "group_id: vec3u" in body:
+        # This is zero, as no grid is so deep, but FXC cannot tell that there is even one trip. It is the same for the
+        # whole workgroup, so the loop may still hold a barrier.
+        body = _LOOP_TEST.sub(r"\1\3 - i32((group_id.z >> 8u) << 23u);", body)
+    return head + main + body
+
+
+def _flattened(code: str) -> str:
     """Every use of such an array must give all its indices."""
     shapes: dict[str, list[int]] = {}
 
