@@ -1,4 +1,4 @@
-"""Installs what the tests need beside Python: Mesa's software drivers, Chromium, Node and espeak-ng."""
+"""Installs what the tests need beside Python: Mesa's software drivers, Chromium, Node, espeak-ng and C compilers."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 from environment import announce
 
 _MESA_PACKAGES = ("mesa-vulkan-drivers", "libvulkan1", "libegl1", "libgles2", "libgl1-mesa-dri")
-_PROGRAMS = {"node": "nodejs", "npm": "npm", "espeak-ng": "espeak-ng"}
+_PROGRAMS = {"node": "nodejs", "npm": "npm", "espeak-ng": "espeak-ng", "cc": "gcc", "clang++": "clang"}
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 _COMMANDS_ELSEWHERE = {
     "dnf": "sudo dnf install mesa-vulkan-drivers vulkan-loader mesa-libEGL libglvnd-gles mesa-dri-drivers chromium",

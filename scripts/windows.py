@@ -18,14 +18,18 @@ from environment import ROOT, announce
 
 _FXC = "tests/helpers/fxc.py"
 _LIBRARIES = ("dawn", "wgpu")
-_QUICK = "not (slow or network or browser or linux)"
+_QUICK = ["-m", "not (slow or network or browser)"]
+# These files have no quick tests, and import what Windows lacks.
+_QUICK += [f"--ignore=tests/{x}.py" for x in ("codegen/test_glsl_scalars", "codegen/test_webgl", "frontends/test_fuzz")]
+# The player of WebGL plans needs EGL.
+_QUICK += ["-k", "not [gles and not -gles"]
 # What differs most on Windows: the drivers' C interfaces, waits, threads and files.
 _BRIEF = ["tests/runtime/test_drivers.py", "tests/runtime/test_systems.py", "tests/frontends/test_external_data.py"]
 
 
 def tests(arguments: Sequence[str]) -> list[int]:
     announce("Running the quick tests under Wine")
-    return [wine.python(["-m", "pytest", "-p", "no:cacheprovider", "-m", _QUICK, *arguments])]
+    return [wine.python(["-m", "pytest", "-p", "no:cacheprovider", *_QUICK, *arguments])]
 
 
 def fxc(libraries: Sequence[str], *arguments: str) -> list[int]:

@@ -9,6 +9,7 @@ import pytest
 from onnx_models import floats, model_proto, node
 
 import anygpu
+from anygpu.frontends import disk
 
 LAYERS, WIDTH = 8, 1024
 WEIGHT_BYTES = 4 * WIDTH * WIDTH
@@ -27,6 +28,12 @@ def saved(tmp_path):
     return tmp_path / "model.onnx", x, y
 
 
+@pytest.fixture(params=dict.fromkeys([disk.HOLDS_FILES, False]), ids=lambda holds: "held" if holds else "as on Windows")
+def holds_files(request, monkeypatch):
+    monkeypatch.setattr(disk, "HOLDS_FILES", request.param)
+    return request.param
+
+
 def test_the_host_holds_one_weight_at_a_time(saved):
     path, x, y = saved
     anygpu.load(path, device="webgpu")(x)
@@ -40,7 +47,7 @@ def test_the_host_holds_one_weight_at_a_time(saved):
     assert peak < 3 * WEIGHT_BYTES
 
 
-def test_a_file_that_is_truncated_later_is_an_error(saved, device):
+def test_a_file_that_is_truncated_later_is_an_error(saved, device, holds_files):
     path, x, _ = saved
     model = anygpu.load(path, device=device)
     os.truncate(path.with_name("weights.bin"), 100)
@@ -48,25 +55,44 @@ def test_a_file_that_is_truncated_later_is_an_error(saved, device):
         model(x)
 
 
-def test_a_file_that_is_replaced_later_still_serves(saved, device):
+def replace_by_zeros(weights):
+    """With the same size and time."""
+    (other := weights.with_name("other.bin")).write_bytes(bytes((status := weights.stat()).st_size))
+    os.utime(other, ns=(status.st_atime_ns, status.st_mtime_ns))
+    other.replace(weights)
+
+
+@pytest.mark.parametrize("change", [replace_by_zeros, os.unlink])
+def test_a_file_that_is_replaced_before_it_is_read_still_serves_if_it_is_held(saved, device, holds_files, change):
     path, x, y = saved
     model = anygpu.load(path, device=device)
-    path.with_name("other.bin").write_bytes(b"other")
-    path.with_name("other.bin").replace(path.with_name("weights.bin"))
-    np.testing.assert_allclose(model(x), y, atol=1e-4)
+    change(path.with_name("weights.bin"))
+    if holds_files:
+        np.testing.assert_allclose(model(x), y, atol=1e-4)
+    else:
+        with pytest.raises(anygpu.ModelError, match=r"weights\.bin.* has changed since its model was loaded"):
+            model(x)
+
+
+def test_a_model_that_has_its_weights_goes_on_at_other_sizes_once_their_file_is_replaced(saved, holds_files):
+    path, x, y = saved
+    model = anygpu.load(path, device="webgpu")
+    model(x)
+    replace_by_zeros(path.with_name("weights.bin"))
+    np.testing.assert_allclose(model(np.tile(x, (3, 1))), np.tile(y, (3, 1)), atol=1e-4)
 
 
 @pytest.mark.parametrize("precision", ["f32", "f16"])
 def test_a_file_that_is_truncated_during_an_upload_or_a_fold_is_an_error(saved, monkeypatch, precision):
     path, x, _ = saved
-    model, read = anygpu.load(path, device="webgpu", precision=precision), os.preadv
+    model, read = anygpu.load(path, device="webgpu", precision=precision), disk.OpenFile._read_into
 
-    def read_half_and_truncate(descriptor, buffers, offset):
-        count = read(descriptor, [buffers[0][: len(buffers[0]) // 2]], offset)
+    def read_half_and_truncate(self, file, buffer, offset):
+        count = read(self, file, buffer[: len(buffer) // 2], offset)
         os.truncate(path.with_name("weights.bin"), 100)
         return count
 
-    monkeypatch.setattr(os, "preadv", read_half_and_truncate)
+    monkeypatch.setattr(disk.OpenFile, "_read_into", read_half_and_truncate)
     with pytest.raises(anygpu.ModelError, match="has changed since its model was loaded"):
         model(x)
 
@@ -76,7 +102,7 @@ def test_only_the_rows_of_a_slice_are_read(tmp_path, monkeypatch):
     steps = [node("Transpose", "w", "t"), node("Slice", "t starts ends", "y")]
     proto = model_proto(steps, {}, ["y"], {"w": w, "starts": [5, 100], "ends": [900, 120]})
     onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin")
-    counts, read = [], os.preadv
-    monkeypatch.setattr(os, "preadv", lambda *arguments: counts.append(read(*arguments)) or counts[-1])
+    counts, read = [], disk.OpenFile._read_into
+    monkeypatch.setattr(disk.OpenFile, "_read_into", lambda *given: counts.append(read(*given)) or counts[-1])
     np.testing.assert_array_equal(anygpu.load(tmp_path / "model.onnx", "numpy")(), w.T[5:900, 100:120])
     assert counts == [20 * 4 * WIDTH]

@@ -5,7 +5,6 @@ import pytest
 from plans import Runner
 
 import anygpu
-from benchmarks.egl import exported
 
 PAGES = [pytest.param(name, marks=pytest.mark.browser) for name in ("site", "webgl_site")]
 # For models whose WebGL plans have JavaScript steps, which the OpenGL ES player lacks.
@@ -27,6 +26,9 @@ def on_webgpu(model, feeds):
 
 
 def on_gles(model, feeds):
+    # Windows has no EGL to import.
+    from benchmarks.egl import exported
+
     with exported(model, feeds) as player:
         return list(player.run(feeds).values())
 

@@ -47,16 +47,15 @@ def families(library, every=""):
     from anygpu.profiling.doctor import examination, kernels, promises
     from anygpu.runtime.engine import GpuEngine
 
+    def choose(node, candidates):
+        if every and wanted is None:
+            forms.extend(name for name in examination._other_forms(candidates) if name not in forms)
+        return next((x for x in candidates if x.name == wanted), candidates[0])
+
     os.environ["ANYGPU_GPU_CLASS"] = "laptop"
     device, passed, failed = direct3d(library), 0, 0
     for check in kernels.kernel_checks() + promises.promise_checks():
         forms = [None]
-
-        def choose(node, candidates, forms=forms):
-            if every and wanted is None:
-                forms += [name for name in examination._other_forms(candidates) if name not in forms]
-            return next((x for x in candidates if x.name == wanted), candidates[0])
-
         for wanted in forms:
             start, engine = seconds(), GpuEngine(check, device, check.precision, choose)
             feeds = {name: engine.upload(x) if check.is_on_device else x for name, x in check.feeds.items()}

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import json
 import os
-import pty
 import shutil
 import signal
 import subprocess
@@ -79,7 +78,7 @@ def test_a_batch_killed_halfway_ends_with_every_result_once(command):
 def test_ctrl_c_on_a_terminal_stops_the_bar_and_keeps_what_is_done(command):
     save_affine()
     save_inputs(200)
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     line = [*BATCH, "affine.onnx", "in", "-o", "out", "-d", "webgpu", "--json"]
     variables = watched("020.npy.npz", signal.SIGINT) | {"TERM": "xterm"}
     # A shell's background jobs inherit an order to ignore the signal, but not a handler.

@@ -1,6 +1,5 @@
 import io
 import os
-import pty
 import select
 import signal
 import subprocess
@@ -111,7 +110,7 @@ def test_on_a_terminal_it_shows_progress_and_goes_on_after_ctrl_c(tmp_path):
     # It says one word over and over.
     folder = chat_models.write_folder(tmp_path, [b"again", *chat_models.ids_of("\n")] * 2)
     (folder / "config.json").write_text((folder / "config.json").read_text().replace(": 256", ": 65536"))
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     line = [sys.executable, "-m", "anygpu", "chat", folder, "-d", "webgpu"]
     with subprocess.Popen(
         line, stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}

@@ -121,7 +121,7 @@ fn fmod_f32(a: f32, b: f32) -> f32 {
     for (var shift = i32(x >> 23u) - i32(y >> 23u); shift > 0; shift -= 8) {
         rest = (rest << u32(min(shift, 8))) % divisor;
     }
-    let size = f32(rest) * 1.1920928955078125e-7 * bitcast<f32>(y & 0x7f800000u);
+    let size = fence(f32(rest) * 1.1920928955078125e-7) * bitcast<f32>(y & 0x7f800000u);
     return bitcast<f32>(bitcast<u32>(size) | (bitcast<u32>(a) & 0x80000000u));
 }
 
@@ -243,7 +243,7 @@ fn arcsinh(x: f32) -> f32 {
 }
 
 fn arccosh(x: f32) -> f32 {
-    let t = x - 1.0;
+    let t = fence(x - 1.0);
     let result = select(log1p(t + sqrt(t * (t + 2.0))), log(x) + 0.6931471805599453, x > 1e9);
     return select(result, from_bits(0x7fc00000u), x < 1.0);
 }
@@ -355,12 +355,12 @@ fn kept_by_float64(residue: f32, value: f32) -> f32 {
 // (a - pivot_a) cos - (b - pivot_b) sin + pivot_a, rounded as it is in float64 with halves going up.
 // The other arguments are (coarse, fine, residue). Coarse parts multiply exactly, and residues decide ties.
 fn turned(a: f32, b: f32, pivot_a: vec3f, pivot_b: vec3f, c: vec3f, s: vec3f) -> f32 {
-    let arm = vec2f(a - pivot_a.x, b - pivot_b.x);
+    let arm = vec2f(fence(a - pivot_a.x), fence(b - pivot_b.x));
     let whole = arm - vec2f(pivot_a.y, pivot_b.y);
-    let coarse = arm.x * c.x - arm.y * s.x + pivot_a.x;
-    let fine = whole.x * c.y - whole.y * s.y + (pivot_a.y * (1.0 - c.x) + pivot_b.y * s.x);
-    let tie = floor(coarse + fine) + 0.5;
-    var excess = (coarse - tie) + fine;
+    let coarse = fence(arm.x * c.x - arm.y * s.x + pivot_a.x);
+    let fine = fence(whole.x * c.y - whole.y * s.y + (pivot_a.y * fence(1.0 - c.x) + pivot_b.y * s.x));
+    let tie = fence(floor(coarse + fine) + 0.5);
+    var excess = fence(coarse - tie) + fine;
     if (abs(excess) < 2e-7) {
         let factors = vec2f(c.x + c.y, s.x + s.y);
         let arm_residue = vec2f(kept_by_float64(-pivot_a.z, whole.x), kept_by_float64(-pivot_b.z, whole.y));
