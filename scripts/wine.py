@@ -18,9 +18,9 @@ _PYTHON = FOLDER / "python"
 _LAVAPIPE = ROOT / ".lavapipe"
 _PROGRAMS = {"wine": "wine", "xvfb-run": "xvfb", "xauth": "xauth"}
 _COMPILER = "x86_64-w64-mingw32-gcc"
-# No quick test needs the first few. Later releases of NumPy call functions that Wine 8's C library lacks.
-_LEFT_OUT = ("ray", "mypy", "ruff", "import-linter", "grimp", "numpy")
-_ADDED = ("colorama==0.4.6", "numpy==2.1.3")
+# No quick test needs these.
+_LEFT_OUT = ("ray", "mypy", "ruff", "import-linter", "grimp")
+_ADDED = ("colorama==0.4.6",)
 # Rust's standard library imports this function, which Wine 8 lacks.
 _RANDOM_BYTES = """
 #include <windows.h>
@@ -93,8 +93,9 @@ def _variables() -> dict[str, str]:
         **os.environ,
         "WINEPREFIX": str(FOLDER / "prefix"),
         "WINEDEBUG": "-all",
-        # Without the first two, Wine offers to download Mono and Gecko. The last is Microsoft's FXC, not Wine's copy.
-        "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;d3dcompiler_47=n",
+        # Without the first two, Wine offers to download Mono and Gecko. The last two are Microsoft's, not Wine's:
+        # the C library that comes with Python, as NumPy calls functions that Wine's lacks, and FXC.
+        "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=;ucrtbase=n,b;d3dcompiler_47=n",
         "WINEPATH": windows_path(_PYTHON),
         "VK_ICD_FILENAMES": ":".join(map(str, drivers)),
         "VK_ADD_DRIVER_FILES": "",
