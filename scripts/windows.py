@@ -1,6 +1,6 @@
 """Checks the Windows build on Linux, under Wine. What that needs is installed into the checkout's .wine folder.
 
-python scripts/windows.py                     All of the next two
+python scripts/windows.py                     Both of the next two
 python scripts/windows.py tests [ARGUMENT...] The quick tests, on Vulkan through lavapipe. Arguments go to pytest
 python scripts/windows.py fxc [--every-form]  Compiles each family of kernels with FXC, from Dawn and from wgpu
 python scripts/windows.py brief               A part of both that takes about a minute
@@ -23,13 +23,14 @@ _QUICK = ["-m", "not (slow or network or browser)"]
 _QUICK += [f"--ignore=tests/{x}.py" for x in ("codegen/test_glsl_scalars", "codegen/test_webgl", "frontends/test_fuzz")]
 # The player of WebGL plans needs EGL.
 _QUICK += ["-k", "not [gles and not -gles"]
+_IN_PARALLEL = ["--numprocesses=2", "--dist=worksteal"]
 # What differs most on Windows: the drivers' C interfaces, waits, threads and files.
 _BRIEF = ["tests/runtime/test_drivers.py", "tests/runtime/test_systems.py", "tests/frontends/test_external_data.py"]
 
 
 def tests(arguments: Sequence[str]) -> list[int]:
     announce("Running the quick tests under Wine")
-    return [wine.python(["-m", "pytest", "-p", "no:cacheprovider", *_QUICK, *arguments])]
+    return [wine.python(["-m", "pytest", "-p", "no:cacheprovider", *_QUICK, *(arguments or _IN_PARALLEL)])]
 
 
 def fxc(libraries: Sequence[str], *arguments: str) -> list[int]:
@@ -51,23 +52,21 @@ def timed(model: str, commit: str) -> list[int]:
 
 
 def main(arguments: Sequence[str]) -> int:
-    in_parallel = ["--numprocesses=2", "--dist=worksteal"]
     match arguments:
         case []:
-            work = lambda: tests(in_parallel) + fxc(_LIBRARIES)  # noqa: E731
+            statuses = tests([]) + fxc(_LIBRARIES)
         case ["tests", *rest]:
-            work = lambda: tests(rest or in_parallel)  # noqa: E731
+            statuses = tests(rest)
         case ["fxc"] | ["fxc", "--every-form"]:
-            work = lambda: fxc(_LIBRARIES, *arguments[1:])  # noqa: E731
+            statuses = fxc(_LIBRARIES, *arguments[1:])
         case ["brief"]:
-            work = lambda: tests(_BRIEF) + fxc(["dawn"])  # noqa: E731
+            statuses = tests(_BRIEF) + fxc(["dawn"])
         case ["time", model, commit]:
-            work = lambda: timed(model, commit)  # noqa: E731
+            statuses = timed(model, commit)
         case _:
             print(__doc__)
             return 0 if {"-h", "--help"} & set(arguments) else 2
-    wine.ensure()
-    return int(any(work()))
+    return int(any(statuses))
 
 
 if __name__ == "__main__":

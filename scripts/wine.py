@@ -1,5 +1,6 @@
 """Installs Wine, and the Windows builds of Python and of the tests' packages, into the checkout's .wine folder."""
 
+import functools
 import hashlib
 import os
 import shutil
@@ -13,8 +14,8 @@ import node_packages
 import system_packages
 from environment import ROOT, announce
 
-FOLDER = Path(os.environ.get("ANYGPU_WINE") or ROOT / ".wine")
-_PYTHON = FOLDER / "python"
+_FOLDER = ROOT / ".wine"
+_PYTHON = _FOLDER / "python"
 _LAVAPIPE = ROOT / ".lavapipe"
 _PROGRAMS = {"wine": "wine", "xvfb-run": "xvfb", "xauth": "xauth"}
 _COMPILER = "x86_64-w64-mingw32-gcc"
@@ -48,7 +49,8 @@ __declspec(dllexport) HRESULT D3DDisassemble(P a, P b, P c, P d, P e) { return R
 """
 
 
-def ensure() -> None:
+@functools.cache
+def _ensure() -> None:
     missing = [package for program, package in _PROGRAMS.items() if not shutil.which(program)]
     missing += ["wine64"] * ("wine" in missing) + ["gcc-mingw-w64-x86-64-win32"] * (not shutil.which(_COMPILER))
     if missing:
@@ -58,7 +60,7 @@ def ensure() -> None:
     node_packages.ensure()
     pins = [line for line in (ROOT / "requirements-dev.txt").read_text(encoding="utf-8").splitlines() if "==" in line]
     pins = [pin for pin in pins if pin.partition("==")[0].partition("[")[0] not in _LEFT_OUT] + [*_ADDED]
-    stamp, digest = FOLDER / "installed", hashlib.sha256(repr((pins, _RANDOM_BYTES, _TIMED_FXC)).encode()).hexdigest()
+    stamp, digest = _FOLDER / "installed", hashlib.sha256(repr((pins, _RANDOM_BYTES, _TIMED_FXC)).encode()).hexdigest()
     if not stamp.exists() or stamp.read_text(encoding="ascii") != digest:
         _install(pins)
         stamp.write_text(digest, encoding="ascii")
@@ -69,6 +71,7 @@ def python(arguments: Sequence[str], sources: Path = ROOT / "src", has_direct3d:
 
     Wine's Direct3D 12 passes for a real GPU, and computes only zeros. So it is hidden unless it is asked for.
     """
+    _ensure()
     command = ["xvfb-run", "--auto-servernum", "wine", str(_PYTHON / "python.exe"), *arguments]
     variables = _variables() | {"PYTHONPATH": windows_path(sources)}
     variables["WINEDLLOVERRIDES"] += "" if has_direct3d else ";d3d11,d3d12="
@@ -91,7 +94,7 @@ def _variables() -> dict[str, str]:
     drivers = sorted((_LAVAPIPE / "share/vulkan/icd.d").glob("lvp_icd*.json"))
     return {
         **os.environ,
-        "WINEPREFIX": str(FOLDER / "prefix"),
+        "WINEPREFIX": str(_FOLDER / "prefix"),
         "WINEDEBUG": "-all",
         # Without the first two, Wine offers to download Mono and Gecko. The last two are Microsoft's, not Wine's:
         # the C library that comes with Python, as NumPy calls functions that Wine's lacks, and FXC.
@@ -106,7 +109,7 @@ def _variables() -> dict[str, str]:
 
 
 def _install(pins: Sequence[str]) -> None:
-    announce(f"Installing Python and Node for Windows, and the tests' packages, into {FOLDER}")
+    announce(f"Installing Python and Node for Windows, and the tests' packages, into {_FOLDER}")
     shutil.rmtree(_PYTHON, ignore_errors=True)
     if (conda := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)) is None:
         sys.exit("Python for Windows comes from conda-forge. Install micromamba, mamba or conda.")
@@ -117,7 +120,7 @@ def _install(pins: Sequence[str]) -> None:
     pip += ["--no-compile", "--only-binary=:all:", "--platform=win_amd64", "--python-version=3.11"]
     subprocess.run([*pip, f"--target={_PYTHON / 'Lib/site-packages'}", *pins], check=True)
     subprocess.run(["xvfb-run", "--auto-servernum", "wine", "winecfg", "-v", "win10"], env=_variables(), check=True)
-    _add_libraries(FOLDER / "prefix/drive_c/windows/system32")
+    _add_libraries(_FOLDER / "prefix/drive_c/windows/system32")
 
 
 def _add_libraries(system: Path) -> None:
