@@ -20,12 +20,46 @@ _FXC = "tests/helpers/fxc.py"
 _LIBRARIES = ("dawn", "wgpu")
 _QUICK = ["-m", "not (slow or network or browser)"]
 # These files have no quick tests, and import what Windows lacks.
-_QUICK += [f"--ignore=tests/{x}.py" for x in ("codegen/test_glsl_scalars", "codegen/test_webgl", "frontends/test_fuzz")]
+_NOT_IMPORTED = ("codegen/test_glsl_scalars.py", "codegen/test_webgl*.py", "frontends/test_fuzz.py")
+# The starts of the names of the quick tests that cannot run under Wine, by what they need.
+_LEFT_OUT = {
+    "symbolic links": [
+        "frontends/language/test_checkpoints.py::test_a_link_",
+        "frontends/onnx/test_onnx_files.py::test_external_data_behind_links",
+        "frontends/test_model_folder.py::test_a_cycle_of_links",
+        "frontends/test_model_folder.py::test_a_folder_that_only_poses",
+        "frontends/test_model_folder.py::test_a_link_",
+        "frontends/test_model_folder.py::test_a_model_that_is_a_link",
+        "frontends/test_model_folder.py::test_links_",
+        "frontends/test_model_folder.py::test_nor_may_a_linked_folder",
+        "frontends/test_model_folder.py::test_the_hugging_face_cache",
+    ],
+    "matrix units, which Wine 8's Vulkan hides": [
+        "api/test_half_precision.py::test_a_large_product_is_on_matrix_units",
+        "codegen/test_matrix_units.py::test_every_candidate_agrees",
+        "runtime/test_devices.py::test_dawn_is_the_default",
+        "tools/test_cli.py::test_devices_shows_libraries_and_matrix_shapes",
+    ],
+    "POSIX": [
+        "api/test_noise.py::test_a_forked_process",
+        "frontends/test_model_folder.py::test_pipes_do_not_hang",
+        "runtime/test_plan_cache.py::test_the_files_are_private",
+        "test_sources.py::test_a_bad_source_is_explained[xxx",
+        "tools/test_predictor.py::test_nvidias_answer_is_read_from_its_tool",
+    ],
+    "the host's drivers or programs": [
+        "api/test_model.py::test_with_no_adapter",
+        "export/test_export.py::test_the_bundles_are_built",
+        "export/test_export.py::test_under_node",
+    ],
+}
+_QUICK += [f"--ignore-glob=tests/{name}" for name in _NOT_IMPORTED]
+_QUICK += [f"--deselect=tests/{name}" for names in _LEFT_OUT.values() for name in names]
 # The player of WebGL plans needs EGL.
 _QUICK += ["-k", "not [gles and not -gles"]
 _IN_PARALLEL = ["--numprocesses=2", "--dist=worksteal"]
 # What differs most on Windows: the drivers' C interfaces, waits, threads and files.
-_BRIEF = ["tests/runtime/test_drivers.py", "tests/runtime/test_systems.py", "tests/frontends/test_external_data.py"]
+_BRIEF = [f"tests/{x}.py" for x in ("runtime/test_drivers", "runtime/test_systems", "frontends/test_external_data")]
 
 
 def tests(arguments: Sequence[str]) -> list[int]:

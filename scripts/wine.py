@@ -105,6 +105,9 @@ def _variables() -> dict[str, str]:
         # Wine would first load the system's X11 libraries, which are too old for that driver.
         "LD_LIBRARY_PATH": str(_LAVAPIPE / "lib"),
         "PYTHONUNBUFFERED": "1",
+        # Wine would add these when adapters are listed, and a test would blame anygpu.
+        "VKD3D_DEBUG": "none",
+        "VKD3D_SHADER_DEBUG": "none",
     }
 
 

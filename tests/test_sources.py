@@ -393,6 +393,7 @@ def command_with_local_hub(server, tmp_path):
     """Hugging Face's client reads its settings once, on import, so it needs a process of its own."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
     variables.update(HF_ENDPOINT=server.url, HF_HOME=str(tmp_path / "hub"), no_proxy="127.0.0.1")
+    variables.update(HF_HUB_DISABLE_SYMLINKS=str(os.name == "nt"))
 
     def command(*arguments, **more_variables):
         words = [sys.executable, "-m", "anygpu", *arguments]

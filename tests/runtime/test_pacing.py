@@ -33,11 +33,16 @@ def pretend(monkeypatch):
 def submitted(monkeypatch):
     """The calls of each recording that is submitted from now on, if it has any."""
     driver, recorded, found = open_gpu(select("webgpu")).driver, {}, []
-    record, record_timed, submit = driver.record, driver.record_timed, driver.submit
+    record, execute_timed, submit = driver.record, driver.execute_timed, driver.submit
 
     def noted(recording, commands):
         recorded[id(recording)] = recording, [x for x in commands if isinstance(x, Call)]
         return recording
+
+    def timing(passes, timestamps):
+        if calls := [x for commands in passes for x in commands if isinstance(x, Call)]:
+            found.append(calls)
+        execute_timed(passes, timestamps)
 
     def submitting(recording):
         if calls := recorded.pop(id(recording), (None, None))[1]:
@@ -45,7 +50,7 @@ def submitted(monkeypatch):
         submit(recording)
 
     monkeypatch.setattr(driver, "record", lambda x, *more, **named: noted(record(x, *more, **named), x))
-    monkeypatch.setattr(driver, "record_timed", lambda x, to: noted(record_timed(x, to), [y for z in x for y in z]))
+    monkeypatch.setattr(driver, "execute_timed", timing)
     monkeypatch.setattr(driver, "submit", submitting)
     return found
 

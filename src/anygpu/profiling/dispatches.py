@@ -112,7 +112,8 @@ def _method(method: str, separate: float, one_pass: float, count: int) -> dict[s
     how = (
         "Each dispatch was timed with timestamp queries, in a pass of its own."
         if method == TIMESTAMPS
-        else "This device gives no timestamps, so each dispatch was submitted alone and timed on the host's clock."
+        else "This device has no timestamp queries that work, so each dispatch was submitted alone and timed on the "
+        "host's clock."
     )
     summary = (
         f"{how} That took {time_text(separate)}, against {time_text(one_pass)} for all in one pass "

@@ -1,5 +1,6 @@
 """Downloads one file with Requests. That is slow to import, so this module is imported only when it is needed."""
 
+import filecmp
 import ssl
 import uuid
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from urllib3 import Retry
 from urllib3.exceptions import HTTPError, MaxRetryError, ProtocolError, ReadTimeoutError, SSLError
 
 from anygpu.errors import quoted
+from anygpu.support.files import reason_for
 from anygpu.version import __version__
 
 TIMEOUT_SECONDS = 30.0
@@ -105,7 +107,12 @@ def _save(response: requests.Response, target: Path) -> None:
             _copy_with_progress(response, file, target.name)
             if file.tell() == 0:
                 raise ValueError("the file is empty")
-        partial.replace(target)
+        try:
+            partial.replace(target)
+        except PermissionError as error:
+            # Windows replaces no file that is open, as it may be by one who has just downloaded it too.
+            if not (target.is_file() and filecmp.cmp(partial, target, shallow=False)):
+                raise PermissionError(error.errno, reason_for(error)) from None
     finally:
         partial.unlink(missing_ok=True)
 

@@ -49,7 +49,10 @@ class Hub:
         if file not in self.fetched:
             for path in (link, blob):
                 path.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(os.path.relpath(shutil.copy(self.remote / file, blob), link.parent))
+            # As the Hub's client does where it may make no links.
+            shutil.copy(self.remote / file, link if os.name == "nt" else blob)
+            if os.name != "nt":
+                link.symlink_to(os.path.relpath(blob, link.parent))
             self.fetched.add(file)
         return str(link)
 
