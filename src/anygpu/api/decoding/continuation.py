@@ -26,13 +26,22 @@ class Continuation:
 
     def __init__(self, model: Model, context: int) -> None:
         self._model, self._context, self._lock = model, context, new_lock()
-        self._sequences = Sequences(model, chunk=min(_CHUNK, context))
+        self._sequences = Sequences(model, chunk=self.chunk)
         for name in self._sequences.lasting:
             raise UnsupportedError(f"the model needs input {quoted(name)}, but a language model is given only tokens.")
         # The cache holds the first of these. They are noted first, so that an interruption cannot part the two.
         self._tokens: list[int] = []
         self._is_closed = False
         self.reused = 0
+
+    @property
+    def sequences(self) -> Sequences:
+        return self._sequences
+
+    @property
+    def chunk(self) -> int:
+        """The most tokens of a run."""
+        return min(_CHUNK, self._context)
 
     @property
     def plans(self) -> int:
