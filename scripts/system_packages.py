@@ -1,4 +1,4 @@
-"""Installs what the tests need beside Python: Mesa's software drivers, Chromium, Node and espeak-ng."""
+"""Installs what the tests need beside Python: Mesa's software drivers, Chromium, Node, espeak-ng and C compilers."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 from environment import announce
 
 _MESA_PACKAGES = ("mesa-vulkan-drivers", "libvulkan1", "libegl1", "libgles2", "libgl1-mesa-dri")
-_PROGRAMS = {"node": "nodejs", "npm": "npm", "espeak-ng": "espeak-ng"}
+_PROGRAMS = {"node": "nodejs", "npm": "npm", "espeak-ng": "espeak-ng", "cc": "gcc", "clang++": "clang"}
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 _FIREFOXES = ("firefox-esr", "firefox")
 _COMMANDS_ELSEWHERE = {
@@ -30,7 +30,7 @@ def ensure(with_browser: bool = True) -> None:
             missing += [] if any(map(shutil.which, _FIREFOXES)) else ["firefox-esr"]
             missing += [] if shutil.which("xvfb-run") else ["xvfb", "xauth"]
         if missing or lacks_browser:
-            _install([*missing, "chromium"] if lacks_browser else missing)
+            install([*missing, "chromium"] if lacks_browser else missing)
     elif sys.platform == "linux":
         has_lavapipe = any(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
         if lacks_browser or not (has_lavapipe and find_library("vulkan") and find_library("EGL")):
@@ -48,7 +48,7 @@ def _is_installed(package: str) -> bool:
     return "installed" in subprocess.run(query, capture_output=True, text=True).stdout.split()
 
 
-def _install(packages: list[str]) -> None:
+def install(packages: list[str]) -> None:
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
     by_hand = f"apt-get install --no-install-recommends {' '.join(packages)}"
     if not is_root and not shutil.which("sudo"):
