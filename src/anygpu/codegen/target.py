@@ -68,6 +68,8 @@ class Target:
     is_software: bool = False
     # A browser compiles on two threads while its user waits, so it gets shorter shaders where they are nearly as fast.
     compiles_slowly: bool = False
+    # Direct3D's FXC takes time for each word of workgroup memory, and again for each line that stores there.
+    compiles_with_fxc: bool = False
     # Kernels are fragment shaders, which cannot choose where they write.
     is_webgl: bool = False
     # A page cannot measure its GPU, so its plans carry their times on one of this speed.

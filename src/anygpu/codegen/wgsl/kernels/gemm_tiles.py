@@ -151,6 +151,8 @@ _TILINGS = [
     Tiling(rows=1, quads=1, down=1, across=2, slices=128, unroll=2),
     Tiling(rows=1, quads=1, down=4, across=1, slices=32, unroll=2),
 ]
+# For FXC: the same tiles of results, with shorter steps. Each still reads 32 bytes of a row at once.
+_SHALLOW_TILINGS = [replace(x, unroll=2 if x.slices == 1 else 1) for x in _TILINGS if x.staged]
 _SOFTWARE_TILINGS = [
     Tiling(rows=16, quads=4, down=2, across=4),
     Tiling(rows=16, quads=2, down=4, across=2),
@@ -164,6 +166,8 @@ MOST_STEPS = 4096
 _SPLIT_MARGIN = 1.5
 # Where compiling is slow: microseconds that each 16 multiplications in a shader's text must save.
 _LENGTH_COST = 0.15
+# FXC's time grows with that length times the workgroup memory. A second of it must save 4 microseconds of an H100.
+_FXC_COST = 1 / 4096
 
 
 @dataclass(frozen=True)
@@ -182,7 +186,7 @@ def ranked(extent: Extent, target: Target) -> list[tuple[float, Tiling]]:
     """Every tiling that fits the target and is of use, with its microseconds, likely fastest first."""
     depth = math.ceil(extent.depth / 4)
     options = set()
-    for tiling in _TILINGS + _SOFTWARE_TILINGS * target.is_software:
+    for tiling in _TILINGS + _SOFTWARE_TILINGS * target.is_software + _SHALLOW_TILINGS * target.compiles_with_fxc:
         if not tiling.staged:
             tiling = _varied(tiling, 1, min(tiling.unroll, math.ceil(depth / tiling.slices)))
         if tiling.threads > target.workgroup_threads or 16 * tiling.shared_quads > target.workgroup_bytes:
@@ -203,6 +207,9 @@ def ranked(extent: Extent, target: Target) -> list[tuple[float, Tiling]]:
             * target.compiles_slowly
             * (tiling.unroll * tiling.rows * tiling.quads + 5 * (tiling.splits > 1))
         )
+        if target.compiles_with_fxc:
+            burden = tiling.unroll * tiling.rows * tiling.quads * (tiling.shared_quads + 256)
+            length += _FXC_COST * burden / target.width
         return cost(extent, tiling) + length + _SPLIT_MARGIN * (tiling.splits > 1), tiling.name
 
     return [(estimate(extent, tiling, target), tiling) for tiling in sorted(options, key=rank)]

@@ -60,7 +60,7 @@ _SEARCH = f"""\
 var<workgroup> bins: array<atomic<u32>, {_BINS}>;
 var<workgroup> runs: array<u32, {_BINS // _RUN}>;
 var<workgroup> mass: atomic<u32>;
-var<workgroup> found: vec2u;
+var<workgroup> found: array<atomic<u32>, 2>;
 
 // The bin in which the running sum reaches `wanted`, and what is still wanted on entering it.
 fn search(wanted: u32) -> vec2u {{
@@ -202,10 +202,11 @@ class _Kernel:
                     shader.line("var total = 0u;")
                     with shader.loop("run", _BINS // _RUN):
                         shader.line("total += runs[run];")
-                    shader.line(f"found.y = max(min({wanted}, total), 1u);")
-                shader.line("found = search(found.y);")
+                    shader.line(f"atomicStore(&found[1], max(min({wanted}, total), 1u));")
+                shader.line("let next = search(atomicLoad(&found[1]));")
+                shader.line("atomicStore(&found[0], next.x);", "atomicStore(&found[1], next.y);")
             shader.barrier()
-            shader.line(f"prefix = (prefix << {_DIGIT}u) + found.x;")
+            shader.line(f"prefix = (prefix << {_DIGIT}u) + atomicLoad(&found[0]);")
         shader.line("widest = min(widest, prefix);")
 
     def _draw(self, shader: Shader) -> None:
