@@ -6,7 +6,7 @@ Shaders have no arithmetic for bfloat16 or float8, so such a tensor is a float32
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
@@ -49,7 +49,7 @@ def dtype_of(dtype: torch.dtype) -> DType:
     """That of each part, for complex numbers."""
     name = str(dtype).removeprefix("torch.")
     if name in _NARROW:
-        return np.dtype(getattr(ml_dtypes, name).__name__)
+        return np.dtype(cast(type[np.generic], getattr(ml_dtypes, name)))
     if _PARTS.get(name, name) not in _NUMPY:
         raise UnsupportedError(f"tensors of {dtype}")
     return np.dtype(_PARTS.get(name, name))
