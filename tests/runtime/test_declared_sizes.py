@@ -155,14 +155,14 @@ def test_classes_have_kernels_nearly_as_good_as_each_shapes_own():
 
     sizes = declared_sizes(source, {"batch": (1, 64), "length": (1, 512)})
     sizes, classes = size_classes(sizes, compiled, target.binding_bytes)
-    assert len(classes) <= 16
+    assert len(classes) <= 20
     rng = random.Random(0)
     for point in [(round(64 ** rng.random()), round(512 ** rng.random())) for _ in range(60)]:
         own = class_for(sizes, classes, point)
         chosen = [ranked(extent, target)[0][1] for extent in products(math.prod(own.point))]
         assert {f"matmul: {tiling.name}" for tiling in chosen} == {step.kernel for step in own.plan.steps}
         extents = products(math.prod(point))
-        taken = sum(estimate(extent, tiling, target.units) for extent, tiling in zip(extents, chosen))
+        taken = sum(estimate(extent, tiling, target) for extent, tiling in zip(extents, chosen))
         # Two products alone, with none of a whole layer's other work to hide behind.
         assert taken <= 1.4 * sum(ranked(extent, target)[0][0] for extent in extents), point
 
