@@ -27,14 +27,16 @@ def uploaded(gpu: Gpu, jobs: _Jobs) -> Iterator[Buffer]:
     """A buffer is given only once its copy is submitted, so an interruption leaves none empty."""
     prepared, total = _ahead(jobs), sum(size for _, size in jobs)
     if total < MANY_BYTES:
-        yield from (gpu.upload(data, size) for data, (_, size) in zip(prepared, jobs))
+        yield from (gpu.upload(next(prepared), size) for _, size in jobs)
         return
     with gpu.in_use():
         belt = _Belt(gpu, min(max(total // _STAGED_SHARES, _WORTH_A_THREAD), STAGED_BYTES) // 4 * 4)
     waiting: list[Buffer] = []
-    for data, (_, size) in zip(prepared, jobs):
+    for _, size in jobs:
+        data = next(prepared)
         with gpu.in_use():
             has_submitted = belt.add(data, buffer := gpu.allocate(size))
+        del data  # Before the next one is read.
         if has_submitted:
             yield from waiting
             waiting = []
