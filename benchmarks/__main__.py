@@ -12,10 +12,12 @@ from pathlib import Path
 
 from benchmarks import chart, command, page, tables
 from benchmarks.cases import CASES, Case, kind_of
-from benchmarks.engines import ENGINES, UNDER_NODE, VARIANTS, Settings, applies
+from benchmarks.engines import ENGINES, EXPORT, VARIANTS, Settings, applies
 from benchmarks.results import Results
 
 _GROUPS = {"operator": "operators", "network": "models", "detector": "detectors"}
+# Exports have a command of their own.
+_ENGINES = [name for name in ENGINES if name != EXPORT]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -24,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--only", nargs="+", metavar="CASE", help='case names or patterns, "operators", "models" or "detectors"')
-    add("--engines", nargs="+", choices=[*ENGINES, "ort"], help='"ort" is both of its modes')
+    add("--engines", nargs="+", choices=[*_ENGINES, "ort"], help='"ort" is both of its modes')
     add("--tune-seconds", type=float, default=10, metavar="SECONDS", help="how long anygpu-tuned tunes each model")
     add("--profiles", type=Path, metavar="FOLDER", help="profile each model on anygpu, and save the profiles here")
     add("--models", type=Path, default=command.BUILD / "benchmark-models", metavar="FOLDER", help="where models are")
@@ -37,19 +39,14 @@ def _matches(case: Case, pattern: str) -> bool:
 
 
 def engine_names(asked: list[str] | None) -> list[str]:
-    return [name for name in ENGINES if not asked or name in asked or (name.startswith("ort-") and "ort" in asked)]
+    return [name for name in _ENGINES if not asked or name in asked or (name.startswith("ort-") and "ort" in asked)]
 
 
 def whole_sections(cases: list[Case], names: list[str]) -> set[str]:
     """The sections of which no case and no peer is left out. Less than that must not displace a table."""
-
-    def whole_kinds(needed: Container[str]) -> set[str]:
-        left_out = [name for name in ENGINES if name in needed and name not in names]
-        lacking = [case for case in CASES if case not in cases or any(applies(name, case) for name in left_out)]
-        return set(_GROUPS) - {kind_of(case) for case in lacking}
-
-    in_python = tables.markers_of(whole_kinds(ENGINES.keys() - {"anygpu-node", *VARIANTS}))
-    return (in_python - {"exports"}) | (tables.markers_of(whole_kinds(UNDER_NODE)) & {"exports"})
+    left_out = [name for name in _ENGINES if name not in (*names, *VARIANTS)]
+    lacking = [case for case in CASES if case not in cases or any(applies(name, case) for name in left_out)]
+    return tables.markers_of(set(_GROUPS) - {kind_of(case) for case in lacking})
 
 
 def _measure(cases: list[Case], names: list[str], options: argparse.Namespace) -> Results:

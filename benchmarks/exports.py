@@ -14,7 +14,7 @@ import anygpu
 from benchmarks import command, language_twins, page, tables, worker
 from benchmarks.cases import CASES, Case, Detector, Network, Operator
 from benchmarks.clock import Clock
-from benchmarks.engines import Settings, dawn
+from benchmarks.engines import EXPORT, Settings, dawn
 from benchmarks.engines.export_engine import module_in
 from benchmarks.language_twins import TINY, TWINS, Twin
 from benchmarks.node import start_node
@@ -22,7 +22,6 @@ from benchmarks.results import Cell, Results, Row
 from benchmarks.runner import Runner
 from benchmarks.worker import Worker, WorkerError, stop_all
 
-_OURS = "anygpu-node"
 # Graph capture is ONNX Runtime's faster mode on every model.
 _PEERS = {Detector: "tfjs", Network: "ort-captured"}
 _TWINS = {name: TWINS[name] for name in ("135M", "1B")}
@@ -70,7 +69,7 @@ def _generating(path: Path, settings: Settings) -> dict[str, float]:
 
 
 def _applies(name: str, case: Case) -> bool:
-    return name in (_OURS, _PEERS[type(case)])
+    return name in (EXPORT, _PEERS[type(case)])
 
 
 def _measure(
@@ -83,7 +82,7 @@ def _measure(
         stack.callback(stop_all, *workers.values())
         threads = stack.enter_context(ThreadPoolExecutor())
         made = {x: threads.submit(workers[x].call, _export_twin, twins[x], folder / f"{x}.gguf") for x in twins}
-        with closing(Runner(cases, [_OURS, *_PEERS.values()], settings, options.timeout, _applies)) as runner:
+        with closing(Runner(cases, [EXPORT, *_PEERS.values()], settings, options.timeout, _applies)) as runner:
             results.environment = runner.describe()
             # Nothing is timed while they are being made.
             failures = {name: future.exception() for name, future in made.items()}
@@ -100,27 +99,30 @@ def _measure(
                 cell = Cell(failure=str(error))
             workers[name].stop()
             command.say(f"{name}: {cell.failure or cell.figures}")
-            results.rows.append(Row(name, "sweep", "", {_OURS: cell}))
+            results.rows.append(Row(name, "sweep", "", {EXPORT: cell}))
             results.save(options.json)
     return results
 
 
-def _sections(results: Results) -> dict[str, str]:
+def sections(results: Results) -> dict[str, str]:
     def share(row: Row) -> float | None:
-        export, python = (row.figure(_OURS, name=name) for name in ("export", "python"))
+        export, python = (row.figure(EXPORT, name=name) for name in ("export", "python"))
         return export / python if export and python else None
 
     name: dict[str, tables.Column] = {"Model": lambda row: row.name}
     parts = []
     for kind, peer, title in (("detector", "tfjs", "TensorFlow.js"), ("network", "ort-captured", "ORT captured")):
         if rows := [row for row in results.rows if row.kind == kind]:
-            gain = tables.speed(_OURS, peer)
-            times = {"Export ms": tables.figure(_OURS, 1e3, ".2f"), f"{title} ms": tables.figure(peer, 1e3, ".2f")}
-            parts += [tables.table_of(rows, name | times | {"Speed": tables.shown(gain)}, 1)]
+            gain = tables.speed(EXPORT, peer)
+            times = {"Export ms": tables.figure(EXPORT, 1e3, ".2f"), f"{title} ms": tables.figure(peer, 1e3, ".2f")}
+            # The benchmark takes no first result from ONNX Runtime's captured mode.
+            waiting = {"Export": EXPORT} | ({title: peer} if kind == "detector" else {})
+            waits = {f"{x} first result s": tables.figure(waiting[x], 1, ".2f", "first_seconds") for x in waiting}
+            parts += [tables.table_of(rows, name | times | {"Speed": tables.shown(gain)} | waits, 1)]
             parts += [tables.means(rows, {f"speed against {title}": gain})]
     if rows := [row for row in results.rows if row.kind == "sweep"]:
         titles = {"export": "Export", "python": "Python"}
-        rates = {f"{title} tokens/s": tables.figure(_OURS, 1, ",.0f", key) for key, title in titles.items()}
+        rates = {f"{title} tokens/s": tables.figure(EXPORT, 1, ",.0f", key) for key, title in titles.items()}
         parts += [tables.table_of(rows, name | rates | {"Speed against Python": tables.shown(share)}, 1)]
     facts = ("TensorFlow.js", "Node", "onnxruntime", "onnxruntime-ep-webgpu", "export device")
     return {"web": tables.section(results, facts, *parts, tables.notes(results.rows))}
@@ -136,7 +138,7 @@ def main() -> int:
     options = parser.parse_args()
     if options.from_json:
         with command.reporting_bad_files(parser, options):
-            page.rewrite(options.page, _sections(Results.load(options.from_json)))
+            page.rewrite(options.page, sections(Results.load(options.from_json)))
         return 0
 
     def is_wanted(name: str) -> bool:
@@ -151,10 +153,10 @@ def main() -> int:
         settings = Settings(models, options.quick, device, profiles=models if options.phases else None)
         results = _measure(cases, twins, settings, options)
     for row in results.rows if options.phases else ():
-        print(row.name, row.cells[_OURS].details)
-    print(*_sections(results).values())
+        print(row.name, row.cells[EXPORT].details)
+    print(*sections(results).values())
     if not options.quick and not options.only and not results.has_failure:
-        page.rewrite(options.page, _sections(results))
+        page.rewrite(options.page, sections(results))
     return int(results.has_failure)
 
 

@@ -1,15 +1,13 @@
 """Time modules through `from_torch` beside the same modules exported to ONNX, and check both against PyTorch."""
 
-import argparse
 import itertools
 import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import Any
 
-from benchmarks import command, engines, page, tables
+from benchmarks import command, engines, named_models, tables
 from benchmarks.clock import Clock
 from benchmarks.engines import Settings
 from benchmarks.results import Cell, Results, Row
@@ -74,29 +72,5 @@ def _sections(results: Results) -> Mapping[str, str]:
     return {"pytorch": tables.section(results, tables.TORCH_FACTS, *parts)}
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser("python -m benchmarks.pytorch", description=__doc__)
-    parser.add_argument("--only", nargs="+", metavar="NAME", help="only the models whose names start like this")
-    parser.add_argument("--models", type=Path, default=command.BUILD / "benchmark-models", metavar="FOLDER")
-    command.add_shared_options(parser, "pytorch.json", timeout=600)
-    options = parser.parse_args()
-    if options.from_json:
-        with command.reporting_bad_files(parser, options):
-            page.rewrite(options.page, _sections(Results.load(options.from_json)))
-        return 0
-    starts = tuple(start.lower() for start in options.only or [""])
-    if not (names := [name for name in MODELS if name.lower().startswith(starts)]):
-        parser.error(f"the models are: {'; '.join(MODELS)}")
-    settings = Settings(options.models, options.quick, options.device or ("webgpu" if options.quick else "gpu"))
-    results = Results(command.spelled("benchmarks.pytorch", options, "only"), command.host_facts())
-    with command.isolated():
-        _measure(names, settings, options.timeout, results)
-    results.save(options.json)
-    print(*_sections(results).values())
-    if not options.quick and not options.only:
-        page.rewrite(options.page, _sections(results))
-    return int(results.has_failure)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(named_models.main("pytorch", __doc__, MODELS, _measure, _sections))

@@ -132,7 +132,7 @@ class Runner:
 
     def _export(self, case: Case) -> None:
         """As with the variants, a failure is reported when the case is measured."""
-        job = ("anygpu-node", case)
+        job = (engines.EXPORT, case)
         if not isinstance(case, Operator) and job in self._jobs and self._expected[case].exception() is None:
             self._workers[_key(*job)].call(engines.export_ahead, case, self._settings)
 

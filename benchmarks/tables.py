@@ -2,9 +2,8 @@
 
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 
-from benchmarks.engines import UNDER_NODE, VARIANTS
+from benchmarks.engines import VARIANTS
 from benchmarks.page import table
 from benchmarks.results import Results, Row
 
@@ -180,27 +179,11 @@ def _detectors(rows: Sequence[Row]) -> list[str]:
     return [table_of(rows, columns, 2), mean, *_variants(rows, "TensorFlow.js", "tfjs"), notes(rows)]
 
 
-def _exports(rows: Sequence[Row]) -> list[str]:
-    gain, wait = speed("anygpu-node", "tfjs"), _share("first_seconds", "anygpu-node", "tfjs")
-    columns: dict[str, Column] = {
-        "Model": lambda row: row.name,
-        "Export ms": _milliseconds("anygpu-node"),
-        "TensorFlow.js ms": _milliseconds("tfjs"),
-        "Speed": shown(gain),
-        "Export first result s": figure("anygpu-node", 1, ".2f", "first_seconds"),
-        "TensorFlow.js first result s": figure("tfjs", 1, ".2f", "first_seconds"),
-        "Time against TensorFlow.js's": shown(wait),
-    }
-    ratios = {"speed against TensorFlow.js": gain, "time to the first result against TensorFlow.js's": wait}
-    return [table_of(rows, columns, 1), means(rows, ratios), notes(rows)]
-
-
 _SECTIONS: dict[str, tuple[str, Callable[[Sequence[Row]], list[str]], Sequence[str]]] = {
     "operators": ("operator", _operators, ORT_FACTS + TORCH_FACTS),
     "models": ("network", _models, ORT_FACTS + TORCH_FACTS),
     "start-up": ("network", _start_up, ORT_FACTS),
     "detectors": ("detector", _detectors, _TFJS_FACTS),
-    "exports": ("detector", _exports, (*_TFJS_FACTS, "export device")),
 }
 
 
@@ -208,20 +191,10 @@ def markers_of(kinds: Collection[str]) -> set[str]:
     return {marker for marker, (kind, _, _) in _SECTIONS.items() if kind in kinds}
 
 
-def _part(row: Row, marker: str) -> Row | None:
-    """The cells that belong in this section. The detectors have two, and a run may be for either or both."""
-    if "anygpu-node" not in row.cells:
-        return None if marker == "exports" else row
-    if marker == "exports":
-        return replace(row, cells={name: cell for name, cell in row.cells.items() if name in UNDER_NODE})
-    others = {name: cell for name, cell in row.cells.items() if name != "anygpu-node"}
-    return replace(row, cells=others) if others.keys() - UNDER_NODE else None
-
-
 def sections(results: Results) -> dict[str, str]:
     """The sections that these results can fill, by the names of their markers."""
     return {
         marker: section(results, facts, *parts(rows))
         for marker, (kind, parts, facts) in _SECTIONS.items()
-        if (rows := [part for row in results.rows if row.kind == kind and (part := _part(row, marker))])
+        if (rows := [row for row in results.rows if row.kind == kind])
     }

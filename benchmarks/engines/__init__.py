@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from benchmarks import worker
 from benchmarks.cases import Array, Case, Detector, Network, Operator
 
+EXPORT = "anygpu-node"
 # ONNX Runtime's modes need a process each: the first session's validation setting holds for the whole device.
 ENGINES = {
     "anygpu": "anygpu",
@@ -19,12 +20,12 @@ ENGINES = {
     "ort-captured": "onnxruntime",
     "torch": "torch",
     "tfjs": "tfjs",
-    "anygpu-node": "export",
+    EXPORT: "export",
     "anygpu-f16": "anygpu",
     "anygpu-tuned": "anygpu",
 }
 VARIANTS = ("anygpu-f16", "anygpu-tuned")
-UNDER_NODE = ("anygpu-node", "tfjs")
+_UNDER_NODE = (EXPORT, "tfjs")
 _ROUNDS = 80
 
 
@@ -127,8 +128,8 @@ def applies(name: str, case: Case) -> bool:
     if name in VARIANTS:
         return not isinstance(case, Operator)
     if isinstance(case, Detector):
-        return name in ("anygpu", *UNDER_NODE)
-    if name in UNDER_NODE:
+        return name in ("anygpu", *_UNDER_NODE)
+    if name in _UNDER_NODE:
         return False
     if isinstance(case, Operator):
         return name != "ort-default"
@@ -137,7 +138,7 @@ def applies(name: str, case: Case) -> bool:
 
 def times_first_result(name: str, case: Case) -> bool:
     """Whether this measurement needs a process that has compiled nothing yet."""
-    return isinstance(case, Network | Detector) and name in ("anygpu", "ort-default", *UNDER_NODE)
+    return isinstance(case, Network | Detector) and name in ("anygpu", "ort-default", *_UNDER_NODE)
 
 
 def times_second_process(name: str, case: Case) -> bool:

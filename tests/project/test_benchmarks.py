@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 from folders import ROOT
 
-from benchmarks import chart, checking, clock, model_files, page, tables, worker
+from benchmarks import chart, checking, clock, exports, model_files, page, tables, worker
 from benchmarks.__main__ import engine_names, publish, whole_sections
 from benchmarks.cases import CASES, PROBE, Detector, Operator
 from benchmarks.engines import Settings, dawn, without_drift
@@ -58,8 +58,7 @@ def test_only_a_whole_table_displaces_the_one_on_the_page():
     assert whole_sections(operators, engine_names(["anygpu", "ort", "torch"])) == {"operators"}
     assert whole_sections(operators[1:], engine_names(None)) == set()
     assert whole_sections(list(CASES), engine_names(["anygpu", "tfjs"])) == {"detectors"}
-    assert whole_sections(list(CASES), engine_names(["anygpu-node", "tfjs"])) == {"exports"}
-    assert whole_sections(list(CASES), engine_names(["anygpu", "anygpu-node"])) == set()
+    assert whole_sections(list(CASES), engine_names(["anygpu"])) == set()
     assert whole_sections(list(CASES), engine_names(None)) == set(page.sections(PAGE)) - OF_OTHER_COMMANDS
     assert engine_names(["anygpu"]) == ["anygpu"]
 
@@ -90,22 +89,17 @@ def test_a_note_gives_a_whole_exception_on_one_line():
     assert [line.endswith(" ".join(message.split())) for line in tables.notes([row]).splitlines()] == [True, True]
 
 
-def test_exports_have_a_section_of_their_own_and_leave_the_detectors_alone(tmp_path):
+def test_exports_get_a_mean_for_each_peer_and_a_failure_is_noted():
     first, second = timed(anygpu_node=0.001, tfjs=0.004), timed(anygpu_node=0.001, tfjs=0.016)
     first["anygpu-node"].figures.update(first_seconds=1)
     first["tfjs"].figures.update(first_seconds=2)
-    results = Results("", {}, [Row("a", "detector", "", first), Row("b", "detector", "", second)])
-    copy = Path(shutil.copy(PAGE, tmp_path))
-    publish(results, copy)
-    before, after = page.sections(PAGE), page.sections(copy)
-    assert {marker for marker in before if before[marker] != after[marker]} == {"exports"}
-    assert "| a | 1.00 | 4.00 | 4.00x | 1.00 | 2.00 | 0.50x |" in after["exports"]
-    assert "speed against TensorFlow.js 8.00x" in after["exports"]
-
-    first.update({"anygpu": Cell(failure="it hung"), "anygpu-node": Cell(failure="no adapter")})
-    found = tables.sections(results)
-    assert "it hung" in found["detectors"] and "no adapter" not in found["detectors"]
-    assert "no adapter" in found["exports"] and "it hung" not in found["exports"]
+    rows = [Row("a", "detector", "", first), Row("b", "detector", "", second)]
+    rows += [Row("c", "network", "", timed(anygpu_node=0.001, ort_captured=0.003))]
+    rows += [Row("d", "network", "", {"anygpu-node": Cell(failure="no adapter")})]
+    ((marker, text),) = exports.sections(Results("", {}, rows)).items()
+    assert marker in page.sections(PAGE) and "| a | 1.00 | 4.00 | 4.00x | 1.00 | 2.00 |" in text
+    assert "speed against TensorFlow.js 8.00x" in text and "speed against ORT captured 3.00x (1 of 2 models)" in text
+    assert "d, anygpu-node: failed: no adapter" in text
 
 
 @pytest.mark.parametrize("adapter", [{"device": "llvmpipe"}, {"device": "plain", "isFallbackAdapter": True}])
