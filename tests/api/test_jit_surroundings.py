@@ -16,6 +16,7 @@ import time
 import types
 
 import numpy as np
+import pandas as pd
 import pytest
 from onnx_models import assert_same, build, floats, node
 from PIL import Image
@@ -23,6 +24,7 @@ from traffic import watching
 
 import anygpu
 from anygpu import InputError
+from anygpu.api.tensors import function as jit_function
 
 X = floats(2, 3)
 GAIN = 2.0
@@ -340,6 +342,20 @@ def test_what_is_not_read_may_change_freely(device):
         detector.frames, detector.latest, detector.threshold = detector.frames + 1, x.copy(), float("0.5")
         assert_same([detector.detect(x)], [x > 0.5])
     assert (len(traces), counts["traces"], total, detector.traces) == (2, 2, 2, 2)
+
+
+def test_a_large_package_is_searched_once_and_its_objects_may_still_change(monkeypatch):
+    def counted(*arguments, search=jit_function.surroundings):
+        searches.append(arguments)
+        return search(*arguments)
+
+    searches, column = [], pd.Series([1, 2, 3], dtype=np.float32)
+    monkeypatch.setattr(jit_function, "surroundings", counted)
+    compiled = anygpu.jit(lambda x: x + column.rolling(2, 1).sum().to_numpy(np.float32), device="webgpu")
+    with watching() as traffic:
+        for column.iloc[0] in (1, 1, 5, 5):
+            assert_same([compiled(X)], [X + np.float32([column[0], column[0] + 2, 5])])
+    assert (len(searches), traffic.plans) == (1, 2)
 
 
 def test_a_value_that_comes_back_compiles_nothing():

@@ -112,9 +112,11 @@ def test_on_a_terminal_it_shows_progress_and_goes_on_after_ctrl_c(tmp_path):
     (folder / "config.json").write_text((folder / "config.json").read_text().replace(": 256", ": 65536"))
     ours, theirs = os.openpty()
     line = [sys.executable, "-m", "anygpu", "chat", folder, "-d", "webgpu"]
-    with subprocess.Popen(
-        line, stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}
-    ) as child:
+    # A shell's background job ignores Ctrl-C, and would hand that on.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    child = subprocess.Popen(line, stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"})
+    signal.signal(signal.SIGINT, handler)
+    with child:
         try:
             assert b"Loading" in read_until(b"> ")
             for _ in range(2):

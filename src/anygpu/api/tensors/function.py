@@ -24,7 +24,7 @@ from anygpu.api.tensors.expression import Data, Leaf, Value, ordered, shared_dev
 from anygpu.api.tensors.models import ModelFunction, noise_leaves, recording_models
 from anygpu.api.tensors.program import Program
 from anygpu.api.tensors.snapshot import Snapshot, alike
-from anygpu.api.tensors.surroundings import surroundings
+from anygpu.api.tensors.surroundings import TooWideError, surroundings
 from anygpu.errors import DeviceError, InputError, quoted
 from anygpu.graph import ir
 from anygpu.graph.dtypes import Array
@@ -100,6 +100,8 @@ class Function:
         self._function, self._signature, self._device = function, inspect.signature(function), device
         self._name = getattr(function, "__name__", "the function")
         self._recordings: dict[Hashable, _Recording] = {}
+        # What could not be followed, by the calls' settings. To search again for each call would take long.
+        self._unfollowed: dict[Hashable, Snapshot] = {}
         self._engines: dict[Hashable, Engine] = {}
         self._lock = new_lock()
         self._pool = Pool(ASYNC_RUNS)
@@ -209,7 +211,7 @@ class Function:
     def close(self) -> None:
         """Give back the plans' memory. Another call traces and compiles again."""
         with self._lock:
-            engines, self._engines, self._recordings = self._engines, {}, {}
+            engines, self._engines, self._recordings, self._unfollowed = self._engines, {}, {}, {}
             for engine in engines.values():
                 engine.close()
 
@@ -294,12 +296,21 @@ class Function:
                 return f"argument {quoted(name)} is a setting, and had a new value. Pass a float or an array instead"
         return "an argument had a new shape or dtype"
 
+    def _surroundings(self, tree: trees.Branch) -> Snapshot:
+        if tree in self._unfollowed:
+            return self._unfollowed[tree]
+        try:
+            return surroundings(self._function, _named_settings(tree))
+        except TooWideError as error:
+            (stale := Snapshot()).spoil(str(error))
+            return _kept(self._unfollowed, tree, _MOST_SIGNATURES, lambda: stale)
+
     def _record(
         self, bound: inspect.BoundArguments, tree: trees.Tree, found: Mapping[trees.Path, Any], reason: str
     ) -> _Recording:
         stopwatch.mark(stopwatch.TRACING)
         stopwatch.explain(reason)
-        before = surroundings(self._function, _named_settings(cast(trees.Branch, tree)))
+        before = self._surroundings(cast(trees.Branch, tree))
         origins: dict[Value, tuple[str, int, bool]] = {}
         stand_ins = []
         for number, (path, given) in enumerate(found.items()):

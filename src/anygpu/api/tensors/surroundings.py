@@ -47,6 +47,12 @@ _NEVER_THE_SAME = frozenset(map(id, [*_CLOCKS, time.localtime, time.gmtime, os.u
 _LIBRARY_FOLDER = str(Path(random.__file__).parent)
 # In `type.__flags__`: the type is written in C, and takes no new attributes.
 _IMMUTABLE_TYPE = 1 << 8
+# Other packages' code can lead to tens of thousands of functions. A trace costs less than checking those.
+_MOST_FUNCTIONS_ABROAD = 100
+
+
+class TooWideError(Exception):
+    """The function uses more of other packages' code than is worth following."""
 
 
 def surroundings(function: Callable[..., Any], settings: Iterable[tuple[str, Any, bool]]) -> Snapshot:
@@ -65,7 +71,7 @@ class _Search:
         self._snapshot = Snapshot()
         self._own_homes = {"", home}
         # The search is inside another installed package. Most have a clock or a counter somewhere, for their logs.
-        self._is_abroad = False
+        self._is_abroad, self._functions_abroad = False, 0
         self._pending: list[tuple[str, Any, Use, bool]] = []
         # It keeps what it has seen alive, so that no id is used twice.
         self._seen: dict[tuple[int, object], object] = {}
@@ -218,7 +224,9 @@ class _Search:
         elif not self._generator(label, value):
             self._contents(label, value)
             if kind not in (*_CONTAINERS, tuple, frozenset, np.ndarray):
-                self._class(label, kind)
+                # Another package's arrays are data, as NumPy's are.
+                if _home(kind) in self._own_homes or not _is_foreign_array(value):
+                    self._class(label, kind)
                 self._snapshot.reading(label, functools.partial(_attribute_items, value))
                 for name, attribute in own_attributes(value).items():
                     self.visit(f"{label}.{name}", attribute)
@@ -276,6 +284,9 @@ class _Search:
                 self.visit(label, vars(function).get("registry"))
             return
         reads, self._is_abroad = reads_of(code), _home(function) not in self._own_homes
+        self._functions_abroad += self._is_abroad
+        if self._functions_abroad > _MOST_FUNCTIONS_ABROAD:
+            raise TooWideError(f"for all that could be checked, something in {_package(function)}")
         self._names |= reads.names
         if reads.names & _REFLECTION:
             self._reflective_homes.add(_home(function))
