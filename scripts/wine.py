@@ -20,7 +20,7 @@ _LAVAPIPE = ROOT / ".lavapipe"
 _PROGRAMS = {"wine": "wine", "xvfb-run": "xvfb", "xauth": "xauth"}
 _COMPILER = "x86_64-w64-mingw32-gcc"
 # No quick test needs these.
-_LEFT_OUT = ("ray", "mypy", "ruff", "import-linter", "grimp")
+_LEFT_OUT = ("ray", "mypy", "ruff", "import-linter", "grimp", "torch")
 _ADDED = ("colorama==0.4.6",)
 # Rust's standard library imports this function, which Wine 8 lacks.
 _RANDOM_BYTES = """
