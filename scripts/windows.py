@@ -37,7 +37,6 @@ _LEFT_OUT = {
     ],
     "matrix units, which Wine 8's Vulkan hides": [
         "api/test_half_precision.py::test_a_large_product_is_on_matrix_units",
-        "codegen/test_matrix_units.py::test_every_candidate_agrees",
         "runtime/test_devices.py::test_dawn_is_the_default",
         "tools/test_cli.py::test_devices_shows_libraries_and_matrix_shapes",
     ],

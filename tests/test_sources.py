@@ -402,6 +402,7 @@ def command_with_local_hub(server, tmp_path):
     return command
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("repository", "folder"),
     [

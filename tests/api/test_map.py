@@ -140,6 +140,7 @@ def check_stacked(stacked, model, items):
             np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_each_family_of_kernels_can_be_stacked(stacked, case):
     model, feeds = CASES[case][0]()

@@ -161,6 +161,7 @@ def test_a_run_is_one_submission_and_binds_nothing(monkeypatch):
     assert len(submissions) == 1
 
 
+@pytest.mark.slow
 def test_more_workgroups_than_one_dimension_holds(browser_limits):
     x = np.arange(16_777_217, dtype=np.int32)
     model, feeds = single_operator("Neg", x)

@@ -90,6 +90,7 @@ def runner_of(model, device, choose):
     return runner
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_every_candidate_agrees_with_onnxruntime(case, dawn):
     (model, feeds), offered = CASES[case][0](), []
@@ -109,6 +110,7 @@ def test_every_candidate_agrees_with_onnxruntime(case, dawn):
         assert name in [step.kernel for step in runner.plan(feeds).steps]
 
 
+@pytest.mark.slow
 def test_one_plan_serves_other_sizes(dawn):
     nodes = [node("MatMul", "x w", "q"), node("Transpose", "q", "k", perm=[0, 2, 1]), node("MatMul", "q k", "s")]
     nodes += [node("Softmax", "s", "p"), node("MatMul", "p q", "a"), node("MatMul", "a v", "y")]

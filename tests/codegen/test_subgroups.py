@@ -52,6 +52,7 @@ def chooser(name):
     return lambda root, candidates: max(candidates, key=lambda x: x.name == name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_known", [True, False], ids=["own size", "any size"])
 @pytest.mark.parametrize("case", MODELS)
 def test_every_candidate_agrees_with_onnxruntime(case, is_known):

@@ -287,6 +287,7 @@ def test_after_bundling_with_vite(site):
         assert_same([arrays(plain)["y"]], run_onnxruntime(dense(), X))
 
 
+@pytest.mark.slow
 def test_the_declarations_know_the_names_and_shapes(tmp_path):
     name = 'y"*/\u2028'
     model = build([node("ArgMax", "x", [name], axis=1)], {"x": (np.float32, ["*/n", 8])}, [name])
