@@ -147,8 +147,14 @@ def profile_full_of_markup():
     return profile
 
 
+def click_in_frame(element):
+    """A sandboxed frame has its own process, which a real click may miss just after a scroll."""
+    element.dispatch_event("pointerenter")
+    element.dispatch_event("click")
+
+
 def assert_markup_stays_text(frame):
-    frame.locator(".gpu .block").click()
+    click_in_frame(frame.locator(".gpu .block"))
     for selector in ("h1", "#findings li", "td.nodes", ".details code", ".details pre", "#read-backs tbody th"):
         assert texts(frame, selector) == [MARKUP]
     assert texts(frame, "#tooltip div")[0] == MARKUP
@@ -177,7 +183,7 @@ def test_a_real_nodes_name_stays_text_in_the_saved_page_and_the_notebook(show, t
     page = show((tmp_path / "profile.html").read_text(encoding="utf-8") + report._repr_html_())
 
     for frame in (page, page.locator("iframe").content_frame):
-        frame.locator(".kernel button").click()
+        click_in_frame(frame.locator(".kernel button"))
         assert texts(frame, ".details code") == [name]
         assert texts(frame, ".details pre") == report.to_dict()["shaders"]
         assert texts(frame, "b") == ["Steady run", "Load", "First run"]
