@@ -13,7 +13,6 @@ import torch
 
 class Views:
     def __init__(self, module: Any) -> None:
-        self._module = module
         self._inputs = list(module.graph.find_nodes(op="placeholder"))
         self._outputs = list(module.graph.output_node().args[0])
         owners = Counter(map(_memory, {*self._inputs, *self._outputs}))
