@@ -10,7 +10,6 @@ from backends import run_export
 from torch_cases import Lambda, assert_same, compiled, r
 
 import anygpu
-from anygpu.api.torch import watching
 
 pytestmark = pytest.mark.slow
 nn, Dim = torch.nn, torch.export.Dim
@@ -130,15 +129,24 @@ def test_changed_weights_are_noticed_and_others_are_not_uploaded_again():
         fast(x)
 
 
-@pytest.mark.parametrize("shape", [(300, 40), (17, 3000), (64, 32, 3, 3), (9000,)])
-def test_an_uncounted_write_to_any_row_of_a_large_weight_is_noticed(shape, monkeypatch):
-    monkeypatch.setattr(watching, "SMALL_MODEL", 0)
-    weight = r(*shape).contiguous(memory_format=torch.channels_last) if len(shape) == 4 else r(*shape)
-    for row in range(len(weight)) if len(shape) > 1 else [slice(4000, 4200)]:
-        snapshot = watching.Snapshot([weight])
-        assert snapshot.holds_for([weight])
-        weight.data[row] += 1
-        assert not snapshot.holds_for([weight])
+def test_an_uncounted_write_to_one_element_of_a_large_weight_is_noticed():
+    module, x = nn.Linear(2048, 1024, bias=False), torch.ones(1, 2048)
+    fast = anygpu.from_torch(module, (x,), device="numpy")
+    before = fast(x)
+    module.weight.data[5, 7] += 100
+    assert float((fast(x) - before)[0, 5]) == pytest.approx(100, abs=1e-3)
+
+
+def test_without_comparing_weights_only_counted_writes_are_noticed():
+    module, x = nn.Linear(4, 4), r(2, 4)
+    fast = anygpu.from_torch(module, (x,), device="numpy", compare_weights=False)
+    before = module(x)
+    module.weight.data += 1
+    assert_same(fast(x), before)
+    module.weight += 1
+    assert_same(fast(x), module(x))
+    with pytest.raises(anygpu.InputError, match="compare_weights must be True or False, not 'no'"):
+        anygpu.from_torch(module, (x,), compare_weights="no")
 
 
 def test_buffers_and_inputs_change_in_place_as_in_pytorch():

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import os
+import typing
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -67,12 +68,7 @@ class Model:
         The results are arrays, which the caller owns. If any input is a Tensor, they are Tensors.
         A sequence is a list of them, and an empty optional is None.
         """
-        with stopwatch.Timeline(stopwatch.CHECKING) as timeline:
-            finish = self._start(feeds, outputs)
-            results = finish()
-            if not isinstance(finish, _Recorded):
-                self._journal.add(timeline)
-            return results
+        return typing.cast("dict[str, Any]", self._run_if(feeds, outputs, lambda: True))
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Run on inputs in order, or by name. Returns the one output, or a tuple."""
@@ -245,16 +241,19 @@ class Model:
 
         return results
 
-    def _run_if(self, feeds: Mapping[str, Any], is_wanted: Callable[[], bool]) -> dict[str, Any] | None:
+    def _run_if(
+        self, feeds: Mapping[str, Any], outputs: Sequence[str] | None, is_wanted: Callable[[], bool]
+    ) -> dict[str, Any] | None:
         """`run`, with a check that is made while the GPU works. None if that fails."""
         with stopwatch.Timeline(stopwatch.CHECKING) as timeline:
-            finish = self._start(feeds, None)
+            finish = self._start(feeds, outputs)
             if not is_wanted():
                 with contextlib.suppress(InputError):
                     finish()
                 return None
             results = finish()
-            self._journal.add(timeline)
+            if not isinstance(finish, _Recorded):
+                self._journal.add(timeline)
             return results
 
     def _named(self, inputs: Sequence[Any], named: Mapping[str, Any] | None = None) -> dict[str, Any]:

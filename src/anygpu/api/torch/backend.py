@@ -19,24 +19,19 @@ from anygpu.errors import InputError, ModelError, quoted
 from anygpu.frontends.torch.exporting import export_flat
 from anygpu.frontends.torch.names import distinct
 from anygpu.frontends.torch.reader import Description, ParsedProgram, parse
-from anygpu.graph.precision import precision_named
 from anygpu.support.threads import new_lock
 
-_OPTIONS = ("device", "precision")
+_OPTIONS = ("device", "precision", "compare_weights")
 
 
 def compile_graph(
     graph: Any, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
-    """`options` may hold the `device` and the `precision`, as for `anygpu.load`."""
+    """`options` may hold `device`, `precision` and `compare_weights`, as for `anygpu.from_torch`."""
     unknown = [f"option {quoted(name)}" for name in options or () if name not in _OPTIONS]
     if unknown := unknown + ([] if mode is None else [f"mode {quoted(mode)}"]):
-        raise InputError(
-            f'the anygpu backend has no {unknown[0]}. It takes options={{"device": ..., "precision": ...}}.'
-        )
-    settings = Settings("torch.compile", **(options or {}))
-    precision_named(settings.precision)
-    return _Compiled(graph, settings).run
+        raise InputError(f"the anygpu backend has no {unknown[0]}. Its options are {', '.join(map(quoted, _OPTIONS))}.")
+    return _Compiled(graph, Settings("torch.compile", **(options or {}))).run
 
 
 class _Program:

@@ -3,7 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,8 +17,6 @@ from anygpu.api.torch.runner import Runner, Settings, write_back
 from anygpu.errors import InputError, quoted
 from anygpu.frontends.torch.exporting import export, export_flat
 from anygpu.frontends.torch.reader import Description, ParsedProgram, Port, parse
-from anygpu.graph.precision import PrecisionName
-from anygpu.runtime import DeviceChoice
 from anygpu.support.threads import new_lock
 
 
@@ -44,13 +42,7 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
     """A module that runs on anygpu. Make one with `anygpu.from_torch`."""
 
     def __init__(
-        self,
-        module: Any,
-        args: Any,
-        kwargs: Mapping[str, Any],
-        dynamic_shapes: Any,
-        device: DeviceChoice,
-        precision: PrecisionName,
+        self, module: Any, args: Any, kwargs: Mapping[str, Any], dynamic_shapes: Any, settings: Settings
     ) -> None:
         super().__init__()
         args = _checked_example(module, args)
@@ -69,7 +61,7 @@ class TorchModule(torch.nn.Module):  # type: ignore[misc]
             for axis, size in own.items()
             if hasattr(size, "__name__")
         }
-        self._settings = Settings(type(module).__name__, device, precision, labels)
+        self._settings = replace(settings, labels=labels)
         self._open = [sorted({*port.open_axes, *declared[port.name]}) for port in self._ports]
         self._allowed = parsed.conditions[-1].as_declared(declared)
         self._example = pytree.tree_map_only(torch.Tensor, torch.empty_like, self._call.leaves(args, kwargs))

@@ -11,9 +11,9 @@ from anygpu.api.loading import load
 from anygpu.api.model import Model
 from anygpu.api.torch.watching import Snapshot
 from anygpu.errors import InputError, UnsupportedError, quoted
-from anygpu.frontends.torch.reader import ParsedProgram, Port, constants_of
+from anygpu.frontends.torch.reader import ParsedProgram, Port, constants_of, require_plain
 from anygpu.frontends.torch.values import dtype_of, port_array, tensor_of
-from anygpu.graph.precision import PrecisionName
+from anygpu.graph.precision import PrecisionName, precision_named
 from anygpu.runtime import DeviceChoice
 from anygpu.support.threads import new_lock
 
@@ -23,8 +23,14 @@ class Settings:
     title: str
     device: DeviceChoice = None
     precision: PrecisionName = "f32"
+    compare_weights: bool = True
     # The caller's names for open axes.
     labels: Mapping[tuple[str, int], str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        precision_named(self.precision)
+        if not isinstance(self.compare_weights, bool):
+            raise InputError(f"compare_weights must be True or False, not {self.compare_weights!r}.")
 
 
 class Runner:
@@ -62,7 +68,7 @@ class Runner:
         """The weights are checked while the GPU works. None if they have changed."""
         if (loaded := self._loaded) is None:
             return None
-        return loaded[0]._run_if(feeds, lambda: loaded[1].holds_for(map(values.__getitem__, self._fixed)))
+        return loaded[0]._run_if(feeds, None, lambda: loaded[1].holds_for(map(values.__getitem__, self._fixed)))
 
     def _load(self, weights: Mapping[str, Any]) -> tuple[Model, Snapshot]:
         for name, x in weights.items():
@@ -73,10 +79,14 @@ class Runner:
                     f"{port.dtype} of shape {port.shape}. Call anygpu.from_torch again."
                 )
         settings = self._settings
-        source = self.parsed.source({} if self.parsed.unsupported else constants_of(weights), labels=settings.labels)
+        weights = {} if self.parsed.unsupported else weights
+        require_plain(weights)
+        # Before the copies, or another thread's write in between would never be noticed.
+        snapshot = Snapshot(weights.values(), settings.compare_weights)
+        source = self.parsed.source(constants_of(weights), labels=settings.labels)
         model = load(source, settings.device, precision=settings.precision)
         model._title = settings.title
-        return model, Snapshot(weights.values())
+        return model, snapshot
 
     def _require_apart(self, values: Mapping[str, Any]) -> None:
         """The program takes it that changing one tensor changes no other."""

@@ -160,14 +160,19 @@ def read_program(program: Any, outputs: Sequence[str] | None = None, stored: Des
     return dataclasses.replace(source, outputs=tuple(infos[name] for name in _chosen(outputs, infos)))
 
 
-def constants_of(tensors: Mapping[str, Any]) -> dict[str, Node]:
-    """Copies. Tied weights share one."""
-    copies: dict[object, Node] = {}
-    found = {}
-    for name, x in tensors.items():
+def require_plain(weights: Mapping[str, Any]) -> None:
+    for name, x in weights.items():
         if x.is_meta or type(x) not in (torch.Tensor, torch.nn.Parameter):
             kind = "on the meta device" if x.is_meta else f"a {type(x).__name__}"
             raise UnsupportedError(f"weight {quoted(name)} is {kind}, and has no plain values to read.")
+
+
+def constants_of(tensors: Mapping[str, Any]) -> dict[str, Node]:
+    """Copies. Tied weights share one."""
+    require_plain(tensors)
+    copies: dict[object, Node] = {}
+    found = {}
+    for name, x in tensors.items():
         if (key := (x.data_ptr(), x.shape, x.stride(), x.dtype, x.is_conj())) not in copies:
             copies[key] = ir.constant(array_of(x).copy())
         found[name] = copies[key]
