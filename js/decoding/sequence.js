@@ -202,18 +202,21 @@ export class Sequence {
         }
       },
     };
-    for (const port of inPlace) {
-      const [feed, shape] = [/** @type {Feed} */ (feeds.get(port.name)), shapeOf(port, symbols)];
-      const needed = roundedUp(bytesOf(port, shape), 16);
-      const wanted = Math.min(shape[1] === feed.shape[1] ? needed : needed * room, gpu.longestBinding);
-      if (needed > wanted)
-        throw inputError(`${quoted(port.name)} grows to ${needed} bytes, but this device binds ${wanted}.`);
-      let buffer = state.get(port.name)?.buffer;
-      if (!buffer || buffer.size < wanted) buffer = this.#grown(buffer, wanted, run);
-      state.set(port.name, { shape, buffer });
-      executor.held[Number(port.buffer)] = buffer;
-      // At the start, an input that lasts is copied there.
-      if (this.#length) feeds.set(port.name, { shape: feed.shape });
+    for (const alike of inPlace) {
+      const shape = shapeOf(alike[0], symbols);
+      const needed = roundedUp(bytesOf(alike[0], shape), 16);
+      for (const port of alike) {
+        const feed = /** @type {Feed} */ (feeds.get(port.name));
+        const wanted = Math.min(shape[1] === feed.shape[1] ? needed : needed * room, gpu.longestBinding);
+        if (needed > wanted)
+          throw inputError(`${quoted(port.name)} grows to ${needed} bytes, but this device binds ${wanted}.`);
+        let buffer = state.get(port.name)?.buffer;
+        if (!buffer || buffer.size < wanted) buffer = this.#grown(buffer, wanted, run);
+        state.set(port.name, { shape, buffer });
+        executor.held[Number(port.buffer)] = buffer;
+        // At the start, an input that lasts is copied there.
+        if (this.#length) feeds.set(port.name, { shape: feed.shape });
+      }
     }
     try {
       return await executor.run(feeds, run, [{ name: "next", port: this.#facts.names.next }]);
@@ -242,11 +245,12 @@ export class Sequence {
   }
 }
 
-/** @type {WeakMap<BufferExecutor, {inPlace: Port[], carried: Port[]}>} */
+/** @type {WeakMap<BufferExecutor, {inPlace: Port[][], carried: Port[]}>} */
 const sorted = new WeakMap();
 
 /**
- * The outputs that are their inputs, as they are or with more appended, and those that must be copied.
+ * The outputs that are their inputs, as they are or with more appended, and those that must be copied. The first
+ * are in groups of one size, which each step then works out only once.
  * @param {BufferExecutor} executor
  */
 function portsOf(executor) {
@@ -255,7 +259,10 @@ function portsOf(executor) {
     const { inputs, outputs } = executor.plan;
     /** @param {Port} port */
     const stays = ({ name, buffer }) => buffer !== null && inputs.some((x) => x.name === name && x.buffer === buffer);
-    sorted.set(executor, (ports = { inPlace: outputs.filter(stays), carried: outputs.filter((port) => !stays(port)) }));
+    /** @type {Record<string, Port[]>} */
+    const groups = {};
+    for (const port of outputs.filter(stays)) (groups[JSON.stringify([port.stored, port.shape])] ??= []).push(port);
+    sorted.set(executor, (ports = { inPlace: Object.values(groups), carried: outputs.filter((port) => !stays(port)) }));
   }
   return ports;
 }

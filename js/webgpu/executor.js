@@ -23,6 +23,8 @@ export class BufferExecutor extends BaseExecutor {
   #pipelines = [];
   /** @type {Map<string, PictureConverter>} */
   #converters = new Map();
+  /** @type {Symbols[]} For each buffer, the last run's symbols that it was found large enough for. */
+  #fitted = [];
   /** @type {GPUBuffer | undefined} */
   #uniform;
   #published = "";
@@ -58,12 +60,16 @@ export class BufferExecutor extends BaseExecutor {
    * @param {Symbols} symbols
    */
   buffer(number, symbols) {
+    if (this.#fitted[number] === symbols) return this.held[number];
     const { gpu } = this;
     const described = this.plan.buffers[number];
     if (described.role === "weight") return gpu.weights[described.weight];
     const needed = resolve(described.bytes, symbols);
     const present = this.held[number];
-    if (present?.size >= needed) return present;
+    if (present?.size >= needed) {
+      this.#fitted[number] = symbols;
+      return present;
+    }
     const limit = gpu.longestBinding;
     if (needed > limit) {
       throw inputError(
@@ -183,6 +189,7 @@ export class BufferExecutor extends BaseExecutor {
    */
   *#execute(steps, run, row = 0) {
     const { symbols } = run;
+    const submit = () => this.#submit(run);
     for (const step of steps) {
       if (step.op === "dispatch" || step.op === "copy") {
         const command =
@@ -194,8 +201,9 @@ export class BufferExecutor extends BaseExecutor {
                 offset: row * resolve(step.bytes, symbols),
                 size: resolve(step.bytes, symbols),
               };
-        if (step.op === "dispatch") addPaced(command, step, run, this.gpu.budget, () => this.#submit(run));
-        else run.commands.push(command);
+        if (step.op === "copy") run.commands.push(command);
+        // Some dispatches have workgroups only for long inputs, and an empty one costs the host as much as any.
+        else if (command.step && command.x) addPaced(command, step, run, this.gpu.budget, submit);
         run.executed.push(command);
       } else if (step.op === "read") {
         const words = yield { buffer: this.buffer(step.buffer, symbols), words: step.expected.length, step };
