@@ -35,6 +35,15 @@ def conv(height: int, width: int, inputs: int, outputs: int, size: int, stride: 
     return _finished(graph, graph.node("Transpose", result, perm=[0, 2, 3, 1]), 4)
 
 
+def separable(batch: int, side: int, inputs: int, outputs: int, size: int, stride: int = 1) -> bytes:
+    graph = Builder()
+    x = graph.node("Transpose", graph.input("x", (batch, side, side, inputs)), perm=[0, 3, 1, 2])
+    operands = _weights(graph, inputs, 1, size, size, fan_in=size**2), _weights(graph, inputs)
+    x = graph.node("Relu", graph.node("Conv", x, *operands, strides=[stride] * 2, pads=[size // 2] * 4, group=inputs))
+    x = graph.node("Conv", x, _weights(graph, outputs, inputs, 1, 1, fan_in=inputs), _weights(graph, outputs))
+    return _finished(graph, graph.node("Transpose", x, perm=[0, 2, 3, 1]), 4)
+
+
 def attention(heads: int, queries: int, keys: int, depth: int) -> bytes:
     graph = Builder()
     q, k, v = (graph.input(name, (heads, rows, depth)) for name, rows in (("q", queries), ("k", keys), ("v", keys)))
@@ -83,6 +92,14 @@ _SHAPES: dict[Callable[..., bytes], list[tuple[int | str, ...]]] = {
         (96, 192, 24, 24, 2, -2),
         (112, 112, 32, 32, 3, 1, 32), (112, 112, 96, 96, 3, 2, 96), (28, 28, 192, 192, 3, 1, 192),
         (7, 7, 960, 960, 3, 1, 960), (96, 192, 96, 96, 7, 1, 96), (24, 48, 96, 96, 7, 1, 96),
+    ],
+    separable: [
+        (1, 128, 32, 32, 3), (1, 64, 64, 64, 3), (1, 64, 64, 128, 3, 2), (1, 32, 128, 128, 3), (1, 16, 256, 256, 3),
+        (1, 8, 256, 256, 3), (1, 112, 24, 16, 3), (1, 112, 96, 24, 3, 2), (1, 56, 144, 24, 3), (1, 28, 240, 40, 5),
+        (1, 56, 144, 40, 5, 2), (1, 14, 384, 64, 3), (1, 14, 672, 112, 5), (1, 7, 1152, 192, 5), (1, 7, 960, 320, 3),
+        (1, 14, 512, 512, 3), (1, 7, 1024, 1024, 3), (1, 28, 96, 96, 3), (1, 56, 48, 192, 5), (1, 256, 16, 16, 3),
+        (1, 160, 96, 96, 5), (1, 40, 88, 24, 3), (8, 112, 32, 16, 3), (8, 56, 144, 24, 3), (8, 28, 192, 32, 3),
+        (8, 14, 576, 96, 3), (8, 28, 256, 256, 3), (32, 7, 960, 160, 3), (32, 56, 128, 128, 3), (16, 14, 672, 112, 5),
     ],
     attention: [(6, 1500, 1500, 64), (12, 128, 128, 32), (12, 197, 197, 64), (6, 1, 1500, 64), (16, 1024, 1024, 128)],
     rows: [

@@ -1,5 +1,6 @@
 """One element of a light node, as an expression on elements of its inputs. This is all that fusion is."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from anygpu.codegen import arithmetic, formats, sampling
@@ -9,6 +10,7 @@ from anygpu.graph.expr import (
     Dim,
     Expr,
     Shape,
+    added,
     apply,
     as_dim,
     as_expr,
@@ -93,6 +95,8 @@ def element(node: Node, index: Shape, load: Load, check: Check) -> Expr:
             return _joined(node, index, load)
         case ir.Gather():
             return _gathered(node, index, load, check)
+        case ir.Conv():
+            return _depthwise(node, index, load)
         case ir.Sample():
             return sampling.sample(node, index, load)
         case ir.Rotation():
@@ -209,6 +213,16 @@ def _unpacked(node: Node, index: Shape, load: Load) -> Expr:
         amount = convert(load(operand, broadcast_index(block, operand)), kind)
         value = value if amount is const(neutral, kind) else apply(function, value, amount)
     return value
+
+
+def _depthwise(node: Node, index: Shape, load: Load) -> Expr:
+    (x, w), (image, *pixel, channel) = node.inputs, index
+
+    def term(tap: Shape) -> Expr:
+        place = (image, *ir.Conv.of(node).position(pixel, tap), channel)
+        return apply("multiply", guarded(lambda at: load(x, at), place, x.shape), load(w, (*tap, 0, channel)))
+
+    return added(map(term, itertools.product(*(range(int(size)) for size in w.shape[:-2]))))
 
 
 def _gathered(node: Node, index: Shape, load: Load, check: Check) -> Expr:

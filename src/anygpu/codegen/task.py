@@ -44,6 +44,7 @@ class Group:
     `is_heavy`, the root is only read, element by element, and `unfused` may say why no neighbour does that.
 
     If it `may_round`, the root's factors may be rounded to float16. The `halved` tensors are stored that way.
+    `depthwise` is the one heavy node that may be among the inlined ones.
     """
 
     root: Node
@@ -56,6 +57,7 @@ class Group:
     may_round: bool = False
     halved: Mapping[Node, Sequence[Watch]] = field(default_factory=dict)
     gathering: Gathering | None = None
+    depthwise: Node | None = None
 
     @property
     def computed(self) -> set[Node]:

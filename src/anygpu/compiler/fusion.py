@@ -6,13 +6,13 @@ node that is left is either inlined into the kernels that read it, or stored by 
 
 import heapq
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from anygpu.codegen.inline import buffers_of, carried, is_costly, is_literal, turns_rows
 from anygpu.codegen.storage import Gathering, Storage
 from anygpu.codegen.target import Target
-from anygpu.codegen.wgsl.kernels import Group
+from anygpu.codegen.wgsl.kernels import Group, is_faster_joined
 from anygpu.graph import Graph, Node, ir, readers_of
 from anygpu.graph.dtypes import FLOAT32, UINT32
 from anygpu.graph.expr import Dim, Shape, remembered, same_shape, typical, variable
@@ -62,7 +62,7 @@ class _Scheduler:
         self.readers = readers_of(self.nodes)
         # One binding is for the result, and one for scratch memory.
         self.budget = target.storage_buffers - 2
-        self.has_subgroups = Feature.SUBGROUPS in target.features
+        self.target, self.has_subgroups = target, Feature.SUBGROUPS in target.features
         self.kernels: list[_Kernel] = []
         self.computed_by: dict[Node, _Kernel] = {}
         self.reads: defaultdict[Node, set[_Read]] = defaultdict(set)
@@ -121,9 +121,10 @@ class _Scheduler:
         is_bare = root.primitive.writes_anywhere if self.is_webgl else root.is_a(ir.Scatter, ir.Peaks)
         epilogue = [] if is_bare else self._epilogue(root)
         members = [root, *epilogue]
-        kernel = self._new_kernel(Group(root, members[-1], True, epilogue=epilogue), members[-1])
+        group = Group(root, members[-1], True, epilogue=epilogue)
+        kernel = self._join_depthwise(group) or self._new_kernel(group, members[-1])
         self.computed_by.update(dict.fromkeys(members, kernel))
-        kernel.buffers = self._buffers(members)
+        kernel.buffers = self._buffers(group.computed)
         kernel.peaks = root if root.is_a(ir.Peaks) else None
         for place, operand in enumerate(root.inputs):
             self.reads[operand].add((kernel, place, root.primitive.accepts(root, place)))
@@ -131,6 +132,24 @@ class _Scheduler:
             for operand in node.inputs:
                 if operand not in members:
                     self.reads[operand].add((kernel, "epilogue", Accepts.ANYTHING))
+
+    def _join_depthwise(self, group: Group) -> _Kernel | None:
+        """The kernel of a depthwise convolution becomes that of its only reader, where that is faster."""
+        if self.is_webgl or not group.root.is_a(ir.Conv):
+            return None
+        kernel = self.computed_by.get(x := group.root.inputs[0])
+        if kernel is None or x in self.outputs or len(self.readers[x]) > 1:
+            return None
+        first = kernel.group
+        if not first.is_heavy or x is not first.destination or any(map(turns_rows, first.epilogue)):
+            return None
+        if len(self._buffers(first.computed | group.computed)) > self.budget:
+            return None
+        if not is_faster_joined(first, group, self.target):
+            return None
+        group.inlined, group.depthwise = first.computed, first.root
+        kernel.group, kernel.position = group, self.position[group.destination]
+        return kernel
 
     def _epilogue(self, root: Node) -> list[Node]:
         """The longest run of followers that keeps one element to one, and of which only the last is needed outside."""
@@ -255,7 +274,7 @@ class _Scheduler:
         return self.kernels[-1]
 
     @staticmethod
-    def _buffers(members: list[Node]) -> set[Hashable]:
+    def _buffers(members: Collection[Node]) -> set[Hashable]:
         found: set[Hashable] = {y for node in members for x in node.inputs if x not in members for y in buffers_of(x)}
         if any(node.primitive.is_checked for node in members):
             found.add(_STATUS)

@@ -29,7 +29,7 @@ def allow_rounding(order: Schedule, results: Iterable[Node], target: Target, pre
         return holder(order.aliases[node]) if node in order.aliases else node
 
     for group in order.groups:
-        group.may_round = group.is_heavy and _may_round(group.root, precision)
+        group.may_round = group.is_heavy and group.depthwise is None and _may_round(group.root, precision)
     if not any(group.may_round or group.destination.is_a(ir.Append) for group in order.groups):
         return
     uses: defaultdict[Node, list[Watch]] = defaultdict(list)

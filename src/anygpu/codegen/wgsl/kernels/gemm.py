@@ -74,7 +74,7 @@ class Lowered(NamedTuple):
 
 
 def multiply(task: Task, product: Product, tiling: Tiling) -> list[Launch]:
-    return in_splits(task, product, tiling.splits, lambda write: _Kernel(product, tiling, write).launch())
+    return in_splits(task, product, tiling.splits, lambda write: Kernel(product, tiling, write).launch())
 
 
 def in_splits(
@@ -108,7 +108,7 @@ class _Copy(NamedTuple):
     places: dict[str, str]
 
 
-class _Kernel:
+class Kernel:
     """Depth and columns are counted in quads, which are vectors of four."""
 
     def __init__(self, product: Product, tiling: Tiling, write: Callable[..., Write]) -> None:
@@ -151,7 +151,7 @@ class _Kernel:
         if tiling.staged:
             self._staged()
         else:
-            self._direct()
+            self.direct()
         if tiling.slices == 1:
             for i, j in self.sums:
                 self._store(f"row + y + {i * tiling.down}", f"quad + x + {j * tiling.across}", f"sum{i}_{j}")
@@ -185,7 +185,7 @@ class _Kernel:
         limits = {"split": tiling.splits, "batch": product.batch, "row": product.rows, "quad": self.quads}
         self.shader.storer("store", limits, store, product.kind)
 
-    def _accumulate(self, a: Callable[[int, int], str], b: Callable[[int, int, int], str]) -> None:
+    def accumulate(self, a: Callable[[int, int], str], b: Callable[[int, int, int], str]) -> None:
         """One step. Each turn covers a quad of depth, from `a(turn, vector)` and `b(turn, lane, quad)`."""
         shader, tiling = self.shader, self.tiling
         for turn in range(tiling.unroll):
@@ -199,11 +199,11 @@ class _Kernel:
                         factor = f"a{i - i % 4 + lane}.{LANES[i % 4]}" if tiling.turned else f"a{i}.{name}"
                         shader.line(multiply_add(f"sum{i}_{j}", factor, f"b{lane}_{j}", self.product.kind))
 
-    def _direct(self) -> None:
+    def direct(self) -> None:
         shader, tiling = self.shader, self.tiling
         with shader.loop("step", "steps"):
             shader.line(f"let k = start + step * {tiling.step_quads} + part;")
-            self._accumulate(
+            self.accumulate(
                 lambda turn, i: f"load_a(batch, row + y + {i * tiling.down}, k + {turn * tiling.slices})",
                 lambda turn, lane, j: (
                     f"load_b(batch, 4 * k + {4 * turn * tiling.slices + lane}, quad + x + {j * tiling.across})"
@@ -278,7 +278,7 @@ class _Kernel:
             if not at_most(self.steps, 1):
                 with shader.when("step + 1 < steps"):
                     fetch()
-            self._accumulate(
+            self.accumulate(
                 lambda turn, i: self._a(part * tiling.unroll + turn, i, y),
                 lambda turn, lane, j: self._b(part * tiling.unroll + turn, lane * tiling.quads + j, x),
             )
