@@ -1,6 +1,7 @@
 """Time exports on Dawn under Node: beside TensorFlow.js, beside ONNX Runtime's WebGPU provider, and beside Python."""
 
 import argparse
+import functools
 import sys
 import tempfile
 import time
@@ -104,6 +105,11 @@ def _measure(
     return results
 
 
+def _speed_in_a_loop(peer: str, row: Row) -> float | None:
+    ours, theirs = row.figure(EXPORT, name="loop_seconds"), row.figure(peer, name="loop_seconds") or row.figure(peer)
+    return theirs / ours if ours and theirs else None
+
+
 def sections(results: Results) -> dict[str, str]:
     def share(row: Row) -> float | None:
         export, python = (row.figure(EXPORT, name=name) for name in ("export", "python"))
@@ -115,11 +121,14 @@ def sections(results: Results) -> dict[str, str]:
         if rows := [row for row in results.rows if row.kind == kind]:
             gain = tables.speed(EXPORT, peer)
             times = {"Export ms": tables.figure(EXPORT, 1e3, ".2f"), f"{title} ms": tables.figure(peer, 1e3, ".2f")}
-            # The benchmark takes no first result from ONNX Runtime's captured mode.
-            waiting = {"Export": EXPORT} | ({title: peer} if kind == "detector" else {})
-            waits = {f"{x} first result s": tables.figure(waiting[x], 1, ".2f", "first_seconds") for x in waiting}
-            parts += [tables.table_of(rows, name | times | {"Speed": tables.shown(gain)} | waits, 1)]
-            parts += [tables.means(rows, {f"speed against {title}": gain})]
+            # ONNX Runtime is always timed in a loop, and the benchmark takes no first result from its captured mode.
+            in_node = {"Export": EXPORT} | ({title: peer} if kind == "detector" else {})
+            loops = {f"{x} in a loop ms": tables.figure(in_node[x], 1e3, ".2f", "loop_seconds") for x in in_node}
+            loop_gain = functools.partial(_speed_in_a_loop, peer)
+            loops["Speed in a loop"] = tables.shown(loop_gain)
+            waits = {f"{x} first result s": tables.figure(in_node[x], 1, ".2f", "first_seconds") for x in in_node}
+            parts += [tables.table_of(rows, name | times | {"Speed": tables.shown(gain)} | loops | waits, 1)]
+            parts += [tables.means(rows, {f"speed against {title}": gain, "in a loop": loop_gain})]
     if rows := [row for row in results.rows if row.kind == "sweep"]:
         titles = {"export": "Export", "python": "Python"}
         rates = {f"{title} tokens/s": tables.figure(EXPORT, 1, ",.0f", key) for key, title in titles.items()}

@@ -35,10 +35,11 @@ export async function serve(infer, own) {
   const commands = {
     ...own,
 
-    async time() {
+    // The mean of so many runs, back to back.
+    async time({ count = 1 }) {
       const start = performance.now();
-      await infer();
-      return (performance.now() - start) / 1000;
+      for (let run = 0; run < count; run++) await infer();
+      return (performance.now() - start) / 1000 / count;
     },
 
     async save({ folder }) {

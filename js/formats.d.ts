@@ -353,6 +353,7 @@ export interface Backend {
   /** Waits for all work so far. */
   finish(): Promise<unknown>;
   /** Milliseconds for each. */
-  timeGroups(groups: Executed[][]): Promise<number[]>;
+  /** The profiler has WebGPU's. */
+  timeGroups?(groups: Executed[][]): Promise<number[]>;
   dispose(): void;
 }

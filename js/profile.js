@@ -8,6 +8,7 @@
 import { quoted } from "./errors.js";
 import { READ_BACK, mark } from "./executor.js";
 import { countOf, resolve, total } from "./sizes.js";
+import { timeGroups } from "./webgpu/timing.js";
 
 /**
  * A model: a run that leaves its state alone, a way to have it to oneself, and its loading and first run so far.
@@ -98,6 +99,8 @@ function account(runs) {
  * @param {Symbols} symbols
  */
 async function profileKernels(gpu, executed, symbols) {
+  /** @type {(groups: any[][]) => Promise<number[]>} */
+  const timed = (groups) => gpu.timeGroups?.(groups) ?? timeGroups(/** @type {any} */ (gpu), groups);
   const all = executed.filter((command) => command.step);
   // A step that runs in JavaScript is listed too, but its time is among the phases.
   const calls = all.filter(({ step }) => step.op === "dispatch");
@@ -110,12 +113,12 @@ async function profileKernels(gpu, executed, symbols) {
   const repeated = (commands, count) => Array(count).fill(commands).flat();
   const repeatsFor = (/** @type {number} */ ms, /** @type {number} */ wanted, most = 200) =>
     Math.max(1, Math.min(most, Math.round(wanted / Math.max(ms, 1e-3))));
-  let [gpu_ms] = await gpu.timeGroups([calls]);
+  let [gpu_ms] = await timed([calls]);
   const whole = repeatsFor(gpu_ms, 20, Math.ceil(4000 / all.length));
   if (whole > 1)
-    gpu_ms = (await gpu.timeGroups(Array(3).fill(repeated(calls, whole)))).sort((a, b) => a - b)[1] / whole;
+    gpu_ms = (await timed(Array(3).fill(repeated(calls, whole)))).sort((a, b) => a - b)[1] / whole;
   const each = repeatsFor(gpu_ms / calls.length, 2);
-  const times = await gpu.timeGroups(
+  const times = await timed(
     Array.from(steps.values(), ({ call }) => repeated([call], calls.includes(call) ? each : 0)),
   );
   const apart = Array.from(steps.values(), ({ call, count }, i) =>

@@ -25,13 +25,13 @@ _HEADER = "// anygpu's runtime, MIT licence.\n"
 # Members that are shortened too. No browser interface, plan, profile or public object may have one of these names.
 # Nor may anything that passes between bundles: the worker's link, a kept texture, text, and what is profiled.
 _INTERNAL = (
-    "accept|advance|allocate|allocateWeights|area|arrived|borrow|bottom|box|bufferFeed|checked|checkedValue|collect|"
-    "commands|compile|compileStep|compiling|conversion|convert|download|drawn|ending|enqueue|execute|executors|expects|"
-    "extent|fetchPlans|finished|first|fitted|flatCopy|free|giveBack|group|held|isCompiled|isFinal|isOpen|isQueued|"
-    "isShader|kept|left|listing|longestBinding|longestSide|needsCopy|observed|outputPort|own|ownPipeline|pack|"
-    "paint|plain|problem|program|programs|prune|reader|readsNothing|refusal|rehearsing|reject|renderer|requireAlive|"
-    "reseed|reserve|results|right|rounds|saved|score|sizeOf|sizes|snapshot|spare|staging|start|supports|target|texels|"
-    "top|until|use|used|waits|watch|widening|write|writeWeights"
+    "accept|advance|allocate|allocateWeights|area|arrived|borrow|bottom|box|budget|bufferFeed|changing|"
+    "checkedValue|commands|compile|compileStep|compiling|conversion|convert|download|drawn|ending|enqueue|"
+    "execute|executors|expects|extent|fetchPlans|finished|first|fitted|flatCopy|free|giveBack|group|held|isCompiled|"
+    "isFinal|isOpen|isQueued|isShader|kept|latest|left|listing|longestBinding|longestSide|needsCopy|observed|"
+    "outputPort|own|ownPipeline|pack|paint|plain|problem|program|programs|prune|reader|readsNothing|refusal|"
+    "rehearsing|reject|renderer|requireAlive|reseed|reserve|results|right|rounds|saved|score|sizeOf|sizes|snapshot|"
+    "spare|spent|staging|start|supports|target|texels|top|until|use|used|waits|watch|widening|write|writeWeights"
 )
 
 

@@ -9,6 +9,7 @@ from benchmarks.node import Node
 _SOFTWARE = re.compile("llvmpipe|lavapipe|swiftshader|software|basic.render", re.IGNORECASE)
 # V8 optimises a function only after many calls.
 _RUNS_TO_OPTIMISE = 40
+_RUNS_IN_A_LOOP = 10
 
 
 def adapter_name(adapter: Mapping[str, object], settings: Settings) -> str:
@@ -24,5 +25,10 @@ def warm_up(node: Node, settings: Settings) -> None:
         node.ask("time")
 
 
-def steady_seconds(node: Node, settings: Settings) -> float:
-    return settings.median(lambda: node.ask("time"), fewest=25)
+def steady_figures(node: Node, settings: Settings) -> dict[str, float]:
+    """Node sleeps between single runs. In a loop it stays awake, but no work for the next run goes untimed."""
+    count = 1 if settings.quick else _RUNS_IN_A_LOOP
+    return {
+        "seconds": settings.median(lambda: node.ask("time"), fewest=25),
+        "loop_seconds": settings.median(lambda: node.ask("time", count=count), fewest=3),
+    }

@@ -49,7 +49,7 @@ def measure_network(case: Detector | Network, settings: Settings, mode: str) -> 
         figures = {"first_seconds": time.perf_counter() - start}
         dawn.adapter_name(node.ask("adapter"), settings)
         dawn.warm_up(node, settings)
-        figures["seconds"] = dawn.steady_seconds(node, settings)
+        figures |= dawn.steady_figures(node, settings)
         return Measurement(figures, [node.outputs()], details=node.ask("profile") if settings.profiles else {})
 
 

@@ -29,7 +29,7 @@ def measure_detector(case: Detector, settings: Settings, mode: str) -> Measureme
         times, outputs = [], []
         for size in _BATCH_SIZES:
             node.ask("set", flag="WEBGPU_DEFERRED_SUBMIT_BATCH_SIZE", value=size)
-            times.append(dawn.steady_seconds(node, settings))
-            figures[f"batch_{size}_seconds"] = times[-1]
+            times.append(dawn.steady_figures(node, settings))
+            figures[f"batch_{size}_seconds"] = times[-1]["seconds"]
             outputs.append(node.outputs())
-        return Measurement({**figures, "seconds": min(times)}, outputs)
+        return Measurement(figures | {name: min(own[name] for own in times) for name in times[0]}, outputs)

@@ -6,7 +6,7 @@ import { deviceError, disposedError, reasonOf } from "../errors.js";
 import { nextTask, sleep } from "../patience.js";
 
 // Node has no GPUBufferUsage unless the user installs it.
-export const USAGE = { read: 1 | 8, source: 4, uniform: 64 | 8, storage: 128 | 8 | 4, ticks: 512 | 4 };
+export const USAGE = { read: 1 | 8, source: 4, uniform: 64 | 8, storage: 128 | 8 | 4 };
 
 export const GRID_WIDTH = 32768;
 
@@ -68,7 +68,7 @@ async function requestDevice(gpu) {
 
 /** Owns everything that a model makes on the device. */
 export class Gpu {
-  /** @type {Set<GPUBuffer | GPUTexture | GPUQuerySet>} */
+  /** @type {Set<GPUBuffer | GPUTexture>} */
   #owned = new Set();
   /** @type {GPUBuffer[]} */
   #spare = [];
@@ -76,6 +76,12 @@ export class Gpu {
   #pipelines = new Map();
   /** @type {[Command[], GPUCommandBuffer?][]} The last run's parts, each with its recording for the next. */
   #ahead = [];
+  /**
+   * The last run's results. If all had been dropped when garbage is collected, glibc would give their pages back to the
+   * system, and each run would wait for new ones. That takes three times as long as the copy.
+   * @type {unknown}
+   */
+  latest;
 
   /** @param {GPUDevice} device */
   constructor(device) {
@@ -88,7 +94,7 @@ export class Gpu {
   }
 
   /**
-   * @template {GPUBuffer | GPUTexture | GPUQuerySet} T
+   * @template {GPUBuffer | GPUTexture} T
    * @param {T} resource
    */
   own(resource) {
@@ -96,7 +102,7 @@ export class Gpu {
     return resource;
   }
 
-  /** @param {GPUBuffer | GPUTexture | GPUQuerySet | undefined} resource */
+  /** @param {GPUBuffer | GPUTexture | undefined} resource */
   free(resource) {
     if (resource && this.#owned.delete(resource)) resource.destroy();
   }
@@ -251,17 +257,17 @@ export class Gpu {
   #recorded(groups, queries, ticks) {
     const encoder = this.device.createCommandEncoder();
     groups.forEach((commands, i) => {
-      let pass;
+      let pass, pipeline;
       const ends = { beginningOfPassWriteIndex: 2 * i, endOfPassWriteIndex: 2 * i + 1 };
       for (const command of commands) {
         if (command.step) {
           pass ??= encoder.beginComputePass(queries && { timestampWrites: { querySet: queries, ...ends } });
-          pass.setPipeline(command.pipeline);
+          if (command.pipeline !== pipeline) pass.setPipeline((pipeline = command.pipeline));
           pass.setBindGroup(0, command.group);
           pass.dispatchWorkgroups(command.x, command.y);
         } else {
           pass?.end();
-          pass = undefined;
+          pass = pipeline = undefined;
           encoder.copyBufferToBuffer(command.from, 0, command.to, command.offset, command.size);
         }
       }
@@ -301,6 +307,7 @@ export class Gpu {
     for (const resource of this.#owned) this.free(resource);
     this.#spare = [];
     this.#pipelines.clear();
+    this.latest = null;
     this.#ahead = [];
   }
 }

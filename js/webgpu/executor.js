@@ -28,6 +28,8 @@ export class BufferExecutor extends BaseExecutor {
   /** @type {GPUBuffer | undefined} */
   #uniform;
   #published = "";
+  /** @type {[string, Command[], Run["executed"]] | undefined} The last run's symbols, and what its steps came to. */
+  #last;
   /** Each list of symbols that a step takes has a slice of one uniform buffer. */
   #slices;
   #sliceWords;
@@ -77,6 +79,7 @@ export class BufferExecutor extends BaseExecutor {
       );
     }
     gpu.free(present);
+    this.#last = undefined;
     const size = Math.max(needed, Math.floor(Math.min(1.5 * (present?.size ?? 0), limit) / 16) * 16);
     return (this.held[number] = gpu.allocate(size));
   }
@@ -90,7 +93,7 @@ export class BufferExecutor extends BaseExecutor {
   async run(feeds, run, outputs) {
     const { gpu } = this;
     const { marks, checks } = run;
-    const steps = this.#execute(this.plan.steps, run);
+    const steps = this.#executeAll(run);
     /** @type {Int32Array | undefined} */
     let words;
     let source = "";
@@ -177,6 +180,23 @@ export class BufferExecutor extends BaseExecutor {
       this.plan.buffers.findIndex(({ role }) => role === "status"),
       {},
     );
+  }
+
+  /**
+   * A run of the last one's sizes has its commands too, unless it reads back, is paced, or has a decoder's caches.
+   * @param {Run} run
+   */
+  *#executeAll(run) {
+    const { commands } = run;
+    const [symbols, start] = [JSON.stringify(run.symbols), commands.length];
+    if (this.#last?.[0] === symbols) {
+      [run.commands, run.executed] = [commands.concat(this.#last[1]), this.#last[2]];
+      return true;
+    }
+    const holds = yield* this.#execute(this.plan.steps, run);
+    if (!this.waits && commands === run.commands && !run.isQueued)
+      this.#last = [symbols, commands.slice(start), run.executed];
+    return holds;
   }
 
   /**

@@ -1,6 +1,6 @@
 // A model's weights and state on WebGPU.
 
-/** @import { Command, Description, Feed, Listing, Plan } from "../formats.js" */
+/** @import { Description, Feed, Listing, Plan } from "../formats.js" */
 /** @import { LoadOptions } from "../../src/anygpu/export/assets/interface.js" */
 
 import { SOFTWARE } from "../executor.js";
@@ -8,7 +8,6 @@ import { bufferFeed } from "./buffers.js";
 import { Gpu, INFO, USAGE, sharedDevice } from "./device.js";
 import { BufferExecutor } from "./executor.js";
 import { painter } from "./painter.js";
-import { timeGroups } from "./timing.js";
 import { convertWidth } from "./width.js";
 import { budgetFor } from "./pacing.js";
 
@@ -118,10 +117,5 @@ export class WebGpu extends Gpu {
     copying.catch(() => {});
     checks.push(copying);
     return to;
-  }
-
-  /** @param {Command[][]} groups */
-  timeGroups(groups) {
-    return timeGroups(this, groups);
   }
 }

@@ -83,6 +83,7 @@ export function collectOutputs(executor, run, outputs) {
   let images;
   const parts = results.map((result) => (result.own || result.settings ? { from: null, size: 0 } : result));
   const collect = readBack(executor, run, parts, (bytes) => {
+    gpu.latest = bytes;
     const entries = results.map(({ name, port, shape, own, settings }, i) => {
       if (own) Reflect.set(own, STORED, port.stored);
       const data = own

@@ -1,9 +1,10 @@
-// Times groups of dispatches.
+// Times groups of dispatches. This is in the profiler's bundle, so it uses only members whose names are not shortened.
 
 /** @import { Command } from "../formats.js" */
 /** @import { Gpu } from "./device.js" */
 
-import { USAGE } from "./device.js";
+// As GPUBufferUsage numbers them.
+const [RESOLVED, READ] = [512 | 4, 1 | 8];
 
 /**
  * @param {Gpu} gpu
@@ -24,16 +25,18 @@ export async function timeGroups(gpu, groups) {
   for (let first = 0; first < groups.length; first += 32) {
     const batch = groups.slice(first, first + 32);
     const size = 16 * batch.length;
-    const queries = gpu.own(device.createQuerySet({ type: "timestamp", count: 2 * batch.length }));
-    const [ticks, staging] = [gpu.borrow(size, USAGE.ticks), gpu.borrow(size, USAGE.read)];
-    const work = gpu.checked(() => {
-      gpu.submit(batch, queries, ticks);
-      gpu.submit([[{ from: ticks, to: staging, offset: 0, size }]]);
-    });
-    const stamps = await gpu.collect(staging, work, (bytes) => new BigInt64Array(bytes.slice(0)), size);
-    times.push(...batch.map((_, i) => Math.max(Number(stamps[2 * i + 1] - stamps[2 * i]), 0) / 1e6));
-    gpu.free(queries);
-    gpu.giveBack(ticks);
+    const queries = device.createQuerySet({ type: "timestamp", count: 2 * batch.length });
+    const [ticks, staging] = [RESOLVED, READ].map((usage) => device.createBuffer({ size, usage }));
+    try {
+      const work = gpu.checked(() => {
+        gpu.submit(batch, queries, ticks);
+        gpu.submit([[{ from: ticks, to: staging, offset: 0, size }]]);
+      });
+      const stamps = await gpu.collect(staging, work, (bytes) => new BigInt64Array(bytes.slice(0)), size);
+      times.push(...batch.map((_, i) => Math.max(Number(stamps[2 * i + 1] - stamps[2 * i]), 0) / 1e6));
+    } finally {
+      for (const resource of [queries, ticks, staging]) resource.destroy();
+    }
   }
   return times;
 }

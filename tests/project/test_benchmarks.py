@@ -91,13 +91,13 @@ def test_a_note_gives_a_whole_exception_on_one_line():
 
 def test_exports_get_a_mean_for_each_peer_and_a_failure_is_noted():
     first, second = timed(anygpu_node=0.001, tfjs=0.004), timed(anygpu_node=0.001, tfjs=0.016)
-    first["anygpu-node"].figures.update(first_seconds=1)
-    first["tfjs"].figures.update(first_seconds=2)
+    first["anygpu-node"].figures.update(first_seconds=1, loop_seconds=0.0005)
+    first["tfjs"].figures.update(first_seconds=2, loop_seconds=0.003)
     rows = [Row("a", "detector", "", first), Row("b", "detector", "", second)]
     rows += [Row("c", "network", "", timed(anygpu_node=0.001, ort_captured=0.003))]
     rows += [Row("d", "network", "", {"anygpu-node": Cell(failure="no adapter")})]
     ((marker, text),) = exports.sections(Results("", {}, rows)).items()
-    assert marker in page.sections(PAGE) and "| a | 1.00 | 4.00 | 4.00x | 1.00 | 2.00 |" in text
+    assert marker in page.sections(PAGE) and "| a | 1.00 | 4.00 | 4.00x | 0.50 | 3.00 | 6.00x | 1.00 | 2.00 |" in text
     assert "speed against TensorFlow.js 8.00x" in text and "speed against ORT captured 3.00x (1 of 2 models)" in text
     assert "d, anygpu-node: failed: no adapter" in text
 
