@@ -42,6 +42,14 @@ def test_all_variants_and_backends_share_each_weight(tmp_path, precision):
     assert stored == sum(x.size for x in WEIGHTS.values()) * {"f32": 4, "f16": 2}[precision] + 4 * 64 * 8
 
 
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+def test_both_backends_share_the_filter_of_a_transposed_convolution(tmp_path, precision):
+    feeds, filters = {"x": floats(1, 64, 8, 8)}, floats(64, 32, 2, 2) / 8
+    model = build([node("ConvTranspose", "x w", "y", strides=[2, 2])], feeds, ["y"], {"w": filters})
+    stored = sum(path.stat().st_size for path in export(tmp_path, model, feeds, precision=precision).glob("weights-*"))
+    assert stored == filters.size * {"f32": 4, "f16": 2}[precision]
+
+
 def test_a_page_takes_what_its_adapter_has_and_goes_without_what_does_not_compile(site):
     body = """const feeds = Object.fromEntries(given), own = await (await navigator.gpu.requestAdapter()).requestDevice();
         const models = [await load(), await load({ features: [] }), await load({ device: own })], warnings = [];

@@ -17,7 +17,7 @@ from anygpu.graph.primitives.elementwise import promote
 from anygpu.graph.primitives.emit import emit
 from anygpu.graph.primitives.products import Linear, matmul
 from anygpu.graph.primitives.quantised import Unpack
-from anygpu.graph.primitives.views import full, moveaxis, reshape
+from anygpu.graph.primitives.views import Transpose, full, moveaxis, reshape
 from anygpu.graph.primitives.windows import Pads, Window, Windowed
 from anygpu.graph.reference import computable
 
@@ -107,7 +107,11 @@ class ConvTranspose(Convolution):
         tiles = same_shape(node.shape[1:3], (height * strides[0], width * strides[1]))
         if not tiles or set(self.dilations) != {1} or not same_shape(self.before, (0, 0)):
             return None
-        columns = reshape(moveaxis(w, 2, 0), (depth, w.size // depth))
+        turned = moveaxis(w, 2, 0)
+        if w.shape[-1] % 4 == 0:
+            # Left as a view, so that an export's backends share the stored filter. Its vectors stay whole.
+            turned = Node(Transpose((2, 0, 1, 3)), [w], turned.shape, w.dtype)
+        columns = reshape(turned, (depth, w.size // depth))
         shares = matmul(reshape(x, (batch * height * width, depth)), columns)
         return reshape(moveaxis(reshape(shares, (batch, height, width, *strides, -1)), 3, 2), node.shape)
 
