@@ -142,8 +142,10 @@ class NativeDriver(Driver):
         handle = self._lib.wgpuCommandEncoderBeginComputePass(encoder, descriptor)
         try:
             _, compute = self._with_pointer(handle)
+            present = None
             for (_, pipeline), (_, bind_group), (x, y) in calls:
-                set_pipeline(compute, pipeline)
+                if pipeline is not present:
+                    set_pipeline(compute, present := pipeline)
                 set_bind_group(compute, 0, bind_group, None, None)
                 launch(compute, x, y, layers)
             self._lib.wgpuComputePassEncoderEnd(handle)
