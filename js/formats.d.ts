@@ -298,6 +298,8 @@ export interface Run {
   drawn: Map<string, Drawing>;
   /** A plan that rounds leaves a borrowed copy of each input here. */
   saved?: Map<string, Feed>;
+  /** No other run is in flight, and this one reads results back. */
+  isAwaited?: boolean;
   /** Earlier work keeps the GPU busy. */
   isQueued?: boolean;
   /** May add commands after the plan's. */

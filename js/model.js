@@ -210,8 +210,9 @@ export class LocalModel {
         mark(marks, "compiling shaders");
         await executor.compile();
       }
+      const isAwaited = !request.readsNothing && !this.#inFlight.size;
       /** @type {Run} */
-      const run = { ...request, symbols, commands: [], executed: [], observed: [] };
+      const run = { ...request, symbols, isAwaited, commands: [], executed: [], observed: [] };
       let results;
       try {
         let refusal;

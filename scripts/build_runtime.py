@@ -18,6 +18,8 @@ BUNDLES = {
 _LIBRARIES = ("@huggingface/tokenizers", "@huggingface/jinja")
 LICENCES = _ASSETS / "runtime-text.LICENSE.txt"
 
+_RENAMING = {"module": True, "compress": False, "format": {"ascii_only": True}}
+
 # model.js has a header of its own.
 _HEADERS = {"main.js": "", "text/main.js": f"// With {' and '.join(_LIBRARIES)}. See {LICENCES.name}.\n"}
 _HEADER = "// anygpu's runtime, MIT licence.\n"
@@ -25,13 +27,13 @@ _HEADER = "// anygpu's runtime, MIT licence.\n"
 # Members that are shortened too. No browser interface, plan, profile or public object may have one of these names.
 # Nor may anything that passes between bundles: the worker's link, a kept texture, text, and what is profiled.
 _INTERNAL = (
-    "accept|advance|allocate|allocateWeights|area|arrived|borrow|bottom|box|budget|bufferFeed|changing|"
-    "checkedValue|commands|compile|compileStep|compiling|conversion|convert|download|drawn|ending|enqueue|"
-    "execute|executors|expects|extent|fetchPlans|finished|first|fitted|flatCopy|free|giveBack|group|held|isCompiled|"
-    "isFinal|isOpen|isQueued|isShader|kept|latest|left|listing|longestBinding|longestSide|needsCopy|observed|"
-    "outputPort|own|ownPipeline|pack|paint|plain|problem|program|programs|prune|reader|readsNothing|refusal|"
-    "rehearsing|reject|renderer|requireAlive|reseed|reserve|results|right|rounds|saved|score|sizeOf|sizes|snapshot|"
-    "spare|spent|staging|start|supports|target|texels|top|until|use|used|waits|watch|widening|write|writeWeights"
+    "accept|advance|allocate|allocateWeights|area|arrived|borrow|bottom|box|budget|bufferFeed|changing|checkedValue|"
+    "commands|compile|compileStep|compiling|conversion|convert|download|drawn|ending|enqueue|execute|executors|"
+    "expects|extent|fetchPlans|finished|first|fitted|flatCopy|free|giveBack|group|held|isAwaited|isCompiled|isFinal|"
+    "isOpen|isQueued|isShader|kept|latest|left|listing|longestBinding|longestSide|needsCopy|observed|outputPort|own|"
+    "ownPipeline|pack|paint|plain|problem|program|programs|prune|reader|readsNothing|refusal|rehearsing|reject|"
+    "renderer|renew|requireAlive|reseed|reserve|results|right|rounds|saved|score|sizeOf|sizes|snapshot|spare|spent|"
+    "stage|staging|start|supports|target|texels|top|until|use|used|waits|watch|widening|write|writeWeights"
 )
 
 
@@ -40,7 +42,10 @@ def bundled(entry: str) -> str:
     # Hugging Face's libraries have members of those names.
     shortened = "undefined" if entry in ("text/main.js", "profile.js") else f"/^({_INTERNAL})$/"
     options = f"{{ ...{json.dumps(settings)}, entryPoints: [process.argv[1]], mangleProps: {shortened} }}"
-    command = ["node", "--eval", f"require('esbuild').buildSync({options})", f"../js/{entry}"]
+    bundle = f"require('esbuild').buildSync({{ ...{options}, write: false }}).outputFiles[0].text"
+    # Terser's names repeat more, which makes the gzipped file 3% smaller.
+    renamed = f"require('terser').minify_sync({bundle}, {json.dumps(_RENAMING)}).code"
+    command = ["node", "--print", renamed, f"../js/{entry}"]
     built = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, encoding="utf-8", check=True)
     # Minifying drops comments, but these tell users' bundlers to leave the import to the browser.
     code = built.stdout.strip().replace("import(", "import(/* @vite-ignore */ /* webpackIgnore: true */ ")

@@ -6,7 +6,7 @@ import { deviceError, disposedError, reasonOf } from "../errors.js";
 import { nextTask, sleep } from "../patience.js";
 
 // Node has no GPUBufferUsage unless the user installs it.
-export const USAGE = { read: 1 | 8, source: 4, uniform: 64 | 8, storage: 128 | 8 | 4 };
+export const USAGE = { read: 1 | 8, write: 2 | 4, source: 4, uniform: 64 | 8, storage: 128 | 8 | 4 };
 
 export const GRID_WIDTH = 32768;
 
@@ -20,7 +20,7 @@ const LIMITS = /^max(Buffer|StorageBuffer(Binding|sPerShader)|Compute(Invocation
 // On a device: its adapter's own description, since under Node the device's lacks the matrix units.
 export const INFO = Symbol.for("anygpu.adapter");
 
-const IS_FIREFOX = /Firefox/.test(globalThis.navigator?.userAgent);
+export const IS_FIREFOX = /Firefox/.test(globalThis.navigator?.userAgent);
 
 /** @param {number} workgroups */
 export const gridOf = (workgroups) => ({ x: Math.min(workgroups, GRID_WIDTH), y: Math.ceil(workgroups / GRID_WIDTH) });

@@ -11,6 +11,7 @@ import { USAGE, gridOf } from "./device.js";
 import { collectOutputs, readBack, resultOf } from "./outputs.js";
 import { addPaced } from "./pacing.js";
 import { PictureConverter } from "./picture_converter.js";
+import { Staging } from "./staging.js";
 
 export class BufferExecutor extends BaseExecutor {
   /** @type {GPUBuffer[]} By their numbers. A decoder puts its caches here. */
@@ -34,6 +35,7 @@ export class BufferExecutor extends BaseExecutor {
   #slices;
   #sliceWords;
   #words;
+  #staging;
 
   /**
    * @param {WebGpu} gpu
@@ -42,6 +44,7 @@ export class BufferExecutor extends BaseExecutor {
   constructor(gpu, plan) {
     super(plan);
     this.gpu = gpu;
+    this.#staging = new Staging(gpu);
     const lists = dispatchesIn(plan.steps).map((step) => step.symbols);
     this.#slices = new Map(lists.filter(({ length }) => length).map((list) => [String(list), list]));
     // A slice starts at a multiple of 256 bytes.
@@ -139,7 +142,7 @@ export class BufferExecutor extends BaseExecutor {
    * @param {Map<string, Feed>} feeds
    * @param {Run} run
    */
-  #upload(feeds, { symbols, commands, saved }) {
+  #upload(feeds, { symbols, commands, saved, isAwaited }) {
     const { queue } = this.gpu.device;
     for (const port of this.plan.inputs) {
       if (port.buffer === null) continue;
@@ -148,7 +151,9 @@ export class BufferExecutor extends BaseExecutor {
       if (data) {
         const bytes = new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
         const whole = bytes.length - (bytes.length % 4);
-        queue.writeBuffer(to, 0, data.buffer, data.byteOffset, whole);
+        const copy = isAwaited && this.#staging.stage(port.buffer, to, bytes.subarray(0, whole));
+        if (copy) commands.push(copy);
+        else queue.writeBuffer(to, 0, data.buffer, data.byteOffset, whole);
         if (whole < bytes.length)
           queue.writeBuffer(
             to,
@@ -267,6 +272,7 @@ export class BufferExecutor extends BaseExecutor {
       this.#published = symbols;
     }
     gpu.execute(run.commands, run.isQueued);
+    this.#staging.renew();
     run.commands = [];
     run.spent = 0;
   }

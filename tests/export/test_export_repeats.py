@@ -1,0 +1,60 @@
+"""What a page reuses from run to run, which is commands and staging buffers, never shows in a result."""
+
+import dawn_node
+import firefox
+import numpy as np
+import pytest
+from onnx_models import build, node
+
+import anygpu
+
+_BODY = """const model = await load(), wrong = [];
+    let [state, staged] = [given, 0];
+    const random = (count) => (state = (state * 48271) % 2147483647) % count;
+    const { getMappedRange } = GPUBuffer.prototype;
+    GPUBuffer.prototype.getMappedRange = function (...rest) {
+        return (staged += !!(this.usage & GPUBufferUsage.MAP_WRITE)), getMappedRange.apply(this, rest);
+    };
+    let length = 5;
+    const attempt = (step) => {
+        if (!random(4)) length = [5, 70001, 270003, 400002][random(4)];
+        const [n, at, isKept] = [length, random(8) ? random(length) : length, !random(8)];
+        const [x, bytes] = [new Float32Array(n + 1).subarray(1), new Uint8Array(n + 1).subarray(1)];
+        for (let i = 0; i < n; i++) [x[i], bytes[i]] = [(i + step) % 1000, i * step];
+        const wanted = x.map((value, i) => value + bytes[i]);
+        const running = model.run({ x, bytes, at: [at] }, { keep: isKept && "y" });
+        x.fill(-1), bytes.fill(7);
+        return running.then(
+            ({ y, picked }) => picked.data[0] === wanted[at] && (isKept || wanted.every((v, i) => v === y.data[i])),
+            (error) => at === n && error.message.includes(`got index ${n}`),
+        );
+    };
+    for (let step = 0; step < 120; ) {
+        const runs = Array.from({ length: random(5) ? 1 : 6 }, () => attempt(step++));
+        if ((await Promise.all(runs)).includes(false)) wrong.push(step);
+    }
+    return [wrong, staged];"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    nodes = [node("Cast", "bytes", "wide", to=1), node("Add", "x wide", "y"), node("Gather", "y at", "picked")]
+    inputs = {"x": (np.float32, ["n"]), "bytes": (np.uint8, ["n"]), "at": (np.int32, [1])}
+    example = {"x": np.zeros(9, np.float32), "bytes": np.zeros(9, np.uint8), "at": np.int32([0])}
+    anygpu.load(build(nodes, inputs, ["y", "picked"]), "numpy").export(tmp_path / "out", example, backends=["webgpu"])
+    return tmp_path / "out"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2])
+def test_runs_of_changing_sizes_that_overlap_or_fail_each_get_their_own_results(folder, seed):
+    wrong, staged = dawn_node.evaluate(folder, _BODY, seed)
+    assert wrong == [] and staged > 20
+
+
+@pytest.mark.browser
+def test_they_do_in_firefox_too(folder):
+    wrong, staged = firefox.evaluate(
+        folder.parent, f'const {{ load }} = await import("./out/model.js"), given = 3; {_BODY}'
+    )
+    assert wrong == [] and staged > 20
