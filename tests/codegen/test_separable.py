@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from onnx_models import build, floats, node, run_onnxruntime
+from onnx_models import build, floats, integers, node, run_onnxruntime
 from plans import Runner, kernels_of, plan_of
 
+import anygpu
 from anygpu.codegen.target import GPU_CLASSES, Target
 from anygpu.codegen.wgsl.kernels.separable import can_join
 from anygpu.compiler import fusion
@@ -141,3 +142,31 @@ def test_in_half_precision_a_joined_block_rounds_only_its_weights(always):
     runner = Runner(model, precision=precision_named("f16"))
     assert [step.kernel[:9] for step in runner.plan(feeds).steps] == ["separable"]
     np.testing.assert_allclose(runner.run(feeds)[0] / 1e6, run_onnxruntime(model, feeds)[0] / 1e6, atol=3e-3)
+
+
+def test_quantised_filters_and_a_shuffle_between_the_two(always):
+    feeds = {"x": floats(1, 16, 6, 8)}
+    weights = {
+        "codes": integers(-99, 99, 16, 1, 3, 3).astype(np.int8),
+        "scale": np.float32(0.01),
+        "w": floats(12, 16, 1, 1) / 4,
+    }
+    nodes = [
+        node("DequantizeLinear", "codes scale", "filter"),
+        node("Conv", "x filter", "d", group=16, pads=[1] * 4),
+        node("Transpose", "d", "a", perm=[0, 1, 3, 2]),
+        node("Conv", "a w", "y"),
+    ]
+    model = build(nodes, feeds, ["y"], weights)
+    assert_joined_and_right(Runner(model), model, feeds)
+
+
+@pytest.mark.slow
+def test_a_joined_block_is_verified_and_tuned(always, tmp_path, monkeypatch):
+    monkeypatch.setenv("ANYGPU_CACHE", str(tmp_path))
+    source, feeds = residual()
+    model = anygpu.load(source, "webgpu")
+    assert model.verify(feeds).ok
+    (tuned,) = model.tune(feeds, seconds=3).kernels
+    assert tuned["kernel"].startswith("separable") and not tuned["rejected"]
+    np.testing.assert_allclose(model(feeds["x"]), run_onnxruntime(source, feeds)[0], atol=2e-5)
