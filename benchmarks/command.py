@@ -1,6 +1,7 @@
 """What the commands of the benchmark and of the sweep have in common."""
 
 import argparse
+import compileall
 import os
 import platform
 import shlex
@@ -10,6 +11,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import anygpu
 
 _ROOT = Path(__file__).resolve().parent.parent
 BUILD = _ROOT / "build"
@@ -39,6 +42,8 @@ def spelled(module: str, options: argparse.Namespace, *names: str) -> str:
 @contextmanager
 def isolated() -> Iterator[None]:
     """Workers started inside neither read nor change the user's tuning results. They compile every plan."""
+    # As pip leaves it. In a source tree, each first result could include compiling it.
+    compileall.compile_dir(anygpu.__path__[0], quiet=2)
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         os.environ["ANYGPU_CACHE"] = cache
