@@ -11,6 +11,7 @@ import pytest
 from command_line import assert_fails
 from command_line import command as command
 
+from anygpu.codegen.target import GPU_CLASSES, Target
 from anygpu.codegen.wgsl import kernels
 from anygpu.codegen.wgsl.kernels.registry import FAMILIES, HALF_FAMILIES
 from anygpu.compiler import compile_graph
@@ -20,7 +21,7 @@ from anygpu.profiling.doctor.check import Check
 from anygpu.profiling.doctor.kernels import kernel_checks
 from anygpu.runtime import select
 from anygpu.runtime.engine import GpuEngine
-from anygpu.runtime.engine.tracing import examples_of
+from anygpu.runtime.engine.tracing import examples_of, trace
 
 
 @pytest.fixture
@@ -69,6 +70,14 @@ def test_every_family_has_a_check(dawn):
         for group in compile_graph(traced.graph, traced.signature, engine.target, precision=check.precision).groups:
             (in_half if group.may_round else reached).add(type(group.root.primitive))
     assert set(FAMILIES) - reached == set(HALF_FAMILIES) - in_half == set()
+
+
+@pytest.mark.parametrize("gpu", GPU_CLASSES)
+def test_each_class_of_gpu_has_its_joined_convolutions_checked(gpu):
+    (check,) = (check for check in kernel_checks() if check.name == "separable convolution")
+    traced = trace(check, examples_of(check.feeds), check.names, ())
+    (group,) = compile_graph(traced.graph, traced.signature, Target().suited_to(GPU_CLASSES[gpu])).groups
+    assert group.depthwise is not None
 
 
 def test_a_broken_default_kernel_is_named(command, monkeypatch, only):

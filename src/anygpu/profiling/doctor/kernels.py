@@ -34,6 +34,10 @@ def _conv(x: Node, shape: Sequence[int], groups: int = 1) -> Node:
     return ir.conv(x, _weights(*shape), (1, 1), [(1, 1)] * 2, (1, 1), groups)
 
 
+def _separable(x: Node) -> Node:
+    return ir.conv(ir.maximum(_conv(x, (3, 3, 1, 40), 40), 0), _weights(1, 1, 40, 22), (1, 1), [(0, 0)] * 2, (1, 1))
+
+
 def _transposed(x: Node, shape: Sequence[int], groups: int = 1) -> Node:
     return ir.conv_transpose(x, _weights(*shape), (2, 2), [(1, 0)] * 2, (1, 1), groups)
 
@@ -126,6 +130,7 @@ def kernel_checks() -> list[Check]:
         _one("product in 64 bits", ir.matmul, *doubles, tolerance=1e-14),
         _one("convolution of few channels", functools.partial(_conv, shape=(5, 4, 3, 4)), floats(1, 29, 37, 3)),
         _one("depthwise convolution", functools.partial(_conv, shape=(3, 3, 1, 40), groups=40), picture),
+        _one("separable convolution", _separable, picture),
         _one(
             "depthwise transposed convolution", functools.partial(_transposed, shape=(3, 4, 1, 40), groups=40), picture
         ),
