@@ -21,7 +21,7 @@ _LIBRARIES = ("dawn", "wgpu")
 _QUICK = ["-m", "not (slow or network or browser)"]
 # These files have no quick tests, and import what Windows lacks, or PyTorch, which aborts under Wine.
 _NOT_IMPORTED = ["codegen/test_glsl_scalars.py", "codegen/test_webgl*.py", "frontends/test_fuzz.py"]
-_NOT_IMPORTED += ["api/test_from_torch.py", "api/test_torch_compile.py", "frontends/torch/*"]
+_NOT_IMPORTED += ["api/test_from_torch.py", "api/test_torch_*.py", "frontends/torch/*"]
 # The starts of the names of the quick tests that cannot run under Wine, by what they need.
 _LEFT_OUT = {
     "symbolic links": [
