@@ -4,7 +4,6 @@ PyTorch counts the writes to a tensor, but not those through `.data` or NumPy, n
 are compared too: all of them, but for pages that the system knows have not been written to.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -15,14 +14,12 @@ import xxhash
 
 from anygpu.frontends.torch.values import INTEGERS
 from anygpu.support import pages
-from anygpu.support.pools import Pool
+from anygpu.support.digests import digests_of
 
 # Comparing fewer bytes is as quick as asking the system about them.
 _FEWEST_WATCHED = 1 << 14
 # Fewer are not worth waking a thread for.
 _PART_BYTES = 1 << 22
-_THREADS = min(os.cpu_count() or 1, 8)
-_hashing = Pool(_THREADS)
 
 
 class Snapshot:
@@ -74,19 +71,9 @@ class _Memory:
         self._mark = mark
         return b"".join(self._scraps) == self._copy
 
-    def _hashed(self) -> list[int]:
-        found, unclaimed = [0] * len(self._parts), iter(list(enumerate(self._parts)))
-
-        def work() -> None:
-            for place, part in unclaimed:
-                found[place] = xxhash.xxh3_128(part).intdigest()
-
-        helpers = min(sum(map(len, self._parts)) // _PART_BYTES, _THREADS) - 1
-        jobs = [_hashing.submit(work) for _ in range(helpers)]
-        work()
-        for job in jobs:
-            job.result()
-        return found
+    def _hashed(self) -> list[bytes]:
+        threads = sum(map(len, self._parts)) // _PART_BYTES
+        return digests_of(self._parts, lambda part: xxhash.xxh3_128(part).digest(), threads)
 
 
 class _Copies:

@@ -45,6 +45,11 @@ class Tiling:
         return self.down * self.across * self.slices
 
     @property
+    def registers(self) -> int:
+        """The operands and the addresses take as many as the sums."""
+        return 8 * self.rows * self.quads
+
+    @property
     def tile_rows(self) -> int:
         return self.rows * self.down
 
@@ -191,8 +196,7 @@ def ranked(extent: Extent, target: Target) -> list[tuple[float, Tiling]]:
             tiling = _varied(tiling, 1, min(tiling.unroll, math.ceil(depth / tiling.slices)))
         if tiling.threads > target.workgroup_threads or 16 * tiling.shared_quads > target.workgroup_bytes:
             continue
-        # The operands and the addresses take as many registers as the sums.
-        if 8 * tiling.rows * tiling.quads > target.registers and not target.is_software:
+        if tiling.registers > target.registers and not target.is_software:
             continue
         steps = math.ceil(depth / tiling.step_quads)
         for splits in (1, 2, 3, 4, 6, 8, 16, 64):

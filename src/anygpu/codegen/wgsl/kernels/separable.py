@@ -132,7 +132,7 @@ def _ranked(layer: _Layer, target: Target) -> list[tuple[float, HeldTiling]]:
     """Each tiling that fits the target, with its microseconds, likely fastest first."""
     options, room = [], min(target.workgroup_bytes, _MOST_BYTES) // 16
     for tiling in _TILINGS:
-        fits = tiling.threads <= target.workgroup_threads and 8 * tiling.rows * tiling.quads <= target.registers
+        fits = tiling.threads <= target.workgroup_threads and tiling.registers <= target.registers
         if fits and tiling.exchanged_quads <= room and (most := (room // tiling.tile_rows - 1) // tiling.step_quads):
             steps = math.ceil(layer.depth / (4 * tiling.step_quads))
             fitted = replace(tiling, held=math.ceil(steps / math.ceil(steps / most)))
@@ -141,7 +141,7 @@ def _ranked(layer: _Layer, target: Target) -> list[tuple[float, HeldTiling]]:
 
 
 def _estimate(layer: _Layer, tiling: HeldTiling, target: Target) -> float:
-    """As for the plain product. The constants are cycles, fitted to an NVIDIA H200 to within 13%."""
+    """As for the plain product. The constants are cycles, fitted to an NVIDIA H200, and typically 13% off."""
     fills = math.ceil(layer.depth / (4 * tiling.held_quads))
     steps, vectors = fills * tiling.held, tiling.rows * tiling.quads
     share = tiling.tile_rows * tiling.held_quads / tiling.threads
