@@ -302,6 +302,8 @@ export interface Run {
   isAwaited?: boolean;
   /** Earlier work keeps the GPU busy. */
   isQueued?: boolean;
+  /** A backend may leave a way to repeat the run on other arrays. It declines those that it does not hold for. */
+  replay?: (feeds: Map<string, Feed>, marks: Marks) => Promise<any> | undefined;
   /** May add commands after the plan's. */
   ending?(): void;
   /** The share of a submission's time that the commands take. */

@@ -33,6 +33,8 @@ export class LocalModel {
   #waiting = 0;
   /** @type {Set<Promise<unknown>>} */
   #inFlight = new Set();
+  /** @type {Run["replay"]} Of the last run that succeeded. */
+  #replay;
 
   /** @param {Loaded} loaded */
   constructor(loaded) {
@@ -47,6 +49,7 @@ export class LocalModel {
    * @param {unknown} [options]
    */
   async run(given, options) {
+    if (options === undefined) return (await this.#run(given, [])).outputs;
     const { keep, draw } = checkedOptions("run", options);
     const [drawn, names] = [checkedDrawings(draw), this.#model.outputs.map(({ name }) => name)];
     const kept = keep === true ? names : [keep || []].flat();
@@ -84,6 +87,7 @@ export class LocalModel {
   }
 
   dispose() {
+    this.#replay = undefined;
     this.#gpu.dispose();
   }
 
@@ -106,15 +110,17 @@ export class LocalModel {
    * @param {string[]} kept
    * @param {Map<string, Drawing>} drawn
    */
-  async #run(given, marks, rehearsing, kept = [], drawn = new Map()) {
+  async #run(given, marks, rehearsing = false, kept = [], drawn = new Map()) {
     const gpu = this.#gpu;
     mark(marks, "checking inputs");
     if (gpu.end.error) throw gpu.end.error;
     const feeds = checkedFeeds(this.#model, given, gpu);
+    const replayed = !this.#waiting && !kept.length && !drawn.size && this.#replay?.(feeds, marks);
+    if (replayed) return await replayed;
     const readsNothing = this.#model.outputs.every(({ name }) => kept.includes(name) || drawn.has(name));
     /** @type {Request} */
     const request = { kept, drawn, marks, checks: [], saved: new Map(), rehearsing, readsNothing };
-    const { checks, saved } = request;
+    const { checks } = request;
     const { isOpen, executors, listing } = this.#variantFor(request);
     const [first] = executors;
     /** @type {unknown[]} */
@@ -151,12 +157,15 @@ export class LocalModel {
         bitmaps.forEach((bitmap) => bitmap.close());
       }
     });
-    const result = await submitted
-      .then(({ finished }) => finished)
-      .finally(() => saved?.forEach(({ buffer }) => gpu.giveBack(buffer)));
+    const result = await submitted.then(({ finished }) => finished).finally(() => this.#giveBack(request));
     mark(marks, "");
     this.#firstRun ??= marks;
-    return { ...result, feeds };
+    return result;
+  }
+
+  /** @param {Request} request */
+  #giveBack({ saved }) {
+    saved?.forEach(({ buffer }) => this.#gpu.giveBack(buffer));
   }
 
   /** @param {Map<string, Feed>} feeds */
@@ -177,7 +186,7 @@ export class LocalModel {
    * Finds the plan for the inputs and for what is read back, and submits it. Unless it reads, that takes no wait.
    * @param {Map<string, Feed>} given
    * @param {Request} request
-   * @returns {Promise<{finished: Promise<{outputs: Record<string, any>, executor: Executor, run: Run}>}>}
+   * @returns {Promise<{finished: Promise<{outputs: Record<string, any>, executor: Executor, run: Run, feeds: Map<string, Feed>}>}>}
    */
   async #submit(given, request) {
     const [gpu, variant, { marks }] = [this.#gpu, this.#variantFor(request), request];
@@ -187,6 +196,7 @@ export class LocalModel {
     const repeat = (error) => {
       if (error !== OVERFLOW) throw error;
       this.#variant = this.#plain;
+      this.#replay = undefined;
       return this.#submit(new Map([...given, ...(request.saved ?? [])]), request);
     };
     /** @type {Int32Array[]} */
@@ -235,7 +245,17 @@ export class LocalModel {
       const settled = Promise.all([results, request.readsNothing && gpu.finish()]).then(leave, leave);
       this.#inFlight.add(settled);
       const repeated = async (/** @type {unknown} */ error) => (await repeat(error)).finished;
-      return { finished: results.then((outputs) => ({ outputs, executor, run }), repeated) };
+      const succeeded = (/** @type {Record<string, any>} */ outputs) => {
+        if (variant === this.#variant && !gpu.state.length) this.#replay = replay;
+        return { outputs, executor, run, feeds: given };
+      };
+      /** @type {NonNullable<Run["replay"]>} */
+      const replay = (next, marks) => {
+        request.marks = marks;
+        const finished = run.replay?.(next, marks)?.then(succeeded, repeated);
+        return executor.rounds ? finished?.finally(() => this.#giveBack(request)) : finished;
+      };
+      return { finished: results.then(succeeded, repeated) };
     }
   }
 }

@@ -18,7 +18,7 @@ BUNDLES = {
 _LIBRARIES = ("@huggingface/tokenizers", "@huggingface/jinja")
 LICENCES = _ASSETS / "runtime-text.LICENSE.txt"
 
-_RENAMING = {"module": True, "compress": False, "format": {"ascii_only": True}}
+_RENAMING = {"module": True, "compress": {"passes": 2}, "format": {"ascii_only": True}}
 
 # model.js has a header of its own.
 _HEADERS = {"main.js": "", "text/main.js": f"// With {' and '.join(_LIBRARIES)}. See {LICENCES.name}.\n"}
@@ -31,9 +31,9 @@ _INTERNAL = (
     "commands|compile|compileStep|compiling|conversion|convert|download|drawn|ending|enqueue|execute|executors|"
     "expects|extent|fetchPlans|finished|first|fitted|flatCopy|free|giveBack|group|held|isAwaited|isCompiled|isFinal|"
     "isOpen|isQueued|isShader|kept|latest|left|listing|longestBinding|longestSide|needsCopy|observed|outputPort|own|"
-    "ownPipeline|pack|paint|plain|problem|program|programs|prune|reader|readsNothing|refusal|rehearsing|reject|"
-    "renderer|renew|requireAlive|reseed|reserve|results|right|rounds|saved|score|sizeOf|sizes|snapshot|spare|spent|"
-    "stage|staging|start|supports|target|texels|top|until|use|used|waits|watch|widening|write|writeWeights"
+    "ownPipeline|pack|paint|plain|problem|program|programs|prune|reader|readsNothing|reclaim|refusal|rehearsing|"
+    "reject|renderer|renew|replay|requireAlive|reseed|reserve|results|right|rounds|saved|score|sizeOf|sizes|snapshot|"
+    "spare|spent|stage|staging|start|supports|target|texels|top|until|use|used|waits|watch|widening|write|writeWeights"
 )
 
 
@@ -43,7 +43,7 @@ def bundled(entry: str) -> str:
     shortened = "undefined" if entry in ("text/main.js", "profile.js") else f"/^({_INTERNAL})$/"
     options = f"{{ ...{json.dumps(settings)}, entryPoints: [process.argv[1]], mangleProps: {shortened} }}"
     bundle = f"require('esbuild').buildSync({{ ...{options}, write: false }}).outputFiles[0].text"
-    # Terser's names repeat more, which makes the gzipped file 3% smaller.
+    # Terser's names repeat more, and it finds more to drop. That makes the gzipped file 4% smaller.
     renamed = f"require('terser').minify_sync({bundle}, {json.dumps(_RENAMING)}).code"
     command = ["node", "--print", renamed, f"../js/{entry}"]
     built = subprocess.run(command, cwd=ROOT / "tests", capture_output=True, encoding="utf-8", check=True)

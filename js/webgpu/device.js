@@ -70,8 +70,8 @@ async function requestDevice(gpu) {
 export class Gpu {
   /** @type {Set<GPUBuffer | GPUTexture>} */
   #owned = new Set();
-  /** @type {GPUBuffer[]} */
-  #spare = [];
+  /** @type {Set<GPUBuffer>} */
+  #spare = new Set();
   /** @type {Map<string, Promise<GPUComputePipeline>>} */
   #pipelines = new Map();
   /** @type {[Command[], GPUCommandBuffer?][]} The last run's parts, each with its recording for the next. */
@@ -121,9 +121,9 @@ export class Gpu {
    * @param {number} usage
    */
   borrow(size, usage) {
-    const fitting = this.#spare.filter((buffer) => buffer.usage === usage).sort((a, b) => a.size - b.size);
+    const fitting = [...this.#spare].filter((buffer) => buffer.usage === usage).sort((a, b) => a.size - b.size);
     const found = fitting.find((buffer) => buffer.size >= size) ?? fitting[0];
-    this.#spare = this.#spare.filter((buffer) => buffer !== found);
+    this.#spare.delete(found);
     if (found?.size >= size) return found;
     this.free(found);
     return this.allocate(Math.ceil(Math.max(size, 1.5 * (found?.size ?? 0), 1) / 256) * 256, usage);
@@ -131,7 +131,15 @@ export class Gpu {
 
   /** @param {GPUBuffer} buffer */
   giveBack(buffer) {
-    if (this.#owned.has(buffer)) this.#spare.push(buffer);
+    if (this.#owned.has(buffer)) this.#spare.add(buffer);
+  }
+
+  /**
+   * Borrows these very buffers again, if all are free.
+   * @param {GPUBuffer[]} buffers
+   */
+  reclaim(buffers) {
+    return buffers.every((buffer) => this.#spare.has(buffer)) && buffers.every((buffer) => this.#spare.delete(buffer));
   }
 
   /**
@@ -209,7 +217,7 @@ export class Gpu {
     for (let i = 0; i < count; i++) {
       const part = commands.slice((i * commands.length) / count, ((i + 1) * commands.length) / count);
       const [last = [], ready] = before[i] ?? [];
-      const repeats = last.length === part.length && part.every((command, j) => isSame(command, last[j]));
+      const repeats = last.length === part.length && part.every((x, j) => x === last[j] || isSame(x, last[j]));
       this.device.queue.submit([(repeats && ready) || this.#recorded([part])]);
       this.#ahead.push([part]);
       if (repeats) repeating.push(this.#ahead[i]);
@@ -239,7 +247,8 @@ export class Gpu {
    * @param {Promise<unknown>} waiting
    */
   #hurried(waiting) {
-    let isDone = !IS_FIREFOX;
+    if (!IS_FIREFOX) return waiting;
+    let isDone = false;
     const poll = async () => {
       for (const start = performance.now(); !isDone; performance.now() - start > 4 && (await sleep(1))) {
         await this.checked(() => this.device.queue.submit([]));
@@ -281,20 +290,23 @@ export class Gpu {
    * Maps a borrowed buffer once the work is done, shows `read` its bytes, and gives it back.
    * @template T
    * @param {GPUBuffer} staging
-   * @param {Promise<unknown>} work
+   * @param {Promise<unknown> | undefined} work
    * @param {(bytes: ArrayBuffer) => T} read
    * @param {number} size
    */
   async collect(staging, work, read, size) {
-    const [mapped, done] = await Promise.allSettled([this.#hurried(staging.mapAsync(1, 0, size)), work]);
+    // It is awaited later, and must not count as unhandled meanwhile.
+    work?.catch(() => {});
     try {
-      if (mapped.status === "rejected") {
+      try {
+        await this.#hurried(staging.mapAsync(1, 0, size));
+      } catch (error) {
         // A device's loss is announced a little after its buffers fail.
-        await sleep(20);
-        throw this.end.error ?? deviceError(`the GPU did not finish a run: ${reasonOf(mapped.reason)}`);
+        await Promise.allSettled([work, sleep(20)]);
+        throw this.end.error ?? deviceError(`the GPU did not finish a run: ${reasonOf(error)}`);
       }
+      if (work) await work;
       if (this.end.error) throw this.end.error;
-      if (done.status === "rejected") throw done.reason;
       return read(staging.getMappedRange(0, size));
     } finally {
       staging.unmap();
@@ -305,7 +317,7 @@ export class Gpu {
   dispose() {
     this.end.error = disposedError();
     for (const resource of this.#owned) this.free(resource);
-    this.#spare = [];
+    this.#spare.clear();
     this.#pipelines.clear();
     this.latest = null;
     this.#ahead = [];

@@ -13,6 +13,8 @@ import { addPaced } from "./pacing.js";
 import { PictureConverter } from "./picture_converter.js";
 import { Staging } from "./staging.js";
 
+const WAITING = "waiting for the GPU";
+
 export class BufferExecutor extends BaseExecutor {
   /** @type {GPUBuffer[]} By their numbers. A decoder puts its caches here. */
   held = [];
@@ -28,7 +30,8 @@ export class BufferExecutor extends BaseExecutor {
   #fitted = [];
   /** @type {GPUBuffer | undefined} */
   #uniform;
-  #published = "";
+  /** @type {string | undefined} */
+  #published;
   /** @type {[string, Command[], Run["executed"]] | undefined} The last run's symbols, and what its steps came to. */
   #last;
   /** Each list of symbols that a step takes has a slice of one uniform buffer. */
@@ -102,17 +105,15 @@ export class BufferExecutor extends BaseExecutor {
     let source = "";
     for (;;) {
       const [stop, work] = gpu.checkedValue(() => {
-        if (!words) {
-          mark(marks, "upload");
-          this.#upload(feeds, run);
-        }
-        mark(marks, "recording");
+        if (words) mark(marks, "recording");
+        else this.#upload(feeds, run);
         const { done, value } = steps.next(/** @type {Int32Array} */ (words));
         if (done && !value) return null;
         if (done) run.ending?.();
         const collect = done
           ? collectOutputs(this, run, outputs)
           : readBack(this, run, [{ from: value.buffer, size: 4 * value.words }], ([bytes]) => new Int32Array(bytes));
+        if (this.#last?.[2] === run.executed) run.replay = this.#replayOf(feeds, run, collect);
         this.#submit(run);
         return { collect, step: done ? null : value.step };
       });
@@ -121,12 +122,44 @@ export class BufferExecutor extends BaseExecutor {
         await allWork;
         return { refusal: refusalOf(source, words ?? []) };
       }
-      mark(marks, stop.step ? READ_BACK + quoted((source = stop.step.source)) : "waiting for the GPU");
+      mark(marks, stop.step ? READ_BACK + quoted((source = stop.step.source)) : WAITING);
       const collected = stop.collect(allWork);
       if (!stop.step) return { refusal: "", results: collected };
       words = /** @type {Int32Array} */ (await collected);
       if (stop.step.op === "read") run.observed.push(words);
     }
+  }
+
+  /**
+   * A small model's run is bound by the host, and so by each line here. One from arrays to arrays can be repeated with
+   * the same commands on the same buffers. WebGPU has accepted those once, so they need no error scope.
+   * @param {Map<string, Feed>} first
+   * @param {Run} run
+   * @param {import("./outputs.js").Collector} collect
+   * @returns {Run["replay"]}
+   */
+  #replayOf(first, run, collect) {
+    const [last, all, saved] = [this.#last, run.commands, run.saved ?? []];
+    if (run.isQueued || run.kept.length || run.drawn.size) return;
+    /** @type {[Command[], any[]] | undefined} */
+    let parts;
+    return (feeds, marks) => {
+      for (const [name, { data, shape }] of feeds) {
+        const before = /** @type {Feed} */ (first.get(name));
+        if (!data || !before.data || `${shape}` !== `${before.shape}`) return;
+      }
+      const [commands, borrowed] = (parts ??= [
+        all.filter((command) => command.step || command.from.usage !== USAGE.write),
+        [/** @type {any} */ (all.at(-1))?.to, ...Array.from(saved, ([, { buffer }]) => buffer)],
+      ]);
+      if (last !== this.#last || !this.gpu.reclaim(borrowed)) return;
+      [run.marks, run.saved, run.isAwaited] = [marks, undefined, true];
+      this.#upload(feeds, run);
+      run.commands = run.commands.concat(commands);
+      this.#submit(run);
+      mark(marks, WAITING);
+      return collect();
+    };
   }
 
   /** @param {Symbols} symbols */
@@ -142,7 +175,8 @@ export class BufferExecutor extends BaseExecutor {
    * @param {Map<string, Feed>} feeds
    * @param {Run} run
    */
-  #upload(feeds, { symbols, commands, saved, isAwaited }) {
+  #upload(feeds, { symbols, commands, saved, isAwaited, marks }) {
+    mark(marks, "upload");
     const { queue } = this.gpu.device;
     for (const port of this.plan.inputs) {
       if (port.buffer === null) continue;
@@ -177,6 +211,7 @@ export class BufferExecutor extends BaseExecutor {
       }
     }
     if (this.plan.checks.length) queue.writeBuffer(this.status(), 0, new Int32Array(2 * this.plan.checks.length));
+    mark(marks, "recording");
   }
 
   /** Where kernels report an index that is out of range. */
@@ -260,7 +295,7 @@ export class BufferExecutor extends BaseExecutor {
   /** @param {Run} run */
   #submit(run) {
     const { gpu } = this;
-    const symbols = JSON.stringify(run.symbols);
+    const symbols = this.#uniform && JSON.stringify(run.symbols);
     if (this.#uniform && symbols !== this.#published) {
       let at = 0;
       for (const list of this.#slices.values()) {

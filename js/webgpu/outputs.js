@@ -10,7 +10,7 @@ import { countOf, resolve } from "../sizes.js";
 import { STORED } from "./buffers.js";
 import { USAGE } from "./device.js";
 
-/** @typedef {(work: Promise<unknown>) => Promise<any>} Collector Is called once the commands are submitted. */
+/** @typedef {(work?: Promise<unknown>) => Promise<any>} Collector Is called once the commands are submitted. */
 
 /**
  * @param {BufferExecutor} executor
@@ -32,20 +32,21 @@ export function resultOf(executor, name, symbols) {
  * @param {(parts: ArrayBuffer[]) => unknown} use
  * @returns {Collector}
  */
-export function readBack(executor, { commands, symbols, marks }, parts, use) {
+export function readBack(executor, run, parts, use) {
+  const { commands, symbols } = run;
   const { gpu } = executor;
   const { checks } = executor.plan;
   const all = [{ from: checks.length ? executor.status() : null, size: 8 * checks.length }, ...parts];
   let end = 0;
   const offsets = all.map(({ size }) => (end += size) - size);
-  if (!end) return (work) => work.then(() => use(parts.map(() => new ArrayBuffer(0))));
+  if (!end) return async (work) => (await work, use(parts.map(() => new ArrayBuffer(0))));
   const to = gpu.borrow(end, USAGE.read);
   all.forEach(({ from, size }, i) => from && commands.push({ from, to, offset: offsets[i], size }));
   /** @type {Uint8Array<ArrayBuffer>[]} */
   let copies;
   /** @param {ArrayBuffer} bytes */
   const unpack = (bytes) => {
-    mark(marks, "download");
+    mark(run.marks, "download");
     const [status, ...rest] = copies.map((x, i) => (x.set(new Uint8Array(bytes, offsets[i], x.length)), x.buffer));
     const words = new Int32Array(status);
     // An overflow may be what made an index bad. A tensor with tiny values passes if it has others too.
@@ -80,19 +81,19 @@ export function collectOutputs(executor, run, outputs) {
     return { ...result, name, own, settings };
   });
   /** @type {({image: ImageBitmap} | undefined)[]} */
-  let images;
+  let images = [];
   const parts = results.map((result) => (result.own || result.settings ? { from: null, size: 0 } : result));
   const collect = readBack(executor, run, parts, (bytes) => {
     gpu.latest = bytes;
     const entries = results.map(({ name, port, shape, own, settings }, i) => {
+      const { dtype } = port;
+      if (!own && !settings) return [name, { data: elementsOf(port, bytes[i]), shape: shape.slice(), dtype }];
       if (own) Reflect.set(own, STORED, port.stored);
-      const data = own
-        ? keptOutput(own, port, () => gpu.giveBack(own))
-        : settings || { data: elementsOf(port, bytes[i]) };
-      return [name, { ...(data !== settings && data), shape, dtype: port.dtype, ...images[i] }];
+      return [name, { ...(own && keptOutput(own, port, () => gpu.giveBack(own))), shape, dtype, ...images[i] }];
     });
     return Object.fromEntries(entries);
   });
+  if (!run.drawn.size && !run.kept.length) return collect;
   return (work) => {
     const paint = () => results.map(({ from, settings }) => settings && { image: gpu.paint(from, settings) });
     let painting;

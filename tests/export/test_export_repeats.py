@@ -1,5 +1,7 @@
 """What a page reuses from run to run, which is commands and staging buffers, never shows in a result."""
 
+# ruff: noqa: E501
+
 import dawn_node
 import firefox
 import numpy as np
@@ -58,3 +60,33 @@ def test_they_do_in_firefox_too(folder):
         folder.parent, f'const {{ load }} = await import("./out/model.js"), given = 3; {_BODY}'
     )
     assert wrong == [] and staged > 20
+
+
+@pytest.mark.slow
+def test_only_a_run_like_the_last_is_replayed_and_each_has_results_of_its_own(tmp_path):
+    """A replay shows by taking no error scope."""
+    nodes = [node("CumSum", "x axis", "y")]
+    model = anygpu.load(build(nodes, {"x": (np.float32, ["m", "n"])}, ["y"], {"axis": 1}), "numpy")
+    model.export(tmp_path, {"x": np.zeros((5, 7), np.float32)}, backends=["webgpu"])
+    body = """const model = await load(), { pushErrorScope } = GPUDevice.prototype, runs = [];
+        let scopes = 0;
+        GPUDevice.prototype.pushErrorScope = function (filter) { scopes++, pushErrorScope.call(this, filter); };
+        for (const [step, [shape, options]] of given.entries()) {
+            if (!shape) { await model.profile({ x: { data: new Float32Array(90), shape: [9, 10] } }, { runs: 1 }); continue; }
+            const [before, data] = [scopes, new Float32Array(shape[0] * shape[1]).fill(step)];
+            const { y } = await model.run({ x: { data, shape } }, options ?? undefined);
+            runs.push([scopes === before, y.shape.splice(0), y]);
+        }
+        const x = { data: new Float32Array(6), shape: [2, 3] }, last = failure(model.run({ x }));
+        model.device.destroy();
+        return [runs.map(([is, shape, y]) => [is, shape, y.release ? null : [...y.data]]), await last];"""
+    small, turned, large = (2, 3), (3, 2), (30, 40)
+    steps = [(small, False), (small, True), (turned, False), (turned, True), (large, False), (turned, False)]
+    calls = [(shape, None, replays) for shape, replays in steps]
+    calls += [(turned, {}, True), (turned, {"keep": True}, False), (turned, None, False), (None, None, None)]
+    calls += [(small, None, False), (small, None, True)]
+    runs, failure = dawn_node.evaluate(tmp_path, body, [call[:2] for call in calls])
+    for (step, (shape, options, replays)), run in zip((x for x in enumerate(calls) if x[1][0]), runs, strict=True):
+        wanted = None if options else np.full(shape, step).cumsum(1).ravel().tolist()
+        assert run == [replays, list(shape), wanted]
+    assert "device was lost" in failure

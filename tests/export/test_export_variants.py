@@ -90,6 +90,23 @@ def test_values_beyond_half_precision_repeat_the_run_on_the_plain_plan(tmp_path,
 
 
 @pytest.mark.slow
+def test_they_do_in_a_replayed_run_too(tmp_path):
+    """The run that overflows is replayed, and the one that overlaps it takes the plan's inputs."""
+    body = """const model = await load({ features: ["shader-f16"] }), x = new Float32Array(given.x.length), results = [];
+        for (const factors of given.rounds) {
+            const runs = factors.map((factor) => (x.set(given.x.map((value) => value * factor)), model.run({ x })));
+            x.fill(NaN);
+            results.push(...(await Promise.all(runs)).map(({ y }) => plain({ y })));
+        }
+        return results;"""
+    rounds = [[1], [2], [3], [1e6, 4], [5], [1e7], [6]]
+    given = {"x": X["x"].ravel().tolist(), "rounds": rounds}
+    runs = dawn_node.evaluate(export(tmp_path, backends=["webgpu"], precision="f16"), body, given)
+    for factor, run in zip((factor for own in rounds for factor in own), runs, strict=True):
+        assert_close(run, run_onnxruntime(MODEL, {"x": X["x"] * np.float32(factor)}))
+
+
+@pytest.mark.slow
 def test_an_overflow_is_noticed_before_a_count_is_read_back(tmp_path):
     nodes = [*LAYERS[:3], node("ReduceMax", "y", "m", keepdims=0), node("Sub", "m m", "d"), node("Cos", "d", "one")]
     nodes += [node("Greater", "one half", "c"), node("NonZero", "c", "i")]
