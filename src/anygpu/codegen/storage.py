@@ -45,7 +45,10 @@ class Gathering:
 
 @dataclass(frozen=True, eq=False)
 class Write:
-    """Happens where `when` holds. `merge` names a scalar operation that joins the value atomically to what is there."""
+    """Happens where `when` holds. `merge` names a scalar operation that joins the value atomically to what is there.
+
+    `branches` are the writes of the same element to a kernel's other destinations.
+    """
 
     storage: Storage
     index: Shape
@@ -53,6 +56,7 @@ class Write:
     when: Expr = field(default_factory=lambda: const(True, "bool"))
     merge: str | None = None
     gathering: Gathering | None = None
+    branches: tuple["Write", ...] = ()
 
     @functools.cached_property
     def offset(self) -> Dim:

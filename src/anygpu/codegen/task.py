@@ -9,7 +9,7 @@ from anygpu.codegen.arguments import NO_ARGUMENTS, Argument, Arguments, substitu
 from anygpu.codegen.storage import Gathering, Storage, Write
 from anygpu.graph import Node, ir, is_one
 from anygpu.graph.dtypes import FLOAT16, FLOAT32, Array, DType, kind_of, packed, widened
-from anygpu.graph.expr import Dim, Expr, Shape, as_expr, const, convert, same, typical
+from anygpu.graph.expr import Dim, Expr, Shape, apply, as_expr, const, convert, same, typical
 
 _MOST_WIDENED = 1 << 16
 # What all caches are called together, among the names that are exempt from float16.
@@ -17,10 +17,11 @@ CACHES = "the caches"
 
 
 class Watch(NamedTuple):
-    """Values that `products` take in float16: a slice of a stored tensor, or else all that a kernel rounds."""
+    """Values that `products` take in float16: a slice of a stored `tensor`, or else all that a kernel rounds."""
 
     part: Node | None
     products: tuple[Node, ...]
+    tensor: Node | None = None
 
 
 class Watched(NamedTuple):
@@ -35,6 +36,23 @@ class Watched(NamedTuple):
 Checks = dict[tuple[Node, Expr | None] | Watched, int]
 
 
+class Branch(NamedTuple):
+    """`steps` follow a kernel's root element by element, up to a `result` that goes to `destination`."""
+
+    result: Node
+    steps: Sequence[Node]
+    destination: Node
+    offsets: Shape | None
+
+
+class _Element(NamedTuple):
+    """`exists` is false for one that a slice has left out."""
+
+    place: Shape
+    value: Expr
+    exists: Expr
+
+
 @dataclass(eq=False)
 class Group:
     """The nodes that one kernel computes.
@@ -44,7 +62,7 @@ class Group:
     `is_heavy`, the root is only read, element by element, and `unfused` may say why no neighbour does that.
 
     If it `may_round`, the root's factors may be rounded to float16. The `halved` tensors are stored that way.
-    `depthwise` is the one heavy node that may be among the inlined ones.
+    `depthwise` is the one heavy node that may be among the inlined ones. `branches` lead to more destinations.
     """
 
     root: Node
@@ -58,10 +76,28 @@ class Group:
     halved: Mapping[Node, Sequence[Watch]] = field(default_factory=dict)
     gathering: Gathering | None = None
     depthwise: Node | None = None
+    branches: list[Branch] = field(default_factory=list)
+
+    @property
+    def followers(self) -> list[Node]:
+        return [*self.epilogue, *(node for branch in self.branches for node in branch.steps)]
 
     @property
     def computed(self) -> set[Node]:
-        return {*self.inlined, *self.epilogue, *([self.root] if self.is_heavy else [])}
+        return {*self.inlined, *self.followers, *([self.root] if self.is_heavy else [])}
+
+    @property
+    def stores(self) -> list[Branch]:
+        """The epilogue, and then the branches."""
+        return [Branch([self.root, *self.epilogue][-1], self.epilogue, self.destination, self.offsets), *self.branches]
+
+    @property
+    def destinations(self) -> list[Node]:
+        return [self.destination, *(branch.destination for branch in self.branches)]
+
+    @property
+    def watches(self) -> list[Watch]:
+        return [watch for node in self.destinations for watch in self.halved.get(node, ())]
 
 
 class Task:
@@ -70,7 +106,7 @@ class Task:
         self.is_costly = any(map(inline.is_costly, group.inlined))
         # Whether the shaders hold for this group alone, because they name its checks or follow its weights' values.
         self.is_particular = group.gathering is not None
-        self.watches = group.halved.get(group.destination, ())
+        self.watches = group.watches
         self.range_checks: dict[tuple[int | None, Watch], int] = {}
         # The checks whose numbers are arguments.
         self.index_checks: dict[tuple[Node, Expr | None], Argument] = {}
@@ -90,26 +126,36 @@ class Task:
 
     def store(self, index: Sequence[Dim], value: Expr, when: Expr | None = None) -> Write:
         """The write for one element of the root."""
-        positions = {self.node: tuple(index)}
-        values = {self.node: inline.wrapped(convert(value, kind_of(self.node.dtype)), self.node.dtype)}
+        always = const(True, "bool")
+        value = inline.wrapped(convert(value, kind_of(self.node.dtype)), self.node.dtype)
+        found = {self.node: _Element(tuple(index), value, always)}
+        for node in self._group.followers:
+            found[node] = self._followed(node, found)
+        main, *branches = self._group.stores
+        main = main._replace(offsets=main.offsets and substituted(main.offsets, self._arguments.offsets))
+        first, *others = (self._write(x, found[x.result], always if when is None else when) for x in (main, *branches))
+        return replace(first, branches=tuple(others)) if others else first
 
-        def operand(node: Node, place: Shape) -> Expr:
-            return values[node] if node in values else self.load(node, place)
+    def _followed(self, node: Node, found: Mapping[Node, _Element]) -> _Element:
+        place, value, exists = next(found[x] for x in node.inputs if x in found)
+        if isinstance(node.primitive, ir.Slice):
+            starts = substituted(node.primitive.starts, self._arguments.starts.get(node, {}))
+            place = tuple(position - start for position, start in zip(place, starts))
+            exists = apply("and", exists, inline.inside(place, node.shape))
+            return _Element(inline.clamped(place, node.shape), value, exists)
+        place = inline.carried(node, place)
+        value = self._element(node, place, lambda x, at: found[x].value if x in found else self.load(x, at))
+        return _Element(place, value, exists)
 
-        last = self.node
-        for last in self._group.epilogue:
-            positions[last] = inline.carried(last, next(positions[x] for x in last.inputs if x in positions))
-            values[last] = self._element(last, positions[last], operand)
-        place = positions[last]
-        if self._group.offsets is not None:
-            offsets = substituted(self._group.offsets, self._arguments.offsets)
-            place = tuple(position + offset for position, offset in zip(place, offsets))
-        storage, value = self._storage(self._group.destination), arithmetic.unfenced(values[last])
-        for watch in self.watches:
-            value = halves.watched(value, self.range_check(None, watch), _lies_in(watch.part, place))
-        when = const(True, "bool") if when is None else when
+    def _write(self, branch: Branch, element: _Element, when: Expr) -> Write:
+        place, value, when = element.place, arithmetic.unfenced(element.value), apply("and", when, element.exists)
+        if branch.offsets is not None:
+            place = tuple(position + offset for position, offset in zip(place, branch.offsets))
+        for watch in self._group.halved.get(branch.destination, ()):
+            counts = apply("and", element.exists, _lies_in(watch.part, place))
+            value = halves.watched(value, self.range_check(None, watch), counts)
         value = peaks.gathered(value, when) if self.gathering else value
-        return Write(storage, place, value, when, gathering=self.gathering)
+        return Write(self._storage(branch.destination), place, value, when, gathering=self.gathering)
 
     def scratch(self, shape: Sequence[Dim], dtype: DType = FLOAT32, stored: DType | None = None) -> Storage:
         """Memory that passes from one launch of this kernel to the next."""

@@ -161,7 +161,7 @@ def compile_group(group: Group, candidate: Candidate, target: Target, announce: 
     touched = dict.fromkeys(node for nodes, _ in launches for node in nodes if not node.is_constant)
     buffers.slots = {node: Slot(buffers.size(node), node) for node in touched}
     steps = [step for _, make in launches for step in make()]
-    read = [node for node in touched if not node.is_a(ir.Scratch) and node is not group.destination]
+    read = [node for node in touched if not node.is_a(ir.Scratch) and node not in group.destinations]
     inputs = [buffers.output(str(node.serial), node) for node in read]
     compiled = assembler.finish(inputs, [buffers.output("result", group.destination)], (), steps)
     # Synthetic inputs say nothing of a tensor's range.
@@ -385,5 +385,5 @@ def _described(check: tuple[Node, Expr | None] | Watched) -> plan.Check | plan.R
 
 
 def sources_of(group: Group) -> tuple[str, ...]:
-    ordered = [*sorted(group.computed, key=lambda node: node.serial), group.destination]
+    ordered = [*sorted(group.computed, key=lambda node: node.serial), *group.destinations]
     return tuple(dict.fromkeys(name for node in ordered for name in node.sources or ()))

@@ -36,7 +36,7 @@ class Form(NamedTuple):
 def form_of(group: Group) -> Form:
     """The key has all that a kernel can see of a group, and nothing of the values of the tensors that it loads."""
     computed, halved, inlined = group.computed, group.halved, group.inlined
-    nodes = list(dict.fromkeys([group.root, *group.epilogue, group.destination]))
+    nodes = list(dict.fromkeys([group.root, *group.followers, *group.destinations]))
     places = dict(zip(nodes, range(len(nodes))))
     parts, numbers, spots = list[object](), list[int](), list[tuple[Node | None, int]]()
 
@@ -69,11 +69,16 @@ def form_of(group: Group) -> Form:
                 primitive.function if isinstance(primitive, ir.Elementwise) else _plain((*vars(primitive).values(),))
             )
         parts.append((kind, shape, node.dtype, node.is_constant, node in halved, node in inlined, settings, *operands))
-    slices = [watch.part for watch in halved.get(group.destination, ())]
+    slices = [watch.part for watch in group.watches]
     watched = tuple(x and _plain((x.shape, x.inputs[0].shape, *vars(x.primitive).values())) for x in slices)
     offsets = group.offsets and position(None, group.offsets)
     ending = len(group.epilogue), places[group.destination], stored_dtype(group.destination), offsets
-    return Form((tuple(parts), watched, group.is_heavy, group.may_round, ending), nodes, tuple(numbers), spots)
+    branches = tuple(
+        (places[result], places[x], stored_dtype(x), _plain(starts), len(halved.get(x, ())))
+        for result, _, x, starts in group.branches
+    )
+    key = tuple(parts), watched, group.is_heavy, group.may_round, ending, branches
+    return Form(key, nodes, tuple(numbers), spots)
 
 
 def _bits(x: Node) -> int | None:

@@ -13,6 +13,7 @@ from anygpu.codegen.inline import buffers_of, carried, is_costly, is_literal, tu
 from anygpu.codegen.storage import Gathering, Storage
 from anygpu.codegen.target import Target
 from anygpu.codegen.wgsl.kernels import Group, is_faster_joined
+from anygpu.compiler.branches import with_branches
 from anygpu.graph import Graph, Node, ir, readers_of
 from anygpu.graph.dtypes import FLOAT32, UINT32
 from anygpu.graph.expr import Dim, Shape, remembered, same_shape, typical, variable
@@ -75,7 +76,11 @@ class _Scheduler:
         for node in reversed(self.nodes):
             if node not in self.computed_by and node not in self.aliases:
                 self._place_light(node)
-        return Schedule(self._with_clearing(sorted(self.kernels, key=lambda k: k.position)), self.aliases)
+        groups = self._with_clearing(sorted(self.kernels, key=lambda k: k.position))
+        # A branch writes earlier than its own kernel would, and so perhaps before its size is read back.
+        if self.sizes_known and not self.is_webgl:
+            groups = with_branches(groups, self.outputs, self.aliases, self.budget + 1)
+        return Schedule(groups, self.aliases)
 
     def _gather(self, peaks: Node) -> bool:
         """Leave a tensor's peaks to the kernel that stores it, if that has two bindings to spare."""

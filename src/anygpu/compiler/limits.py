@@ -24,10 +24,10 @@ def overflows(groups: Iterable[Group], results: Sequence[Node], target: Target) 
 
 
 def stored_by(group: Group) -> set[Node]:
-    """The tensors that a kernel reads from buffers, and the one that it writes."""
+    """The tensors that a kernel reads from buffers, and those that it writes."""
     computed = group.computed
     read = {group.root}.union(*[node.inputs for node in computed]) - computed
-    return {group.destination}.union(*map(buffers_of, read))
+    return set(group.destinations).union(*map(buffers_of, read))
 
 
 def require_bindable(user: Node, tensors: Iterable[Node], target: Target) -> None:

@@ -45,9 +45,9 @@ def allow_rounding(order: Schedule, results: Iterable[Node], target: Target, pre
                 uses[holder(stored)].append(Watch(None, ()))
             else:
                 barred.add(holder(stored))
-    written = {group.destination for group in order.groups if not group.destination.is_a(ir.Append)}
+    written = {x for group in order.groups for x in group.destinations if not x.is_a(ir.Append)}
     halved = {
-        node: _merged(watches)
+        node: _merged(node, watches)
         for node, watches in uses.items()
         if node in written and node not in barred and any(watch.products for watch in watches)
     }
@@ -91,8 +91,8 @@ def _is_tolerant(reader: Node) -> bool:
     return function in _TOLERANT or reader.is_a(ir.Pool)
 
 
-def _merged(watches: list[Watch]) -> list[Watch]:
+def _merged(tensor: Node, watches: list[Watch]) -> list[Watch]:
     """Slices are checked apart, since the values of a joined Q, K and V may be tiny beside the keys."""
     products = tuple(dict.fromkeys(product for watch in watches for product in watch.products))
     parts = list(dict.fromkeys(watch.part for watch in watches))
-    return [Watch(part, products) for part in (parts if len(parts) <= _MOST_SLICES else [None])]
+    return [Watch(part, products, tensor) for part in (parts if len(parts) <= _MOST_SLICES else [None])]

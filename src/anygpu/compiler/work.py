@@ -28,8 +28,8 @@ def describe(group: Group, launches: Sequence[Launch]) -> list[plan.Work]:
     def traffic(storage: Storage) -> Dim:
         node = cast(Node, storage.key)
         size, readers = node.size, [member for member in members if node in member.inputs]
-        if node is group.destination and group.offsets is not None:
-            size = group.root.size
+        if parts := [x.result.size for x in group.stores if x.destination is node and x.offsets is not None]:
+            size = sum(parts)
         elif readers and all(reader.primitive.is_sparse and reader.inputs[0] is node for reader in readers):
             size = minimum(size, sum(reader.size for reader in readers))
         elif shares > 1 and (node is group.destination or node is group.root.inputs[0]):
@@ -41,7 +41,7 @@ def describe(group: Group, launches: Sequence[Launch]) -> list[plan.Work]:
             _operator(group),
             _principal(group),
             inputs=tuple(tuple(map(to_size, x.shape)) for x in launch.reads),
-            outputs=(tuple(map(to_size, group.destination.shape)),),
+            outputs=tuple(tuple(map(to_size, x.shape)) for x in group.destinations),
             flops=to_size(flops // shares if shares > 1 else flops if part == main else 0),
             bytes=to_size(sum(map(traffic, launch.reads + launch.writes))),
             part=(part + 1, len(launches)),

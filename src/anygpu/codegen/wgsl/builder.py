@@ -181,13 +181,13 @@ class Shader:
             self.gather(gathering)
         everything = [root for hook in self._hooks for root in hook.roots()]
         loads = loads_in(everything)
-        writes = [write for hook in self._hooks for write in hook.writes]
-        written = {write.storage: write for write in writes}
+        stores = [writes for hook in self._hooks for writes in hook.by_branch]
+        written = {write.storage: write for writes in stores for write in writes}
         # Memory that is written is bound once, and can be read through that binding too.
         read = tuple(dict.fromkeys(load.payload for load in loads if load.payload not in written))
         storages = [*read, *written]
         names = {storage: f"{'output' if storage in written else 'input'}{i}" for i, storage in enumerate(storages)}
-        vectors = _vector_widths(storages, loads, self._hooks)
+        vectors = _vector_widths(storages, loads, stores)
         features = self._features | {Feature.F16 for storage in written if storage.stored == FLOAT16}
         features |= {Feature.F16, Feature.SUBGROUPS} if Feature.MATRICES in features else set()
 
@@ -253,14 +253,16 @@ class Shader:
         ]
 
 
-def _vector_widths(storages: Sequence[Storage], loads: Sequence[Expr], hooks: Sequence[Hook]) -> dict[Storage, int]:
+def _vector_widths(
+    storages: Sequence[Storage], loads: Sequence[Expr], stores: Sequence[Sequence[Write]]
+) -> dict[Storage, int]:
     """The elements in each entry of the buffers that can be bound as vectors."""
     copied = {load.payload for load in loads if is_copy(load)}
     widths = {storage: 8 if storage in copied else 4 for storage in storages if not is_wide(storage.stored)}
     for load in loads:
         while (width := widths.get(load.payload, 1)) > 2 and not isinstance(load_offset(load) % width, int):
             widths[load.payload] //= 2
-    scattered = {write.storage for hook in hooks if not is_one_vector(hook.writes) for write in hook.writes}
+    scattered = {write.storage for writes in stores if not is_one_vector(writes) for write in writes}
     return {storage: width for storage, width in widths.items() if width > 2 and storage not in scattered}
 
 

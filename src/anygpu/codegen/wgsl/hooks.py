@@ -25,8 +25,13 @@ class Hook:
     results: Sequence[Expr] = ()
     writes: Sequence[Write] = ()
 
+    @property
+    def by_branch(self) -> list[Sequence[Write]]:
+        """Its own writes, and then those of each branch."""
+        return [self.writes, *zip(*(write.branches for write in self.writes))]
+
     def roots(self) -> list[Expr]:
-        parts = [(write.value, write.when, as_expr(write.offset)) for write in self.writes]
+        parts = [(write.value, write.when, as_expr(write.offset)) for writes in self.by_branch for write in writes]
         return [*self.results, *(expr for part in parts for expr in part)]
 
     def code(self, new_printer: Callable[[], Printer], vectors: Vectors) -> str:
@@ -40,11 +45,9 @@ class Hook:
             type_, value = _gathered(self.results[0].kind, [printer.text(result) for result in self.results])
             signature += f" -> {type_}"
             printer.lines.append(f"return {value};")
-        elif self.writes[0].storage in vectors:
-            printer.write(self.writes)
-        else:
-            for write in self.writes:
-                printer.write([write])
+        for writes in filter(None, self.by_branch):
+            for together in [writes] if writes[0].storage in vectors else ([write] for write in writes):
+                printer.write(together)
         return _defined(signature, printer.lines)
 
     def _first_half(

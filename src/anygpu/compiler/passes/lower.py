@@ -1,16 +1,20 @@
 """Restates nodes in the forms that kernels handle well, or at all."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable
 
-from anygpu.compiler.passes.rewrite import Readers, matching, rewrite
-from anygpu.graph import Graph, Node, ir, is_one, keeps_order
+from anygpu.compiler.passes.rewrite import Readers, either_way, matching, rewrite
+from anygpu.graph import Graph, Node, inherit, ir, is_one, keeps_order
 from anygpu.graph.dtypes import INT32, highest, is_wide, lowest
 from anygpu.graph.expr import Dim, at_most, example, product, typical
 from anygpu.graph.shapes import replaced
 
 # A window with more taps than this is pooled one axis at a time.
 _LARGE_WINDOW = 64
+# A pool with no more taps than this costs a kernel's epilogue less than a dispatch would.
+_SMALL_WINDOW = 4
 # A row up to this long is sorted in about the time of a dispatch.
 _LONG_ROW = 1024
 # Loading this many elements as vectors, not one by one, saves more than a dispatch takes.
@@ -21,7 +25,7 @@ def lower(graph: Graph, has_kernel: Callable[[Node], bool]) -> Graph:
     def decompose(node: Node, readers: Readers) -> Node | None:
         return None if node.primitive.is_light or has_kernel(node) else node.primitive.decompose(node, *node.inputs)
 
-    rules = (_trivial_transpose, _odd_channels, _whole_pool, _large_pool, _narrow_scatter, _roomy_sort)
+    rules = (_trivial_transpose, _odd_channels, _whole_pool, _large_pool, _shortcut_pool, _narrow_scatter, _roomy_sort)
     return rewrite(graph, *rules, decompose)
 
 
@@ -70,6 +74,35 @@ def _large_pool(node: Node, readers: Readers) -> Node | None:
         only = ir.Pool(strides, dilations, replaced((0,) * len(ones), axis, pool.before[axis]), pool.kind, taps)
         x = ir.rebuild(node, [x], node.shape[: axis + 2] + x.shape[axis + 2 :], only)
     return x
+
+
+@matching("add")
+def _shortcut_pool(node: Node, readers: Readers) -> Node | None:
+    """A residual block that shrinks its picture may pool its shortcut. As maxima of slices, that joins the sum."""
+    for shortcut, other in either_way(node, "add"):
+        pooled = shortcut.inputs[0] if shortcut.is_a(ir.Pad) else shortcut
+        pool = pooled.primitive
+        if not isinstance(pool, ir.Pool) or pool.kind != "max" or pooled.is_constant or is_wide(pooled.dtype):
+            continue
+        x, is_small = pooled.inputs[0], math.prod(pool.taps) <= _SMALL_WINDOW
+        # The picture is stored anyway, for the block's first layer.
+        if not is_small or readers(x) == 1 or readers(pooled) > 1 or readers(shortcut) > 1 or other.is_constant:
+            continue
+        first = pool.position([0] * len(pool.taps), [0] * len(pool.taps))
+        last = pool.position([size - 1 for size in pooled.shape[1:-1]], [taps - 1 for taps in pool.taps])
+        if all(at_most(0, a) and at_most(b + 1, size) for a, b, size in zip(first, last, x.shape[1:])):
+            inherit([result := _maximum_of_slices(pooled)], pooled)
+            if shortcut is not pooled:
+                inherit([result := ir.rebuild(shortcut, [result])], shortcut)
+            return ir.rebuild(node, [result if operand is shortcut else operand for operand in node.inputs])
+    return None
+
+
+def _maximum_of_slices(node: Node) -> Node:
+    pool = ir.Pool.of(node)
+    corners = (pool.position([0] * len(tap), tap) for tap in itertools.product(*map(range, pool.taps)))
+    views = (ir.Slice(starts=(0, *corner, 0), steps=(1, *pool.strides, 1)) for corner in corners)
+    return functools.reduce(ir.maximum, (ir.emit(view, node.inputs, node.shape, node.dtype) for view in views))
 
 
 @matching(ir.Argsort)

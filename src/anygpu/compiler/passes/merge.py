@@ -1,14 +1,15 @@
-"""Joins matrix products that share their left operand, such as attention's Q, K and V, into one wider product."""
+"""Joins products that share their left operand, such as attention's Q, K and V or a detector's heads, into one."""
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
+from anygpu.compiler.passes.pack import form_of_codes
 from anygpu.compiler.passes.rewrite import either_way, replace
 from anygpu.graph import Graph, Node, attribute, ir, is_one, readers_of
-from anygpu.graph.dtypes import FLOAT32, INT32
-from anygpu.graph.expr import Shape, divisible, same_shape
+from anygpu.graph.dtypes import FLOAT32, INT32, is_float
+from anygpu.graph.expr import Shape, divisible, is_fixed, same_shape
 from anygpu.graph.primitives.packed import rows_of
 
 # Well under the smallest limit on a binding.
@@ -36,13 +37,13 @@ def merge_products(graph: Graph) -> Graph:
         return graph
     readers, outputs = readers_of(graph.live), set(graph.outputs.values())
     # Weights in blocks are joined only with others of their layout.
-    siblings: defaultdict[tuple[Node, Node | None, str | None], list[_Member]] = defaultdict(list)
+    siblings: defaultdict[tuple[Node, Hashable, Node | None, str | None], list[_Member]] = defaultdict(list)
     for node in products:
         member = _member(node, lambda x: readers[x][0] if len(readers[x]) == 1 and x not in outputs else None)
         # A product followed by arithmetic would lose its epilogue, and so gain nothing.
         if member.end not in outputs and all(other.primitive.is_layout for other in readers[member.end]):
-            blocks = rows_of(node.inputs[1], node.ndim - 2)
-            siblings[node.inputs[0], member.scale, blocks and blocks.layout].append(member)
+            blocks = rows_of(node.inputs[1], node.ndim - 2) if node.is_a(ir.Matmul) else None
+            siblings[node.inputs[0], _settings(node), member.scale, blocks and blocks.layout].append(member)
     families = {
         member.end: family
         for (*_, layout), family in siblings.items()
@@ -53,9 +54,10 @@ def merge_products(graph: Graph) -> Graph:
 
     def substitute(node: Node, replaced: Mapping[Node, Node]) -> Node | None:
         if node in families and node not in parts:
-            family = families[node]
-            weights = ir.concat([member.product.inputs[1] for member in family], -1)
-            wide = ir.matmul(replaced[family[0].product.inputs[0]], weights)
+            # Those of whole vectors go first, and so stay aligned.
+            family = sorted(families[node], key=lambda member: not divisible(member.product.shape[-1], 4))
+            first, weights = family[0].product, ir.concat([member.product.inputs[1] for member in family], -1)
+            wide = ir.rebuild(first, [replaced[first.inputs[0]], weights], (*first.shape[:-1], weights.shape[-1]))
             if (scale := family[0].scale) is not None:
                 factors = ir.concat([member.factors for member in family if member.factors], -1)
                 wide = ir.cast(wide, FLOAT32) * (replaced[scale] * factors)
@@ -73,10 +75,22 @@ def merge_products(graph: Graph) -> Graph:
 
 
 def _mergeable(node: Node) -> bool:
+    if isinstance(conv := node.primitive, ir.Conv):
+        is_plain = conv.groups == 1 and is_float(node.dtype) and is_fixed(conv.before) and not node.is_constant
+        return is_plain and node.inputs[1].is_constant
     if not isinstance(node.primitive, ir.Matmul):
         return False
     weights = node.inputs[1]
     return weights.is_constant and all(map(is_one, weights.shape[:-2])) and divisible(weights.shape[-1], 4)
+
+
+def _settings(product: Node) -> Hashable:
+    """What convolutions must have in common. Symbolic sizes are not compared, since that would record guards."""
+    if not isinstance(conv := product.primitive, ir.Conv):
+        return None
+    sizes = tuple(size if isinstance(size, int) else str(size.serial) for size in product.shape[:-1])
+    weights = product.inputs[1]
+    return conv.strides, conv.dilations, conv.before, sizes, weights.shape[:-1], form_of_codes(weights)
 
 
 def _member(product: Node, only_reader: Callable[[Node], Node | None]) -> _Member:

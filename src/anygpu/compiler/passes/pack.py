@@ -4,7 +4,7 @@ The views and scales that readers and other passes have put on the weights are f
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from anygpu.compiler.passes.rewrite import Readers, matching, rewrite
 from anygpu.graph import Graph, Node, Primitive, attribute, ir, is_one, reshape_groups
@@ -39,6 +39,15 @@ def _table(node: Node, readers: Readers) -> Node | None:
     if not node.is_a(ir.Gather, ir.Matmul) or len(node.inputs) != 2 or (found := _packable(node.inputs[0])) is None:
         return None
     return ir.rebuild(node, [_packed(found, node.inputs[0]), node.inputs[1]])
+
+
+def form_of_codes(weights: Node) -> Hashable:
+    """Weights for which this is equal stay packed when they are joined. It is None for plain ones."""
+    return (found := _as_codes(weights)) and _form(found)
+
+
+def _form(x: Quantised) -> Hashable:
+    return x.blocks, x.bits, x.codes.dtype, x.scale.dtype, x.zero.dtype
 
 
 def _packed(weights: Quantised, like: Node) -> Node:
@@ -122,8 +131,7 @@ def _scaled(product: Node, x: Quantised) -> Quantised | None:
 def _joined(whole: Node) -> Quantised | None:
     axis = ir.Concat.of(whole).axis
     parts = [found for part in whole.inputs if (found := _as_codes(part))]
-    forms = {(part.blocks, part.bits, part.codes.dtype, part.scale.dtype, part.zero.dtype) for part in parts}
-    if len(parts) < len(whole.inputs) or len(forms) > 1 or parts[0].blocks[axis] > 1:
+    if len(parts) < len(whole.inputs) or len(set(map(_form, parts))) > 1 or parts[0].blocks[axis] > 1:
         return None
 
     def join(shards: Sequence[Node]) -> Node:

@@ -38,6 +38,12 @@ def _separable(x: Node) -> Node:
     return ir.conv(ir.maximum(_conv(x, (3, 3, 1, 40), 40), 0), _weights(1, 1, 40, 22), (1, 1), [(0, 0)] * 2, (1, 1))
 
 
+def _branching(x: Node) -> list[Node]:
+    """One kernel stores all three."""
+    y = _conv(x, (3, 2, 40, 22))
+    return [y, ir.maximum(ir.slice_axis(y, 3, 0, 12), 0), ir.slice_axis(y, 3, 12, 22)]
+
+
 def _transposed(x: Node, shape: Sequence[int], groups: int = 1) -> Node:
     return ir.conv_transpose(x, _weights(*shape), (2, 2), [(1, 0)] * 2, (1, 1), groups)
 
@@ -131,6 +137,7 @@ def kernel_checks() -> list[Check]:
         _one("convolution of few channels", functools.partial(_conv, shape=(5, 4, 3, 4)), floats(1, 29, 37, 3)),
         _one("depthwise convolution", functools.partial(_conv, shape=(3, 3, 1, 40), groups=40), picture),
         _one("separable convolution", _separable, picture),
+        Check("convolution with several results", _branching, [picture], results=3),
         _one(
             "depthwise transposed convolution", functools.partial(_transposed, shape=(3, 4, 1, 40), groups=40), picture
         ),
