@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.cases import Array, Case, Detector, Operator
 from benchmarks.graphs import operator_graph
-from benchmarks.node import start_node
+from benchmarks.scripts import start_node
 
 
 def tolerance(case: Case, engine: str = "anygpu") -> float:

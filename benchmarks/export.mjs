@@ -1,10 +1,11 @@
-// Runs one of anygpu's exports for node.py.
-import { pathToFileURL } from 'node:url';
+// Runs one of anygpu's exports for scripts.py.
+import { adapterFacts, commandsFor } from './commands.mjs';
+import { parameters, read, serve, startDawn, version } from './node.mjs';
 
-import { adapterFacts, readFloats, serve, startDawn } from './node.mjs';
-
-// The arguments are Dawn's toggles.
-const { gpu } = await startDawn(process.argv.slice(2));
+// The parameters are Dawn's toggles.
+const { gpu } = await startDawn(parameters);
+/** @param {string} file */
+const loaded = async (file) => (await import(file)).load({ gpu, cache: false });
 
 /** @type {{model: any, feeds: object, outputs: string[]}} */
 let job;
@@ -14,9 +15,11 @@ async function infer() {
   return job.outputs.map((name) => results[name]);
 }
 
-await serve(infer, {
+await serve({
+  ...commandsFor(infer),
+
   async versions() {
-    return { Node: process.versions.node };
+    return version;
   },
 
   // The model's adapter, or before there is one, the adapter that the runtime would take.
@@ -27,15 +30,14 @@ await serve(infer, {
     return adapterFacts(adapter.info);
   },
 
-  // Node keeps the module, so `load` does not pay for it again.
+  // The host keeps the module, so `load` does not pay for it again.
   async import({ file }) {
-    await import(pathToFileURL(file).href);
+    await import(file);
   },
 
   async load({ file, input, shape, dtype, outputs }) {
-    const { load } = await import(pathToFileURL(file).href);
-    const model = await load({ gpu });
-    const data = dtype === 'int64' ? new BigInt64Array(readFloats(input).buffer) : readFloats(input);
+    const model = await loaded(file);
+    const data = new (dtype === 'int64' ? BigInt64Array : Float32Array)(await read(input));
     const all = model.outputs.map((/** @type {{name: string}} */ { name }) => name);
     job = { model, feeds: { [model.inputs[0].name]: { data, shape } }, outputs: outputs.length ? outputs : all };
   },
@@ -46,8 +48,7 @@ await serve(infer, {
   },
 
   async loadLanguage({ file }) {
-    const { load } = await import(pathToFileURL(file).href);
-    job = { model: await load({ gpu }), feeds: {}, outputs: [] };
+    job = { model: await loaded(file), feeds: {}, outputs: [] };
     return job.model.features;
   },
 

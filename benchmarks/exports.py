@@ -1,7 +1,8 @@
-"""Time exports on Dawn under Node: beside TensorFlow.js, beside ONNX Runtime's WebGPU provider, and beside Python."""
+"""Time exports under Node or in Chromium: beside TensorFlow.js, ONNX Runtime's WebGPU provider and Python."""
 
 import argparse
 import functools
+import shlex
 import sys
 import tempfile
 import time
@@ -18,7 +19,6 @@ from benchmarks.clock import Clock
 from benchmarks.engines import EXPORT, Settings, dawn
 from benchmarks.engines.export_engine import module_in
 from benchmarks.language_twins import TINY, TWINS, Twin
-from benchmarks.node import start_node
 from benchmarks.results import Cell, Results, Row
 from benchmarks.runner import Runner
 from benchmarks.worker import Worker, WorkerError, stop_all
@@ -57,15 +57,16 @@ def _generating(path: Path, settings: Settings) -> dict[str, float]:
         start = time.perf_counter()
         return list(model.generate(prompt, count, temperature=0)), time.perf_counter() - start
 
-    def in_node(prompt: list[int], count: int) -> tuple[list[int], float]:
-        answer = node.ask("generate", prompt=prompt, count=count)
+    def as_export(prompt: list[int], count: int) -> tuple[list[int], float]:
+        answer = script.ask("generate", prompt=prompt, count=count)
         return answer["tokens"], answer["seconds"]
 
-    with anygpu.LanguageModel(path, settings.device, _CONTEXT) as model, start_node("export.mjs", *_TOGGLES) as node:
+    host = dawn.start("export.mjs", settings, toggles=_TOGGLES)
+    with anygpu.LanguageModel(path, settings.device, _CONTEXT) as model, host as script:
         figures = {"python": speed(in_python)}
-        dawn.adapter_name(node.ask("adapter"), settings)
-        features = node.ask("loadLanguage", file=str(module_in(path.with_suffix(""))))
-        figures |= {"export": speed(in_node), "features": len(features)}
+        dawn.adapter_name(script.ask("adapter"), settings)
+        features = script.ask("loadLanguage", file=script.address(module_in(path.with_suffix(""))))
+        figures |= {"export": speed(as_export), "features": len(features)}
     return figures
 
 
@@ -76,7 +77,7 @@ def _applies(name: str, case: Case) -> bool:
 def _measure(
     cases: Sequence[Case], twins: Mapping[str, Twin], settings: Settings, options: argparse.Namespace
 ) -> Results:
-    results = Results(command.spelled("benchmarks.exports", options, "only"))
+    results = Results(command.spelled("benchmarks.exports", options, "only") + " --chromium" * bool(settings.chromium))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         workers = {name: Worker(options.timeout) for name in twins}
@@ -133,8 +134,9 @@ def sections(results: Results) -> dict[str, str]:
         titles = {"export": "Export", "python": "Python"}
         rates = {f"{title} tokens/s": tables.figure(EXPORT, 1, ",.0f", key) for key, title in titles.items()}
         parts += [tables.table_of(rows, name | rates | {"Speed against Python": tables.shown(share)}, 1)]
-    facts = ("TensorFlow.js", "Node", "onnxruntime", "onnxruntime-ep-webgpu", "export device")
-    return {"web": tables.section(results, facts, *parts, tables.notes(results.rows))}
+    facts = ("TensorFlow.js", "Node", "Chromium", "onnxruntime", "onnxruntime-ep-webgpu", "export device")
+    marker = "web-chromium" if "Chromium" in results.environment else "web"
+    return {marker: tables.section(results, facts, *parts, tables.notes(results.rows))}
 
 
 def main() -> int:
@@ -142,6 +144,8 @@ def main() -> int:
     add = parser.add_argument
     add("--only", nargs="+", metavar="CASE", help="names or patterns of models and twins")
     add("--models", type=Path, default=command.BUILD / "benchmark-models", metavar="FOLDER", help="where models are")
+    browser = "run in Chromium, which this command starts. Default: chromium"
+    add("--chromium", nargs="?", const="chromium", default="", metavar="COMMAND", help=browser)
     add("--phases", action="store_true", help="also print where each export's time goes")
     command.add_shared_options(parser, "exports.json", timeout=180)
     options = parser.parse_args()
@@ -159,7 +163,8 @@ def main() -> int:
         parser.error("--only matches nothing")
     device, models = options.device or ("webgpu" if options.quick else "gpu"), options.models.resolve()
     with command.isolated():
-        settings = Settings(models, options.quick, device, profiles=models if options.phases else None)
+        profiles, chromium = models if options.phases else None, tuple(shlex.split(options.chromium))
+        settings = Settings(models, options.quick, device, profiles=profiles, chromium=chromium)
         results = _measure(cases, twins, settings, options)
     for row in results.rows if options.phases else ():
         print(row.name, row.cells[EXPORT].details)

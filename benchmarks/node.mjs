@@ -1,12 +1,14 @@
-// What the scripts that node.py starts have in common. Each request and each answer is one line of JSON.
+// Node as the host of the scripts that scripts.py starts. Each request and each answer is one line of JSON.
 import fs from 'node:fs';
 import { createRequire } from 'node:module';
-import path from 'node:path';
 import readline from 'node:readline';
 import { pathToFileURL } from 'node:url';
 
 // Unlike `import`, this also searches NODE_PATH.
-export const require = createRequire(import.meta.url);
+const require = createRequire(import.meta.url);
+
+export const parameters = process.argv.slice(2);
+export const version = { Node: process.versions.node };
 
 /**
  * @param {string[]} toggles
@@ -17,39 +19,28 @@ export async function startDawn(toggles = []) {
   return { gpu: create([`enable-dawn-features=${['skip_validation', ...toggles]}`]), globals };
 }
 
-/** @param {GPUAdapterInfo} info */
-export function adapterFacts({ vendor, architecture, device, description, isFallbackAdapter }) {
-  return { vendor, architecture, device, description, isFallbackAdapter };
-}
+/** @param {string} url */
+export const read = async (url) => new Uint8Array(fs.readFileSync(new URL(url))).buffer;
 
-/** @param {string} file */
-export const readFloats = (file) => new Float32Array(new Uint8Array(fs.readFileSync(file)).buffer);
+/** @param {string} backend */
+export async function importTensorFlow(backend) {
+  const tf = { ...require('@tensorflow/tfjs-core'), ...require('@tensorflow/tfjs-converter') };
+  require('@tensorflow/tfjs-backend-cpu');
+  if (backend === 'webgpu') {
+    const { gpu, globals } = await startDawn();
+    Object.defineProperty(globalThis, 'navigator', { value: { gpu, userAgent: '' } });
+    // The backend registers itself only where it sees a page or a worker.
+    Object.assign(globalThis, globals, { WorkerGlobalScope: class {} });
+    require('@tensorflow/tfjs-backend-webgpu');
+  }
+  return tf;
+}
 
 /**
  * Answers requests until the input ends.
- * @param {() => Promise<{shape: number[], data: Float32Array}[]>} infer One run, from host arrays to host arrays.
- * @param {Record<string, (request: any) => Promise<unknown>>} own The engine's other commands.
+ * @param {import('./commands.mjs').Commands} commands
  */
-export async function serve(infer, own) {
-  /** @type {typeof own} */
-  const commands = {
-    ...own,
-
-    // The mean of so many runs, back to back.
-    async time({ count = 1 }) {
-      const start = performance.now();
-      for (let run = 0; run < count; run++) await infer();
-      return (performance.now() - start) / 1000 / count;
-    },
-
-    async save({ folder }) {
-      return (await infer()).map(({ shape, data }, index) => {
-        const file = path.join(folder, `output-${index}`);
-        fs.writeFileSync(file, data);
-        return { file, shape };
-      });
-    },
-  };
+export async function serve(commands) {
   for await (const line of readline.createInterface({ input: process.stdin })) {
     const request = JSON.parse(line);
     const answer = (await commands[request.command](request)) ?? null;

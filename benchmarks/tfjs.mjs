@@ -1,22 +1,11 @@
-// Runs a graph model in TensorFlow.js for node.py.
-import fs from 'node:fs';
-import path from 'node:path';
+// Runs a graph model in TensorFlow.js for scripts.py.
+import { adapterFacts, commandsFor } from './commands.mjs';
+import { importTensorFlow, parameters, read, serve, version } from './node.mjs';
 
-import { adapterFacts, readFloats, require, serve, startDawn } from './node.mjs';
-
-const tf = require('@tensorflow/tfjs-core');
-const { loadGraphModel } = require('@tensorflow/tfjs-converter');
-require('@tensorflow/tfjs-backend-cpu');
+const [backend] = parameters;
+/** @type {typeof import('@tensorflow/tfjs-core') & typeof import('@tensorflow/tfjs-converter')} */
+const tf = await importTensorFlow(backend);
 tf.enableProdMode();
-
-const backend = process.argv[2];
-if (backend === 'webgpu') {
-  const { gpu, globals } = await startDawn();
-  Object.defineProperty(globalThis, 'navigator', { value: { gpu, userAgent: '' } });
-  // The backend registers itself only where it sees a page or a worker.
-  Object.assign(globalThis, globals, { WorkerGlobalScope: class {} });
-  require('@tensorflow/tfjs-backend-webgpu');
-}
 
 /** @type {{model: any, values: Float32Array, shape: number[], outputs: string[]}} */
 let job;
@@ -29,9 +18,11 @@ async function infer() {
   return tensors.map((tensor, index) => ({ shape: tensor.shape, data: values[index] }));
 }
 
-await serve(infer, {
+await serve({
+  ...commandsFor(infer),
+
   async versions() {
-    return { 'TensorFlow.js': tf.version_core, Node: process.versions.node };
+    return { 'TensorFlow.js': tf.version_core, ...version };
   },
 
   async open() {
@@ -40,16 +31,14 @@ await serve(infer, {
   },
 
   async load({ file, input, shape, outputs }) {
-    const json = JSON.parse(fs.readFileSync(file, 'utf8'));
+    const json = JSON.parse(new TextDecoder().decode(await read(file)));
     /** @type {{paths: string[], weights: object[]}[]} */
     const groups = json.weightsManifest;
     const shards = groups.flatMap((group) => group.paths);
-    const weights = Buffer.concat(shards.map((shard) => fs.readFileSync(path.join(path.dirname(file), shard))));
+    const weightData = await Promise.all(shards.map((shard) => read(file.replace(/[^/]*$/, shard))));
     const weightSpecs = groups.flatMap((group) => group.weights);
-    const model = await loadGraphModel(
-      tf.io.fromMemory({ ...json, weightSpecs, weightData: new Uint8Array(weights).buffer }),
-    );
-    job = { model, values: readFloats(input), shape, outputs };
+    const model = await tf.loadGraphModel(tf.io.fromMemory({ ...json, weightSpecs, weightData }));
+    job = { model, values: new Float32Array(await read(input)), shape, outputs };
   },
 
   async set({ flag, value }) {

@@ -38,6 +38,8 @@ class Settings:
     has_native_gpu: bool = False
     tune_seconds: float = 0.0
     profiles: Path | None = None
+    # The command that starts it, if scripts are to run there and not under Node.
+    chromium: tuple[str, ...] = ()
     warm_up_seconds: float = 0.1
     timing_seconds: float = 0.25
 

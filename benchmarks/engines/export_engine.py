@@ -1,4 +1,4 @@
-"""anygpu's exports for the browser, on Dawn under Node."""
+"""anygpu's exports for the browser, on Dawn under Node or in Chromium."""
 
 import functools
 import time
@@ -7,7 +7,6 @@ from pathlib import Path
 import anygpu
 from benchmarks.cases import Detector, Network
 from benchmarks.engines import Measurement, Settings, anygpu_engine, dawn
-from benchmarks.node import start_node
 
 
 @functools.cache
@@ -32,25 +31,25 @@ def _outputs(case: Detector | Network) -> tuple[str, ...]:
 
 
 def describe(settings: Settings) -> dict[str, str]:
-    with start_node("export.mjs") as node:
-        facts = {**node.ask("versions"), "export device": dawn.adapter_name(node.ask("adapter"), settings)}
+    with dawn.start("export.mjs", settings) as script:
+        facts = {**script.ask("versions"), "export device": dawn.adapter_name(script.ask("adapter"), settings)}
     # Dawn does not give the card's full name or the driver's version.
     return anygpu_engine.describe(settings) | facts
 
 
 def measure_network(case: Detector | Network, settings: Settings, mode: str) -> Measurement:
     x, module = case.input(), exported(case, settings.models)
-    with start_node("export.mjs") as node:
-        node.ask("import", file=str(module))
+    with dawn.start("export.mjs", settings) as script:
+        script.ask("import", file=script.address(module))
         start = time.perf_counter()
         # This opens the device too.
-        node.load(module, x, _outputs(case))
-        node.ask("time")
+        script.load(module, x, _outputs(case))
+        script.ask("time")
         figures = {"first_seconds": time.perf_counter() - start}
-        dawn.adapter_name(node.ask("adapter"), settings)
-        dawn.warm_up(node, settings)
-        figures |= dawn.steady_figures(node, settings)
-        return Measurement(figures, [node.outputs()], details=node.ask("profile") if settings.profiles else {})
+        dawn.adapter_name(script.ask("adapter"), settings)
+        dawn.warm_up(script, settings)
+        figures |= dawn.steady_figures(script, settings)
+        return Measurement(figures, [script.outputs()], details=script.ask("profile") if settings.profiles else {})
 
 
 measure_detector = measure_network

@@ -1,9 +1,11 @@
-"""A Node process that runs a model: with tfjs.mjs in TensorFlow.js, or with export.mjs as anygpu exported it."""
+"""A script that runs a model: tfjs.mjs in TensorFlow.js, or export.mjs as anygpu exported it. Here Node is its host."""
 
+import base64
 import json
 import shutil
 import subprocess
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,12 +18,36 @@ from benchmarks.cases import Array
 _ANSWER = "answer "
 
 
-class Node:
-    def __init__(self, process: "subprocess.Popen[str]", scratch: Path) -> None:
-        self._process, self._scratch = process, scratch
+class Script(ABC):
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
 
+    @abstractmethod
     def ask(self, command: str, **arguments: object) -> Any:
         """Call one of the script's commands."""
+
+    @abstractmethod
+    def address(self, file: Path) -> str:
+        """The URL at which the script finds a file, with its neighbours beside it."""
+
+    def load(self, model: Path, x: Array, outputs: Sequence[str]) -> None:
+        x.tofile(self.scratch / "input")
+        tensor = {"input": self.address(self.scratch / "input"), "shape": x.shape, "dtype": x.dtype.name}
+        self.ask("load", file=self.address(model), outputs=outputs, **tensor)
+
+    def outputs(self) -> list[Array]:
+        return [np.frombuffer(base64.b64decode(data), np.float32).reshape(shape) for shape, data in self.ask("outputs")]
+
+
+class _InNode(Script):
+    def __init__(self, process: "subprocess.Popen[str]", scratch: Path) -> None:
+        super().__init__(scratch)
+        self._process = process
+
+    def address(self, file: Path) -> str:
+        return file.resolve().as_uri()
+
+    def ask(self, command: str, **arguments: object) -> Any:
         assert self._process.stdin and self._process.stdout
         # If Node has died, its output says why.
         with suppress(OSError):
@@ -36,18 +62,9 @@ class Node:
         reasons = [line for line in printed if "Error:" in line] or printed[-3:]
         raise RuntimeError(f"Node ended with status {self._process.wait()}: {' '.join(reasons)}")
 
-    def load(self, model: Path, x: Array, outputs: Sequence[str]) -> None:
-        x.tofile(self._scratch / "input")
-        tensor = {"input": str(self._scratch / "input"), "shape": x.shape, "dtype": x.dtype.name}
-        self.ask("load", file=str(model), outputs=outputs, **tensor)
-
-    def outputs(self) -> list[Array]:
-        saved = self.ask("save", folder=str(self._scratch))
-        return [np.fromfile(output["file"], np.float32).reshape(output["shape"]) for output in saved]
-
 
 @contextmanager
-def start_node(script: str, *arguments: str) -> Iterator[Node]:
+def start_node(script: str, *arguments: str) -> Iterator[Script]:
     node = shutil.which("node")
     if node is None:
         raise RuntimeError("the detectors need Node 20.16 or later, and there is no `node` on PATH")
@@ -56,7 +73,7 @@ def start_node(script: str, *arguments: str) -> Iterator[Node]:
         command = [node, str(Path(__file__).with_name(script)), *arguments]
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, encoding="utf-8")
         try:
-            yield Node(process, Path(scratch))
+            yield _InNode(process, Path(scratch))
         finally:
             process.kill()
             process.communicate()
