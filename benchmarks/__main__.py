@@ -17,7 +17,7 @@ from benchmarks.results import Results
 
 _GROUPS = {"operator": "operators", "network": "models", "detector": "detectors"}
 # Exports have a command of their own.
-_ENGINES = [name for name in ENGINES if name != EXPORT]
+_ENGINES = [name for name in ENGINES if name not in (EXPORT, "ort-web")]
 
 
 def _parser() -> argparse.ArgumentParser:

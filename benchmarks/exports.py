@@ -14,7 +14,7 @@ from pathlib import Path
 
 import anygpu
 from benchmarks import command, language_twins, page, tables, worker
-from benchmarks.cases import CASES, Case, Detector, Network, Operator
+from benchmarks.cases import CASES, Case, Detector, Operator
 from benchmarks.clock import Clock
 from benchmarks.engines import EXPORT, Settings, dawn
 from benchmarks.engines.export_engine import module_in
@@ -24,7 +24,7 @@ from benchmarks.runner import Runner
 from benchmarks.worker import Worker, WorkerError, stop_all
 
 # Graph capture is ONNX Runtime's faster mode on every model.
-_PEERS = {Detector: "tfjs", Network: "ort-captured"}
+_PEERS = {"tfjs": "TensorFlow.js", "ort-web": "onnxruntime-web", "ort-captured": "ORT captured"}
 _TWINS = {name: TWINS[name] for name in ("135M", "1B")}
 _CONTEXT, _TOKENS, _ROUNDS = 4096, 128, 4
 # With these, Dawn has what it has in Python: half precision on NVIDIA's cards, and matrix units.
@@ -71,7 +71,7 @@ def _generating(path: Path, settings: Settings) -> dict[str, float]:
 
 
 def _applies(name: str, case: Case) -> bool:
-    return name in (EXPORT, _PEERS[type(case)])
+    return name == EXPORT or (name == "tfjs") == isinstance(case, Detector)
 
 
 def _measure(
@@ -84,7 +84,8 @@ def _measure(
         stack.callback(stop_all, *workers.values())
         threads = stack.enter_context(ThreadPoolExecutor())
         made = {x: threads.submit(workers[x].call, _export_twin, twins[x], folder / f"{x}.gguf") for x in twins}
-        with closing(Runner(cases, [EXPORT, *_PEERS.values()], settings, options.timeout, _applies)) as runner:
+        peers = [name for name in _PEERS if settings.chromium or name != "ort-web"]
+        with closing(Runner(cases, [EXPORT, *peers], settings, options.timeout, _applies)) as runner:
             results.environment = runner.describe()
             # Nothing is timed while they are being made.
             failures = {name: future.exception() for name, future in made.items()}
@@ -118,23 +119,32 @@ def sections(results: Results) -> dict[str, str]:
 
     name: dict[str, tables.Column] = {"Model": lambda row: row.name}
     parts = []
-    for kind, peer, title in (("detector", "tfjs", "TensorFlow.js"), ("network", "ort-captured", "ORT captured")):
-        if rows := [row for row in results.rows if row.kind == kind]:
+    for peer, title in _PEERS.items():
+        kinds = {row.kind for row in results.rows if peer in row.cells}
+        if rows := [row for row in results.rows if row.kind in kinds]:
             gain = tables.speed(EXPORT, peer)
             times = {"Export ms": tables.figure(EXPORT, 1e3, ".2f"), f"{title} ms": tables.figure(peer, 1e3, ".2f")}
-            # ONNX Runtime is always timed in a loop, and the benchmark takes no first result from its captured mode.
-            in_node = {"Export": EXPORT} | ({title: peer} if kind == "detector" else {})
-            loops = {f"{x} in a loop ms": tables.figure(in_node[x], 1e3, ".2f", "loop_seconds") for x in in_node}
+            # In Python, ONNX Runtime is always timed in a loop, and its captured mode has no first result.
+            scripted = {"Export": EXPORT} | ({title: peer} if peer != "ort-captured" else {})
+            loops = {f"{x} in a loop ms": tables.figure(scripted[x], 1e3, ".2f", "loop_seconds") for x in scripted}
             loop_gain = functools.partial(_speed_in_a_loop, peer)
             loops["Speed in a loop"] = tables.shown(loop_gain)
-            waits = {f"{x} first result s": tables.figure(in_node[x], 1, ".2f", "first_seconds") for x in in_node}
+            waits = {f"{x} first result s": tables.figure(scripted[x], 1, ".2f", "first_seconds") for x in scripted}
             parts += [tables.table_of(rows, name | times | {"Speed": tables.shown(gain)} | loops | waits, 1)]
             parts += [tables.means(rows, {f"speed against {title}": gain, "in a loop": loop_gain})]
     if rows := [row for row in results.rows if row.kind == "sweep"]:
         titles = {"export": "Export", "python": "Python"}
         rates = {f"{title} tokens/s": tables.figure(EXPORT, 1, ",.0f", key) for key, title in titles.items()}
         parts += [tables.table_of(rows, name | rates | {"Speed against Python": tables.shown(share)}, 1)]
-    facts = ("TensorFlow.js", "Node", "Chromium", "onnxruntime", "onnxruntime-ep-webgpu", "export device")
+    facts = (
+        "TensorFlow.js",
+        "Node",
+        "Chromium",
+        "onnxruntime-web",
+        "onnxruntime",
+        "onnxruntime-ep-webgpu",
+        "export device",
+    )
     marker = "web-chromium" if "Chromium" in results.environment else "web"
     return {marker: tables.section(results, facts, *parts, tables.notes(results.rows))}
 

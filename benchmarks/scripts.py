@@ -1,4 +1,4 @@
-"""A script that runs a model: tfjs.mjs in TensorFlow.js, or export.mjs as anygpu exported it. Here Node is its host."""
+"""The scripts that run a model in JavaScript, which are export.mjs, tfjs.mjs and ort.mjs, and Node as their host."""
 
 import base64
 import json
@@ -30,7 +30,8 @@ class Script(ABC):
     def address(self, file: Path) -> str:
         """The URL at which the script finds a file, with its neighbours beside it."""
 
-    def load(self, model: Path, x: Array, outputs: Sequence[str]) -> None:
+    def load(self, model: Path, x: Array, outputs: Sequence[object]) -> None:
+        """`outputs` are names, or for onnxruntime-web shapes."""
         x.tofile(self.scratch / "input")
         tensor = {"input": self.address(self.scratch / "input"), "shape": x.shape, "dtype": x.dtype.name}
         self.ask("load", file=self.address(model), outputs=outputs, **tensor)

@@ -336,8 +336,8 @@ export interface Backend {
   /** Why nothing more can run. */
   end: { error: Error | null };
   state: { name: string; shape: number[] }[];
-  /** What `timeGroups` measures with. */
-  timer: string;
+  /** What its own `timeGroups` measures with. WebGPU's is in the profiler's bundle. */
+  timer?: string;
   isSoftware: boolean;
   adapter(): { name: string; backend: string };
   supports(listing: Listing): boolean;

@@ -160,7 +160,7 @@ async function profileKernels(gpu, executed, symbols) {
       total(kernels.filter((kernel) => kernel.name === name).map((kernel) => kernel[key]));
     return { name, dispatches: sum("calls"), gpu_ms: sum("gpu_ms"), percent: sum("percent") };
   }).sort((a, b) => b.gpu_ms - a.gpu_ms);
-  const method = gpu.timer;
+  const method = gpu.timer ?? (gpu.device?.features.has("timestamp-query") ? "timestamp queries" : "host clock");
   const summary =
     `Each dispatch was timed alone by ${method}, over ${each} repeats. That came to ${separate_ms.toFixed(3)} ms, ` +
     `and is scaled to the ${gpu_ms.toFixed(3)} ms of all in one pass. The wall time comes from undisturbed runs.`;

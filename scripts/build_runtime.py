@@ -28,12 +28,13 @@ _HEADER = "// anygpu's runtime, MIT licence.\n"
 # Nor may anything that passes between bundles: the worker's link, a kept texture, text, and what is profiled.
 _INTERNAL = (
     "accept|advance|allocate|allocateWeights|area|arrived|borrow|bottom|box|budget|bufferFeed|changing|checkedValue|"
-    "commands|compile|compileStep|compiling|conversion|convert|download|drawn|ending|enqueue|execute|executors|"
-    "expects|extent|fetchPlans|finished|first|fitted|flatCopy|free|giveBack|group|held|isAwaited|isCompiled|isFinal|"
+    "commands|compile|compileStep|compiling|conversion|convert|download|drawn|ending|enqueue|execute|executors|expects|"
+    "extent|fetchPlans|finished|first|fitted|flatCopy|free|giveBack|group|held|hurried|isAwaited|isCompiled|isFinal|"
     "isOpen|isQueued|isShader|kept|latest|left|listing|longestBinding|longestSide|needsCopy|observed|outputPort|own|"
-    "ownPipeline|pack|paint|plain|problem|program|programs|prune|reader|readsNothing|reclaim|refusal|rehearsing|"
-    "reject|renderer|renew|replay|requireAlive|reseed|reserve|results|right|rounds|saved|score|sizeOf|sizes|snapshot|"
-    "spare|spent|stage|staging|start|supports|target|texels|top|until|use|used|waits|watch|widening|write|writeWeights"
+    "ownPipeline|pack|paint|plain|poll|poller|problem|program|programs|prune|reader|readsNothing|reclaim|refusal|"
+    "rehearsing|reject|renderer|renew|replay|requireAlive|reseed|reserve|results|right|rounds|saved|score|sizeOf|sizes|"
+    "snapshot|spare|spent|stage|staging|start|supports|target|texels|top|until|use|used|waits|watch|widening|write|"
+    "writeWeights"
 )
 
 

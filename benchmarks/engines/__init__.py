@@ -21,6 +21,7 @@ ENGINES = {
     "torch": "torch",
     "tfjs": "tfjs",
     EXPORT: "export",
+    "ort-web": "onnxruntime_web",
     "anygpu-f16": "anygpu",
     "anygpu-tuned": "anygpu",
 }

@@ -235,7 +235,7 @@ export class Sequence {
     const gpu = this.#gpu;
     const [buffer, work] = gpu.checkedValue(() => {
       const to = gpu.allocate(Math.min(roundedUp(Math.max(size, 2 * (from?.size ?? 0)), 16), gpu.longestBinding));
-      if (from && this.#length) gpu.submit([[{ from, to, offset: 0, size: from.size }]]);
+      if (from && this.#length) gpu.submit([{ from, to, offset: 0, size: from.size }]);
       gpu.free(from);
       return to;
     });

@@ -4,6 +4,7 @@
 
 import { deviceError, disposedError, reasonOf } from "../errors.js";
 import { nextTask, sleep } from "../patience.js";
+import { Poller } from "./polling.js";
 
 // Node has no GPUBufferUsage unless the user installs it.
 export const USAGE = { read: 1 | 8, write: 2 | 4, source: 4, uniform: 64 | 8, storage: 128 | 8 | 4 };
@@ -19,8 +20,6 @@ const LIMITS = /^max(Buffer|StorageBuffer(Binding|sPerShader)|Compute(Invocation
 
 // On a device: its adapter's own description, since under Node the device's lacks the matrix units.
 export const INFO = Symbol.for("anygpu.adapter");
-
-export const IS_FIREFOX = /Firefox/.test(globalThis.navigator?.userAgent);
 
 /** @param {number} workgroups */
 export const gridOf = (workgroups) => ({ x: Math.min(workgroups, GRID_WIDTH), y: Math.ceil(workgroups / GRID_WIDTH) });
@@ -82,6 +81,7 @@ export class Gpu {
    * @type {unknown}
    */
   latest;
+  poller = new Poller(this);
 
   /** @param {GPUDevice} device */
   constructor(device) {
@@ -192,14 +192,9 @@ export class Gpu {
     return [value, verdict];
   }
 
-  /**
-   * Submits groups of commands. With `queries`, each group is timed, and must hold no copy.
-   * @param {Command[][]} groups
-   * @param {GPUQuerySet} [queries]
-   * @param {GPUBuffer} [ticks]
-   */
-  submit(groups, queries, ticks) {
-    this.device.queue.submit([this.#recorded(groups, queries, ticks)]);
+  /** @param {Command[]} commands */
+  submit(commands) {
+    this.device.queue.submit([this.recorded(commands)]);
   }
 
   /**
@@ -209,7 +204,7 @@ export class Gpu {
    * @param {boolean} [isQueued] The GPU is busy, so parts would gain nothing.
    */
   execute(commands, isQueued) {
-    if (isQueued) return this.submit([commands]);
+    if (isQueued) return this.submit(commands);
     const count = Math.round(Math.min(commands.length / PART_LENGTH, 8)) || 1;
     const repeating = [];
     const before = this.#ahead;
@@ -218,7 +213,7 @@ export class Gpu {
       const part = commands.slice((i * commands.length) / count, ((i + 1) * commands.length) / count);
       const [last = [], ready] = before[i] ?? [];
       const repeats = last.length === part.length && part.every((x, j) => x === last[j] || isSame(x, last[j]));
-      this.device.queue.submit([(repeats && ready) || this.#recorded([part])]);
+      this.device.queue.submit([(repeats && ready) || this.recorded(part)]);
       this.#ahead.push([part]);
       if (repeats) repeating.push(this.#ahead[i]);
     }
@@ -232,57 +227,35 @@ export class Gpu {
   async #recordAhead(parts) {
     for (const part of parts) {
       await nextTask();
-      if (this.#ahead.includes(part)) part[1] = this.#recorded([part[0]]);
+      if (this.#ahead.includes(part)) part[1] = this.recorded(part[0]);
     }
   }
 
   /** Waits for all work so far. */
   finish() {
-    return this.#hurried(this.device.queue.onSubmittedWorkDone());
+    return this.poller.hurried(this.device.queue.onSubmittedWorkDone());
   }
 
   /**
-   * Firefox looks for finished work only every 100 ms, and at each submission. A scope's round trip keeps those from
-   * flooding it, which would be slower still.
-   * @param {Promise<unknown>} waiting
+   * @param {Command[]} commands
+   * @param {GPUComputePassDescriptor} [descriptor] For each run of dispatches.
    */
-  #hurried(waiting) {
-    if (!IS_FIREFOX) return waiting;
-    let isDone = false;
-    const poll = async () => {
-      for (const start = performance.now(); !isDone; performance.now() - start > 4 && (await sleep(1))) {
-        await this.checked(() => this.device.queue.submit([]));
-      }
-    };
-    poll().catch(() => {});
-    return waiting.finally(() => (isDone = true));
-  }
-
-  /**
-   * @param {Command[][]} groups
-   * @param {GPUQuerySet} [queries]
-   * @param {GPUBuffer} [ticks]
-   */
-  #recorded(groups, queries, ticks) {
+  recorded(commands, descriptor) {
     const encoder = this.device.createCommandEncoder();
-    groups.forEach((commands, i) => {
-      let pass, pipeline;
-      const ends = { beginningOfPassWriteIndex: 2 * i, endOfPassWriteIndex: 2 * i + 1 };
-      for (const command of commands) {
-        if (command.step) {
-          pass ??= encoder.beginComputePass(queries && { timestampWrites: { querySet: queries, ...ends } });
-          if (command.pipeline !== pipeline) pass.setPipeline((pipeline = command.pipeline));
-          pass.setBindGroup(0, command.group);
-          pass.dispatchWorkgroups(command.x, command.y);
-        } else {
-          pass?.end();
-          pass = pipeline = undefined;
-          encoder.copyBufferToBuffer(command.from, 0, command.to, command.offset, command.size);
-        }
+    let pass, pipeline;
+    for (const command of commands) {
+      if (command.step) {
+        pass ??= encoder.beginComputePass(descriptor);
+        if (command.pipeline !== pipeline) pass.setPipeline((pipeline = command.pipeline));
+        pass.setBindGroup(0, command.group);
+        pass.dispatchWorkgroups(command.x, command.y);
+      } else {
+        pass?.end();
+        pass = pipeline = undefined;
+        encoder.copyBufferToBuffer(command.from, 0, command.to, command.offset, command.size);
       }
-      pass?.end();
-    });
-    if (queries && ticks) encoder.resolveQuerySet(queries, 0, 2 * groups.length, ticks, 0);
+    }
+    pass?.end();
     return encoder.finish();
   }
 
@@ -293,13 +266,14 @@ export class Gpu {
    * @param {Promise<unknown> | undefined} work
    * @param {(bytes: ArrayBuffer) => T} read
    * @param {number} size
+   * @param {boolean} [isUrgent]
    */
-  async collect(staging, work, read, size) {
+  async collect(staging, work, read, size, isUrgent) {
     // It is awaited later, and must not count as unhandled meanwhile.
     work?.catch(() => {});
     try {
       try {
-        await this.#hurried(staging.mapAsync(1, 0, size));
+        await this.poller.hurried(staging.mapAsync(1, 0, size), isUrgent);
       } catch (error) {
         // A device's loss is announced a little after its buffers fail.
         await Promise.allSettled([work, sleep(20)]);

@@ -168,7 +168,7 @@ export class BufferExecutor extends BaseExecutor {
       const { from, size } = resultOf(this, name, symbols);
       return from ? [{ from, to: buffer, offset: 0, size }] : [];
     });
-    this.gpu.submit([copies]);
+    this.gpu.submit(copies);
   }
 
   /**

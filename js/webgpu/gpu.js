@@ -17,7 +17,6 @@ export const openWebGpu = async ({ device, gpu }) =>
 
 export class WebGpu extends Gpu {
   name = "webgpu";
-  timer = this.device.features.has("timestamp-query") ? "timestamp queries" : "host clock";
   /** @type {GPUBuffer[]} */
   weights = [];
   /** @type {{name: string, shape: number[], first: GPUBuffer, buffer: GPUBuffer}[]} */
@@ -99,7 +98,7 @@ export class WebGpu extends Gpu {
   }
 
   reset() {
-    this.submit([this.state.map(({ first, buffer }) => ({ from: first, to: buffer, offset: 0, size: first.size }))]);
+    this.submit(this.state.map(({ first, buffer }) => ({ from: first, to: buffer, offset: 0, size: first.size })));
   }
 
   /**
@@ -110,7 +109,7 @@ export class WebGpu extends Gpu {
     const from = /** @type {GPUBuffer} */ (buffer);
     const [[to, verify], work] = this.checkedValue(() => {
       const copy = this.borrow(from.size, USAGE.storage);
-      this.submit([[{ from, to: copy, offset: 0, size: from.size }]]);
+      this.submit([{ from, to: copy, offset: 0, size: from.size }]);
       return conversion ? convertWidth(this, copy, conversion) : /** @type {const} */ ([copy, null]);
     });
     const copying = verify?.(work) ?? work;

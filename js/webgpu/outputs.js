@@ -56,7 +56,7 @@ export function readBack(executor, run, parts, use) {
     return use(rest);
   };
   return (work) => {
-    const collected = gpu.collect(to, work, unpack, end);
+    const collected = gpu.collect(to, work, unpack, end, !run.isQueued);
     // The system gives pages only when they are first written to, which can be done while the GPU works.
     copies = all.map(({ size }) => new Uint8Array(size));
     for (const copy of copies) for (let at = 0; at < copy.length; at += 4096) copy[at] = 1;

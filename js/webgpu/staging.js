@@ -4,10 +4,11 @@
 /** @import { Command } from "../formats.js" */
 /** @import { Gpu } from "./device.js" */
 
-import { IS_FIREFOX, USAGE } from "./device.js";
+import { USAGE } from "./device.js";
+import { ENGINE } from "./polling.js";
 
-// For fewer bytes, mapping costs more than it saves. It is faster in Firefox and under Node, but slower in Chromium.
-const FEWEST_STAGED = IS_FIREFOX || globalThis.isSecureContext === undefined ? 1 << 18 : Infinity;
+// For fewer bytes, mapping costs more than it saves.
+const FEWEST_STAGED = ENGINE ? 1 << 18 : Infinity;
 
 export class Staging {
   /** @type {GPUBuffer[]} By the numbers of the inputs' buffers. */
@@ -32,6 +33,7 @@ export class Staging {
       this.gpu.free(from);
       this.#buffers[number] = this.gpu.allocate(to.size, USAGE.write);
     } else if (from.mapState === "mapped") {
+      if (ENGINE === "Chrom") this.gpu.poller.poll();
       new Uint8Array(from.getMappedRange(0, size)).set(bytes);
       from.unmap();
       return { from, to, offset: 0, size };

@@ -8,7 +8,7 @@ const [RESOLVED, READ] = [512 | 4, 1 | 8];
 
 /**
  * @param {Gpu} gpu
- * @param {Command[][]} groups
+ * @param {Command[][]} groups They hold no copies.
  * @returns {Promise<number[]>} Milliseconds for each.
  */
 export async function timeGroups(gpu, groups) {
@@ -17,7 +17,7 @@ export async function timeGroups(gpu, groups) {
   if (!device.features.has("timestamp-query")) {
     for (const group of groups) {
       const start = performance.now();
-      await Promise.all([gpu.checked(() => gpu.submit([group])), gpu.finish()]);
+      await Promise.all([gpu.checked(() => gpu.submit(group)), gpu.finish()]);
       times.push(performance.now() - start);
     }
     return times;
@@ -29,8 +29,14 @@ export async function timeGroups(gpu, groups) {
     const [ticks, staging] = [RESOLVED, READ].map((usage) => device.createBuffer({ size, usage }));
     try {
       const work = gpu.checked(() => {
-        gpu.submit(batch, queries, ticks);
-        gpu.submit([[{ from: ticks, to: staging, offset: 0, size }]]);
+        const timed = batch.map((group, i) => {
+          const timestampWrites = { querySet: queries, beginningOfPassWriteIndex: 2 * i, endOfPassWriteIndex: 2 * i + 1 };
+          return gpu.recorded(group, { timestampWrites });
+        });
+        const encoder = device.createCommandEncoder();
+        encoder.resolveQuerySet(queries, 0, 2 * batch.length, ticks, 0);
+        device.queue.submit([...timed, encoder.finish()]);
+        gpu.submit([{ from: ticks, to: staging, offset: 0, size }]);
       });
       const stamps = await gpu.collect(staging, work, (bytes) => new BigInt64Array(bytes.slice(0)), size);
       times.push(...batch.map((_, i) => Math.max(Number(stamps[2 * i + 1] - stamps[2 * i]), 0) / 1e6));

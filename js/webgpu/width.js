@@ -22,7 +22,7 @@ export function convertWidth(gpu, from, { kind, count, problem }) {
   const group = device.createBindGroup({ layout: pipeline.getBindGroupLayout(0), entries });
   device.queue.writeBuffer(job, 0, Uint32Array.of(kind, count, 0));
   const call = { step: /** @type {any} */ ({}), pipeline, group, ...gridOf(Math.ceil(count / 128)) };
-  gpu.submit([[call, { from: job, to: staging, offset: 0, size: 12 }]]);
+  gpu.submit([call, { from: job, to: staging, offset: 0, size: 12 }]);
   [from, job].forEach((buffer) => gpu.giveBack(buffer));
   const verify = (/** @type {ArrayBuffer} */ bytes) => {
     if (new Uint32Array(bytes)[2]) throw inputError(problem);

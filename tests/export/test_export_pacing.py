@@ -38,7 +38,7 @@ def test_a_page_cuts_long_dispatches_and_no_short_ones(site, monkeypatch, length
         const results = [];
         for (const feeds of given) {
             let count = 0;
-            GPUQueue.prototype.submit = function (commands) { count++; return submit.call(this, commands); };
+            GPUQueue.prototype.submit = function (list) { return (count += list.length), submit.call(this, list); };
             results.push([plain(await model.run(Object.fromEntries(feeds))), count]);
         }
         return results;"""

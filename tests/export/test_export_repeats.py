@@ -2,6 +2,8 @@
 
 # ruff: noqa: E501
 
+import shutil
+
 import dawn_node
 import firefox
 import numpy as np
@@ -54,6 +56,12 @@ def test_runs_of_changing_sizes_that_overlap_or_fail_each_get_their_own_results(
     assert wrong == [] and staged > 20
 
 
+def test_they_do_in_chromium_too(folder, site):
+    shutil.copytree(folder, site.folder / "repeats")
+    wrong, staged = site.evaluate("repeats", _BODY, 4)
+    assert wrong == [] and staged > 20
+
+
 @pytest.mark.browser
 def test_they_do_in_firefox_too(folder):
     wrong, staged = firefox.evaluate(
@@ -90,3 +98,27 @@ def test_only_a_run_like_the_last_is_replayed_and_each_has_results_of_its_own(tm
         wanted = None if options else np.full(shape, step).cumsum(1).ravel().tolist()
         assert run == [replays, list(shape), wanted]
     assert "device was lost" in failure
+
+
+def test_chromium_is_polled_for_a_while_only_when_a_result_is_awaited(site):
+    """Each read-back is held until a poll has come, and then for much longer than polling may last."""
+    feeds = {"x": np.zeros(4, np.float32)}
+    body = """const model = await load(), x = Float32Array.of(1, -2, 3, -4), seen = [];
+        const { submit } = GPUQueue.prototype, { mapAsync } = GPUBuffer.prototype;
+        const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
+        let polls = 0;
+        GPUQueue.prototype.submit = function (list) { return (polls += !list.length), submit.call(this, list); };
+        GPUBuffer.prototype.mapAsync = async function (...rest) {
+            await mapAsync.apply(this, rest);
+            for (let i = 0; !polls && i < 500; i++) await sleep(10);
+            await sleep(100);
+        };
+        for (const keep of [false, false, true]) {
+            polls = 0;
+            const { y } = await model.run({ x }, { keep });
+            await sleep(150);
+            seen.push([polls, keep || [...y.data]]);
+        }
+        return seen;"""
+    *read, kept = site.evaluate(site.export(build([node("Relu", "x", "y")], feeds, ["y"]), feeds), body)
+    assert all(0 < polls < 70 and y == [1, 0, 3, 0] for polls, y in read) and kept == [0, True]

@@ -9,8 +9,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from chromium import FLAGS
 from folders import ROOT
+from onnx_models import build, floats, node
 
+import anygpu
 from benchmarks import chart, checking, clock, exports, model_files, page, tables, worker
 from benchmarks.__main__ import engine_names, publish, whole_sections
 from benchmarks.cases import CASES, PROBE, Detector, Operator
@@ -21,7 +24,8 @@ from benchmarks.sweep.__main__ import COUNT
 from benchmarks.sweep.runner import Runner
 
 PAGE = ROOT / "docs" / "performance.md"
-OF_OTHER_COMMANDS = {"half", "half-sweep", "language", "pytorch", "sweep", "speech", "web", "webgl", "webgl-egl"}
+OF_OTHER_COMMANDS = {"half", "half-sweep", "language", "pytorch", "sweep", "speech"}
+OF_OTHER_COMMANDS |= {"web", "web-chromium", "webgl", "webgl-egl"}
 QUICK = Settings(ROOT, quick=True, device=None)
 SHAPES = shapes.draw(0, COUNT)
 
@@ -100,6 +104,24 @@ def test_exports_get_a_mean_for_each_peer_and_a_failure_is_noted():
     assert marker in page.sections(PAGE) and "| a | 1.00 | 4.00 | 4.00x | 0.50 | 3.00 | 6.00x | 1.00 | 2.00 |" in text
     assert "speed against TensorFlow.js 8.00x" in text and "speed against ORT captured 3.00x (1 of 2 models)" in text
     assert "d, anygpu-node: failed: no adapter" in text
+
+
+def test_exports_in_chromium_have_a_section_of_their_own_with_onnxruntime_web():
+    rows = [Row("c", "network", "", timed(anygpu_node=0.001, ort_web=0.005, ort_captured=0.003))]
+    ((marker, text),) = exports.sections(Results("", {"Chromium": "156"}, rows)).items()
+    assert marker == "web-chromium" and marker in page.sections(PAGE)
+    assert "speed against onnxruntime-web 5.00x" in text and "speed against ORT captured 3.00x" in text
+
+
+@pytest.mark.browser
+def test_a_script_runs_in_chromium_and_its_failure_is_named(tmp_path, chromium):
+    x, folder = floats(3, 5), tmp_path / "a folder"
+    anygpu.load(build([node("Neg", "x", "y")], {"x": x}, ["y"]), "numpy").export(folder, {"x": x})
+    with dawn.start("export.mjs", replace(QUICK, chromium=(chromium.program, *FLAGS))) as script:
+        script.load(folder / "model.js", x, [])
+        assert script.ask("time", count=2) > 0 and (script.outputs()[0] == -x).all()
+        with pytest.raises(RuntimeError, match=r"absent\.js"):
+            script.load(folder / "absent.js", x, [])
 
 
 @pytest.mark.parametrize("adapter", [{"device": "llvmpipe"}, {"device": "plain", "isFallbackAdapter": True}])

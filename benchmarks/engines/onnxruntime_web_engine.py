@@ -1,0 +1,34 @@
+"""onnxruntime-web on WebGPU in Chromium, by default and with graph capture. The faster counts."""
+
+import time
+
+from benchmarks.cases import Network
+from benchmarks.engines import Measurement, Settings, dawn
+
+
+def describe(settings: Settings) -> dict[str, str]:
+    with dawn.start("ort.mjs", settings) as script:
+        return dict(script.ask("versions"))
+
+
+def measure_network(case: Network, settings: Settings, mode: str) -> Measurement:
+    result = _measure(case, settings, "default", [])
+    try:
+        captured = _measure(case, settings, "captured", [output.shape for output in result.outputs[0]])
+    except RuntimeError as error:
+        result.notes.append(f"it captures no graph: {error}")
+        return result
+    result.details = {"default": dict(result.figures), "captured": captured.figures}
+    result.figures |= {name: min(result.figures[name], captured.figures[name]) for name in ("seconds", "loop_seconds")}
+    result.outputs += captured.outputs
+    return result
+
+
+def _measure(case: Network, settings: Settings, mode: str, shapes: list[tuple[int, ...]]) -> Measurement:
+    with dawn.start("ort.mjs", settings, mode) as script:
+        start = time.perf_counter()
+        script.load(case.path(settings.models), case.input(), shapes)
+        script.ask("time")
+        figures = {"first_seconds": time.perf_counter() - start}
+        dawn.warm_up(script, settings)
+        return Measurement(figures | dawn.steady_figures(script, settings), [script.outputs()])
