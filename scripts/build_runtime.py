@@ -18,7 +18,7 @@ BUNDLES = {
 _LIBRARIES = ("@huggingface/tokenizers", "@huggingface/jinja")
 LICENCES = _ASSETS / "runtime-text.LICENSE.txt"
 
-_RENAMING = {"module": True, "compress": {"passes": 2}, "format": {"ascii_only": True}}
+_RENAMING = {"module": True, "compress": {"passes": 2, "hoist_funs": True}, "format": {"ascii_only": True}}
 
 # model.js has a header of its own.
 _HEADERS = {"main.js": "", "text/main.js": f"// With {' and '.join(_LIBRARIES)}. See {LICENCES.name}.\n"}

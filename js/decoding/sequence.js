@@ -22,6 +22,9 @@ import { countOf, resolve, roundedUp } from "../sizes.js";
 
 // A prompt makes room for this many tokens of its answer, so that no step has to move the caches.
 const RESERVED = 1024;
+// Chromium reports finished work about every 3 ms, so short steps need a longer queue. Steps that are queued past the
+// end are wasted, so it is kept only while a step gets through it in this time.
+const QUICK_MS = 20;
 
 /** @type {(port: Port, symbols: Symbols) => number[]} */
 const shapeOf = (port, symbols) => port.shape.map((size) => resolve(size, symbols));
@@ -43,6 +46,7 @@ export class Sequence {
   #known = [];
   #length = 0;
   #isLong = false;
+  #isQuick = false;
   /** @type {Promise<number>[]} */
   #pending = [];
   /** @type {Job | undefined} Whose tokens those are. */
@@ -94,7 +98,7 @@ export class Sequence {
     if (job !== this.#job || isLong(job.tokens.length) !== this.#isLong)
       await this.#read(job, isLong(job.tokens.length));
     // A state that cannot be rewound must not go on past the end token, or the next turn of a chat could not use it.
-    const most = Math.min(job.left, rewinds ? 3 : 2);
+    const most = Math.min(job.left, rewinds ? (this.#isQuick ? 6 : 3) : 2);
     while (this.#pending.length < most && isLong(this.#length + 1) === this.#isLong) await this.#submit(job);
     const token = /** @type {number} */ (await this.#pending.shift());
     this.#known.push(token);
@@ -161,7 +165,11 @@ export class Sequence {
       }
       // A decoder's plans read nothing back that they could refuse.
       const { results } = await this.#run(executor, feeds, symbols, Math.max(reserved / (this.#length + count), 1));
-      const token = /** @type {Promise<any>} */ (results).then(({ next }) => next.data[0]);
+      const due = performance.now() + QUICK_MS;
+      const token = /** @type {Promise<any>} */ (results).then(({ next }) => {
+        this.#isQuick = performance.now() < due;
+        return next.data[0];
+      });
       // It is awaited later, if at all, and must not count as unhandled meanwhile.
       token.catch(() => {});
       this.#pending.push(token);

@@ -6,9 +6,12 @@
 import { drawingSettings } from "../drawing.js";
 import { elementsOf, widthOf } from "../feeds.js";
 import { OVERFLOW, checkError, keptOutput, mark } from "../executor.js";
+import { nextTask } from "../patience.js";
 import { countOf, resolve } from "../sizes.js";
 import { STORED } from "./buffers.js";
 import { USAGE } from "./device.js";
+
+const [PAGE, STEP, MOST_PREPARED] = [1 << 12, 1 << 18, 1 << 25];
 
 /** @typedef {(work?: Promise<unknown>) => Promise<any>} Collector Is called once the commands are submitted. */
 
@@ -42,10 +45,8 @@ export function readBack(executor, run, parts, use) {
   if (!end) return async (work) => (await work, use(parts.map(() => new ArrayBuffer(0))));
   const to = gpu.borrow(end, USAGE.read);
   all.forEach(({ from, size }, i) => from && commands.push({ from, to, offset: offsets[i], size }));
-  /** @type {Uint8Array<ArrayBuffer>[]} */
-  let copies;
-  /** @param {ArrayBuffer} bytes */
-  const unpack = (bytes) => {
+  /** @type {(bytes: ArrayBuffer, copies: Uint8Array<ArrayBuffer>[]) => unknown} */
+  const unpack = (bytes, copies) => {
     mark(run.marks, "download");
     const [status, ...rest] = copies.map((x, i) => (x.set(new Uint8Array(bytes, offsets[i], x.length)), x.buffer));
     const words = new Int32Array(status);
@@ -55,13 +56,41 @@ export function readBack(executor, run, parts, use) {
     if (failed >= 0) throw checkError(checks[failed], words[2 * failed + 1], symbols);
     return use(rest);
   };
+  /** @type {ReturnType<typeof freshArrays> | undefined} */
+  let ahead;
+  const prepare = async () => {
+    await nextTask();
+    for (const [, touching] = (ahead ??= freshArrays(all)); !touching.next().done; ) await nextTask();
+  };
   return (work) => {
-    const collected = gpu.collect(to, work, unpack, end, !run.isQueued);
-    // The system gives pages only when they are first written to, which can be done while the GPU works.
-    copies = all.map(({ size }) => new Uint8Array(size));
-    for (const copy of copies) for (let at = 0; at < copy.length; at += 4096) copy[at] = 1;
+    const collected = gpu.collect(to, work, (bytes) => unpack(bytes, copies), end, !run.isQueued);
+    const [copies, touching] = ahead ?? freshArrays(all);
+    ahead = undefined;
+    // The rest is done while the GPU works. It must all be done here, or it would overwrite results.
+    while (!touching.next().done);
+    // Only a replay has no work to wait for, and another is likely to follow it.
+    if (!work && end < MOST_PREPARED) collected.then(prepare).catch(() => {});
     return collected;
   };
+}
+
+/**
+ * The system gives pages only when they are first written to, which in Chromium can take longer than a run. The
+ * generator does that, a few pages at each step.
+ * @param {{size: number}[]} parts
+ * @returns {[Uint8Array<ArrayBuffer>[], Generator]}
+ */
+function freshArrays(parts) {
+  const arrays = parts.map(({ size }) => new Uint8Array(size));
+  function* touch() {
+    for (const array of arrays) {
+      for (let at = 0; at < array.length; at += PAGE) {
+        array[at] = 1;
+        if (at % STEP === STEP - PAGE) yield;
+      }
+    }
+  }
+  return [arrays, touch()];
 }
 
 /**

@@ -32,26 +32,32 @@ export class Poller {
 
   /**
    * @param {Promise<unknown>} waiting
-   * @param {boolean} [isUrgent] The caller waits for the result, and the GPU has nothing else to do.
+   * @param {boolean} [isUrgent] The caller waits for the result, and has not queued the work that follows.
    */
   hurried(waiting, isUrgent) {
+    if (ENGINE !== "Firefox" && !(ENGINE === "Chrom" && isUrgent)) return waiting;
     let isDone = false;
     const start = now();
-    const loop = async () => {
-      if (ENGINE === "Firefox") {
-        // A scope's round trip keeps the submissions from flooding it, which would be slower still.
-        for (; !isDone; now() - start > 4 && (await sleep(1))) await this.gpu.checked(() => this.poll());
-      } else {
-        if (this.#expected > MARGIN + 1) await sleep(this.#expected - MARGIN);
-        for (let last = now(), end = last + 2 * MARGIN; !isDone && last < end && this.#newest === waiting; ) {
-          if (now() - last > INTERVAL) this.poll(), (last = now());
-          await nextTask();
+    // A scope's round trip keeps the submissions from flooding it, which would be slower still.
+    const inFirefox = async () => {
+      for (; !isDone; now() - start > 4 && (await sleep(1))) await this.gpu.checked(() => this.poll());
+    };
+    // Round trips are slower here. This keeps the thread awake, though free for other tasks.
+    const inChromium = async () => {
+      if (this.#expected > MARGIN + 1) await sleep(this.#expected - MARGIN);
+      for (let last = now(), end = last + 2 * MARGIN; !isDone && last < end && this.#newest === waiting; ) {
+        if (now() - last > INTERVAL) {
+          this.poll();
+          last = now();
         }
+        await nextTask();
       }
     };
-    if (ENGINE !== "Firefox" && !(ENGINE === "Chrom" && isUrgent)) return waiting;
     this.#newest = waiting;
-    loop().catch(() => {});
-    return waiting.finally(() => ([isDone, this.#expected] = [true, now() - start]));
+    (ENGINE === "Firefox" ? inFirefox : inChromium)().catch(() => {});
+    return waiting.finally(() => {
+      isDone = true;
+      this.#expected = now() - start;
+    });
   }
 }

@@ -54,15 +54,25 @@ def chat(folder):
 
 
 def test_greedy_tokens_are_pythons_and_a_token_costs_the_same_bytes_at_any_depth(folder, random):
-    body = f"""{COUNT_BYTES} const lm = await load(), tokens = [], costs = [];
-        for await (const token of lm.generate(given, {{ maxTokens: 120, ignoreEnd: true }})) {{
-            tokens.push(token), costs.push(copied), (copied = 0);
-        }}
+    body = f"""{COUNT_BYTES} const lm = await load(), tokens = [];
+        for await (const token of lm.generate(given, {{ maxTokens: 120, ignoreEnd: true }})) tokens.push(token);
         return [tokens, costs, lm.features];"""
     tokens, costs, features = dawn_node.evaluate(folder / "random", body, PROMPT)
     assert tokens == greedy(random, PROMPT, 120) and len(set(tokens)) > 5 and features == ["subgroups"]
-    # The last two were submitted ahead.
-    assert len(set(costs[1:-2])) == 1 and 0 < costs[1] < 4096
+    assert len(costs) == 120 and len(set(costs[1:])) == 1 and 0 < costs[1] < 4096
+
+
+@pytest.mark.parametrize(("milliseconds", "depth"), [(0, 6), (50, 3)])
+def test_only_quick_steps_are_queued_far_ahead(folder, random, milliseconds, depth):
+    """The page's clock moves by so much each time that it is read."""
+    body = f"""{COUNT_BYTES} const lm = await load(), ahead = [];
+        let clock = 0;
+        performance.now = () => (clock += given.milliseconds);
+        for await (const _ of lm.generate(given.prompt, {{ maxTokens: 12, ignoreEnd: true }})) {{
+            ahead.push(costs.length - ahead.length);
+        }}
+        return ahead.slice(0, 6);"""
+    assert max(dawn_node.evaluate(folder / "random", body, {"prompt": PROMPT, "milliseconds": milliseconds})) == depth
 
 
 def test_generators_take_turns_reuse_the_cache_and_can_be_cancelled(folder, random):

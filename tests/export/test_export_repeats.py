@@ -12,7 +12,7 @@ from onnx_models import build, node
 
 import anygpu
 
-_BODY = """const model = await load(), wrong = [];
+_BODY = """const model = await load(), wrong = [], checks = [];
     let [state, staged] = [given, 0];
     const random = (count) => (state = (state * 48271) % 2147483647) % count;
     const { getMappedRange } = GPUBuffer.prototype;
@@ -29,14 +29,19 @@ _BODY = """const model = await load(), wrong = [];
         const running = model.run({ x, bytes, at: [at] }, { keep: isKept && "y" });
         x.fill(-1), bytes.fill(7);
         return running.then(
-            ({ y, picked }) => picked.data[0] === wanted[at] && (isKept || wanted.every((v, i) => v === y.data[i])),
+            ({ y, picked }) => {
+                checks.push(() => picked.data[0] === wanted[at] && (isKept || wanted.every((v, i) => v === y.data[i])));
+                return checks.at(-1)();
+            },
             (error) => at === n && error.message.includes(`got index ${n}`),
         );
     };
     for (let step = 0; step < 120; ) {
         const runs = Array.from({ length: random(5) ? 1 : 6 }, () => attempt(step++));
         if ((await Promise.all(runs)).includes(false)) wrong.push(step);
+        for (let pause = random(4); pause--; ) await new Promise((wake) => setTimeout(wake));
     }
+    if (!checks.every((check) => check())) wrong.push("changed later");
     return [wrong, staged];"""
 
 

@@ -12,8 +12,12 @@ COLLECT = """const whole = async (pieces) => {
     };
     const all = async (pieces) => (await whole(pieces))[0];"""
 
-# `copied` grows by the bytes of each copy and upload.
+# `costs` gets the bytes that each step copies and uploads. A step ends by mapping its token.
 COUNT_BYTES = """let copied = 0;
+    const costs = [], { mapAsync } = GPUBuffer.prototype;
+    GPUBuffer.prototype.mapAsync = function (...rest) {
+        return costs.push(copied), (copied = 0), mapAsync.apply(this, rest);
+    };
     for (const [owner, name] of [[GPUCommandEncoder, "copyBufferToBuffer"], [GPUQueue, "writeBuffer"]]) {
         const original = owner.prototype[name];
         owner.prototype[name] = function (...rest) {

@@ -39,13 +39,11 @@ def test_smollm_in_four_bits_gives_pythons_greedy_tokens(site, tmp_path):
         tokens = list(model.generate(model.encode(prompt), 8, temperature=0))
         model.export(site.folder / "smollm")
         wanted = [model.encode(prompt), tokens, model.decode(tokens)]
-    body = f"""{COUNT_BYTES} const lm = await load(), prompt = await lm.encode(given), tokens = [], costs = [];
-        for await (const token of lm.generate(prompt, {{ maxTokens: 8, temperature: 0 }})) {{
-            tokens.push(token), costs.push(copied), (copied = 0);
-        }}
+    body = f"""{COUNT_BYTES} const lm = await load(), prompt = await lm.encode(given), tokens = [];
+        for await (const token of lm.generate(prompt, {{ maxTokens: 8, temperature: 0 }})) tokens.push(token);
         return [prompt, tokens, await lm.decode(tokens), costs];"""
     *got, costs = site.evaluate("smollm", body, prompt)
-    assert got == wanted and "France" in got[2] and len(set(costs[1:-2])) == 1
+    assert got == wanted and "France" in got[2] and len(set(costs[1:])) == 1
 
 
 def test_whisper_transcribes_in_a_page(site, tmp_path):
