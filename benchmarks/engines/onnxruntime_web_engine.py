@@ -5,6 +5,9 @@ import time
 from benchmarks.cases import Network
 from benchmarks.engines import Measurement, Settings, dawn
 
+# Capturing has failed in one run and worked in the next.
+_ATTEMPTS = 3
+
 
 def describe(settings: Settings) -> dict[str, str]:
     with dawn.start("ort.mjs", settings) as script:
@@ -13,10 +16,14 @@ def describe(settings: Settings) -> dict[str, str]:
 
 def measure_network(case: Network, settings: Settings, mode: str) -> Measurement:
     result = _measure(case, settings, "default", [])
-    try:
-        captured = _measure(case, settings, "captured", [output.shape for output in result.outputs[0]])
-    except RuntimeError as error:
-        result.notes.append(f"it captures no graph: {error}")
+    for _ in range(_ATTEMPTS):
+        try:
+            captured = _measure(case, settings, "captured", [output.shape for output in result.outputs[0]])
+            break
+        except RuntimeError as error:
+            note = f"it captures no graph: {error}"
+    else:
+        result.notes.append(note)
         return result
     result.details = {"default": dict(result.figures), "captured": captured.figures}
     result.figures |= {name: min(result.figures[name], captured.figures[name]) for name in ("seconds", "loop_seconds")}

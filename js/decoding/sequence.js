@@ -8,6 +8,7 @@
 import { inputError, quoted } from "../errors.js";
 import { OVERFLOW } from "../executor.js";
 import { countOf, resolve, roundedUp } from "../sizes.js";
+import { ENGINE } from "../webgpu/polling.js";
 
 /**
  * One call of `generate`. `tokens` grows as they are picked, and `left` more are wanted.
@@ -167,7 +168,7 @@ export class Sequence {
       const { results } = await this.#run(executor, feeds, symbols, Math.max(reserved / (this.#length + count), 1));
       const due = performance.now() + QUICK_MS;
       const token = /** @type {Promise<any>} */ (results).then(({ next }) => {
-        this.#isQuick = performance.now() < due;
+        this.#isQuick = ENGINE === "Chrom" && performance.now() < due;
         return next.data[0];
       });
       // It is awaited later, if at all, and must not count as unhandled meanwhile.

@@ -63,9 +63,10 @@ def test_greedy_tokens_are_pythons_and_a_token_costs_the_same_bytes_at_any_depth
 
 
 @pytest.mark.parametrize(("milliseconds", "depth"), [(0, 6), (50, 3)])
-def test_only_quick_steps_are_queued_far_ahead(folder, random, milliseconds, depth):
+def test_chromium_has_only_quick_steps_queued_far_ahead(folder, random, milliseconds, depth):
     """The page's clock moves by so much each time that it is read."""
-    body = f"""{COUNT_BYTES} const lm = await load(), ahead = [];
+    body = f"""Object.defineProperty(globalThis, "navigator", {{ value: {{ userAgent: "Chrome/156" }} }});
+        {COUNT_BYTES} const lm = await load(), ahead = [];
         let clock = 0;
         performance.now = () => (clock += given.milliseconds);
         for await (const _ of lm.generate(given.prompt, {{ maxTokens: 12, ignoreEnd: true }})) {{
