@@ -115,7 +115,8 @@ export class LocalModel {
     mark(marks, "checking inputs");
     if (gpu.end.error) throw gpu.end.error;
     const feeds = checkedFeeds(this.#model, given, gpu);
-    const replayed = !this.#waiting && !kept.length && !drawn.size && this.#replay?.(feeds, marks);
+    const isAlone = !this.#waiting && !this.#inFlight.size;
+    const replayed = isAlone && !kept.length && !drawn.size && this.#replay?.(feeds, marks);
     if (replayed) return await replayed;
     const readsNothing = this.#model.outputs.every(({ name }) => kept.includes(name) || drawn.has(name));
     /** @type {Request} */
