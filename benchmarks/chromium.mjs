@@ -29,7 +29,9 @@ export async function importTensorFlow(backend) {
  * @param {unknown} error
  * @param {unknown} [result]
  */
-const answer = async (error, result) => (await fetch('/', { method: 'POST', body: JSON.stringify([error, result]) })).json();
+async function answer(error, result) {
+  return (await fetch('/', { method: 'POST', body: JSON.stringify([error, result]) })).json();
+}
 
 /** @param {import('./commands.mjs').Commands} commands */
 export async function serve(commands) {

@@ -25,6 +25,7 @@ from benchmarks.worker import Worker, WorkerError, stop_all
 
 # Graph capture is ONNX Runtime's faster mode on every model.
 _PEERS = {"tfjs": "TensorFlow.js", "ort-web": "onnxruntime-web", "ort-captured": "ORT captured"}
+_FACTS = ("Node", "Chromium", "export device", *_PEERS.values(), "onnxruntime", "onnxruntime-ep-webgpu")
 _TWINS = {name: TWINS[name] for name in ("135M", "1B")}
 _CONTEXT, _TOKENS, _ROUNDS = 4096, 128, 4
 # With these, Dawn has what it has in Python: half precision on NVIDIA's cards, and matrix units.
@@ -136,17 +137,8 @@ def sections(results: Results) -> dict[str, str]:
         titles = {"export": "Export", "python": "Python"}
         rates = {f"{title} tokens/s": tables.figure(EXPORT, 1, ",.0f", key) for key, title in titles.items()}
         parts += [tables.table_of(rows, name | rates | {"Speed against Python": tables.shown(share)}, 1)]
-    facts = (
-        "TensorFlow.js",
-        "Node",
-        "Chromium",
-        "onnxruntime-web",
-        "onnxruntime",
-        "onnxruntime-ep-webgpu",
-        "export device",
-    )
     marker = "web-chromium" if "Chromium" in results.environment else "web"
-    return {marker: tables.section(results, facts, *parts, tables.notes(results.rows))}
+    return {marker: tables.section(results, _FACTS, *parts, tables.notes(results.rows))}
 
 
 def main() -> int:

@@ -57,10 +57,13 @@ await serve({
   async load({ file, input, shape, dtype, outputs }) {
     const executionProviders = [{ name: 'webgpu', validationMode: 'disabled' }];
     const capture = { enableGraphCapture: true, preferredOutputLocation: 'gpu-buffer' };
-    const session = await ort.InferenceSession.create(await read(file), { executionProviders, ...(isCaptured && capture) });
+    const options = { executionProviders, ...(isCaptured && capture) };
+    const session = await ort.InferenceSession.create(await read(file), options);
     const x = new ort.Tensor(dtype, new (dtype === 'int64' ? BigInt64Array : Float32Array)(await read(input)), shape);
-    infer = isCaptured
-      ? await captured(session, x, outputs)
-      : async () => Object.values(await session.run({ [session.inputNames[0]]: x })).map(({ dims, data }) => ({ shape: dims, data }));
+    const onHost = async () => {
+      const results = await session.run({ [session.inputNames[0]]: x });
+      return Object.values(results).map(({ dims, data }) => ({ shape: dims, data }));
+    };
+    infer = isCaptured ? await captured(session, x, outputs) : onHost;
   },
 });

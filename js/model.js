@@ -18,6 +18,8 @@ const MOST_IN_FLIGHT = 4;
  * @typedef {Pick<Run, "kept" | "drawn" | "marks" | "checks" | "saved"> & {rehearsing: boolean, readsNothing: boolean}} Request
  */
 
+/** @typedef {{outputs: Record<string, any>, executor: Executor, run: Run, feeds: Map<string, Feed>}} Finished */
+
 export class LocalModel {
   #gpu;
   #model;
@@ -187,7 +189,7 @@ export class LocalModel {
    * Finds the plan for the inputs and for what is read back, and submits it. Unless it reads, that takes no wait.
    * @param {Map<string, Feed>} given
    * @param {Request} request
-   * @returns {Promise<{finished: Promise<{outputs: Record<string, any>, executor: Executor, run: Run, feeds: Map<string, Feed>}>}>}
+   * @returns {Promise<{finished: Promise<Finished>}>}
    */
   async #submit(given, request) {
     const [gpu, variant, { marks }] = [this.#gpu, this.#variantFor(request), request];

@@ -11,7 +11,9 @@ import { countOf, resolve } from "../sizes.js";
 import { STORED } from "./buffers.js";
 import { USAGE } from "./device.js";
 
-const [PAGE, STEP, MOST_PREPARED] = [1 << 12, 1 << 18, 1 << 25];
+const PAGE = 1 << 12;
+// The bytes that are touched in one task, and the most that are held for a run which may never come.
+const [STEP, MOST_PREPARED] = [1 << 18, 1 << 25];
 
 /** @typedef {(work?: Promise<unknown>) => Promise<any>} Collector Is called once the commands are submitted. */
 

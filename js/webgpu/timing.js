@@ -30,8 +30,8 @@ export async function timeGroups(gpu, groups) {
     try {
       const work = gpu.checked(() => {
         const timed = batch.map((group, i) => {
-          const timestampWrites = { querySet: queries, beginningOfPassWriteIndex: 2 * i, endOfPassWriteIndex: 2 * i + 1 };
-          return gpu.recorded(group, { timestampWrites });
+          const ends = { beginningOfPassWriteIndex: 2 * i, endOfPassWriteIndex: 2 * i + 1 };
+          return gpu.recorded(group, { timestampWrites: { querySet: queries, ...ends } });
         });
         const encoder = device.createCommandEncoder();
         encoder.resolveQuerySet(queries, 0, 2 * batch.length, ticks, 0);
