@@ -5,7 +5,7 @@ import time
 from benchmarks.cases import Network
 from benchmarks.engines import Measurement, Settings, dawn
 
-# Capturing has failed in one run and worked in the next.
+# Its capture sometimes fails, and works when tried again.
 _ATTEMPTS = 3
 
 

@@ -25,12 +25,12 @@ def with_branches(
     writers = {group.destination: group for group in groups if _may_branch(group)}
     left = []
     for group in groups:
-        source = _source(group, outputs) if writers else None
+        steps: Sequence[Node] = sorted(group.inlined, key=lambda node: node.serial)
+        source = _source(group, steps, outputs) if writers else None
         writer = writers.get(source) if source else None
         if writer is None or not _has_room(writer, group, bindings):
             left.append(group)
             continue
-        steps: Sequence[Node] = sorted(group.inlined, key=lambda node: node.serial)
         writer.branches.append(Branch(group.root, steps, group.destination, group.offsets))
     if len(left) < len(groups):
         uses = Counter(node for group in left for node in stored_by(group))
@@ -48,11 +48,10 @@ def _may_branch(group: Group) -> bool:
     return group.is_heavy and is_whole and group.root.is_a(ir.Linear, ir.Pool)
 
 
-def _source(group: Group, outputs: Collection[Node]) -> Node | None:
+def _source(group: Group, steps: Sequence[Node], outputs: Collection[Node]) -> Node | None:
     """The tensor of which a light group takes each element to one place at most, if it reads no other."""
-    if group.is_heavy or group.destination.is_a(ir.Copy, ir.Append) or len(group.inlined) > _MOST_STEPS:
+    if group.is_heavy or group.destination.is_a(ir.Copy, ir.Append) or len(steps) > _MOST_STEPS:
         return None
-    steps = sorted(group.inlined, key=lambda node: node.serial)
     if not steps:
         return group.root
     # Scattered writes are worth it only where nothing else could turn the rows as it reads them.

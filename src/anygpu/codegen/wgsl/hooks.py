@@ -28,7 +28,7 @@ class Hook:
     @property
     def by_branch(self) -> list[Sequence[Write]]:
         """Its own writes, and then those of each branch."""
-        return [self.writes, *zip(*(write.branches for write in self.writes))]
+        return [self.writes, *zip(*(write.branches for write in self.writes), strict=True)]
 
     def roots(self) -> list[Expr]:
         parts = [(write.value, write.when, as_expr(write.offset)) for writes in self.by_branch for write in writes]
